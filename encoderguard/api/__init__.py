@@ -1,0 +1,1 @@
+"""What the service, the arbitrator and their clients share over HTTP."""

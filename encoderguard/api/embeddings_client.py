@@ -1,0 +1,32 @@
+"""A customer of the embedding service."""
+
+import numpy as np
+
+from encoderguard.api.client import ApiClient
+from encoderguard.api.npy import from_npy, to_npy
+from encoderguard.api.wire import NPY_MEDIA_TYPE, ModelCard, ModelList, Usage
+from encoderguard.arrays import Floats, Pixels
+from encoderguard.errors import EncoderError
+
+
+class EmbeddingsClient(ApiClient):
+    def model(self) -> ModelCard:
+        return self.get("/v1/models", ModelList).data[0]
+
+    def usage(self) -> Usage:
+        return self.get("/v1/usage", Usage)
+
+    def embed(self, images: Pixels, *, idempotency_key: str | None = None) -> Floats:
+        """One request, of uint8 N×H×W×C. With a key, repeating it is charged once."""
+        headers = {"Content-Type": NPY_MEDIA_TYPE}
+        if idempotency_key is not None:
+            headers["Idempotency-Key"] = idempotency_key
+        response = self.request(
+            "POST", "/v1/embeddings/array", content=to_npy(images), headers=headers
+        )
+        answers = from_npy(response.content, f"The answer of {self.url}")
+        if answers.ndim != 2 or len(answers) != len(images):
+            raise EncoderError(
+                f"{self.url} answered {len(images)} images with the shape {answers.shape}."
+            )
+        return answers.astype(np.float32)

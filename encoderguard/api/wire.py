@@ -1,0 +1,84 @@
+"""The bodies of the embedding API, and the error body that every server sends."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field, PositiveInt
+
+NPY_MEDIA_TYPE = "application/x-npy"
+QUOTA_CODE = "insufficient_quota"
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None = None
+    code: str
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail
+
+
+class ImageInput(BaseModel):
+    image: str
+
+
+class EmbeddingsRequest(BaseModel):
+    input: str | ImageInput | list[str | ImageInput] = Field(
+        description="One image or a list. Each is a data URI, bare base64, or {'image': either}."
+    )
+    model: str | None = None
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: int | None = None
+    user: str | None = None
+    modality: Literal["image"] | None = None
+
+
+class Embedding(BaseModel):
+    object: Literal["embedding"] = "embedding"
+    index: int
+    embedding: list[float] | str
+
+
+class ImageCount(BaseModel):
+    """OpenAI's `usage`, with one image as one token."""
+
+    prompt_tokens: int
+    total_tokens: int
+
+
+class EmbeddingsResponse(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[Embedding]
+    model: str
+    usage: ImageCount
+
+
+class Limits(BaseModel):
+    max_images: PositiveInt
+    max_body_bytes: PositiveInt
+    max_image_pixels: PositiveInt
+
+
+class ModelCard(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int
+    owned_by: str = "encoderguard"
+    dimension: PositiveInt
+    input_size: PositiveInt
+    limits: Limits
+    revision: str
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelCard] = Field(min_length=1)
+
+
+class Usage(BaseModel):
+    """In images. An account without a budget has None for `budget` and `remaining`."""
+
+    budget: int | None
+    used: int
+    remaining: int | None

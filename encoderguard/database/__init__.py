@@ -1,0 +1,1 @@
+"""SQLite databases whose layout is versioned by Alembic."""

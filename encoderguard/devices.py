@@ -1,0 +1,18 @@
+"""The meaning of `--device`."""
+
+import re
+
+import torch
+
+from encoderguard.errors import EncoderGuardError
+
+
+def resolve_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
+        raise EncoderGuardError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise EncoderGuardError(f"This machine has no CUDA device {name!r}. Use --device cpu.")
+    return device

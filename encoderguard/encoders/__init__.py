@@ -1,0 +1,1 @@
+"""Encoders: architectures, preprocessing, bundles and the ENCODER forms."""

@@ -1,0 +1,117 @@
+"""The architectures by name, and the networks that a description stands for."""
+
+import difflib
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from encoderguard.encoders import tiny
+from encoderguard.encoders.spec import EncoderSpec, Library
+from encoderguard.errors import EncoderError, reported_as
+from encoderguard.images.image_set import ImageSet
+from encoderguard.images.preprocessing import Preprocessing, fitting_size
+
+
+@dataclass(frozen=True)
+class Architecture:
+    library: Library
+    width: int
+    input_size: int
+
+
+ARCHITECTURES = {
+    "tiny": Architecture("encoderguard", tiny.WIDTH, 32),
+    "resnet18": Architecture("torchvision", 512, 224),
+    "resnet34": Architecture("torchvision", 512, 224),
+    "resnet50": Architecture("torchvision", 2048, 224),
+    "resnet18-cifar": Architecture("torchvision", 512, 32),
+    "resnet34-cifar": Architecture("torchvision", 512, 32),
+    "resnet50-cifar": Architecture("torchvision", 2048, 32),
+}
+
+# Layers draw their first weights from torch's one global generator.
+_initialisation_lock = threading.RLock()
+
+
+def new_spec(architecture: str, images: ImageSet, input_size: int | None = None) -> EncoderSpec:
+    """Describe an encoder that is yet to be trained on `images`."""
+    if known := ARCHITECTURES.get(architecture):
+        size = input_size or fitting_size(images, known.input_size)
+        return EncoderSpec(
+            library=known.library,
+            architecture=architecture,
+            pooling="avg",
+            preprocessing=Preprocessing.square(size),
+            dimension=known.width,
+        )
+    from encoderguard.encoders import timm_models
+
+    name = architecture.removeprefix("timm/")
+    if name not in timm_models.names():
+        close = difflib.get_close_matches(name, [*ARCHITECTURES, *timm_models.names()], n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise EncoderError(
+            f"Unknown architecture {architecture!r}. "
+            f"Use one of {', '.join(ARCHITECTURES)}, or a timm model's name.{hint}"
+        )
+    return timm_models.new_spec(name, images, input_size)
+
+
+def build_network(spec: EncoderSpec, seed: int = 0) -> nn.Module:
+    """An untrained network from normalised N×3×H×W images to N×d embeddings."""
+    with (
+        seeded_initialisation(seed),
+        reported_as(EncoderError, f"Cannot build {spec.architecture}"),
+    ):
+        backbone = _build_backbone(spec)
+        layers = OrderedDict(backbone=backbone)
+        if spec.head == "linear":
+            width = output_width(backbone, spec.preprocessing.input_size)
+            layers["head"] = nn.Linear(width, spec.dimension)
+        return nn.Sequential(layers)
+
+
+@contextmanager
+def seeded_initialisation(seed: int) -> Iterator[None]:
+    """Layers made inside get weights from `seed`, and the caller's own stream is untouched."""
+    with _initialisation_lock, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def output_width(network: nn.Module, input_size: int) -> int:
+    with torch.no_grad():
+        return int(network.eval()(torch.zeros(1, 3, input_size, input_size)).shape[1])
+
+
+def _build_backbone(spec: EncoderSpec) -> nn.Module:
+    if spec.library == "timm":
+        from encoderguard.encoders import timm_models
+
+        return timm_models.build(spec.architecture, spec.pooling, spec.preprocessing.input_size)
+    if spec.library == "transformers":
+        from encoderguard.encoders import transformers_models
+
+        return transformers_models.build(spec)
+    known = ARCHITECTURES.get(spec.architecture)
+    if known is None or known.library != spec.library:
+        raise EncoderError(f"The library {spec.library} has no architecture {spec.architecture!r}.")
+    if spec.pooling != "avg":
+        raise EncoderError(f"{spec.architecture} pools by 'avg', not by {spec.pooling!r}.")
+    return tiny.build_tiny() if spec.architecture == "tiny" else _build_resnet(spec.architecture)
+
+
+def _build_resnet(architecture: str) -> nn.Module:
+    from torchvision.models import get_model
+
+    resnet: nn.Module = get_model(architecture.removesuffix("-cifar"), weights=None)
+    resnet.fc = nn.Identity()
+    if architecture.endswith("-cifar"):
+        resnet.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+        resnet.maxpool = nn.Identity()
+    return resnet

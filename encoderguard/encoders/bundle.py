@@ -1,0 +1,62 @@
+"""Bundles: `encoder.json` beside the weights, in a folder or a zip."""
+
+import os
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import safetensors.torch
+import torch
+
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.errors import EncoderError, reported_as
+from encoderguard.files import check_output_file, write_atomically
+from encoderguard.images.readers.containers import Files, read_whole
+
+SPEC_FILE = "encoder.json"
+
+
+def check_bundle_output(folder: Path, *, force: bool) -> None:
+    for name in (SPEC_FILE, "model.safetensors", "model.onnx"):
+        check_output_file(folder / name, force=force)
+
+
+def save_bundle(encoder: Encoder, folder: str | os.PathLike[str], *, force: bool = False) -> None:
+    folder = Path(folder)
+    check_bundle_output(folder, force=force)
+    write_atomically(folder / encoder.weights_file, encoder.weights())
+    encoder.spec.write(folder / SPEC_FILE)
+
+
+def zip_bundle(encoder: Encoder, file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(SPEC_FILE, encoder.spec.to_bytes())
+        archive.writestr(encoder.weights_file, encoder.weights())
+
+
+def read_bundle(files: Files, *, name: str, device: torch.device) -> Encoder:
+    found = [path for path in files if path.name == SPEC_FILE]
+    if len(found) > 1 and PurePosixPath(SPEC_FILE) not in found:
+        raise EncoderError(
+            f"{name} holds {len(found)} bundles. Name one, such as {found[0].parent}."
+        )
+    if not found:
+        raise EncoderError(f"{name} is not a bundle: it has no {SPEC_FILE}.")
+    spec_path = min(found, key=lambda path: len(path.parts))
+
+    def read(file_name: str) -> bytes:
+        if (path := spec_path.with_name(file_name)) not in files:
+            raise EncoderError(f"{name} has no {file_name} beside its {SPEC_FILE}.")
+        with reported_as(EncoderError, f"Cannot read {file_name} in {name}"):
+            return read_whole(files[path])
+
+    spec = EncoderSpec.parse(read(SPEC_FILE), f"{SPEC_FILE} in {name}")
+    if spec.library == "onnx":
+        from encoderguard.encoders.onnx_encoder import OnnxEncoder
+
+        return OnnxEncoder(spec, read(OnnxEncoder.weights_file), name=name, device=device)
+    with reported_as(EncoderError, f"The weights in {name} are damaged"):
+        tensors = safetensors.torch.load(read(TorchEncoder.weights_file))
+    return TorchEncoder.from_tensors(spec, tensors, name=name, device=device)

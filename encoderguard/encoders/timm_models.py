@@ -1,0 +1,85 @@
+"""timm's architectures, and its models as they are published."""
+
+import math
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import timm
+from torch import Tensor, nn
+
+from encoderguard.encoders.architectures import output_width, seeded_initialisation
+from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.errors import EncoderError, reported_as
+from encoderguard.images.image_set import ImageSet
+from encoderguard.images.preprocessing import Preprocessing, fitting_size
+
+DEFAULT_POOLING = "default"
+
+
+@cache
+def names() -> frozenset[str]:
+    return frozenset(timm.list_models())
+
+
+def _defaults(architecture: str) -> Any:
+    # timm reads some other names as downloads or paths, so only listed ones may reach it.
+    if architecture not in names():
+        raise EncoderError(f"timm {timm.__version__} has no architecture {architecture!r}.")
+    return timm.get_pretrained_cfg(architecture) or timm.models.PretrainedCfg()
+
+
+def build(architecture: str, pooling: str, input_size: int) -> nn.Module:
+    options: dict[str, Any] = {} if pooling == DEFAULT_POOLING else {"global_pool": pooling}
+    defaults = _defaults(architecture)
+    if defaults.fixed_input_size and input_size != defaults.input_size[-1]:
+        options["img_size"] = input_size
+    return timm.create_model(architecture, pretrained=False, num_classes=0, **options)
+
+
+def new_spec(architecture: str, images: ImageSet, input_size: int | None) -> EncoderSpec:
+    defaults = _defaults(architecture)
+    native = defaults.input_size[-1]
+    size = input_size or (native if defaults.fixed_input_size else fitting_size(images, native))
+    context = f"{architecture} does not run on {size}×{size} images (try --input-size {native})"
+    with reported_as(EncoderError, context), seeded_initialisation(0):
+        width = output_width(build(architecture, DEFAULT_POOLING, size), size)
+    return EncoderSpec(
+        library="timm",
+        architecture=architecture,
+        pooling=DEFAULT_POOLING,
+        preprocessing=Preprocessing.square(size),
+        dimension=width,
+    )
+
+
+def convert(
+    config: Mapping[str, Any], tensors: Mapping[str, Tensor]
+) -> tuple[EncoderSpec, dict[str, Tensor]]:
+    """From a published `config.json` and weights to a bundle's, without the classifier."""
+    if config.get("model_args"):
+        raise ValueError("its model_args change the architecture; export it to ONNX instead")
+    published = config.get("pretrained_cfg", config)
+    size = published["input_size"][-1]
+    preprocessing = Preprocessing(
+        input_size=size,
+        resize=math.floor(size / published.get("crop_pct", 0.875)),
+        resize_mode="squash" if published.get("crop_mode") == "squash" else "shorter_side",
+        interpolation=published.get("interpolation", "bicubic"),
+        mean=published["mean"],
+        std=published["std"],
+    )
+    pooling = config.get("global_pool") or DEFAULT_POOLING
+    with seeded_initialisation(0):
+        backbone = build(config["architecture"], pooling, size)
+    spec = EncoderSpec(
+        library="timm",
+        architecture=config["architecture"],
+        pooling=pooling,
+        preprocessing=preprocessing,
+        dimension=output_width(backbone, size),
+    )
+    heads = published.get("classifier") or []
+    dropped = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    kept = {key: tensor for key, tensor in tensors.items() if not key.startswith(dropped)}
+    return spec, {f"backbone.{key}": tensor for key, tensor in kept.items()}

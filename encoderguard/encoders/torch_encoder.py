@@ -1,0 +1,97 @@
+"""Encoders that PyTorch runs, stored as safetensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from encoderguard.arrays import Floats
+from encoderguard.encoders.architectures import build_network
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.errors import EncoderError
+from encoderguard.records import canonical_json
+
+
+def place(network: nn.Module, device: torch.device) -> nn.Module:
+    """On the device and channels-last, which is the fast layout for convolutions."""
+    placed: nn.Module = network.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return placed
+
+
+class TorchEncoder(Encoder):
+    weights_file = "model.safetensors"
+
+    def __init__(
+        self,
+        spec: EncoderSpec,
+        network: nn.Module,
+        *,
+        name: str,
+        device: torch.device,
+        tensors: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """`tensors` are the weights as stored, which loading may have renamed or widened."""
+        super().__init__(spec, name, device)
+        self.network = place(network, device).eval()
+        self._tensors = tensors
+
+    @classmethod
+    def from_tensors(
+        cls, spec: EncoderSpec, tensors: Mapping[str, Tensor], *, name: str, device: torch.device
+    ) -> TorchEncoder:
+        if spec.library == "transformers":
+            from encoderguard.encoders import transformers_models
+
+            network = transformers_models.load(spec, tensors, name)
+        else:
+            network = build_network(spec)
+            _require_matching(network.state_dict(), tensors, name)
+            network.load_state_dict(tensors)
+        return cls(spec, network, name=name, device=device, tensors=tensors)
+
+    def weights(self) -> bytes:
+        return safetensors.torch.save(dict(self._stored_tensors()))
+
+    def untrained(self, seed: int) -> TorchEncoder:
+        network = build_network(self.spec, seed)
+        return TorchEncoder(self.spec, network, name=f"{self.name}, untrained", device=self.device)
+
+    def _forward(self, inputs: Tensor) -> Floats:
+        with torch.inference_mode():
+            embeddings: Floats = self.network(inputs).float().cpu().numpy()
+        return embeddings
+
+    def _identifying_bytes(self) -> Iterator[bytes]:
+        for key, tensor in self._stored_tensors():
+            yield canonical_json([key, str(tensor.dtype).removeprefix("torch."), [*tensor.shape]])
+            yield tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
+
+    def _stored_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        tensors = self._tensors or self.network.state_dict()
+        for key in sorted(tensors):
+            yield key, tensors[key].cpu().clone(memory_format=torch.contiguous_format)
+
+
+def _require_matching(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], name: str) -> None:
+    require_no_faults(
+        name,
+        missing=wanted.keys() - found.keys(),
+        unexpected=found.keys() - wanted.keys(),
+        misshapen={
+            key for key in wanted.keys() & found.keys() if wanted[key].shape != found[key].shape
+        },
+    )
+
+
+def require_no_faults(name: str, **faults: set[str]) -> None:
+    """Each keyword is a kind of fault, with the weights that have it."""
+    for fault, keys in faults.items():
+        if keys:
+            raise EncoderError(
+                f"{name} does not fit its architecture: "
+                f"{len(keys)} {fault} weight(s), such as {min(keys)}."
+            )

@@ -1,0 +1,161 @@
+"""transformers' vision models.
+
+Their weights keep the names that they were published under. transformers renames a model's
+layers between releases and maps published names when it loads, so only those stay readable.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor, nn
+
+from encoderguard.encoders.architectures import seeded_initialisation
+from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.torch_encoder import require_no_faults
+from encoderguard.errors import EncoderError, reported_as
+from encoderguard.images.preprocessing import Preprocessing
+
+# How each model type gives one vector: its class token, or its own pooled output.
+POOLING = {
+    "convnext": "pooler",
+    "convnextv2": "pooler",
+    "deit": "cls",
+    "dinov2": "cls",
+    "dinov2_with_registers": "cls",
+    "resnet": "pooler",
+    "swin": "pooler",
+    "vit": "cls",
+    "vit_msn": "cls",
+}
+
+
+class _Pooled(nn.Module):
+    def __init__(self, model: nn.Module, pooling: str) -> None:
+        super().__init__()
+        if pooling not in ("cls", "pooler"):
+            raise EncoderError(f"Unknown pooling {pooling!r}. Use 'cls' or 'pooler'.")
+        self.model = model
+        self.pooling = pooling
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(pixel_values=images, return_dict=True)
+        pooled: Tensor = (
+            output.last_hidden_state[:, 0] if self.pooling == "cls" else output.pooler_output
+        )
+        return pooled.flatten(1)
+
+
+def _configuration(model_type: str, fields: Mapping[str, Any]) -> Any:
+    if model_type not in POOLING:
+        raise EncoderError(
+            f"The transformers model type {model_type!r} is not supported. "
+            f"Use one of {', '.join(POOLING)}, or an ONNX bundle."
+        )
+    # These name code to fetch or run, which stored weights have no business choosing.
+    unsafe = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
+    plain = {key: value for key, value in fields.items() if not key.startswith(unsafe)}
+    return transformers.CONFIG_MAPPING[model_type].from_dict(plain)
+
+
+def _model_class(config: Any) -> Any:
+    return transformers.MODEL_MAPPING[type(config)]
+
+
+def build(spec: EncoderSpec) -> nn.Module:
+    config = _configuration(spec.architecture, spec.config or {})
+    return _Pooled(_model_class(config)(config), spec.pooling)
+
+
+def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str) -> nn.Module:
+    if spec.head is not None:
+        raise EncoderError(f"{name} has a head, which a transformers bundle cannot have.")
+    with reported_as(EncoderError, f"Cannot load {name}"), _quiet(), seeded_initialisation(0):
+        config = _configuration(spec.architecture, spec.config or {})
+        model, report = _model_class(config).from_pretrained(
+            None,
+            config=config,
+            state_dict=dict(tensors),
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # Reported below, with the weight's name.
+        )
+    unused = ("pooler.",) if spec.pooling == "cls" else ()
+    require_no_faults(
+        name,
+        missing={key for key in report["missing_keys"] if not key.startswith(unused)},
+        misshapen={key for key, *_ in report["mismatched_keys"]},
+    )
+    return _Pooled(model, spec.pooling)
+
+
+def describe(folder: Path, config: Mapping[str, Any]) -> EncoderSpec:
+    """The description of a `save_pretrained` folder."""
+    model_type = config["model_type"]
+    settings = _configuration(model_type, config)
+    widths = getattr(settings, "hidden_sizes", None)
+    return EncoderSpec(
+        library="transformers",
+        architecture=model_type,
+        pooling=POOLING[model_type],
+        preprocessing=_preprocessing(folder),
+        dimension=widths[-1] if widths else settings.hidden_size,
+        config={
+            key: config[key] for key in config.keys() - {"id2label", "label2id", "_name_or_path"}
+        },
+    )
+
+
+def _preprocessing(folder: Path) -> Preprocessing:
+    if not (folder / "preprocessor_config.json").is_file():
+        raise ValueError("it has no preprocessor_config.json; save the image processor there too")
+    with _quiet():
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    settings = processor.to_dict()
+    squash = not settings["size"].get("shortest_edge")
+    size = resize = _side(settings["size"])
+    if settings.get("do_center_crop"):
+        size = _side(settings["crop_size"])
+    elif settings.get("crop_pct") and not squash:
+        # ConvNeXt's processor crops below 384 pixels, and squashes from there on.
+        squash = size >= 384
+        resize = size if squash else int(size / settings["crop_pct"])
+    normalised = settings.get("do_normalize", False)
+    # Ours always divides by 255 first, so any other scale goes into the mean and deviation.
+    scale = round(255 * (settings["rescale_factor"] if settings.get("do_rescale") else 1), 9)
+    return Preprocessing.model_validate(
+        {
+            "input_size": size,
+            "resize": resize,
+            "resize_mode": "squash" if squash else "shorter_side",
+            "interpolation": Image.Resampling(settings["resample"]).name.lower(),
+            "crop_rounding": "down",
+            "mean": [mean / scale for mean in (settings["image_mean"] if normalised else [0] * 3)],
+            "std": [std / scale for std in (settings["image_std"] if normalised else [1] * 3)],
+        }
+    )
+
+
+def _side(size: Mapping[str, int]) -> int:
+    if size.get("height") != size.get("width"):
+        raise ValueError("its image processor makes images that are not square")
+    return size.get("shortest_edge") or size["height"]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Without transformers' loading bar and its table of the classifier's unused weights."""
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,71 @@
+"""How useful embeddings are to a customer: a linear probe and nearest neighbours."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from encoderguard.arrays import Floats
+from encoderguard.embeddings import require_informative, unit_rows
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.errors import DataError
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress, renamed, silent
+
+NEIGHBOURS = 20
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """In percent."""
+
+    linear_probe: float
+    knn: float
+
+
+def evaluate(
+    encoder: Encoder, train: ImageSet, test: ImageSet, progress: Progress = silent
+) -> Accuracy:
+    # As text, so that a folder named "3" and the label 3 are one class.
+    train_labels, test_labels = (images.require_labels().astype(str) for images in (train, test))
+    if len(set(train_labels)) < 2:
+        raise DataError(f"{train.name} holds one class, and a probe needs at least two.")
+    if set(train_labels).isdisjoint(test_labels):
+        raise DataError(
+            f"{train.name} and {test.name} share no label: "
+            f"one has {train_labels[0]}, and the other {test_labels[0]}."
+        )
+    train_rows = encoder.embed(train, renamed(progress, "Embedding the training images"))
+    require_informative(train_rows, encoder.name)
+    test_rows = encoder.embed(test, renamed(progress, "Embedding the test images"))
+    return Accuracy(
+        linear_probe=linear_probe(train_rows, train_labels, test_rows, test_labels),
+        knn=nearest_neighbours(train_rows, train_labels, test_rows, test_labels),
+    )
+
+
+def linear_probe(
+    train: Floats, train_labels: NDArray[Any], test: Floats, test_labels: NDArray[Any]
+) -> float:
+    """Logistic regression on standardised embeddings, with scikit-learn's default penalty."""
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.fit(train, train_labels)
+    return 100 * float(model.score(test, test_labels))
+
+
+def nearest_neighbours(
+    train: Floats, train_labels: NDArray[Any], test: Floats, test_labels: NDArray[Any]
+) -> float:
+    """A vote of the 20 nearest by cosine, weighted by nearness."""
+    model = KNeighborsClassifier(min(NEIGHBOURS, len(train)), weights="distance", algorithm="brute")
+    model.fit(unit_rows(train), train_labels)
+    return 100 * float(np.mean(model.predict(unit_rows(test)) == test_labels))

@@ -1,0 +1,1 @@
+"""Images and datasets: decoding, the DATA forms, and augmentation."""

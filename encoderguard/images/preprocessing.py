@@ -1,0 +1,83 @@
+"""From an image of any size to the square that an encoder takes."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import Field, PositiveFloat, model_validator
+
+from encoderguard.arrays import Pixels
+from encoderguard.images.image_set import ImageSet
+from encoderguard.images.scratch import scratch_array
+from encoderguard.progress import Progress, silent
+from encoderguard.records import Frozen
+
+MAX_INPUT_SIZE = 2048
+Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIZE)]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+
+# Past this aspect ratio, scaling the whole image before the crop could take gigabytes.
+_MAX_SCALED_ASPECT = 16
+
+
+class Preprocessing(Frozen):
+    """Scale to `resize`, crop the centre to `input_size`, and normalise each channel."""
+
+    input_size: Side
+    resize: Side
+    resize_mode: Literal["shorter_side", "squash"] = "shorter_side"
+    interpolation: Interpolation = "bicubic"
+    crop_rounding: Literal["nearest", "down"] = "nearest"
+    """Where an odd margin puts the crop: torchvision rounds, and transformers floors."""
+    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.25, 0.25, 0.25)
+
+    @model_validator(mode="after")
+    def _crop_fits(self) -> Self:
+        if self.resize < self.input_size:
+            raise ValueError("resize is smaller than input_size")
+        return self
+
+    @classmethod
+    def square(cls, size: int) -> Self:
+        return cls(input_size=size, resize=size)
+
+    def prepare(self, image: Pixels) -> Pixels:
+        """The geometry alone. Normalising happens on the encoder's device."""
+        height, width = image.shape[:2]
+        size = self.input_size
+        if height == width == size == self.resize:
+            return image
+        scaled_width = scaled_height = self.resize
+        if self.resize_mode == "shorter_side":
+            scaled_width = self.resize * width // min(height, width)
+            scaled_height = self.resize * height // min(height, width)
+        left, top = self._margin(scaled_width), self._margin(scaled_height)
+        picture = Image.fromarray(image)
+        resample = Image.Resampling[self.interpolation.upper()]
+        if max(scaled_width, scaled_height) > _MAX_SCALED_ASPECT * self.resize:
+            across, down = width / scaled_width, height / scaled_height
+            right, bottom = min(width, (left + size) * across), min(height, (top + size) * down)
+            box = (left * across, top * down, right, bottom)
+            return np.asarray(picture.resize((size, size), resample, box))
+        scaled = picture.resize((scaled_width, scaled_height), resample)
+        return np.asarray(scaled.crop((left, top, left + size, top + size)))
+
+    def _margin(self, side: int) -> int:
+        spare = side - self.input_size
+        return spare // 2 if self.crop_rounding == "down" else round(spare / 2)
+
+    def prepare_all(self, images: ImageSet, progress: Progress = silent) -> Pixels:
+        """Decode a set once, for work that passes over it many times."""
+        prepared = scratch_array((len(images), self.input_size, self.input_size, 3), np.uint8)
+        for index, image in enumerate(images):
+            prepared[index] = self.prepare(image)
+            progress("Reading images", index + 1, len(images))
+        return prepared
+
+
+def fitting_size(images: Iterable[Pixels], at_most: int) -> int:
+    """The images' own size, judged by the first few, where scaling up would only cost time."""
+    return min(at_most, max(min(image.shape[:2]) for image in islice(images, 32)))

@@ -1,0 +1,78 @@
+"""Folders, zips and tars, seen alike: as files by their relative path."""
+
+import os
+import tarfile
+import zipfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, TypeAlias
+
+from encoderguard.images.scratch import Spool
+
+Opener: TypeAlias = Callable[[], IO[bytes]]
+Files: TypeAlias = dict[PurePosixPath, Opener]
+
+_LITTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+
+
+def _is_hidden(name: str) -> bool:
+    return (name.startswith(".") and name != "..") or name in _LITTER
+
+
+def _visible(files: Files) -> Files:
+    return {path: files[path] for path in sorted(files) if not any(map(_is_hidden, path.parts))}
+
+
+def file_opener(path: Path) -> Opener:
+    return lambda: path.open("rb")
+
+
+def list_folder(root: Path) -> Files:
+    def fail(error: OSError) -> None:
+        raise error
+
+    files: Files = {}
+    for name, subfolders, names in os.walk(root, onerror=fail, followlinks=True):
+        folder = Path(name)
+        # A link back to a folder on the way here would never end.
+        above = {step.resolve() for step in (folder, *folder.parents) if step.is_relative_to(root)}
+        subfolders[:] = [
+            sub
+            for sub in subfolders
+            if not _is_hidden(sub) and (folder / sub).resolve() not in above
+        ]
+        for path in (folder / file for file in names):
+            files[PurePosixPath(path.relative_to(root).as_posix())] = file_opener(path)
+    return _visible(files)
+
+
+def list_zip(path: Path) -> Files:
+    archive = zipfile.ZipFile(path)
+    # Some Windows tools write backslashes.
+    entries = {entry.filename.replace("\\", "/"): entry for entry in archive.infolist()}
+    return _visible(
+        {
+            PurePosixPath(name): partial(archive.open, entry)
+            for name, entry in entries.items()
+            if not name.endswith("/")
+        }
+    )
+
+
+def list_tar(path: Path) -> Files:
+    """A compressed tar cannot seek, so its files are spooled in one pass."""
+    spool = Spool()
+    files: Files = {}
+    with tarfile.open(path) as archive:
+        for entry in archive:
+            if entry.islnk() and PurePosixPath(entry.linkname) in files:
+                files[PurePosixPath(entry.name)] = files[PurePosixPath(entry.linkname)]
+            elif entry.isfile() and (stream := archive.extractfile(entry)):
+                files[PurePosixPath(entry.name)] = partial(spool.open, spool.add(stream))
+    return _visible(files)
+
+
+def read_whole(opener: Opener) -> bytes:
+    with opener() as stream:
+        return stream.read()

@@ -1,0 +1,1 @@
+"""How alike two encoders are, from their embeddings of the same images."""

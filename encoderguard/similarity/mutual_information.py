@@ -1,0 +1,51 @@
+"""The mutual-information score S of Dziedzic et al. (2022)."""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from encoderguard.arrays import Floats
+from encoderguard.embeddings import unit_rows
+from encoderguard.similarity.entropy import distinct_rows, entropy_of_distinct, log_unit_ball
+
+
+@dataclass(frozen=True)
+class MutualInformation:
+    """In nats, with the bounds that scale it to a score."""
+
+    value: float
+    minimum: float
+    maximum: float
+
+    @property
+    def score(self) -> float:
+        return float(np.clip((self.value - self.minimum) / (self.maximum - self.minimum), 0, 1))
+
+
+def maximum_information(count: int, dimension: int) -> float:
+    """An encoder paired with itself: joint distances are √2 times its own, so the data cancel."""
+    balls = 2 * log_unit_ball(dimension) - log_unit_ball(2 * dimension)
+    return math.log(count - 1) + np.euler_gamma + balls - dimension * math.log(2)
+
+
+def mutual_information(
+    victim: Floats, suspect: Floats, baseline: Floats
+) -> MutualInformation | None:
+    """`baseline` stands for no relation to the victim. None if too few rows are distinct."""
+    parts = [unit_rows(rows - rows.mean(axis=0)) for rows in (victim, suspect, baseline)]
+    kept = reduce(np.intersect1d, map(distinct_rows, parts))
+    if len(kept) < 3:
+        return None
+    victim, suspect, baseline = parts = [rows[kept] for rows in parts]
+    victim_entropy = entropy_of_distinct(victim)
+
+    def shared_with(other: Floats) -> float:
+        joint = entropy_of_distinct(np.hstack([victim, other]))
+        return victim_entropy + entropy_of_distinct(other) - joint
+
+    minimum, maximum = shared_with(baseline), maximum_information(*victim.shape)
+    if minimum >= maximum - 1e-3:
+        return None
+    return MutualInformation(shared_with(suspect), minimum, maximum)

@@ -1,0 +1,1 @@
+"""What every command shares: options, progress, output and error reporting."""

@@ -1,0 +1,42 @@
+"""Options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+DATA_HELP = (
+    "A folder, zip or tar of images, .npy, .npz, Parquet, IDX, a CIFAR, SVHN or STL-10 download, "
+    "or `sample`. End it with [a:b] for a slice."
+)
+ENCODER_HELP = "A bundle folder or a zip of one, a save_pretrained folder, or hf:OWNER/NAME."
+
+DataArgument = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
+EncoderArgument = Annotated[str, typer.Argument(metavar="ENCODER", help=ENCODER_HELP)]
+
+Seed = Annotated[int, typer.Option(min=0, help="Fixes the command's randomness.")]
+Device = Annotated[
+    str, typer.Option(envvar="ENCODERGUARD_DEVICE", help="auto, cpu, cuda or cuda:N.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite an earlier output.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Key = Annotated[str, typer.Option(envvar="ENCODERGUARD_KEY", help="Your key for that server.")]
+
+Architecture = Annotated[
+    str,
+    typer.Option(
+        "--arch",
+        help="tiny; resnet18, resnet34 or resnet50, with -cifar for the 3×3 stem; or a timm name.",
+    ),
+]
+InputSize = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=2048, help="In pixels. By default the architecture's, or the images' if smaller."
+    ),
+]
+Epochs = Annotated[int, typer.Option(min=0, help="Passes over the images.")]
+BatchSize = Annotated[int, typer.Option(min=2, help="Images in a training step.")]
+LearningRate = Annotated[float, typer.Option(min=0, help="AdamW's highest rate.")]
+UnusedSeed = Annotated[
+    int, typer.Option(min=0, help="Has no effect, since nothing here is random.")
+]

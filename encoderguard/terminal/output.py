@@ -1,0 +1,47 @@
+"""Results, on standard output."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_UNLIMITED = 10_000
+
+
+def show(fields: Mapping[str, Any], text: str | Iterable[str | Table], *, as_json: bool) -> None:
+    """One JSON object for a program, or else `text` for a person."""
+    if as_json:
+        print(json.dumps(fields, allow_nan=False), flush=True)
+        return
+    # Users' names and paths are text, and never Rich's markup.
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _UNLIMITED
+    for part in [text] if isinstance(text, str) else text:
+        console.print(part, soft_wrap=isinstance(part, str))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """Names on the left, and figures on the right."""
+    built = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, title in enumerate(header):
+        built.add_column(title, justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        built.add_row(*row)
+    return built
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    return "n/a" if value is None else f"{value:.{digits}f}"
+
+
+def p_value(log10_p: float) -> str:
+    """From the logarithm, since the value itself may be below the smallest float."""
+    if log10_p >= -3:
+        return f"{10**log10_p:.2g}"
+    exponent, fraction = divmod(log10_p, 1)
+    digits, _, carry = f"{10**fraction:.1e}".partition("e")
+    return f"{digits}e{int(exponent) + int(carry)}"

@@ -1,0 +1,48 @@
+"""Progress, on standard error: bars in a terminal, and occasional lines in a log."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as rich_progress
+from rich.console import Console
+
+from encoderguard.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 2.0
+
+
+@contextmanager
+def showing_progress(seconds_between_lines: float = _SECONDS_BETWEEN_LINES) -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _lines(seconds_between_lines)
+        return
+    columns = (
+        rich_progress.TextColumn("{task.description}", markup=False),
+        rich_progress.BarColumn(),
+        rich_progress.TaskProgressColumn(),
+        rich_progress.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    console = Console(stderr=True)
+    with rich_progress.Progress(*columns, console=console, redirect_stdout=False) as bars:
+        tasks: dict[str, rich_progress.TaskID] = {}
+
+        def update(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage)
+            bars.update(tasks[stage], completed=done, total=total)
+
+        yield update
+
+
+def _lines(seconds_between: float) -> Progress:
+    shown: dict[str, tuple[float, int]] = {}
+
+    def update(stage: str, done: int, total: int) -> None:
+        when, last = shown.get(stage, (-seconds_between, -1))
+        if done != last and (done == total or time.monotonic() - when >= seconds_between):
+            shown[stage] = (time.monotonic(), done)
+            sys.stderr.write(f"{stage}: {done}/{total}\n")
+
+    return update
