@@ -1,0 +1,1 @@
+"""The owner's embedding API: accounts, budgets and answers."""

@@ -1,0 +1,15 @@
+"""Accounts, their keys and their budgets, in SQLite or in Redis."""
+
+from pathlib import Path
+
+from service.ledger.interface import Ledger
+
+
+def open_ledger(state: Path, redis_url: str | None = None) -> Ledger:
+    if redis_url:
+        from service.ledger.in_redis import RedisLedger
+
+        return RedisLedger(redis_url)
+    from service.ledger.in_sqlite import SqliteLedger
+
+    return SqliteLedger(state)
