@@ -1,0 +1,1 @@
+"""The thief, who knows the service only through HTTP."""

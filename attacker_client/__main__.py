@@ -1,0 +1,9 @@
+"""`python -m attacker_client`, which is the same as `encoderguard steal`."""
+
+from attacker_client.command import steal
+from encoderguard.terminal.running import new_commands, run
+
+if __name__ == "__main__":
+    commands = new_commands()
+    commands.command()(steal)
+    run(commands, "python -m attacker_client")

@@ -1,0 +1,80 @@
+"""Every answer that was paid for, on disk, by the hash of the image that was sent."""
+
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from encoderguard.api.wire import ModelCard
+from encoderguard.arrays import Floats
+from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.files import atomic_write
+from encoderguard.records import Frozen, Record
+
+
+class Order(Frozen):
+    """A request that may have been charged. Sent again under its key, it is not charged twice."""
+
+    idempotency_key: str
+    hashes: list[str]
+
+
+class _Index(Record):
+    description = "the index of an answer store"
+
+    revision: str
+    open_order: Order | None = None
+
+
+class AnswerStore:
+    """A folder with `store.json`, and one `.npz` of `hashes` and `answers` for each request."""
+
+    def __init__(self, folder: Path, model: ModelCard) -> None:
+        self._folder = folder
+        self._index_path = folder / "store.json"
+        self._index = _Index(revision=model.revision)
+        self._answers: dict[str, Floats] = {}
+        for path in sorted(folder.glob("[0-9a-f]*.npz")):
+            with reported_as(EncoderGuardError, f"Cannot read {path}"), np.load(path) as batch:
+                self._answers.update(zip(batch["hashes"].tolist(), batch["answers"], strict=True))
+        if not self._index_path.exists():
+            return
+        stored = _Index.read(self._index_path)
+        if stored.revision == model.revision:
+            self._index = stored
+        elif self._answers:
+            raise EncoderGuardError(
+                f"{folder} holds answers from revision {stored.revision}, and the service is at "
+                f"{model.revision}. They do not mix: choose another --out."
+            )
+
+    def __contains__(self, image_hash: str) -> bool:
+        return image_hash in self._answers
+
+    def answers(self, hashes: Sequence[str]) -> Floats:
+        return np.stack([self._answers[image_hash] for image_hash in hashes])
+
+    @property
+    def open_order(self) -> Order | None:
+        order = self._index.open_order
+        return order if order and order.hashes[0] not in self else None
+
+    def place(self, hashes: Sequence[str]) -> Order:
+        """Note a request before it is sent."""
+        order = Order(idempotency_key=secrets.token_hex(16), hashes=list(hashes))
+        self._set_order(order)
+        return order
+
+    def cancel(self) -> None:
+        """The service refused the open order, and so charged nothing."""
+        self._set_order(None)
+
+    def fill(self, order: Order, answers: Floats) -> None:
+        with atomic_write(self._folder / f"{order.idempotency_key}.npz") as file:
+            np.savez(file, hashes=order.hashes, answers=answers)
+        self._answers.update(zip(order.hashes, answers, strict=True))
+
+    def _set_order(self, order: Order | None) -> None:
+        self._index = _Index(revision=self._index.revision, open_order=order)
+        self._index.write(self._index_path)
