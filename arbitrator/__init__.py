@@ -1,0 +1,1 @@
+"""The third party that settles who owns an encoder."""

@@ -1,0 +1,132 @@
+"""A party's side of the arbitrator's API."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel
+
+from arbitrator import wire
+from arbitrator.ownership.results import Inference, Settings
+from encoderguard.api.client import ApiClient, Body
+from encoderguard.errors import EncoderGuardError
+from encoderguard.files import atomic_write
+from encoderguard.images.archiving import zip_images
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress
+from encoderguard.similarity.scores import Similarity
+
+if TYPE_CHECKING:
+    from encoderguard.encoders.encoder import Encoder
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.3
+_QUEUED = wire.Stage(name="Waiting for earlier jobs", done=0, total=1)
+
+
+class ArbitratorClient(ApiClient):
+    def upload_images(self, images: ImageSet) -> str:
+        images.hashes()  # Decodes each, so that a corrupt one is named as its owner knows it.
+        return self._upload("/v1/datasets", lambda file: zip_images(images, file), wire.Dataset).id
+
+    def upload_encoder(self, encoder: "Encoder") -> str:
+        from encoderguard.encoders.bundle import zip_bundle
+
+        return self._upload(
+            "/v1/encoders", lambda f: zip_bundle(encoder, f), wire.UploadedEncoder
+        ).id
+
+    def enrol(self, images: ImageSet, settings: Settings) -> wire.Enrolment:
+        request = wire.EnrolmentRequest(dataset=self.upload_images(images), settings=settings)
+        return self.post("/v1/enrolments", request, wire.Enrolment)
+
+    def download_training_set(self, enrolment: wire.Enrolment, path: Path) -> None:
+        with atomic_write(path) as file:
+            self.request("GET", f"/v1/enrolments/{enrolment.id}/training-set", into=file)
+
+    def register(
+        self, encoder: "Encoder", enrolment: wire.Enrolment, level: float
+    ) -> wire.Registration:
+        request = wire.RegistrationRequest(
+            encoder=self.upload_encoder(encoder), enrolment=enrolment.id, level=level
+        )
+        return self.post("/v1/registrations", request, wire.Registration)
+
+    def claim(
+        self, registration: wire.Registration, suspect: "Encoder", progress: Progress
+    ) -> wire.Verdict:
+        request = wire.ClaimRequest(
+            registration=registration.id, suspect=self.upload_encoder(suspect)
+        )
+        return self._run_job("/v1/claims", request, wire.Claim, progress)
+
+    def compare(
+        self,
+        first: "Encoder",
+        second: "Encoder",
+        images: ImageSet,
+        *,
+        seed: int,
+        progress: Progress,
+    ) -> Similarity:
+        request = wire.ComparisonRequest(
+            first=self.upload_encoder(first),
+            second=self.upload_encoder(second),
+            dataset=self.upload_images(images),
+            seed=seed,
+        )
+        return self._run_job("/v1/comparisons", request, wire.ComparisonJob, progress)
+
+    def infer(
+        self,
+        suspect: "Encoder",
+        members: ImageSet,
+        held_out: ImageSet,
+        settings: Settings,
+        *,
+        references: Sequence["Encoder"],
+        seed: int,
+        progress: Progress,
+    ) -> Inference:
+        request = wire.InferenceRequest(
+            suspect=self.upload_encoder(suspect),
+            members=self.upload_images(members),
+            held_out=self.upload_images(held_out),
+            references=[self.upload_encoder(reference) for reference in references],
+            settings=settings,
+            seed=seed,
+        )
+        return self._run_job("/v1/inferences", request, wire.InferenceJob, progress)
+
+    def _upload(self, path: str, write: Callable[[IO[bytes]], None], answer: type[Body]) -> Body:
+        with tempfile.TemporaryFile() as file:
+            write(file)
+            file.flush()
+            headers = {"Content-Type": "application/zip"}
+            return self.parse(self.request("POST", path, content=file, headers=headers), answer)
+
+    def _run_job(
+        self, path: str, request: BaseModel, kind: type[wire.Job[Any, Result]], progress: Progress
+    ) -> Result:
+        job = self.post(path, request, kind)
+        logger.info("The arbitrator accepted %s.", job.id)
+        shown = None
+        while not job.is_finished:
+            time.sleep(_POLL_SECONDS)
+            job = self.get(f"{path}/{job.id}", kind)
+            stage = _QUEUED if job.status == "queued" else job.progress
+            # Polling misses the last step of most stages.
+            if shown and not job.error and (stage is None or stage.name != shown.name):
+                progress(shown.name, shown.total, shown.total)
+            if stage:
+                progress(stage.name, stage.done, stage.total)
+            shown = stage
+        if job.result is None:
+            raise EncoderGuardError(f"The {job.kind} failed: {job.error}")
+        return job.result

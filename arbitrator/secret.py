@@ -1,0 +1,40 @@
+"""The arbitrator's secret, from which it draws everything that an owner must not foresee."""
+
+import hmac
+import secrets
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field
+
+from encoderguard.records import Record, canonical_json
+
+SECRET_FILE = "secret.json"
+
+
+class Secret(Record):
+    description = "an arbitrator's secret"
+
+    key: str = Field(pattern=r"^[0-9a-f]{64}$", repr=False)
+
+    @classmethod
+    def of_arbitrator(cls, state: Path) -> Self:
+        """Made on first use."""
+        if not (state / SECRET_FILE).exists():
+            cls(key=secrets.token_hex(32)).install(state)
+        return cls.read(state / SECRET_FILE)
+
+    def install(self, state: Path) -> None:
+        self.write(state / SECRET_FILE, mode=0o600)
+
+    def derive(self, *purpose: Any) -> Self:
+        """HMAC-SHA256 over the purpose as canonical JSON."""
+        digest = hmac.digest(bytes.fromhex(self.key), canonical_json(purpose), "sha256")
+        return type(self)(key=digest.hex())
+
+    def for_enrolment(self, party: str, number: int, dataset_sha256: str) -> Self:
+        """Each enrolment's own, so that enrolling the same images again draws a fresh split."""
+        return self.derive("enrolment", party, number, dataset_sha256)
+
+    def as_seed(self) -> int:
+        return int(self.key, 16)
