@@ -1,0 +1,1 @@
+"""The `encoderguard` command and the demo."""

@@ -1,0 +1,32 @@
+"""The `encoderguard` command."""
+
+from typing import NoReturn
+
+from attacker_client.command import steal
+from encoderguard.terminal.running import new_commands, run
+from workbench.commands import analysis, arbitrator, claims, demo, encoders, keys, serve
+
+commands = new_commands(
+    "Serve an image encoder under query budgets, steal it, and prove who owns the copy. "
+    "Start with `encoderguard demo`."
+)
+for command in (
+    demo.demo,
+    encoders.train,
+    encoders.embed,
+    encoders.evaluate,
+    serve.serve,
+    steal,
+    analysis.compare,
+    analysis.infer,
+    claims.enrol,
+    claims.register,
+    claims.claim,
+):
+    commands.command()(command)
+commands.add_typer(keys.commands, name="keys")
+commands.add_typer(arbitrator.commands, name="arbitrator")
+
+
+def main() -> NoReturn:
+    run(commands, "encoderguard")

@@ -1,0 +1,123 @@
+"""`keys`: the service's accounts."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from encoderguard.terminal.options import AsJson
+from encoderguard.terminal.output import show, table
+from encoderguard.terminal.running import new_commands
+from service.ledger import open_ledger
+from workbench.commands.server_options import SERVICE_STATE, Redis, State
+
+if TYPE_CHECKING:
+    from service.ledger.interface import Account
+
+commands = new_commands("Manage the service's accounts, keys and budgets.")
+
+Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="The account's name.")]
+
+
+def _fields(account: "Account") -> dict[str, object]:
+    return asdict(account) | {"remaining": account.remaining}
+
+
+@commands.command()
+def create(
+    account: Name,
+    *,
+    budget: Annotated[int | None, typer.Option(help="In images. By default, no limit.")] = None,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Open an account, and print its key.
+
+    The key is shown this once.
+
+    \b
+    Example:
+      KEY=$(encoderguard keys create acme --budget 10000)
+    """
+    ledger = open_ledger(state, redis)
+    key = ledger.create(account, budget)
+    show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
+
+
+@commands.command("list")
+def list_accounts(
+    *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+) -> None:
+    """Show every account's slot, budget and usage.
+
+    \b
+    Example:
+      encoderguard keys list --json
+    """
+    accounts = open_ledger(state, redis).accounts()
+    rows = [
+        [
+            account.name,
+            str(account.slot),
+            "no limit" if account.budget is None else f"{account.budget:,}",
+            f"{account.used:,}",
+            "revoked" if account.revoked else "active",
+        ]
+        for account in accounts
+    ]
+    listing = table(["Account", "Slot", "Budget", "Used", "Key"], rows)
+    show({"accounts": [_fields(account) for account in accounts]}, [listing], as_json=as_json)
+
+
+@commands.command()
+def revoke(
+    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+) -> None:
+    """Stop an account's key from working.
+
+    The account stays, and `rotate` gives it a new key.
+
+    \b
+    Example:
+      encoderguard keys revoke acme
+    """
+    ledger = open_ledger(state, redis)
+    ledger.revoke(account)
+    show(_fields(ledger.account(account)), f"Revoked the key of {account}.", as_json=as_json)
+
+
+@commands.command()
+def rotate(
+    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+) -> None:
+    """Replace an account's key, and print the new one.
+
+    \b
+    Example:
+      KEY=$(encoderguard keys rotate acme)
+    """
+    ledger = open_ledger(state, redis)
+    key = ledger.rotate(account)
+    show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
+
+
+@commands.command()
+def top_up(
+    account: Name,
+    images: Annotated[int, typer.Argument(metavar="IMAGES", help="How many to add.")],
+    *,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add to an account's budget.
+
+    \b
+    Example:
+      encoderguard keys top-up acme 5000
+    """
+    ledger = open_ledger(state, redis)
+    ledger.top_up(account, images)
+    after = ledger.account(account)
+    show(_fields(after), f"{account} has {after.remaining:,} images remaining.", as_json=as_json)

@@ -1,0 +1,1 @@
+"""The demo: an owner, a thief, a bystander and an arbitrator, as real processes."""

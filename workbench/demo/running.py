@@ -1,0 +1,60 @@
+"""Around the demo's story: its processes, its scratch space, and what it leaves behind."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from encoderguard.devices import resolve_device
+from encoderguard.encoders.bundle import check_bundle_output, save_bundle
+from encoderguard.files import check_output_file
+from encoderguard.images.loading import load_images
+from encoderguard.progress import Progress
+from workbench.children import Children, signals_as_interrupts
+from workbench.demo.shares import deal
+from workbench.demo.story import Story
+from workbench.demo.summary import Summary
+
+_BUNDLE_OF_SUSPECT = {"leaked": "owner", "thief": "thief", "independent": "independent"}
+
+
+def run_demo(
+    data: str, out: Path, *, effort: float, seed: int, device: str, force: bool, progress: Progress
+) -> Summary:
+    """Until the end `out` gets only logs, so an interrupted run overwrites no results."""
+    started = time.monotonic()
+    resolve_device(device)
+    check_output_file(out / "summary.json", force=force)
+    for suspect, bundle in _BUNDLE_OF_SUSPECT.items():
+        check_bundle_output(out / bundle, force=force)
+        check_output_file(out / "verdicts" / f"{suspect}.json", force=force)
+    shares = deal(load_images(data), seed, progress)
+
+    # Several encoders train at once, and so small a network gains little from more threads.
+    threads = min(4, max(1, torch.get_num_threads() // 2))
+    with (
+        signals_as_interrupts(),
+        threadpool_limits(threads),
+        tempfile.TemporaryDirectory(prefix="encoderguard-demo-") as scratch,
+        Children(out / "logs", threads=threads) as children,
+    ):
+        ending = Story(shares, Path(scratch), children, effort, seed, device, progress).tell()
+
+    for suspect, bundle in _BUNDLE_OF_SUSPECT.items():
+        save_bundle(ending.encoders[bundle], out / bundle, force=True)
+        ending.suspects[bundle].verdict.write(out / "verdicts" / f"{suspect}.json")
+    summary = Summary(
+        data=data,
+        seed=seed,
+        seconds=time.monotonic() - started,
+        pool=len(shares.pool),
+        members=ending.members,
+        queries=ending.queries,
+        cut_off=ending.cut_off,
+        test_images=len(shares.test),
+        **{suspect: ending.suspects[bundle] for suspect, bundle in _BUNDLE_OF_SUSPECT.items()},
+    )
+    summary.write(out / "summary.json")
+    return summary

@@ -1,0 +1,148 @@
+"""The demo's five steps. Servers and training are child processes, and the rest is HTTP."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from arbitrator.client import ArbitratorClient
+from arbitrator.ownership.results import Settings
+from arbitrator.registry import Registry
+from arbitrator.secret import Secret
+from arbitrator.wire import DEFAULT_LEVEL, Registration
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.loading import load_encoder
+from encoderguard.evaluation import evaluate
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress, only, silent
+from encoderguard.seeds import derive_seed
+from service.ledger import open_ledger
+from workbench.children import Child, Children
+from workbench.demo.shares import Shares
+from workbench.demo.summary import Suspect
+
+logger = logging.getLogger(__name__)
+
+_SIMCLR_EPOCHS = 100
+_REFERENCE_EPOCHS = 40
+_THIEF_EPOCHS = 20
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The dictionaries are by bundle: `owner`, `thief` and `independent`."""
+
+    encoders: dict[str, Encoder]
+    suspects: dict[str, Suspect]
+    members: int
+    queries: int
+    cut_off: bool
+
+
+@dataclass(frozen=True)
+class Story:
+    shares: Shares
+    scratch: Path
+    children: Children
+    effort: float
+    seed: int
+    device: str
+    progress: Progress
+
+    def tell(self) -> Ending:
+        # Step 4 depends on nothing, so it starts first and fills whatever CPU the others leave.
+        bystander = self._train("independent", self._save("bystander", self.shares.bystander))
+        bystander.give_way()
+        with self._start_arbitrator() as arbitrator:
+            logger.info("1. The owner enrols %d images, and trains on half.", len(self.shares.pool))
+            settings = Settings(references=1, reference_epochs=self._epochs(_REFERENCE_EPOCHS))
+            enrolment = arbitrator.enrol(self.shares.pool, settings)
+            arbitrator.download_training_set(enrolment, self.scratch / "training-set.zip")
+            encoders = {
+                "owner": self._collect(self._train("owner", self.scratch / "training-set.zip"))
+            }
+            registration = arbitrator.register(encoders["owner"], enrolment, DEFAULT_LEVEL)
+
+            logger.info("2. The service serves it, with a budget of %d images.", self.shares.budget)
+            ledger = open_ledger(self.scratch / "service")
+            key = ledger.create("customer", self.shares.budget)
+            url = self._start("service", "serve", "--encoder", self.scratch / "owner").report()[
+                "url"
+            ]
+
+            logger.info("3. The thief spends that budget, and trains a copy from the answers.")
+            thief = self._steal(url, key)
+
+            logger.info("4. Meanwhile, someone else trains an encoder on other images.")
+            logger.info("5. The owner files a claim against each encoder, as soon as it exists.")
+            suspects = {"owner": self._accuse(arbitrator, registration, encoders["owner"], "leak")}
+            for name, child in (("independent", bystander), ("thief", thief)):
+                encoders[name] = self._collect(child)
+                suspects[name] = self._accuse(arbitrator, registration, encoders[name], name)
+        return Ending(
+            encoders,
+            suspects,
+            members=len(enrolment.training),
+            queries=ledger.account("customer").used,
+            cut_off=thief.report()["cut_off"],
+        )
+
+    def _epochs(self, full: int) -> int:
+        return max(1, round(full * self.effort))
+
+    def _save(self, name: str, images: ImageSet) -> Path:
+        path = self.scratch / f"{name}.npy"
+        np.save(path, np.stack(list(images)))
+        return path
+
+    def _start(self, name: str, *command: object) -> Child:
+        options = ["--port", 0, "--state", self.scratch / name, "--device", self.device]
+        return self.children.start(name, [*command, *options], silent)
+
+    def _start_arbitrator(self) -> ArbitratorClient:
+        state = self.scratch / "arbitrator"
+        # So that --seed fixes the split too. A real arbitrator draws its secret itself.
+        Secret(key=hashlib.sha256(f"demo {self.seed}".encode()).hexdigest()).install(state)
+        key = Registry(state).create_party("owner")
+        return ArbitratorClient(
+            self._start("arbitrator", "arbitrator", "serve").report()["url"], key
+        )
+
+    def _training_options(self, name: str, epochs: int) -> list[object]:
+        options = {
+            "--out": self.scratch / name,
+            "--epochs": self._epochs(epochs),
+            "--seed": derive_seed(self.seed, name),
+            "--device": self.device,
+        }
+        return [word for option in options.items() for word in option]
+
+    def _train(self, name: str, data: Path) -> Child:
+        command = ["train", data, *self._training_options(name, _SIMCLR_EPOCHS)]
+        return self.children.start(name, command, only(self.progress, Training=f"Training: {name}"))
+
+    def _steal(self, url: str, key: str) -> Child:
+        queries = self.shares.queries
+        command = ["steal", "--url", url, "--queries", self._save("queries", queries)]
+        command += ["--budget", len(queries), *self._training_options("thief", _THIEF_EPOCHS)]
+        progress = only(self.progress, Querying="Querying: thief", Training="Training: thief")
+        return self.children.start("thief", command, progress, key=key)
+
+    def _collect(self, trainer: Child) -> Encoder:
+        return load_encoder(trainer.report()["out"], device=self.device)
+
+    def _accuse(
+        self, arbitrator: ArbitratorClient, registration: Registration, suspect: Encoder, name: str
+    ) -> Suspect:
+        labels = self.shares.queries.labels
+        accuracy = None
+        if labels is not None and len(set(labels)) > 1:
+            accuracy = evaluate(suspect, self.shares.queries, self.shares.test)
+        progress = only(self.progress, **{"Scoring the suspect": f"Claim: {name}"})
+        return Suspect(
+            linear_probe=accuracy.linear_probe if accuracy else None,
+            knn=accuracy.knn if accuracy else None,
+            verdict=arbitrator.claim(registration, suspect, progress),
+        )
