@@ -1,0 +1,117 @@
+name: encoderguard
+
+x-encoderguard: &encoderguard
+  build: .
+  init: true
+  working_dir: /data
+
+x-server: &server
+  <<: *encoderguard
+  restart: unless-stopped
+  stop_grace_period: 30s
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -c
+      - import os, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(f"http://127.0.0.1:{os.environ['ENCODERGUARD_PORT']}/readyz", timeout=4)
+    interval: 5s
+    timeout: 5s
+    retries: 5
+    start_period: 120s
+
+services:
+  redis:
+    image: redis:7.4-alpine
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    restart: unless-stopped
+    volumes:
+      - redis:/data
+    healthcheck:
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 2s
+      timeout: 2s
+      retries: 30
+
+  # Makes whichever of the encoder and the two keys is missing, and exits.
+  bootstrap:
+    <<: *encoderguard
+    command:
+      - sh
+      - -ec
+      - |
+        umask 077
+        [ -f encoder/encoder.json ] ||
+          encoderguard train 'sample[0:2000]' --out encoder --epochs ${EPOCHS:-30} --force
+        [ -s keys/customer.key ] ||
+          encoderguard keys create customer --budget ${BUDGET:-5000} > keys/customer.key ||
+          encoderguard keys rotate customer > keys/customer.key
+        [ -s keys/owner.key ] ||
+          encoderguard arbitrator keys create owner --state arbitrator > keys/owner.key ||
+          encoderguard arbitrator keys rotate owner --state arbitrator > keys/owner.key
+    environment:
+      ENCODERGUARD_REDIS: redis://redis:6379/0
+    volumes:
+      - encoder:/data/encoder
+      - keys:/data/keys
+      - arbitrator:/data/arbitrator
+    depends_on:
+      redis:
+        condition: service_healthy
+
+  service:
+    <<: *server
+    command: [encoderguard, serve, --encoder, encoder]
+    environment:
+      ENCODERGUARD_HOST: 0.0.0.0
+      ENCODERGUARD_PORT: "8000"
+      ENCODERGUARD_REDIS: redis://redis:6379/0
+    ports:
+      - 127.0.0.1:${SERVICE_PORT:-8000}:8000
+    volumes:
+      - encoder:/data/encoder:ro
+    depends_on:
+      redis:
+        condition: service_healthy
+      bootstrap:
+        condition: service_completed_successfully
+
+  arbitrator:
+    <<: *server
+    command: [encoderguard, arbitrator, serve]
+    environment:
+      ENCODERGUARD_HOST: 0.0.0.0
+      ENCODERGUARD_PORT: "8001"
+      ENCODERGUARD_STATE: arbitrator
+    ports:
+      - 127.0.0.1:${ARBITRATOR_PORT:-8001}:8001
+    volumes:
+      - arbitrator:/data/arbitrator
+    depends_on:
+      bootstrap:
+        condition: service_completed_successfully
+
+  thief:
+    <<: *encoderguard
+    profiles: [thief]
+    command:
+      - sh
+      - -ec
+      - >-
+        ENCODERGUARD_KEY=$$(cat keys/customer.key)
+        exec python -P -m attacker_client --url http://service:8000
+        --queries 'sample[4000:]' --budget ${QUERIES:-4000} --epochs ${EPOCHS:-30}
+        --out thief --force
+    volumes:
+      - keys:/data/keys:ro
+      - thief:/data/thief
+    depends_on:
+      service:
+        condition: service_healthy
+
+volumes:
+  redis:
+  encoder:
+  keys:
+  arbitrator:
+  thief:
