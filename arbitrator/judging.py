@@ -1,17 +1,19 @@
 """From the tests' outcomes to a verdict."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from importlib.metadata import version
 
 from arbitrator.ownership.results import Outcome
-from arbitrator.wire import Claim, Enrolment, Registration, Verdict, now
+from arbitrator.wire import Claim, Enrolment, Finding, Registration, Verdict, now
 from encoderguard.similarity.scores import Similarity
 
 
-def corrected_log10_p(tests: Mapping[str, Outcome]) -> float:
-    """Bonferroni's correction, which holds however the tests depend on each other."""
-    return min(0.0, min(test.log10_p for test in tests.values()) + math.log10(len(tests)))
+def decide(tests: Iterable[Outcome], level: float) -> tuple[Finding, float]:
+    """With log10 of Bonferroni's corrected p, which holds however the tests are related."""
+    logs = [test.log10_p for test in tests]
+    corrected = min(0.0, min(logs) + math.log10(len(logs)))
+    return "stolen" if corrected <= math.log10(level) else "inconclusive", corrected
 
 
 def reach_verdict(
@@ -23,9 +25,9 @@ def reach_verdict(
     tests: dict[str, Outcome],
     similarity: Similarity,
 ) -> Verdict:
-    log10_p = corrected_log10_p(tests)
+    finding, log10_p = decide(tests.values(), registration.level)
     return Verdict(
-        verdict="stolen" if log10_p <= math.log10(registration.level) else "inconclusive",
+        verdict=finding,
         p=10**log10_p,
         log10_p=log10_p,
         level=registration.level,

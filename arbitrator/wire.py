@@ -14,6 +14,7 @@ MAX_LEVEL = 0.05
 
 Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{24}$")]
 Seed = Annotated[int, Field(ge=0)]
+Finding = Literal["stolen", "inconclusive"]
 
 
 def now() -> datetime:
@@ -85,7 +86,7 @@ class Registration(Entry, RegistrationRequest):
 class Verdict(Record):
     description = "a verdict"
 
-    verdict: Literal["stolen", "inconclusive"]
+    verdict: Finding
     p: float
     """The smallest test's, multiplied by the number of tests."""
     log10_p: float

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -48,8 +48,9 @@ def check_output_file(path: Path, *, force: bool) -> None:
 @contextmanager
 def exclusive_use(folder: Path, name: str) -> Iterator[None]:
     """Hold a folder against a second run of the same kind. The lock ends with the process."""
+    is_new, path = not folder.exists(), folder / f".{name}.lock"
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / f".{name}.lock")
+    lock = FileLock(path)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -59,4 +60,9 @@ def exclusive_use(folder: Path, name: str) -> Iterator[None]:
     try:
         yield
     finally:
+        # A run that wrote nothing leaves nothing.
+        with suppress(OSError):
+            path.unlink()
+            if is_new:
+                folder.rmdir()
         lock.release()

@@ -34,7 +34,7 @@ class Child:
             env=env,
             text=True,
             errors="replace",
-            start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends the rest.
+            process_group=0,  # Ctrl-C reaches the parent alone, which then ends the rest.
         )
         self._reader = threading.Thread(
             target=self._follow, args=(self._process.stderr, progress), daemon=True

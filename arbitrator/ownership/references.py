@@ -12,6 +12,8 @@ from encoderguard.seeds import derive_seed
 from encoderguard.training.loop import Schedule
 from encoderguard.training.simclr import train_simclr
 
+_BATCH_SIZE = 64  # On a pool this small, more steps make a better reference in the same time.
+
 
 def score_references(
     images: ImageSet,
@@ -27,7 +29,7 @@ def score_references(
     trained = [
         train_simclr(
             images,
-            Schedule(epochs),
+            Schedule(epochs, _BATCH_SIZE),
             seed=derive_seed(seed, "reference", number),
             device=device,
             progress=only(progress, Training=f"Training reference {number}"),

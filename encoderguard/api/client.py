@@ -3,10 +3,10 @@
 import logging
 import math
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from time import sleep, time
 from typing import IO, Self, TypeVar
 
 import httpx
@@ -81,7 +81,7 @@ class ApiClient:
         that is safe to repeat is sent again.
         """
         repeatable = method == "GET" or "Idempotency-Key" in (headers or {})
-        backoff = iter(_BACKOFF_SECONDS if repeatable and self._has_answered else ())
+        backoff = iter(_BACKOFF_SECONDS if repeatable else ())
         told_waits = 0
         while True:
             try:
@@ -89,12 +89,13 @@ class ApiClient:
             except (UnreachableError, ApiError) as error:
                 wait = _told_wait(error) if told_waits < _MAX_TOLD_WAITS else None
                 told_waits += wait is not None
-                if wait is None and _may_pass(error):
+                # A server that never answered is a wrong URL more often than a passing fault.
+                if wait is None and _may_pass(error) and self._has_answered:
                     wait = next(backoff, None)
                 if wait is None:
                     raise
                 logger.info("Trying again in %g s. %s", wait, error)
-                time.sleep(wait)
+                sleep(wait)
 
     def _send(
         self,
@@ -159,5 +160,5 @@ def _told_wait(error: UnreachableError | ApiError) -> float | None:
     with suppress(ValueError):
         return max(0.0, float(value)) if math.isfinite(float(value)) else None
     with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time())
     return None

@@ -64,4 +64,9 @@ def _invalid_request(faults: Sequence[Any]) -> ApiError:
         return ApiError(400, "invalid_request", message)
     place = ".".join(map(str, fault["loc"][1:])) or "body"
     param = place.partition(".")[0].encode(errors="backslashreplace").decode()
-    return ApiError(400, "invalid_request", f"{place}: {fault['msg']}.", param=param)
+    return ApiError(
+        400,
+        "invalid_request",
+        f"{place}: {fault['msg'].removeprefix('Value error, ')}.",
+        param=param,
+    )

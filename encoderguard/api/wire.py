@@ -2,7 +2,14 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import (
+    BaseModel,
+    Field,
+    PositiveInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 NPY_MEDIA_TYPE = "application/x-npy"
 QUOTA_CODE = "insufficient_quota"
@@ -32,6 +39,15 @@ class EmbeddingsRequest(BaseModel):
     dimensions: int | None = None
     user: str | None = None
     modality: Literal["image"] | None = None
+
+    @field_validator("input", mode="wrap")
+    @classmethod
+    def _explain_the_forms(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        """Pydantic would complain once for each form that the value is not."""
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError("each image must be a string of base64, or {'image': that}") from None
 
 
 class Embedding(BaseModel):

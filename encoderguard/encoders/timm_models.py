@@ -1,10 +1,12 @@
 """timm's architectures, and its models as they are published."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 import timm
 from torch import Tensor, nn
 
@@ -15,6 +17,8 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_size
 
 DEFAULT_POOLING = "default"
+# Of a saved model's `model_args`, those that a description keeps or that an embedding ignores.
+_UNDERSTOOD_ARGUMENTS = re.compile(r"global_pool|img_size|dynamic_img_size|num_classes|\w*drop\w*")
 
 
 @cache
@@ -57,10 +61,15 @@ def convert(
     config: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> tuple[EncoderSpec, dict[str, Tensor]]:
     """From a published `config.json` and weights to a bundle's, without the classifier."""
-    if config.get("model_args"):
-        raise ValueError("its model_args change the architecture; export it to ONNX instead")
+    arguments = config.get("model_args") or {}
+    for name, value in arguments.items():
+        if not _UNDERSTOOD_ARGUMENTS.fullmatch(name) and (name, value) != ("in_chans", 3):
+            raise ValueError(f"its {name}={value} changes the architecture; use an ONNX bundle")
     published = config.get("pretrained_cfg", config)
-    size = published["input_size"][-1]
+    sides = np.atleast_1d(arguments.get("img_size") or published["input_size"][1:])
+    if sides[0] != sides[-1]:
+        raise ValueError("it takes images that are not square")
+    size = int(sides[0])
     preprocessing = Preprocessing(
         input_size=size,
         resize=math.floor(size / published.get("crop_pct", 0.875)),
@@ -69,7 +78,7 @@ def convert(
         mean=published["mean"],
         std=published["std"],
     )
-    pooling = config.get("global_pool") or DEFAULT_POOLING
+    pooling = arguments.get("global_pool") or config.get("global_pool") or DEFAULT_POOLING
     with seeded_initialisation(0):
         backbone = build(config["architecture"], pooling, size)
     spec = EncoderSpec(

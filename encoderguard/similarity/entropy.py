@@ -8,8 +8,6 @@ from encoderguard.arrays import Floats, Indices
 from encoderguard.errors import DataError
 
 _BLOCK_VALUES = 1 << 24
-# Relative to a row's length. One image embedded in two batches differs by less.
-_SAME_POINT = 1e-5
 
 
 def log_unit_ball(dimension: int) -> float:
@@ -33,17 +31,15 @@ def nearest_neighbours(points: Floats) -> tuple[Indices, Floats]:
     return neighbours, distances
 
 
-def distinct_rows(points: Floats) -> Indices:
-    """The first of each set of rows that are equal, up to rounding."""
+def distinct_rows(points: Floats, tolerance: float = 0.0) -> Indices:
+    """The first of each set of rows that are no further apart than `tolerance`."""
     first: dict[int, int] = {}
     for index, row in enumerate(points):
         first.setdefault(hash(row.tobytes()), index)
     kept = np.array(list(first.values()))
     while len(kept) > 1:
-        rows = points[kept]
-        neighbours, distances = nearest_neighbours(rows)
-        close = distances <= _SAME_POINT * np.linalg.norm(rows, axis=1)
-        repeats = close & (neighbours < np.arange(len(rows)))
+        neighbours, distances = nearest_neighbours(points[kept])
+        repeats = (distances <= tolerance) & (neighbours < np.arange(len(kept)))
         if not repeats.any():
             break
         kept = kept[~repeats]

@@ -10,6 +10,9 @@ from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
 from encoderguard.similarity.entropy import distinct_rows, entropy_of_distinct, log_unit_ball
 
+# Between unit rows. One image, embedded in two batches, differs by less.
+_SAME_IMAGE = 1e-5
+
 
 @dataclass(frozen=True)
 class MutualInformation:
@@ -35,10 +38,10 @@ def mutual_information(
 ) -> MutualInformation | None:
     """`baseline` stands for no relation to the victim. None if too few rows are distinct."""
     parts = [unit_rows(rows - rows.mean(axis=0)) for rows in (victim, suspect, baseline)]
-    kept = reduce(np.intersect1d, map(distinct_rows, parts))
+    kept = reduce(np.intersect1d, (distinct_rows(rows, _SAME_IMAGE) for rows in parts))
     if len(kept) < 3:
         return None
-    victim, suspect, baseline = parts = [rows[kept] for rows in parts]
+    victim, suspect, baseline = (rows[kept] for rows in parts)
     victim_entropy = entropy_of_distinct(victim)
 
     def shared_with(other: Floats) -> float:

@@ -36,7 +36,7 @@ InputSize = Annotated[
 ]
 Epochs = Annotated[int, typer.Option(min=0, help="Passes over the images.")]
 BatchSize = Annotated[int, typer.Option(min=2, help="Images in a training step.")]
-LearningRate = Annotated[float, typer.Option(min=0, help="AdamW's highest rate.")]
+LearningRate = Annotated[float, typer.Option(help="AdamW's highest rate.")]
 UnusedSeed = Annotated[
     int, typer.Option(min=0, help="Has no effect, since nothing here is random.")
 ]

@@ -32,6 +32,12 @@ class Schedule:
     learning_rate: float = 3e-3
     weight_decay: float = 0.05
 
+    def __post_init__(self) -> None:
+        if not 0 < self.learning_rate < math.inf:
+            raise EncoderGuardError(f"A learning rate must be above 0, not {self.learning_rate}.")
+        if self.epochs < 0 or self.batch_size < 2:
+            raise EncoderGuardError("Training needs 0 or more epochs, and batches of 2 or more.")
+
     def rate_at(self, share_done: float) -> float:
         warm_up = min(1.0, share_done / _WARM_UP_SHARE)
         return self.learning_rate * warm_up * (1 + math.cos(math.pi * share_done)) / 2

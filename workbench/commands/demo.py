@@ -31,12 +31,20 @@ def demo(
     Example:
       encoderguard demo --data 'cifar10/train-*.parquet' --out runs/cifar10
     """
+    started = time.monotonic()
     from workbench.demo.running import run_demo
     from workbench.demo.summary import describe
 
     out = out or Path(time.strftime("runs/demo-%Y%m%d-%H%M%S"))
     with showing_progress(seconds_between_lines=15) as progress:
         summary = run_demo(
-            data, out, effort=effort, seed=seed, device=device, force=force, progress=progress
+            data,
+            out,
+            started=started,
+            effort=effort,
+            seed=seed,
+            device=device,
+            force=force,
+            progress=progress,
         )
     show(summary.model_dump(mode="json"), describe(summary, out), as_json=as_json)

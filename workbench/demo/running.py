@@ -21,10 +21,20 @@ _BUNDLE_OF_SUSPECT = {"leaked": "owner", "thief": "thief", "independent": "indep
 
 
 def run_demo(
-    data: str, out: Path, *, effort: float, seed: int, device: str, force: bool, progress: Progress
+    data: str,
+    out: Path,
+    *,
+    started: float,
+    effort: float,
+    seed: int,
+    device: str,
+    force: bool,
+    progress: Progress,
 ) -> Summary:
-    """Until the end `out` gets only logs, so an interrupted run overwrites no results."""
-    started = time.monotonic()
+    """Until the end `out` gets only logs, so an interrupted run overwrites no results.
+
+    `started` is the command's start by `time.monotonic`, before its slow imports.
+    """
     resolve_device(device)
     check_output_file(out / "summary.json", force=force)
     for suspect, bundle in _BUNDLE_OF_SUSPECT.items():

@@ -12,9 +12,10 @@ from encoderguard.images.preprocessing import Preprocessing, fitting_size
 from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed
 
-POOL = 2_000
+# Small, since in a fixed time many passes over few images leave the clearest trace.
+POOL = 1_200
 BUDGET = 8_000
-_SPARE_QUERIES = 400  # The thief asks for more than the budget, and is refused.
+_QUERIES = 8_400  # The thief asks for more than the budget, and is refused.
 _MIN_TEST, _MAX_TEST = 2_000, 10_000
 
 _MIN_IMAGES = 200
@@ -34,9 +35,9 @@ class Shares:
 
 def deal(images: ImageSet, seed: int, progress: Progress) -> Shares:
     """With too few images for the full sizes, every share shrinks alike."""
-    wanted = POOL + POOL // 2 + BUDGET + _SPARE_QUERIES
+    full = POOL + POOL // 2 + _QUERIES
     order = np.random.default_rng(derive_seed(seed, "shares")).permutation(len(images))
-    drawn = images.select(order[: wanted + _MAX_TEST])
+    drawn = images.select(order[: full + _MAX_TEST])
     pixels = Preprocessing.square(fitting_size(drawn, _MAX_SIDE)).prepare_all(drawn, progress)
     small = ImageSet.from_array(pixels, drawn.labels, name=images.name)
     small = small.select(list(small.distinct().values()))
@@ -45,8 +46,12 @@ def deal(images: ImageSet, seed: int, progress: Progress) -> Shares:
             f"The demo needs at least {_MIN_IMAGES} distinct images, and {images.name} has "
             f"{len(small)}. Give more, or leave out --data."
         )
-    scale = min(1.0, len(small) / (wanted + _MIN_TEST))
-    pool, budget = max(2 * MIN_IMAGES_PER_SIDE, int(POOL * scale)), int(BUDGET * scale)
-    sizes = (pool, pool // 2, budget + max(1, int(_SPARE_QUERIES * scale)), _MAX_TEST)
+    pool = _shrunk(POOL, len(small), full + _MIN_TEST, least=2 * MIN_IMAGES_PER_SIDE)
+    queries = _shrunk(_QUERIES, len(small) - pool - pool // 2, _QUERIES + _MIN_TEST)
+    sizes = (pool, pool // 2, queries, _MAX_TEST)
     parts = [small.select(slice(*ends)) for ends in pairwise([0, *accumulate(sizes)])]
-    return Shares(parts[0], parts[1], parts[2], parts[3], budget)
+    return Shares(parts[0], parts[1], parts[2], parts[3], budget=queries * BUDGET // _QUERIES)
+
+
+def _shrunk(share: int, available: int, needed: int, least: int = 0) -> int:
+    return max(least, min(share, share * available // needed))

@@ -25,9 +25,11 @@ from workbench.demo.summary import Suspect
 
 logger = logging.getLogger(__name__)
 
-_SIMCLR_EPOCHS = 100
-_REFERENCE_EPOCHS = 40
-_THIEF_EPOCHS = 20
+_SIMCLR_EPOCHS = 120
+_SIMCLR_BATCH = 64
+_REFERENCE_EPOCHS = 50
+_THIEF_EPOCHS = 15
+_VIEWS = 32
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,9 @@ class Story:
         bystander.give_way()
         with self._start_arbitrator() as arbitrator:
             logger.info("1. The owner enrols %d images, and trains on half.", len(self.shares.pool))
-            settings = Settings(references=1, reference_epochs=self._epochs(_REFERENCE_EPOCHS))
+            settings = Settings(
+                views=_VIEWS, references=1, reference_epochs=self._epochs(_REFERENCE_EPOCHS)
+            )
             enrolment = arbitrator.enrol(self.shares.pool, settings)
             arbitrator.download_training_set(enrolment, self.scratch / "training-set.zip")
             encoders = {
@@ -120,7 +124,13 @@ class Story:
         return [word for option in options.items() for word in option]
 
     def _train(self, name: str, data: Path) -> Child:
-        command = ["train", data, *self._training_options(name, _SIMCLR_EPOCHS)]
+        command = [
+            "train",
+            data,
+            "--batch-size",
+            _SIMCLR_BATCH,
+            *self._training_options(name, _SIMCLR_EPOCHS),
+        ]
         return self.children.start(name, command, only(self.progress, Training=f"Training: {name}"))
 
     def _steal(self, url: str, key: str) -> Child:

@@ -1,0 +1,24 @@
+import math
+
+import pytest
+
+from arbitrator.judging import decide
+from arbitrator.ownership.results import Outcome
+
+
+def outcome(p):
+    sizes = {"effect_size": 0, "mean_difference": 0, "members": 9, "held_out": 9}
+    return Outcome(method="welch", statistic=0, p=p, log10_p=math.log10(p), **sizes)
+
+
+@pytest.mark.parametrize(
+    ("p_values", "level", "verdict", "corrected"),
+    [
+        ((0.9, 0.004), 0.01, "stolen", 0.008),
+        ((0.006, 0.006), 0.01, "inconclusive", 0.012),
+        ((0.006, 0.5), 0.05, "stolen", 0.012),
+        ((0.7, 0.8), 0.05, "inconclusive", 1),
+    ],
+)
+def test_the_verdict_corrects_for_the_number_of_tests(p_values, level, verdict, corrected):
+    assert decide(map(outcome, p_values), level) == (verdict, pytest.approx(math.log10(corrected)))

@@ -1,0 +1,190 @@
+import io
+import json
+import shutil
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+from arbitrator.registry import Registry
+from arbitrator.secret import Secret
+from encoderguard import load_encoder, load_images
+from tests.harness.processes import free_port, server, wait_until
+from tests.harness.samples import altered_bundle, encode, write_files
+
+QUICK = ["--views", 4, "--reference-count", 1, "--reference-epochs", 1]
+
+
+@pytest.fixture(scope="module")
+def arbitrator(tmp_path_factory):
+    state = tmp_path_factory.mktemp("state")
+    Secret(key="00" * 32).install(state)
+    with server("arbitrator", "serve", "--state", state) as process:
+        process.state = state
+        yield process
+
+
+class Party:
+    def __init__(self, arbitrator, name):
+        self.key = Registry(arbitrator.state).create_party(name)
+        self.options = ["--url", arbitrator.url, "--key", self.key]
+        headers = {"Authorization": f"Bearer {self.key}"}
+        self.http = httpx.Client(base_url=arbitrator.url, headers=headers, timeout=60)
+
+    def upload(self, route, folder):
+        archive = Path(shutil.make_archive("upload", "zip", folder))
+        return self.http.post(route, content=archive.read_bytes())
+
+
+@pytest.fixture
+def party(arbitrator, request):
+    return Party(arbitrator, request.node.name[-100:])
+
+
+@pytest.fixture
+def registered(cli, party, bundle):
+    cli.json("enrol", "sample[:80]", "--out", "enrolment", *QUICK, *party.options)
+    command = ["register", bundle, "--enrolment", "enrolment", "--out", "registration.json"]
+    return cli.json(*command, *party.options)
+
+
+def test_each_enrolment_returns_its_own_random_half(cli, party):
+    pool, halves = load_images("sample[:80]").hashes(), []
+    for out in ("first", "second"):
+        result = cli.json("enrol", "sample[:80]", "--out", out, *QUICK, *party.options)
+        record = json.loads(Path(out, "enrolment.json").read_text())
+        assert sorted(record["training"] + record["held_out"]) == list(range(80))
+        halves.append(load_images(result["training_set"]).hashes())
+        assert halves[-1] == [pool[index] for index in record["training"]]
+    assert len(halves[0]) == len(halves[1]) == 40
+    assert halves[0] != halves[1]
+
+
+def test_a_claim_gives_the_same_full_verdict_twice(cli, party, registered, other_bundle):
+    command = ["claim", "registration.json", other_bundle, *party.options]
+    verdict = cli.json(*command, "--out", "verdict")
+    assert verdict == json.loads(Path("verdict/verdict.json").read_text())
+    assert (verdict["verdict"], verdict["level"]) == ("inconclusive", 0.01)
+    assert verdict["tests"].keys() == {"density", "consistency"}
+    assert verdict["suspect_identity"] == load_encoder(other_bundle).identity
+    assert verdict["encoder_identity"] == registered["encoder_identity"]
+    assert verdict["enrolled_at"] < verdict["registered_at"] < verdict["decided_at"]
+    assert 0 < verdict["similarity"]["cka"] < 1
+
+    assert "--force" in cli.refusal(*command, "--out", "verdict")
+    assert "Verdict: inconclusive" in cli.text(*command)
+    (again,) = Path().glob("claim_*/verdict.json")
+    assert json.loads(again.read_text())["tests"] == verdict["tests"]
+
+
+def numbers(value):
+    if isinstance(value, dict):
+        return [number for child in value.values() for number in numbers(child)]
+    return [value] if isinstance(value, float) else []
+
+
+def test_compare_and_infer_agree_here_and_there(cli, party, bundle, other_bundle):
+    sets = ["--members", "sample[:60]", "--held-out", "sample[1000:1060]", "--seed", 3]
+    for command in (
+        ["compare", bundle, other_bundle, "--data", "sample[:100]"],
+        ["infer", bundle, *sets, *QUICK],
+        ["infer", bundle, *sets, "--reference", other_bundle],
+    ):
+        here, there = numbers(cli.json(*command)), numbers(cli.json(*command, *party.options))
+        assert len(here) >= 10
+        assert there == pytest.approx(here, rel=1e-4)
+
+
+def test_a_job_that_cannot_finish_fails_with_the_cause(cli, party, bundle):
+    sets = ["--members", "sample[:60]", "--held-out", "sample[57:120]"]
+    for where in ([], party.options):
+        assert "overlap: 3 image(s)" in cli.refusal("infer", bundle, *sets, *where)
+
+
+def test_a_suspect_that_breaks_on_real_images_gets_no_verdict(
+    cli, party, registered, bundle, tmp_path
+):
+    # Fashion-MNIST is grey, so only the arbitrator's coloured trial image moves this one.
+    def see_only_colour(tensors):
+        tensors["backbone.0.weight"].zero_()[:, :2, 1, 1] = tensors["backbone.0.weight"].new(
+            [1, -1]
+        )
+
+    altered_bundle(bundle, tmp_path / "blind", see_only_colour)
+    request = {"registration": registered["id"]}
+    request["suspect"] = party.upload("/v1/encoders", "blind").json()["id"]
+    accepted = party.http.post("/v1/claims", json=request)
+    assert accepted.status_code == 202
+    poll = partial(party.http.get, f"/v1/claims/{accepted.json()['id']}")
+    wait_until(lambda: poll().json()["status"] in ("done", "failed"))
+    job = poll().json()
+    assert (job["status"], job["result"]) == ("failed", None)
+    assert "constant" in job["error"]
+
+
+def test_a_broken_encoder_is_refused_on_upload(cli, party, broken_bundle):
+    folder, cause = broken_bundle
+    response = party.upload("/v1/encoders", folder)
+    assert response.status_code == 400
+    assert cause in response.json()["error"]["message"]
+
+
+def test_bad_uploads_are_explained_and_not_kept(cli, party, arbitrator, tmp_path):
+    before = set((arbitrator.state / "uploads").iterdir())
+    write_files(tmp_path / "pool", {"a.png": encode(np.zeros((2, 2), np.uint8)), "b.png": b"?"})
+    empty = io.BytesIO()
+    zipfile.ZipFile(empty, "w").close()
+    for response, cause in [
+        (party.upload("/v1/datasets", "pool"), "b.png in the uploaded dataset is corrupt"),
+        (party.upload("/v1/encoders", "pool"), "has no encoder.json"),
+        (party.http.post("/v1/datasets", content=b"text"), "must be a zip of images"),
+        (party.http.post("/v1/datasets", content=empty.getvalue()), "holds no images"),
+        (party.http.post("/v1/encoders"), "must be a zip of a bundle"),
+    ]:
+        assert response.status_code == 400
+        assert cause in response.json()["error"]["message"]
+        assert str(arbitrator.state) not in response.text
+    wait_until(lambda: set((arbitrator.state / "uploads").iterdir()) == before)
+
+
+def test_a_party_reaches_only_its_own_entries(cli, party, arbitrator, registered, bundle):
+    stranger = Party(arbitrator, "stranger")
+    claim = cli.json("claim", "registration.json", bundle, *party.options)["claim"]
+    for route in (f"/v1/claims/{claim}", f"/v1/enrolments/{registered['enrolment']}/training-set"):
+        assert party.http.get(route).status_code == 200
+        assert stranger.http.get(route).status_code == 404
+        assert httpx.get(arbitrator.url + route).status_code == 401
+    assert "no registration" in cli.refusal("claim", "registration.json", bundle, *stranger.options)
+
+
+def test_the_level_is_capped_and_a_claim_can_set_nothing(party, registered):
+    entries = {key: registered[key] for key in ("encoder", "enrolment")}
+    claim = {"registration": registered["id"], "suspect": registered["encoder"]}
+    for route, request in (("/v1/registrations", entries), ("/v1/claims", claim)):
+        refusal = party.http.post(route, json=request | {"level": 0.06})
+        assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "level")
+
+
+def test_mistakes_at_the_command_line(cli, party, arbitrator, bundle):
+    enrol = ["enrol", "sample[:80]", "--out", "enrolment"]
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    assert "key is wrong" in cli.refusal(*enrol, "--url", arbitrator.url, "--key", "wrong")
+    assert "Cannot reach" in cli.refusal(*enrol, "--url", nowhere, "--key", party.key)
+    assert "at least 40 distinct" in cli.refusal(
+        "enrol", "sample[:9]", "--out", "e", *party.options
+    )
+    not_one = bundle / "encoder.json"
+    assert "is not a registration" in cli.refusal("claim", not_one, bundle, *party.options)
+    second = ["arbitrator", "serve", "--port", 0, "--state", arbitrator.state]
+    assert "Another arbitrator is using" in cli.refusal(*second)
+
+
+def test_a_partys_key_can_be_replaced(cli, arbitrator):
+    registry, state = Registry(arbitrator.state), ["--state", arbitrator.state]
+    old = cli.text("arbitrator", "keys", "create", "acme", *state).strip()
+    assert "exists" in cli.refusal("arbitrator", "keys", "create", "acme", *state)
+    new = cli.text("arbitrator", "keys", "rotate", "acme", *state).strip()
+    assert (registry.authenticate(old), registry.authenticate(new)) == (None, "acme")

@@ -1,0 +1,38 @@
+import hashlib
+import hmac
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from arbitrator.secret import SECRET_FILE, Secret
+from arbitrator.splitting import draw_split
+
+SECRET = Secret(key="ab" * 32)
+
+
+@given(st.lists(st.sampled_from("abcdefghijk"), min_size=2, max_size=40))
+def test_a_group_stays_on_one_side_and_counts_once(groups):
+    split = draw_split(groups, SECRET)
+    members, held_out = ([groups[i] for i in side] for side in (split.members, split.held_out))
+    assert len(set(members)) == len(members) == len(held_out) == len(set(groups)) // 2
+    assert split.training == [i for i, group in enumerate(groups) if group not in held_out]
+    assert set(split.members) <= set(split.training)
+
+
+def test_every_split_is_as_likely_as_any_other():
+    secrets = [SECRET.for_enrolment("owner", number, "pool") for number in range(1200)]
+    counts = Counter(tuple(draw_split("abcd", secret).members) for secret in secrets)
+    assert len(counts) == 6
+    assert all(150 < count < 250 for count in counts.values())
+
+
+def test_derivation_is_the_documented_hmac():
+    expected = hmac.new(b"\xab" * 32, b'["split","x"]', hashlib.sha256).hexdigest()
+    assert SECRET.derive("split", "x").key == expected
+
+
+def test_each_arbitrator_has_its_own_private_lasting_secret(tmp_path):
+    secret = Secret.of_arbitrator(tmp_path / "a")
+    assert secret == Secret.of_arbitrator(tmp_path / "a") != Secret.of_arbitrator(tmp_path / "b")
+    assert (tmp_path / "a" / SECRET_FILE).stat().st_mode & 0o077 == 0

@@ -1,0 +1,92 @@
+import json
+import logging
+import os
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from encoderguard import Schedule, load_images, save_bundle, train_simclr
+from tests.harness.samples import altered_bundle, untrained
+from workbench.cli import main
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+# The user's own settings could point a test at a real ledger.
+for name in [name for name in os.environ if name.startswith("ENCODERGUARD_")]:
+    del os.environ[name]
+os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}"
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+
+class Cli:
+    """Runs the `encoderguard` command in this process, which spares each call torch's import."""
+
+    def __init__(self, capsys, monkeypatch):
+        self._capsys, self._monkeypatch = capsys, monkeypatch
+
+    def run(self, *arguments):
+        self._capsys.readouterr()
+        self._monkeypatch.setattr(sys, "argv", ["encoderguard", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Finished(stopped.value.code, *self._capsys.readouterr())
+
+    def text(self, *arguments):
+        finished = self.run(*arguments)
+        assert finished.status == 0, finished.err
+        return finished.out
+
+    def json(self, *arguments):
+        return json.loads(self.text(*arguments, "--json"))
+
+    def refusal(self, *arguments):
+        """The one line that a mistake gets."""
+        finished = self.run(*arguments)
+        assert (finished.status, finished.out) == (2, "")
+        assert "Traceback" not in finished.err
+        last = finished.err.splitlines()[-1]
+        assert last.startswith("Error: ")
+        return last
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ENCODERGUARD_STATE", str(tmp_path / "state"))
+    yield Cli(capsys, monkeypatch)
+    library = logging.getLogger("encoderguard")
+    library.handlers, library.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    """A briefly trained `tiny`."""
+    folder = tmp_path_factory.mktemp("bundle")
+    save_bundle(train_simclr(load_images("sample[:512]"), Schedule(6)), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def other_bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("other")
+    save_bundle(untrained(seed=1), folder)
+    return folder
+
+
+@pytest.fixture(
+    scope="session", params=[("NaN", float("nan")), ("constant", 0.0)], ids=lambda p: p[0]
+)
+def broken_bundle(request, bundle, tmp_path_factory):
+    """A bundle, and the word that a message about it must use."""
+    word, value = request.param
+    folder = tmp_path_factory.mktemp("broken") / "bundle"
+    return altered_bundle(bundle, folder, lambda t: t["backbone.0.weight"].fill_(value)), word

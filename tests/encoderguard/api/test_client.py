@@ -1,0 +1,70 @@
+import time
+from email.utils import formatdate
+
+import httpx
+import pytest
+
+from encoderguard import EmbeddingsClient, EncoderGuardError
+from encoderguard.api import client as module
+from encoderguard.errors import ApiError
+from tests.harness.relay import relay
+
+USAGE = httpx.Response(200, json={"budget": 5, "used": 2, "remaining": 3})
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    recorded = []
+    monkeypatch.setattr(module, "sleep", recorded.append)
+    return recorded
+
+
+def usage_after(*responses, suffix=""):
+    queue = iter(responses)
+    with (
+        relay(None, lambda *_: next(queue)) as url,
+        EmbeddingsClient(url + suffix, "k\n") as client,
+    ):
+        return client.usage()
+
+
+def test_retry_after_is_honoured_in_seconds_and_as_a_date(waits):
+    busy = httpx.Response(429, headers={"Retry-After": "7"})
+    down = httpx.Response(503, headers={"Retry-After": formatdate(time.time() + 900, usegmt=True)})
+    assert usage_after(busy, down, USAGE).remaining == 3
+    assert waits == [7, pytest.approx(900, abs=60)]
+
+
+def test_a_refusal_for_good_is_not_retried(waits):
+    final = httpx.Response(429, headers={"Retry-After": "1", "x-should-retry": "false"})
+    with pytest.raises(ApiError, match="429"):
+        usage_after(final, USAGE)
+    assert waits == []
+
+
+def test_retries_come_to_an_end(waits):
+    with pytest.raises(ApiError, match="503"):
+        usage_after(*[httpx.Response(503, headers={"Retry-After": "soon"})] * 99)
+    assert waits == [0.5, 1, 2, 4, 8]
+
+
+def test_another_kind_of_server_is_explained():
+    with pytest.raises(EncoderGuardError, match="does not answer as EncoderGuard"):
+        usage_after(httpx.Response(200, text="<html>"))
+
+
+@pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/", "/v1/embeddings"])
+def test_urls_as_people_paste_them(suffix):
+    assert EmbeddingsClient(f"http://127.0.0.1:1{suffix}", "k").url == "http://127.0.0.1:1"
+
+
+@pytest.mark.parametrize("url", ["", "localhost:8000", "http://", "http://a:b", "http://a:99999"])
+def test_what_is_no_url_is_explained(url):
+    with pytest.raises(EncoderGuardError, match="is not a URL"):
+        EmbeddingsClient(url, "k")
+
+
+@pytest.mark.parametrize("key", ["", "a\r\nX-Other: 1", "clé"])
+def test_what_is_no_key_never_reaches_a_header(key):
+    with pytest.raises(EncoderGuardError, match="The key is empty, or holds"):
+        EmbeddingsClient("http://127.0.0.1:1", key)

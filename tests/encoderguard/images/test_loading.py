@@ -1,0 +1,168 @@
+import gzip
+import json
+import shutil
+import struct
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from encoderguard import load_images
+from encoderguard.errors import DataError
+from encoderguard.images import scratch
+from encoderguard.images.loading import SAMPLE_FILE
+from encoderguard.images.preprocessing import Preprocessing
+from tests.harness.samples import encode, pixels_of, random_images, write_files
+
+IMAGES = random_images(6)
+LABELS = [0, 0, 0, 1, 1, 1]
+NAMES = ["cat"] * 3 + ["dog"] * 3
+
+
+@pytest.fixture
+def folder(tmp_path):
+    files = {f"{NAMES[i]}/{i}.PNG": encode(image) for i, image in enumerate(IMAGES)}
+    return write_files(tmp_path / "my pets", files)
+
+
+def assert_whole(data, labels, expected=IMAGES):
+    images = load_images(data)
+    assert np.array_equal(pixels_of(images), expected)
+    assert (None if images.labels is None else images.labels.tolist()) == labels
+
+
+def test_sub_folders_are_labels(folder):
+    assert_whole(folder, NAMES)
+    assert_whole(folder / "cat", None, IMAGES[:3])
+
+
+def test_litter_is_ignored_and_strays_get_one_warning(folder, caplog):
+    litter = [".DS_Store", "__MACOSX/cat/._0.PNG", "cat/Thumbs.db", "notes.txt", "dog/list.csv"]
+    write_files(folder, dict.fromkeys(litter, b"x"))
+    (folder / "dog" / "loop").symlink_to(folder)
+    (folder / "dog/5.PNG").rename(folder / "dog/5")
+    assert_whole(folder, NAMES)
+    assert [record.getMessage()[:14] for record in caplog.records] == ["Skipped 2 file"]
+
+
+def test_a_glob_of_image_files_keeps_no_labels(folder):
+    assert_whole(f"{folder}/*/*.PNG", None)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_an_archive_is_like_its_folder(folder, tmp_path, kind):
+    assert_whole(shutil.make_archive(tmp_path / "pets", kind, folder.parent, folder.name), NAMES)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz(tmp_path, save):
+    save(tmp_path / "set.npz", images=IMAGES, labels=np.array(LABELS)[:, None])
+    assert_whole(tmp_path / "set.npz", LABELS)
+
+
+def test_npy_in_either_memory_order_and_in_grey(tmp_path):
+    np.save(tmp_path / "f.npy", np.asfortranarray(IMAGES))
+    np.save(tmp_path / "grey.npy", IMAGES[..., 0])
+    assert_whole(tmp_path / "f.npy", None)
+    assert_whole(tmp_path / "grey.npy", None, IMAGES[..., [0, 0, 0]])
+
+
+def write_parquet(path, rows, *, described=True):
+    cells = [{"bytes": encode(image), "path": None} for image in IMAGES[rows]]
+    label = "kind" if described else "label"
+    table = pa.table({"id": range(len(cells)), label: LABELS[rows], "picture": cells})
+    features = {"picture": {"_type": "Image"}, label: {"_type": "ClassLabel", "names": ["a", "b"]}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.replace_schema_metadata(metadata if described else None), path, 2)
+
+
+@pytest.mark.parametrize("described", [True, False])
+def test_a_parquet_glob_with_a_slice_across_files(tmp_path, described):
+    write_parquet(tmp_path / "train-0.parquet", slice(0, 3), described=described)
+    write_parquet(tmp_path / "train-1.parquet", slice(3, 6), described=described)
+    assert_whole(f"{tmp_path}/train-*.parquet", LABELS)
+    assert_whole(f"{tmp_path}/train-*.parquet[2:5]", LABELS[2:5], IMAGES[2:5])
+
+
+@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)])
+def test_idx_finds_its_labels(tmp_path, suffix, pack):
+    images = struct.pack(">4I", 0x803, 6, 8, 8) + IMAGES[..., 0].tobytes()
+    labels = struct.pack(">2I", 0x801, 6) + bytes(LABELS)
+    files = {"t10k-images-idx3-ubyte": images, "t10k-labels-idx1-ubyte": labels}
+    write_files(tmp_path, {name + suffix: pack(content) for name, content in files.items()})
+    assert_whole(tmp_path / f"t10k-images-idx3-ubyte{suffix}", LABELS, IMAGES[..., [0, 0, 0]])
+
+
+@pytest.mark.parametrize(("suffix", "rows"), [("[:2]", [0, 1]), ("[4:]", [4, 5]), ("[-1:99]", [5])])
+def test_slices_are_like_pythons(folder, suffix, rows):
+    assert_whole(f"{folder}{suffix}", [NAMES[row] for row in rows], IMAGES[rows])
+
+
+def test_a_name_that_looks_like_a_slice_is_a_name(folder):
+    assert_whole(folder.rename(folder.with_name("pets[1:2]")), NAMES)
+
+
+def test_the_sample_is_small_and_has_its_licence():
+    sample = load_images("sample")
+    assert (len(sample), sample[0].shape, len(set(sample.labels))) == (17_500, (28, 28, 3), 10)
+    assert SAMPLE_FILE.stat().st_size <= 8_000_000
+    assert "Zalando" in SAMPLE_FILE.with_name("LICENSE").read_text()
+
+
+def test_a_set_past_the_memory_limit_goes_through_disk(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 10)
+    images = load_images(shutil.make_archive(tmp_path / "pets", "gztar", folder))
+    prepared = Preprocessing.square(8).prepare_all(images)
+    assert isinstance(prepared, np.memmap)
+    assert np.array_equal(prepared, IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (IMAGES / 255, "must be uint8"),
+        (IMAGES.transpose(0, 3, 1, 2), "channels first"),
+        (IMAGES[:0], "no pixels"),
+        (IMAGES.reshape(6, -1), "must be N×H×W"),
+        (np.array([{}]), "Python objects"),
+    ],
+)
+def test_a_wrong_array_is_explained(tmp_path, array, cause):
+    np.save(tmp_path / "set.npy", array)
+    with pytest.raises(DataError, match=cause):
+        load_images(tmp_path / "set.npy")
+
+
+def test_other_mistakes_are_explained(tmp_path, folder):
+    (tmp_path / "empty").mkdir()
+    write_files(tmp_path, {"docs/notes.txt": b"hello", "nothing": b""})
+    np.savez(tmp_path / "names.npz", x=IMAGES, y=LABELS)
+    np.savez(tmp_path / "short.npz", images=IMAGES, labels=LABELS[:2])
+    causes = {
+        "empty": "holds no images",
+        "docs": "only other files such as notes.txt",
+        "docs/notes.txt": "not a known kind of DATA",
+        "nothing": "not a known kind of DATA",
+        "missing": "No file or folder matches",
+        "names.npz": "holds the arrays x, y",
+        "short.npz": "one label for each image",
+        "my pets[9:12]": "has 6 images",
+        "my pets#test": "has no parts",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(DataError, match=cause):
+            load_images(f"{tmp_path}/{name}")
+
+
+@pytest.mark.parametrize("name", ["set.npy", "set.npz", "set.parquet", "set.zip", "set.tar.gz"])
+def test_a_download_cut_short_is_named(tmp_path, folder, name):
+    np.save(tmp_path / "set.npy", IMAGES)
+    np.savez(tmp_path / "set.npz", images=IMAGES)
+    write_parquet(tmp_path / "set.parquet", slice(None))
+    for kind in ("zip", "gztar"):
+        shutil.make_archive(tmp_path / "set", kind, folder)
+    path = tmp_path / name
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(DataError, match=f"Cannot read .*{name}"):
+        load_images(path)

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from encoderguard import ImageSet, evaluate, load_encoder
+from encoderguard.errors import DataError
+from encoderguard.evaluation import linear_probe, nearest_neighbours
+from tests.harness.samples import random_images
+
+
+@pytest.mark.parametrize("score", [linear_probe, nearest_neighbours])
+def test_separate_classes_score_the_share_of_true_test_labels(score):
+    labels = np.arange(400) % 4
+    rows = np.eye(4)[labels] + np.random.default_rng(0).normal(scale=0.05, size=(400, 4))
+    a_quarter_wrong = np.where(labels[200:] == 0, 1, labels[200:])
+    assert score(rows[:200], labels[:200], rows[200:], a_quarter_wrong) == 75
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "cause"),
+    [(None, "ab", "has no labels"), ("aa", "ab", "one class"), ("ab", "cd", "share no label")],
+)
+def test_unusable_labels_are_explained(bundle, train, test, cause):
+    sets = [ImageSet.from_array(random_images(2), s and np.array(list(s))) for s in (train, test)]
+    with pytest.raises(DataError, match=cause):
+        evaluate(load_encoder(bundle), *sets)

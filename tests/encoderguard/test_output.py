@@ -1,0 +1,13 @@
+import math
+
+import pytest
+
+from encoderguard.terminal.output import p_value
+
+
+@pytest.mark.parametrize(
+    ("log10_p", "shown"),
+    [(0, "1"), (math.log10(0.034), "0.034"), (math.log10(9.99e-8), "1.0e-7"), (-500.5, "3.2e-501")],
+)
+def test_p_values_are_shown_from_their_logs(log10_p, shown):
+    assert p_value(log10_p) == shown

@@ -1,0 +1,184 @@
+import base64
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import pytest
+
+from encoderguard import load_encoder, load_images
+from encoderguard.api.npy import from_npy, to_npy
+from tests.harness.processes import server
+from tests.harness.samples import encode, pixels_of
+
+IMAGES = pixels_of(load_images("sample[:4]"))
+PNG = encode(IMAGES[0])
+BASE64 = base64.b64encode(PNG).decode()
+MAX_BODY = 100_000
+
+
+@pytest.fixture(scope="module")
+def url(store, bundle):
+    limits = ["--max-images", 12, "--max-body-bytes", MAX_BODY]
+    with server("serve", "--encoder", bundle, *limits, *store.options) as process:
+        yield process.url
+
+
+@pytest.fixture(scope="module")
+def expected(bundle):
+    return load_encoder(bundle).embed(IMAGES)
+
+
+@pytest.fixture
+def http(url, store, name):
+    """A customer with a budget of 10."""
+    headers = {"Authorization": f"Bearer {store.open().create(name, 10)}"}
+    with httpx.Client(base_url=url, headers=headers, timeout=60) as client:
+        yield client
+
+
+def used(http):
+    return http.get("/v1/usage").json()["used"]
+
+
+def error_of(response, status):
+    assert response.status_code == status
+    error = response.json()["error"]
+    assert error.keys() == {"message", "type", "param", "code"}
+    return error
+
+
+def test_every_form_of_input_gives_the_encoders_embedding(http, expected):
+    forms = [
+        BASE64,
+        f"data:image/jpeg;base64,{BASE64}",
+        {"image": BASE64},
+        base64.encodebytes(PNG).decode(),
+        base64.urlsafe_b64encode(PNG).decode().rstrip("="),
+    ]
+    request = {
+        "input": forms,
+        "model": "default",
+        "user": "u",
+        "modality": "image",
+        "dimensions": 128,
+    }
+    answer = http.post("/v1/embeddings", json=request).json()
+    assert (answer["object"], answer["usage"]["total_tokens"]) == ("list", 5)
+    assert [row["index"] for row in answer["data"]] == [0, 1, 2, 3, 4]
+    np.testing.assert_allclose(
+        [r["embedding"] for r in answer["data"]], expected[[0] * 5], atol=1e-4
+    )
+    assert http.get("/v1/usage").json() == {"budget": 10, "used": 5, "remaining": 5}
+
+
+def test_base64_answers_are_float32(http, expected):
+    answer = http.post("/v1/embeddings", json={"input": BASE64, "encoding_format": "base64"}).json()
+    row = np.frombuffer(base64.b64decode(answer["data"][0]["embedding"]), "<f4")
+    np.testing.assert_allclose(row, expected[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_array_route(http, expected, channels):
+    response = http.post("/v1/embeddings/array", content=to_npy(IMAGES[..., :channels]))
+    rows = from_npy(response.content, "it")
+    assert (response.headers["content-type"], rows.dtype) == ("application/x-npy", np.float32)
+    np.testing.assert_allclose(rows, expected, atol=1e-4)
+    assert used(http) == 4
+
+
+def test_the_model_card_hides_the_identity(http, bundle):
+    (card,) = http.get("/v1/models").json()["data"]
+    assert (card["id"], card["dimension"], card["input_size"]) == ("default", 128, 28)
+    assert (card["limits"]["max_images"], card["limits"]["max_body_bytes"]) == (12, MAX_BODY)
+    assert card["revision"] not in load_encoder(bundle).identity
+
+
+def test_a_request_over_the_budget_is_refused_whole(http):
+    assert http.post("/v1/embeddings", json={"input": [BASE64] * 8}).is_success
+    response = http.post("/v1/embeddings", json={"input": [BASE64] * 3})
+    error = error_of(response, 429)
+    assert (error["code"], response.headers["x-should-retry"]) == ("insufficient_quota", "false")
+    assert "2 remaining" in error["message"]
+    assert used(http) == 8
+
+
+def test_racing_requests_are_served_exactly_the_budget(http):
+    def ask(_):
+        return http.post("/v1/embeddings", json={"input": BASE64}).status_code
+
+    with ThreadPoolExecutor(20) as pool:
+        assert sorted(pool.map(ask, range(40))) == [200] * 10 + [429] * 30
+
+
+def test_a_repeat_under_one_idempotency_key_is_charged_once(http):
+    def ask(count):
+        request = {"input": [BASE64] * count}
+        return http.post("/v1/embeddings", json=request, headers={"Idempotency-Key": "k"})
+
+    assert ask(10).json()["data"] == ask(10).json()["data"]
+    assert error_of(ask(1), 409)["code"] == "idempotency_key_reused"
+    assert used(http) == 10
+
+
+BAD_REQUESTS = [
+    ({"input": [BASE64, base64.b64encode(PNG[:99]).decode()]}, 400, "input[1] is a corrupt image"),
+    ({"input": "a photo of a cat"}, 400, "input[0] is text"),
+    ({"input": "chat noir é"}, 400, "input[0] is text"),
+    ({"input": ""}, 400, "input[0] is text"),
+    ({"input": "data:image/png;base64,***"}, 400, "not valid base64"),
+    ({"input": "http://127.0.0.1/cat.png"}, 400, "is a URL"),
+    ({"input": []}, 400, "input is empty"),
+    ({"input": [1, 2]}, 400, "input: each image must be a string"),
+    ({}, 400, "input: Field required"),
+    ([], 400, "must be a JSON object"),
+    ({"input": BASE64, "dimensions": 64}, 400, "gives 128 dimensions"),
+    ({"input": BASE64, "encoding_format": "hex"}, 400, "encoding_format"),
+    ({"input": BASE64, "modality": "text"}, 400, "modality"),
+    ({"input": BASE64, "model": "other"}, 404, "no model 'other'"),
+    ({"input": [BASE64] * 13}, 413, "the limit is 12"),
+]
+BAD_ARRAYS = [
+    (b"", 400, "not a .npy array"),
+    (to_npy(IMAGES)[:-1], 400, "does not fit the shape"),
+    (to_npy(IMAGES / 255), 400, "must be uint8"),
+    (to_npy(IMAGES[0]), 400, "even for one image"),
+    (to_npy(IMAGES[:0]), 400, "no pixels"),
+    (bytes(MAX_BODY + 1), 413, "over the limit"),
+]
+
+
+def test_bad_requests_are_explained_and_cost_nothing(http):
+    for body, status, cause in BAD_REQUESTS:
+        assert cause in error_of(http.post("/v1/embeddings", json=body), status)["message"]
+    for body, status, cause in BAD_ARRAYS:
+        assert cause in error_of(http.post("/v1/embeddings/array", content=body), status)["message"]
+    as_json = {"Content-Type": "application/json"}
+    for body in (b"{", b"\xff", rb'{"input": "\ud800", "model": "\ud800"}', b"[" * 50_000):
+        assert http.post("/v1/embeddings", content=body, headers=as_json).status_code in (400, 404)
+    chunked = http.post("/v1/embeddings", content=iter([b" " * 60_000] * 2), headers=as_json)
+    assert error_of(chunked, 413)["code"] == "request_too_large"
+    assert error_of(http.get("/v1/nothing"), 404)["code"] == "not_found"
+    assert used(http) == 0
+
+
+def test_a_missing_wrong_or_revoked_key_is_refused_before_the_body(http, url, store, name):
+    store.open().revoke(name)
+    for headers, code in [
+        ({}, "missing_api_key"),
+        ({"Authorization": "Bearer wrong"}, "invalid_api_key"),
+        ({"Authorization": http.headers["Authorization"]}, "invalid_api_key"),
+    ]:
+        response = httpx.post(f"{url}/v1/embeddings", content=bytes(MAX_BODY + 1), headers=headers)
+        assert error_of(response, 401)["code"] == code
+
+
+def test_health_and_metrics_need_no_key(http, url):
+    def images_answered():
+        lines = httpx.get(f"{url}/metrics").text.splitlines()
+        return next(float(x.split()[1]) for x in lines if x.startswith("encoderguard_images_total"))
+
+    before = images_answered()
+    http.post("/v1/embeddings", json={"input": [BASE64] * 2})
+    assert images_answered() == before + 2
+    for route in ("healthz", "readyz", "openapi.json"):
+        assert httpx.get(f"{url}/{route}").status_code == 200

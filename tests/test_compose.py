@@ -1,0 +1,120 @@
+"""The Compose file, without a Docker engine: its validity, and its commands as plain processes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import pytest
+
+from encoderguard import EmbeddingsClient, load_encoder
+from tests.harness.processes import free_port, require_redis, running, unavailable, wait_until
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def compose():
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]):
+            version = subprocess.run(
+                [*command, "version", "--short"], capture_output=True, text=True
+            )
+            if version.returncode == 0 and not version.stdout.startswith("1."):
+                return command
+    return unavailable("Docker Compose 2 or later is not installed.")
+
+
+def services(compose, *files):
+    command = [*compose, *(word for file in files for word in ("-f", file)), "--profile", "thief"]
+    env = os.environ | {"EPOCHS": "1", "BUDGET": "300", "QUERIES": "400"}
+    config = subprocess.check_output([*command, "config", "--format", "json"], cwd=ROOT, env=env)
+    return json.loads(config)["services"]
+
+
+def test_the_gpu_override_reaches_everything_that_computes(compose):
+    merged = services(compose, "docker-compose.yml", "docker-compose.gpu.yml")
+    with_gpu = {name for name, service in merged.items() if "gpu" in str(service.get("deploy"))}
+    assert with_gpu == merged.keys() - {"redis"}
+
+
+class PlainProcesses(ExitStack):
+    """Runs services in one folder, with loopback ports for the containers' addresses."""
+
+    def __init__(self, services, folder):
+        super().__init__()
+        self.services, self.folder = services, folder
+        self.ports = {name: free_port() for name in ("redis", "service", "arbitrator")}
+
+    def local(self, text):
+        replacements = {
+            "redis:6379": f"127.0.0.1:{self.ports['redis']}",
+            "service:8000": f"127.0.0.1:{self.ports['service']}",
+            "0.0.0.0": "127.0.0.1",
+            "redis-cli": f"redis-cli -p {self.ports['redis']}",
+            "$$": "$",
+        }
+        for old, new in replacements.items():
+            text = text.replace(old, new)
+        return text
+
+    def options(self, name):
+        env = {k: self.local(v) for k, v in self.services[name].get("environment", {}).items()}
+        if "ENCODERGUARD_PORT" in env:
+            assert env["ENCODERGUARD_PORT"] == str(self.services[name]["ports"][0]["target"])
+            env["ENCODERGUARD_PORT"] = str(self.ports[name])
+        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        return {"cwd": self.folder, "env": os.environ | env, "stdout": subprocess.DEVNULL}
+
+    def command(self, name):
+        return [self.local(word) for word in self.services[name]["command"]]
+
+    def run(self, name):
+        subprocess.run(self.command(name), check=True, timeout=300, **self.options(name))
+
+    def start(self, name, *extra):
+        self.enter_context(running([*self.command(name), *extra], **self.options(name)))
+
+    def is_healthy(self, name):
+        kind, *check = map(self.local, self.services[name]["healthcheck"]["test"])
+        options = self.options(name) | {"shell": kind == "CMD-SHELL", "stderr": subprocess.DEVNULL}
+        return subprocess.run(check, **options).returncode == 0
+
+
+def test_its_commands_work_as_plain_processes(compose, tmp_path):
+    require_redis()
+    with PlainProcesses(services(compose, "docker-compose.yml"), tmp_path) as stack:
+        for service in stack.services.values():
+            for volume in service["volumes"]:
+                (tmp_path / Path(volume["target"]).relative_to("/data")).mkdir(exist_ok=True)
+        assert not any(map(stack.is_healthy, stack.ports))
+        stack.start("redis", "--bind", "127.0.0.1", "--port", stack.ports["redis"])
+        wait_until(lambda: stack.is_healthy("redis"))
+
+        def made():
+            files = ("keys/customer.key", "keys/owner.key", "encoder/model.safetensors")
+            return [(tmp_path / file).read_bytes() for file in files]
+
+        stack.run("bootstrap")
+        first = made()
+        stack.run("bootstrap")
+        assert made() == first
+
+        for name in ("service", "arbitrator"):
+            stack.start(name)
+        wait_until(lambda: all(map(stack.is_healthy, stack.ports)))
+        stack.run("thief")
+
+        customer, owner = (key.decode().strip() for key in first[:2])
+        usage = EmbeddingsClient(f"http://127.0.0.1:{stack.ports['service']}", customer).usage()
+        assert (usage.used, usage.remaining) == (300, 0)
+        assert load_encoder(tmp_path / "thief").spec.dimension == 128
+        no_such_claim = f"http://127.0.0.1:{stack.ports['arbitrator']}/v1/claims/none"
+        assert (
+            httpx.get(no_such_claim, headers={"Authorization": f"Bearer {owner}"}).status_code
+            == 404
+        )

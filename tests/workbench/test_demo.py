@@ -1,0 +1,96 @@
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from encoderguard import load_encoder, load_images
+from encoderguard.progress import silent
+from tests.harness.processes import ENCODERGUARD, running, wait_until
+from workbench.demo.shares import deal
+from workbench.demo.summary import Summary, describe
+
+SUSPECTS = {"leaked": "owner", "thief": "thief", "independent": "independent"}
+
+
+@pytest.fixture(scope="module")
+def miniature(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo")
+    command = [*ENCODERGUARD, "demo", "--data", "sample[:2000]", "--effort", "1.5", "--out", out]
+    # A user's own setting, which the demo's service must not pick up.
+    env = os.environ | {"ENCODERGUARD_REDIS": "not a URL"}
+    finished = subprocess.run(command, capture_output=True, text=True, env=env, timeout=500)
+    assert finished.returncode == 0, finished.stderr
+    return out, finished
+
+
+def test_the_miniature_convicts_the_leak_and_not_the_bystander(miniature):
+    out, _ = miniature
+    summary = Summary.read(out / "summary.json")
+    assert summary.leaked.verdict.verdict == "stolen"
+    assert summary.independent.verdict.verdict == "inconclusive"
+    assert (summary.queries, summary.cut_off) == (
+        deal(load_images("sample[:2000]"), 0, silent).budget,
+        True,
+    )
+    assert summary.thief.verdict.similarity.cosine > 0.8
+    assert abs(summary.independent.verdict.similarity.cosine) < 0.3
+
+
+def test_it_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
+    out, finished = miniature
+    summary = json.loads((out / "summary.json").read_text())
+    for suspect, bundle in SUSPECTS.items():
+        verdict = json.loads((out / "verdicts" / f"{suspect}.json").read_text())
+        assert verdict == summary[suspect]["verdict"]
+        assert verdict["suspect_identity"] == load_encoder(out / bundle).identity
+        row = next(x.split() for x in finished.stdout.splitlines() if x.startswith(suspect.title()))
+        assert (row[1], row[-1]) == (f"{summary[suspect]['linear_probe']:.1f}", verdict["verdict"])
+    assert "Training: owner" in finished.stderr
+
+
+def test_a_missed_thief_is_admitted(miniature):
+    out, _ = miniature
+    summary = Summary.read(out / "summary.json")
+    for stand_in, missed in ((summary.leaked, False), (summary.independent, True)):
+        shown = describe(summary.model_copy(update={"thief": stand_in}), out)
+        assert any("missed the thief" in str(part) for part in shown) == missed
+
+
+@pytest.mark.parametrize(("count", "pool", "budget"), [(17_500, 1200, 8000), (200, 40, 107)])
+def test_no_two_parties_share_an_image(count, pool, budget):
+    shares = deal(load_images(f"sample[:{count}]"), 0, silent)
+    parts = [shares.pool, shares.bystander, shares.queries, shares.test]
+    assert (
+        len({digest for part in parts for digest in part.hashes()}) == sum(map(len, parts)) == count
+    )
+    assert (len(shares.pool), len(shares.bystander), shares.budget) == (pool, pool // 2, budget)
+    assert len(shares.queries) > budget
+    assert len(shares.test) > 0
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
+)
+def test_no_process_outlives_it(tmp_path, stop):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}}
+    with running([*ENCODERGUARD, "demo"], stderr=subprocess.PIPE, **options) as demo:
+        wait_until(lambda: len(psutil.Process(demo.pid).children()) >= 3)
+        children = psutil.Process(demo.pid).children(recursive=True)
+        demo.send_signal(stop)
+        assert "Traceback" not in demo.communicate(timeout=60)[1]
+    wait_until(lambda: not any(map(is_alive, children)), seconds=30)
+    if stop != signal.SIGKILL:
+        assert demo.returncode == 130
+        assert not list(scratch.glob("encoderguard-demo-*"))
