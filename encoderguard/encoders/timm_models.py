@@ -57,6 +57,19 @@ def new_spec(architecture: str, images: ImageSet, input_size: int | None) -> Enc
     )
 
 
+def _input_size(published: Mapping[str, Any], built_for: int | list[int] | None) -> int:
+    """What timm feeds the model. `img_size` overrides the published size only if that is fixed."""
+    fed = published["input_size"][1:]
+    sides = {int(side) for side in np.atleast_1d(built_for or fed)}
+    if len(sides) > 1:
+        raise ValueError("it takes images that are not square")
+    if not published.get("fixed_input_size") and sides != set(fed):
+        raise ValueError(
+            f"its img_size={built_for} is not its input size, {fed}; use an ONNX bundle"
+        )
+    return sides.pop()
+
+
 def convert(
     config: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> tuple[EncoderSpec, dict[str, Tensor]]:
@@ -66,10 +79,7 @@ def convert(
         if not _UNDERSTOOD_ARGUMENTS.fullmatch(name) and (name, value) != ("in_chans", 3):
             raise ValueError(f"its {name}={value} changes the architecture; use an ONNX bundle")
     published = config.get("pretrained_cfg", config)
-    sides = np.atleast_1d(arguments.get("img_size") or published["input_size"][1:])
-    if sides[0] != sides[-1]:
-        raise ValueError("it takes images that are not square")
-    size = int(sides[0])
+    size = _input_size(published, arguments.get("img_size"))
     preprocessing = Preprocessing(
         input_size=size,
         resize=math.floor(size / published.get("crop_pct", 0.875)),

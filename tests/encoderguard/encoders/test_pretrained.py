@@ -77,20 +77,30 @@ def test_a_missing_backbone_weight_is_an_error(tmp_path):
     ("architecture", "options"),
     [
         ("test_resnet", {"num_classes": 3, "drop_rate": 0.1}),
-        ("test_vit", {"img_size": 64, "global_pool": "avg"}),
+        ("test_vit", {"global_pool": "avg"}),
+        ("vit_tiny_patch16_224", {"img_size": 64}),
         ("test_convnext", {}),
     ],
 )
 def test_a_timm_folder_matches_its_library(tmp_path, architecture, options):
     model = timm.create_model(architecture, **options)
     timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
-    assert_matches(load_encoder(tmp_path), timm_embeddings(model))
+    reopened = timm.create_model(f"local-dir:{tmp_path}", pretrained=True)
+    assert_matches(load_encoder(tmp_path), timm_embeddings(reopened))
 
 
-def test_a_changed_timm_architecture_is_refused(tmp_path):
-    model = timm.create_model("test_resnet", output_stride=8)
+@pytest.mark.parametrize(
+    ("architecture", "options", "cause"),
+    [
+        ("test_resnet", {"output_stride": 8}, "output_stride=8 changes the architecture"),
+        # timm feeds this one 160 pixels, and stretches its position embeddings.
+        ("test_vit", {"img_size": 64}, "img_size=.* is not its input size"),
+    ],
+)
+def test_a_changed_timm_architecture_is_refused(tmp_path, architecture, options, cause):
+    model = timm.create_model(architecture, **options)
     timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
-    with pytest.raises(EncoderError, match="output_stride=8 changes the architecture"):
+    with pytest.raises(EncoderError, match=cause):
         load_encoder(tmp_path)
 
 
