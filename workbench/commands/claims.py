@@ -21,6 +21,7 @@ Url = Annotated[str, typer.Option(help="The arbitrator.")]
 
 ENROLMENT_FILE = "enrolment.json"
 TRAINING_SET_FILE = "training-set.zip"
+VERDICT_FILE = "verdict.json"
 
 
 def enrol(
@@ -130,11 +131,12 @@ def claim(
     """
     from arbitrator.client import ArbitratorClient
 
-    check_output_file((out or Path("claim")) / "verdict.json", force=force or out is None)
+    # Without --out the verdict gets a new folder, and so can overwrite nothing.
+    check_output_file((out or Path()) / VERDICT_FILE, force=force or out is None)
     registered = Registration.read(registration)
     with ArbitratorClient(url, key) as client, showing_progress() as progress:
         verdict = client.claim(registered, encoderguard.load_encoder(suspect), progress)
-    path = (out or Path(verdict.claim)) / "verdict.json"
+    path = (out or Path(verdict.claim)) / VERDICT_FILE
     verdict.write(path)
     text = [tests_table(verdict.tests), "", *similarity_table(verdict.similarity), ""]
     show(
