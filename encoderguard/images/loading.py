@@ -9,12 +9,12 @@ from pathlib import Path, PurePosixPath
 
 from encoderguard.errors import DataError, reported_as
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.readers import containers, idx, image_files, numpy_files, published
+from encoderguard.images.readers import containers, idx, image_files, numpy_files, parts, published
 
 SAMPLE_FILE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
 
 _SUFFIXES = re.compile(
-    r"(?P<place>.+?)(?:#(?P<part>train|test|extra|unlabeled))?"
+    rf"(?P<place>.+?)(?:#(?P<part>{parts.PART_NAMES}))?"
     r"(?P<slice>\[\s*(?P<start>-?\d+)?\s*:\s*(?P<stop>-?\d+)?\s*\])?",
     re.DOTALL,
 )
@@ -59,13 +59,28 @@ def _read(path: Path, part: str | None) -> ImageSet:
         files = _list(path)
         if files is not None and published.published_parts(files):
             return published.read_published(files, name, part)
+        if files is not None and path.is_dir() and _is_parquet_or_idx(files):
+            return _read_part(path, files, part)
         if part is not None:
-            raise DataError(
-                f"{name} has no parts. #{part} is for CIFAR, SVHN and STL-10 downloads."
-            )
+            raise DataError(f"{name} has no parts. #{part} is for a whole dataset's download.")
         if files is None:
             return _read_file(path, name)
         return image_files.read_image_files(files, name)
+
+
+def _is_parquet_or_idx(files: containers.Files) -> bool:
+    """Beside image files, a `train.parquet` is more likely a table about them."""
+    return bool(parts.parquet_or_idx_parts(files)) and not any(
+        image_files.is_image(path, opener) for path, opener in files.items()
+    )
+
+
+def _read_part(folder: Path, files: containers.Files, part: str | None) -> ImageSet:
+    name = str(folder)
+    chosen = parts.choose_part(parts.parquet_or_idx_parts(files), name, part)
+    if len({(path.parent, path.suffix) for path in chosen}) > 1:
+        raise parts.several_datasets(name)
+    return ImageSet.join([_read(folder / path, None) for path in chosen], name=name)
 
 
 def _list(path: Path) -> containers.Files | None:

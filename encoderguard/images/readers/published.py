@@ -12,6 +12,7 @@ from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers.cifar_pickle import read_cifar_pickle
 from encoderguard.images.readers.containers import Files
+from encoderguard.images.readers.parts import choose_part, several_datasets
 from encoderguard.images.scratch import map_stream
 
 
@@ -87,10 +88,7 @@ def published_parts(files: Files) -> dict[str, list[tuple[PurePosixPath, _Layout
 
 
 def read_published(files: Files, name: str, part: str | None) -> ImageSet:
-    parts = published_parts(files)
-    part = part or (next(iter(parts)) if len(parts) == 1 else "train")
-    if part not in parts:
-        raise DataError(f"{name} has no part {part!r}. Add #{' or #'.join(parts)} to its name.")
-    if len({(path.parent, layout) for path, layout in parts[part]}) > 1:
-        raise DataError(f"{name} holds more than one dataset. Name the folder or file of one.")
-    return ImageSet.join([layout.read(files, path) for path, layout in parts[part]], name=name)
+    chosen = choose_part(published_parts(files), name, part)
+    if len({(path.parent, layout) for path, layout in chosen}) > 1:
+        raise several_datasets(name)
+    return ImageSet.join([layout.read(files, path) for path, layout in chosen], name=name)

@@ -16,6 +16,7 @@ from encoderguard.images.preprocessing import Preprocessing
 from tests.harness.samples import encode, pixels_of, random_images, write_files
 
 IMAGES = random_images(6)
+GREY = IMAGES[..., [0, 0, 0]]
 LABELS = [0, 0, 0, 1, 1, 1]
 NAMES = ["cat"] * 3 + ["dog"] * 3
 
@@ -65,7 +66,7 @@ def test_npy_in_either_memory_order_and_in_grey(tmp_path):
     np.save(tmp_path / "f.npy", np.asfortranarray(IMAGES))
     np.save(tmp_path / "grey.npy", IMAGES[..., 0])
     assert_whole(tmp_path / "f.npy", None)
-    assert_whole(tmp_path / "grey.npy", None, IMAGES[..., [0, 0, 0]])
+    assert_whole(tmp_path / "grey.npy", None, GREY)
 
 
 def write_parquet(path, rows, *, described=True):
@@ -85,13 +86,45 @@ def test_a_parquet_glob_with_a_slice_across_files(tmp_path, described):
     assert_whole(f"{tmp_path}/train-*.parquet[2:5]", LABELS[2:5], IMAGES[2:5])
 
 
-@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)])
-def test_idx_finds_its_labels(tmp_path, suffix, pack):
-    images = struct.pack(">4I", 0x803, 6, 8, 8) + IMAGES[..., 0].tobytes()
-    labels = struct.pack(">2I", 0x801, 6) + bytes(LABELS)
-    files = {"t10k-images-idx3-ubyte": images, "t10k-labels-idx1-ubyte": labels}
-    write_files(tmp_path, {name + suffix: pack(content) for name, content in files.items()})
-    assert_whole(tmp_path / f"t10k-images-idx3-ubyte{suffix}", LABELS, IMAGES[..., [0, 0, 0]])
+def test_a_folder_of_parquet_files_gives_one_part(tmp_path):
+    write_files(tmp_path, {"README.md": b"A dataset.", "data/.keep": b"", "other/.keep": b""})
+    write_parquet(tmp_path / "data/train-00000-of-00002.parquet", slice(0, 2))
+    write_parquet(tmp_path / "data/train-00001-of-00002.parquet", slice(2, 4))
+    write_parquet(tmp_path / "data/validation.parquet", slice(4, 6))
+    assert_whole(tmp_path, LABELS[:4], IMAGES[:4])
+    assert_whole(f"{tmp_path}#validation[1:]", LABELS[5:], IMAGES[5:])
+    with pytest.raises(DataError, match="no part 'test'\\. Add #train or #validation"):
+        load_images(f"{tmp_path}#test")
+    write_parquet(tmp_path / "other/train.parquet", slice(None))
+    with pytest.raises(DataError, match="more than one dataset"):
+        load_images(tmp_path)
+
+
+def test_a_table_beside_images_is_a_stray(folder):
+    write_parquet(folder / "train.parquet", slice(0, 2))
+    assert_whole(folder, NAMES)
+
+
+def write_idx(folder, part, rows, suffix=""):
+    count, pack = len(LABELS[rows]), gzip.compress if suffix else bytes
+    images = struct.pack(">4I", 0x803, count, 8, 8) + IMAGES[rows, ..., 0].tobytes()
+    labels = struct.pack(">2I", 0x801, count) + bytes(LABELS[rows])
+    files = {f"{part}-images-idx3-ubyte": images, f"{part}-labels-idx1-ubyte": labels}
+    write_files(folder, {name + suffix: pack(content) for name, content in files.items()})
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_idx_finds_its_labels(tmp_path, suffix):
+    write_idx(tmp_path, "t10k", slice(None), suffix)
+    assert_whole(tmp_path / f"t10k-images-idx3-ubyte{suffix}", LABELS, GREY)
+
+
+def test_a_folder_of_idx_files_gives_one_part_once(tmp_path):
+    for suffix in ("", ".gz"):  # torchvision keeps both.
+        write_idx(tmp_path / "raw", "train", slice(0, 4), suffix)
+        write_idx(tmp_path / "raw", "t10k", slice(4, 6), suffix)
+    assert_whole(tmp_path, LABELS[:4], GREY[:4])
+    assert_whole(f"{tmp_path}#test", LABELS[4:], GREY[4:])
 
 
 @pytest.mark.parametrize(("suffix", "rows"), [("[:2]", [0, 1]), ("[4:]", [4, 5]), ("[-1:99]", [5])])
