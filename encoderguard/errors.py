@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from json import JSONDecodeError
 
 
 class EncoderGuardError(Exception):
@@ -47,6 +48,8 @@ def summarise(error: BaseException, limit: int = 300) -> str:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         return f"{place}: {first['msg']}" if place else first["msg"]
+    if isinstance(error, JSONDecodeError):
+        return f"its JSON is invalid at line {error.lineno}, column {error.colno} ({error.msg})"
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= limit else text[:limit] + "..."
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.files import write_atomically
@@ -14,6 +14,10 @@ class Frozen(BaseModel):
     """An immutable value that refuses fields it does not know."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class _Versioned(BaseModel):
+    format_version: PositiveInt
 
 
 class Record(Frozen):
@@ -30,8 +34,9 @@ class Record(Frozen):
             fields = json.loads(content)
             if not isinstance(fields, dict) or "format_version" not in fields:
                 raise ValueError("it has no format_version")
-            newest = cls.model_fields["format_version"].default
-            check_version(name, fields["format_version"], newest, cls.error_type)
+            # Checked first, since a later format may have fields that this one refuses.
+            found = _Versioned.model_validate(fields).format_version
+            check_version(name, found, cls.model_fields["format_version"].default, cls.error_type)
             return cls.model_validate(fields)
 
     @classmethod
