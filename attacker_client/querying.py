@@ -92,6 +92,7 @@ def buy_answers(
             "few to train on. Use a key with budget remaining."
         )
     if wanted:
+        progress("Querying", len(answered), len(answered))
         logger.info("The service cut us off: its budget ended after %d answers.", len(answered))
     answers = store.answers(answered)
     require_informative(answers, f"The service at {client.url}")

@@ -37,12 +37,13 @@ def showing_progress(seconds_between_lines: float = _SECONDS_BETWEEN_LINES) -> I
 
 
 def _lines(seconds_between: float) -> Progress:
-    shown: dict[str, tuple[float, int]] = {}
+    shown: dict[str, tuple[float, str]] = {}
 
     def update(stage: str, done: int, total: int) -> None:
-        when, last = shown.get(stage, (-seconds_between, -1))
-        if done != last and (done == total or time.monotonic() - when >= seconds_between):
-            shown[stage] = (time.monotonic(), done)
-            sys.stderr.write(f"{stage}: {done}/{total}\n")
+        line = f"{stage}: {done}/{total}\n"
+        when, last = shown.get(stage, (-seconds_between, ""))
+        if line != last and (done == total or time.monotonic() - when >= seconds_between):
+            shown[stage] = (time.monotonic(), line)
+            sys.stderr.write(line)
 
     return update

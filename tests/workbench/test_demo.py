@@ -50,6 +50,7 @@ def test_it_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
         row = next(x.split() for x in finished.stdout.splitlines() if x.startswith(suspect.title()))
         assert (row[1], row[-1]) == (f"{summary[suspect]['linear_probe']:.1f}", verdict["verdict"])
     assert "Training: owner" in finished.stderr
+    assert "Querying: thief: {0}/{0}".format(summary["queries"]) in finished.stderr
 
 
 def test_a_missed_thief_is_admitted(miniature):

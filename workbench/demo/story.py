@@ -72,9 +72,7 @@ class Story:
             logger.info("2. The service serves it, with a budget of %d images.", self.shares.budget)
             ledger = open_ledger(self.scratch / "service")
             key = ledger.create("customer", self.shares.budget)
-            url = self._start("service", "serve", "--encoder", self.scratch / "owner").report()[
-                "url"
-            ]
+            url = self._start_server("service", "serve", "--encoder", self.scratch / "owner")
 
             logger.info("3. The thief spends that budget, and trains a copy from the answers.")
             thief = self._steal(url, key)
@@ -101,18 +99,17 @@ class Story:
         np.save(path, np.stack(list(images)))
         return path
 
-    def _start(self, name: str, *command: object) -> Child:
+    def _start_server(self, name: str, *command: object) -> str:
+        """Returns its URL, once it is ready."""
         options = ["--port", 0, "--state", self.scratch / name, "--device", self.device]
-        return self.children.start(name, [*command, *options], silent)
+        return str(self.children.start(name, [*command, *options], silent).report()["url"])
 
     def _start_arbitrator(self) -> ArbitratorClient:
         state = self.scratch / "arbitrator"
         # So that --seed fixes the split too. A real arbitrator draws its secret itself.
         Secret(key=hashlib.sha256(f"demo {self.seed}".encode()).hexdigest()).install(state)
         key = Registry(state).create_party("owner")
-        return ArbitratorClient(
-            self._start("arbitrator", "arbitrator", "serve").report()["url"], key
-        )
+        return ArbitratorClient(self._start_server("arbitrator", "arbitrator", "serve"), key)
 
     def _training_options(self, name: str, epochs: int) -> list[object]:
         options = {
@@ -124,13 +121,8 @@ class Story:
         return [word for option in options.items() for word in option]
 
     def _train(self, name: str, data: Path) -> Child:
-        command = [
-            "train",
-            data,
-            "--batch-size",
-            _SIMCLR_BATCH,
-            *self._training_options(name, _SIMCLR_EPOCHS),
-        ]
+        options = self._training_options(name, _SIMCLR_EPOCHS)
+        command = ["train", data, "--batch-size", _SIMCLR_BATCH, *options]
         return self.children.start(name, command, only(self.progress, Training=f"Training: {name}"))
 
     def _steal(self, url: str, key: str) -> Child:

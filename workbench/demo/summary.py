@@ -55,8 +55,8 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
     ]
     header = ["Suspect", "Probe %", "Cosine", "MI", "CKA", "Density p", "Consistency p", "Verdict"]
     return [
-        f"The owner trained on {summary.members:,} images, and the thief bought "
-        f"{summary.queries:,} answers.",
+        f"The owner trained on {summary.members:,} images. The thief bought "
+        f"{summary.queries:,} answers{', and was cut off' if summary.cut_off else ''}.",
         "",
         table(header, rows),
         "",
