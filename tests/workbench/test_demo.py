@@ -19,7 +19,7 @@ SUSPECTS = {"leaked": "owner", "thief": "thief", "independent": "independent"}
 @pytest.fixture(scope="module")
 def miniature(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo")
-    command = [*ENCODERGUARD, "demo", "--data", "sample[:2000]", "--effort", "1.5", "--out", out]
+    command = [*ENCODERGUARD, "demo", "--data", "sample[:2000]", "--effort", "0.8", "--out", out]
     # A user's own setting, which the demo's service must not pick up.
     env = os.environ | {"ENCODERGUARD_REDIS": "not a URL"}
     finished = subprocess.run(command, capture_output=True, text=True, env=env, timeout=500)

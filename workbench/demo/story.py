@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.ownership.results import Settings
+from arbitrator.ownership.results import MAX_REFERENCE_EPOCHS, Settings
 from arbitrator.registry import Registry
 from arbitrator.secret import Secret
 from arbitrator.wire import DEFAULT_LEVEL, Registration
@@ -20,7 +20,7 @@ from encoderguard.progress import Progress, only, silent
 from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
 from workbench.children import Child, Children
-from workbench.demo.shares import Shares
+from workbench.demo.shares import POOL, Shares
 from workbench.demo.summary import Suspect
 
 logger = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ _SIMCLR_EPOCHS = 120
 _SIMCLR_BATCH = 64
 _REFERENCE_EPOCHS = 50
 _THIEF_EPOCHS = 15
+_MAX_STRETCH = 4
 _VIEWS = 32
 
 
@@ -59,9 +60,8 @@ class Story:
         bystander.give_way()
         with self._start_arbitrator() as arbitrator:
             logger.info("1. The owner enrols %d images, and trains on half.", len(self.shares.pool))
-            settings = Settings(
-                views=_VIEWS, references=1, reference_epochs=self._epochs(_REFERENCE_EPOCHS)
-            )
+            reference_epochs = min(self._epochs(_REFERENCE_EPOCHS), MAX_REFERENCE_EPOCHS)
+            settings = Settings(views=_VIEWS, references=1, reference_epochs=reference_epochs)
             enrolment = arbitrator.enrol(self.shares.pool, settings)
             arbitrator.download_training_set(enrolment, self.scratch / "training-set.zip")
             encoders = {
@@ -92,7 +92,9 @@ class Story:
         )
 
     def _epochs(self, full: int) -> int:
-        return max(1, round(full * self.effort))
+        """Smaller shares get more passes, or training would end before anything is memorised."""
+        stretch = min(_MAX_STRETCH, POOL / len(self.shares.pool))
+        return max(1, round(full * self.effort * stretch))
 
     def _save(self, name: str, images: ImageSet) -> Path:
         path = self.scratch / f"{name}.npy"
