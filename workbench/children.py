@@ -60,10 +60,6 @@ class Child:
         cause = self._last_line.removeprefix("Error: ") if status > 0 else f"Signal {-status}."
         raise EncoderGuardError(f"The {self._log.stem} process stopped: {cause} See {self._log}.")
 
-    def give_way(self) -> None:
-        """Let the other children have the CPU first."""
-        os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
-
     def stop(self) -> None:
         with self._process:
             self._process.kill()

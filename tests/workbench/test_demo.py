@@ -87,7 +87,7 @@ def test_no_process_outlives_it(tmp_path, stop):
     scratch.mkdir()
     options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}}
     with running([*ENCODERGUARD, "demo"], stderr=subprocess.PIPE, **options) as demo:
-        wait_until(lambda: len(psutil.Process(demo.pid).children()) >= 3)
+        wait_until(lambda: len(psutil.Process(demo.pid).children()) >= 2)  # A server and a trainer.
         children = psutil.Process(demo.pid).children(recursive=True)
         demo.send_signal(stop)
         assert "Traceback" not in demo.communicate(timeout=60)[1]

@@ -55,9 +55,6 @@ class Story:
     progress: Progress
 
     def tell(self) -> Ending:
-        # Step 4 depends on nothing, so it starts first and fills whatever CPU the others leave.
-        bystander = self._train("independent", self._save("bystander", self.shares.bystander))
-        bystander.give_way()
         with self._start_arbitrator() as arbitrator:
             logger.info("1. The owner enrols %d images, and trains on half.", len(self.shares.pool))
             reference_epochs = min(self._epochs(_REFERENCE_EPOCHS), MAX_REFERENCE_EPOCHS)
@@ -67,6 +64,8 @@ class Story:
             encoders = {
                 "owner": self._collect(self._train("owner", self.scratch / "training-set.zip"))
             }
+            # Step 4 depends on nothing, and takes the core that the owner has just left.
+            bystander = self._train("independent", self._save("bystander", self.shares.bystander))
             registration = arbitrator.register(encoders["owner"], enrolment, DEFAULT_LEVEL)
 
             logger.info("2. The service serves it, with a budget of %d images.", self.shares.budget)
