@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 
 import pytest
+import torch
 from hypothesis import settings
 
 from encoderguard import Schedule, load_images, save_bundle, train_simclr
@@ -13,6 +14,10 @@ from workbench.cli import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+# Networks this small gain nothing from threads, which stall each other on a busy machine.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 # The user's own settings could point a test at a real ledger.
 for name in [name for name in os.environ if name.startswith("ENCODERGUARD_")]:

@@ -19,7 +19,7 @@ SUSPECTS = {"leaked": "owner", "thief": "thief", "independent": "independent"}
 @pytest.fixture(scope="module")
 def miniature(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo")
-    command = [*ENCODERGUARD, "demo", "--data", "sample[:2000]", "--effort", "0.8", "--out", out]
+    command = [*ENCODERGUARD, "demo", "--data", "sample[:1000]", "--effort", "0.9", "--out", out]
     # A user's own setting, which the demo's service must not pick up.
     env = os.environ | {"ENCODERGUARD_REDIS": "not a URL"}
     finished = subprocess.run(command, capture_output=True, text=True, env=env, timeout=500)
@@ -32,10 +32,9 @@ def test_the_miniature_convicts_the_leak_and_not_the_bystander(miniature):
     summary = Summary.read(out / "summary.json")
     assert summary.leaked.verdict.verdict == "stolen"
     assert summary.independent.verdict.verdict == "inconclusive"
-    assert (summary.queries, summary.cut_off) == (
-        deal(load_images("sample[:2000]"), 0, silent).budget,
-        True,
-    )
+    assert summary.queries == deal(load_images("sample[:1000]"), 0, silent).budget
+    assert summary.cut_off
+    assert summary.leaked.verdict.settings.reference_epochs == 180  # 50, stretched 4 times, × 0.9
     assert summary.thief.verdict.similarity.cosine > 0.8
     assert abs(summary.independent.verdict.similarity.cosine) < 0.3
 
