@@ -8,12 +8,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from encoderguard.arrays import Pixels
 from encoderguard.errors import DataError, reported_as
+from encoderguard.images.colour import to_rgb
 
 MAX_PIXELS = 80_000_000
+MAX_SIDE = 1_000_000  # Scaling takes memory for each row and column, however thin the image.
+
+# For each EXIF orientation: anticlockwise quarter turns, and whether to mirror before them.
+_ORIENTATIONS = {
+    2: (0, True),
+    3: (2, False),
+    4: (2, True),
+    5: (1, True),
+    6: (3, False),
+    7: (3, True),
+    8: (1, False),
+}
 
 # Pillow reads many more, some by running other programs.
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM"]
@@ -25,20 +38,52 @@ with suppress(ImportError):
 
 # Our own limit is lower, and is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # About damaged metadata.
+PngImagePlugin.MAX_TEXT_CHUNK = 16 << 20  # Editors write more history than Pillow's 1 MiB.
 
 
 def decode_image(content: bytes, name: str) -> Pixels:
-    """Upright RGB pixels, with any transparency laid on white."""
+    """Upright RGB pixels of the first frame, with any transparency laid on white."""
     with reported_as(DataError, f"{name} is a corrupt image"):
-        try:
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        except UnidentifiedImageError:
-            raise DataError(_explain_unknown(content, name)) from None
-        except Image.DecompressionBombError:
-            raise _too_large(name) from None
-        if image.width * image.height > MAX_PIXELS:
-            raise _too_large(name)
-        return _to_rgb(ImageOps.exif_transpose(image))
+        image = _open(content, name)
+        image.load()  # Turns a TIFF upright and drops its tag, so it comes before reading that.
+        quarter_turns, mirrored = _ORIENTATIONS.get(_orientation(image), (0, False))
+        pixels = to_rgb(image)
+    if not quarter_turns and not mirrored:
+        return pixels
+    return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirrored else pixels, quarter_turns))
+
+
+def count_pixels(content: bytes, name: str) -> int:
+    """From the header alone, with the same refusals as `decode_image` makes there."""
+    with reported_as(DataError, f"{name} is a corrupt image"):
+        image = _open(content, name)
+    return image.width * image.height
+
+
+def check_image_size(height: int, width: int, name: str) -> None:
+    if height * width > MAX_PIXELS:
+        raise _too_large(name)
+    if max(height, width) > MAX_SIDE:
+        raise DataError(f"{name} has a side of more than {MAX_SIDE:,} pixels. Scale it down.")
+
+
+def _open(content: bytes, name: str) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    except UnidentifiedImageError:
+        raise DataError(_explain_unknown(content, name)) from None
+    except Image.DecompressionBombError:
+        raise _too_large(name) from None
+    check_image_size(image.height, image.width, name)
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:
+        return 1  # Viewers show a picture whose metadata is damaged.
 
 
 def _too_large(name: str) -> DataError:
@@ -48,18 +93,9 @@ def _too_large(name: str) -> DataError:
 def _explain_unknown(content: bytes, name: str) -> str:
     if not content:
         return f"{name} is empty, where an image should be."
-    if content[4:10] == b"ftyphe" and "HEIF" not in _FORMATS:
+    if content[4:10] in (b"ftyphe", b"ftypmi") and "HEIF" not in _FORMATS:
         return f"{name} is a HEIC image. Install EncoderGuard's [heic] extra to read it."
     return f"{name} is corrupt, or not an image in one of these formats: {', '.join(_FORMATS)}."
-
-
-def _to_rgb(image: Image.Image) -> Pixels:
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit values at 255.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
 
 
 def check_image_array(array: NDArray[Any], name: str) -> None:
@@ -82,7 +118,7 @@ def array_to_rgb(image: Pixels) -> Pixels:
     if image.ndim == 2 or image.shape[2] == 1:
         return np.repeat(image.reshape(*image.shape[:2], 1), 3, axis=2)
     if image.shape[2] == 4:
-        return _to_rgb(Image.fromarray(np.ascontiguousarray(image)))
+        return to_rgb(Image.fromarray(np.ascontiguousarray(image)))
     return np.ascontiguousarray(image)
 
 

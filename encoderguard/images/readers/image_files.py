@@ -21,10 +21,10 @@ _SIGNATURES = {
     ".png": rb"\x89PNG",
     ".webp": rb"RIFF....WEBP",
     ".avif": rb"....ftypavi",
-    ".heic": rb"....ftyp(hei|mif1)",
+    ".heic": rb"....ftyp(he[iv]|mif1|msf1)",
     ".gif": rb"GIF8[79]a",
     ".bmp": rb"BM....\0\0\0\0",
-    ".tif": rb"II\*\0|MM\0\*",
+    ".tif": rb"II[*+]\0|MM\0[*+]",
     ".ppm": rb"P[1-6]\s+[#\d]",
 }
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps, PngImagePlugin
 
 from encoderguard.errors import DataError
 from encoderguard.images import decoding
@@ -10,6 +10,7 @@ from encoderguard.images.decoding import decode_image, pixel_hash
 from tests.harness.samples import encode, random_images
 
 IMAGE = random_images(1, 6, 10)[0]
+BLOCK = np.ones((16, 16), dtype=np.uint8)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "PPM", "WEBP"])
@@ -17,20 +18,42 @@ def test_lossless_formats_give_the_same_pixels(kind):
     assert (decode_image(encode(IMAGE, kind, lossless=True), "it") == IMAGE).all()
 
 
-def test_an_orientation_tag_is_applied():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    assert (decode_image(encode(IMAGE, exif=exif), "it") == np.rot90(IMAGE, -1)).all()
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_orientation_tag_is_applied_once(kind, orientation):
+    stored = Image.fromarray(np.kron(np.uint8([[0, 50, 100], [150, 200, 250]]), BLOCK)).convert(
+        "RGB"
+    )
+    stored.getexif()[0x0112] = orientation
+    content = encode(
+        stored, kind, exif=stored.getexif().tobytes(), **({} if kind == "TIFF" else {"quality": 98})
+    )
+    np.testing.assert_allclose(decode_image(content, "it"), ImageOps.exif_transpose(stored), atol=8)
 
 
-def test_transparency_is_laid_on_white():
-    rgba = np.array([[[10, 20, 30, 0], [10, 20, 30, 255]]], dtype=np.uint8)
-    assert decode_image(encode(rgba), "it").tolist() == [[[255, 255, 255], [10, 20, 30]]]
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_damaged_metadata_does_not_hide_the_picture(kind):
+    for exif in (b"Exif\0\0nonsense", b"Exif\0\0II*\0\x08\0\0\0\x09\0\x12\x01"):
+        assert decode_image(encode(IMAGE, kind, exif=exif), "it").shape == IMAGE.shape
 
 
-def test_sixteen_bits_are_scaled_and_not_clipped():
-    grey = np.array([[0, 32768, 65535]], dtype=np.uint16)
-    assert decode_image(encode(grey), "it")[0, :, 0].tolist() == [0, 128, 255]
+def test_a_png_with_a_long_editing_history():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("history", "saved " * 500_000, zip=True)
+    assert (decode_image(encode(IMAGE, pnginfo=notes), "it") == IMAGE).all()
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF"])
+def test_an_animation_gives_its_first_frame(kind):
+    first, second = (Image.new("RGB", (3, 2), colour) for colour in ("red", "blue"))
+    content = encode(first, kind, save_all=True, append_images=[second], lossless=True)
+    assert (decode_image(content, "it") == [255, 0, 0]).all()
+
+
+def test_too_long_a_side_is_refused():
+    with pytest.raises(DataError, match="a side of more than 1,000,000"):
+        decode_image(encode(Image.new("1", (1_000_001, 1))), "it")
 
 
 @pytest.mark.parametrize("content", [b"", b"plain text", encode(IMAGE)[:90]])

@@ -1,0 +1,78 @@
+"""From any of Pillow's modes to 8-bit RGB."""
+
+import io
+from functools import lru_cache
+
+import numpy as np
+from PIL import Image, ImageCms
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
+
+from encoderguard.arrays import Pixels
+
+# The mean shift of mid-tones, of 255, up to which a profile counts as sRGB. Cameras' own spaces
+# (Display P3, Adobe RGB) lie below it, and timm and transformers read those as sRGB too.
+_NEAR_SRGB = 15
+_MAX_PROFILE_BYTES = 8 << 20
+_WHITE_IS_ZERO = 0
+
+
+def to_rgb(image: Image.Image) -> Pixels:
+    """With any transparency laid on white."""
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
+        alpha, image = image.getchannel("A"), image.convert(image.mode.removesuffix("A"))
+    if image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGB")
+    has_profile = isinstance(profile, bytes) and len(profile) <= _MAX_PROFILE_BYTES
+    if has_profile and (transform := _transform_to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if alpha is not None:
+        image.putalpha(alpha)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    return np.asarray(image)
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep grey at 255, where it should scale."""
+    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    if image.mode == "F":
+        finite = np.nan_to_num(values, posinf=0)
+        # Floats run from 0 to 1 by convention, with highlights above, and from 0 to 255 in Pillow.
+        grey = (finite * 255 if np.median(finite) <= 1 else finite).clip(0, 255).round()
+    else:
+        bits = 12 if tags.get(BITSPERSAMPLE) == (12,) else 16 if values.max() < 1 << 16 else 31
+        grey = values.clip(0) >> (bits - 8)
+    if tags.get(PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:
+        grey = 255 - grey
+    if "transparency" in image.info:
+        grey = np.where(values == image.info["transparency"], 255, grey)
+    return Image.fromarray(grey.astype(np.uint8))
+
+
+@lru_cache(maxsize=16)
+def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is near sRGB, or is unusable, which viewers ignore as well."""
+    try:
+        transform = ImageCms.buildTransform(
+            io.BytesIO(profile),
+            ImageCms.createProfile("sRGB"),
+            mode,
+            "RGB",
+            flags=ImageCms.Flags.NOCACHE,  # Its cache of one pixel is not safe between threads.
+        )
+    except ImageCms.PyCMSError:
+        return None
+    if mode == "CMYK":
+        return transform
+    levels = np.linspace(32, 224, 5).astype(np.uint8)
+    chart = Image.fromarray(np.stack(np.meshgrid(*[levels] * 3), -1).reshape(5, 25, 3)).convert(
+        mode
+    )
+    shift = np.asarray(transform.apply(chart), dtype=int) - np.asarray(chart.convert("RGB"))
+    return transform if np.abs(shift).mean() > _NEAR_SRGB else None
