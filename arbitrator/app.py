@@ -32,9 +32,9 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     registry, uploads = arbitrator.registry, arbitrator.uploads
     app = new_application(
         "arbitrator",
-        authenticate=registry.authenticate,
+        authenticate=lambda key: run_in_threadpool(registry.authenticate, key),
         body_limit=lambda path: MAX_UPLOAD_BYTES if path in _UPLOAD_ROUTES else _MAX_JSON_BYTES,
-        check_ready=registry.ping,
+        check_ready=lambda: run_in_threadpool(registry.ping),
     )
     zip_body = binary_body("application/zip")
 

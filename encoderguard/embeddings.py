@@ -31,3 +31,8 @@ def unit_rows(rows: Floats) -> Floats:
     lengths = np.sqrt(np.einsum("...d,...d->...", rows, rows, dtype=np.float64))[..., None]
     scaled: Floats = rows / np.where(lengths > 0, lengths, 1).astype(rows.dtype)
     return scaled
+
+
+def row_cosines(first: Floats, second: Floats) -> Floats:
+    cosines: Floats = np.sum(unit_rows(first) * unit_rows(second), axis=-1, dtype=np.float64)
+    return cosines

@@ -1,66 +1,103 @@
-"""From an account's images to embeddings that are paid for."""
+"""The path of a request: admit, read, reserve, embed, commit."""
 
+import asyncio
 import hashlib
-import logging
-import threading
-import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
 
-from encoderguard.api.wire import Limits, ModelCard
-from encoderguard.arrays import Floats
-from encoderguard.encoders.encoder import Encoder
-from encoderguard.errors import ApiError, EncoderError
-from encoderguard.images.image_set import ImageSet
-from encoderguard.records import canonical_json
-from service.ledger.interface import Account, Ledger, Receipt
+import numpy as np
+from fastapi import Request, Response
 
-logger = logging.getLogger(__name__)
+from encoderguard.api.wire import ModelCard
+from encoderguard.errors import ApiError
+from service.admission import Room
+from service.billing import Billing
+from service.formats.submission import Submission
+from service.ledger.interface import Receipt
+from service.pipeline import Pipeline
+from service.receiving import hung_up, read_body, wait_for_hang_up
+
+_INLINE_VALUES = 1 << 15  # An answer this small is written faster than a thread is woken.
 
 
-def describe_model(encoder: Encoder, name: str, limits: Limits) -> ModelCard:
-    # Whatever changes an answer belongs here. The hash does not give the identity away.
-    revision = hashlib.sha256(canonical_json({"encoder": encoder.identity, "precision": "fp32"}))
-    return ModelCard(
-        id=name,
-        created=int(time.time()),
-        dimension=encoder.spec.dimension,
-        input_size=encoder.spec.preprocessing.input_size,
-        limits=limits,
-        revision=revision.hexdigest()[:16],
-    )
+@dataclass(frozen=True)
+class Queue:
+    bytes: Room
+    images: Room
 
 
 class Answerer:
-    def __init__(self, encoder: Encoder, ledger: Ledger, model: ModelCard) -> None:
-        self.ledger = ledger
-        self.model = model
-        self._encoder = encoder
-        self._one_at_a_time = threading.Lock()  # One forward pass already uses every core.
+    def __init__(
+        self, model: ModelCard, queue: Queue, pipeline: Pipeline, billing: Billing
+    ) -> None:
+        self._model = model
+        self._queue = queue
+        self._pipeline = pipeline
+        self._billing = billing
+        self._out_of_time = asyncio.Event()
 
-    def receipt(self, idempotency_key: str | None, body: bytes) -> Receipt | None:
-        if not idempotency_key:
+    def give_up_after(self, seconds: float) -> None:
+        """Requests that are unfinished by then are refused, and cost nothing."""
+        asyncio.get_running_loop().call_later(seconds, self._out_of_time.set)
+
+    async def answer(
+        self, request: Request, slot: int, key: str | None, read: Callable[[bytes], Submission]
+    ) -> Response:
+        """`key` is the `Idempotency-Key`, and `read` parses the route's kind of body."""
+        with (
+            self._queue.bytes.claim(slot) as claim_bytes,
+            self._queue.images.claim(slot) as claim_images,
+        ):
+            claim_images(1)
+            body = await read_body(request, claim_bytes)
+            submission, receipt = await self._open(slot, body, key, read)
+            del body  # It may be large, and the wait long.
+            count = request.state.images = len(submission.images)
+            claim_images(count)
+            async with self._billing.charging(slot, count, receipt):
+                return await self._while_wanted(request, self._respond(slot, submission))
+
+    async def _open(
+        self, slot: int, body: bytes, key: str | None, read: Callable[[bytes], Submission]
+    ) -> tuple[Submission, Receipt | None]:
+        return await self._pipeline.in_thread(slot, lambda: (read(body), self._receipt(key, body)))
+
+    def _receipt(self, key: str | None, body: bytes) -> Receipt | None:
+        if not key:
             return None
         # Under another revision the answer is new, and so not free.
-        key = f"{self.model.revision}:{idempotency_key}".encode()
-        return Receipt(hashlib.sha256(key).hexdigest(), hashlib.sha256(body).hexdigest())
+        revised = f"{self._model.revision}:{key}".encode()
+        return Receipt(hashlib.sha256(revised).hexdigest(), hashlib.sha256(body).hexdigest())
 
-    def answer(self, account: Account, images: ImageSet, receipt: Receipt | None) -> Floats:
-        """Charged after the work and before the answer, so that a failure costs nothing."""
-        limit = self.model.limits.max_images
-        if len(images) > limit:
+    async def _respond(self, slot: int, submission: Submission) -> Response:
+        embeddings = await self._pipeline.embed(slot, submission)
+        is_finite = np.isfinite(embeddings).all(axis=1)
+        if not is_finite.all():
             message = (
-                f"The request has {len(images):,} images, and the limit is {limit:,}. Split it."
+                f"The encoder returned NaN for image {is_finite.argmin()}. Nothing was charged."
             )
-            raise ApiError(413, "too_many_images", message, param="input")
-        self.ledger.charge(account.slot, len(images), receipt, dry_run=True)
-        embeddings = self._embed(images)
-        self.ledger.charge(account.slot, len(images), receipt)
-        return embeddings
+            raise ApiError(500, "encoder_failed", message, headers={"x-should-retry": "false"})
+        if embeddings.size <= _INLINE_VALUES:
+            return submission.respond(embeddings)
+        return await self._pipeline.in_thread(slot, lambda: submission.respond(embeddings))
 
-    def _embed(self, images: ImageSet) -> Floats:
+    async def _while_wanted(
+        self, request: Request, work: Coroutine[Any, Any, Response]
+    ) -> Response:
+        answered = asyncio.create_task(work)
+        gone = asyncio.create_task(wait_for_hang_up(request))
+        stopped = asyncio.create_task(self._out_of_time.wait())
+        tasks = (answered, gone, stopped)
         try:
-            with self._one_at_a_time:
-                return self._encoder.embed(images)
-        except EncoderError as error:
-            logger.error("%s", error)
-            message = "The encoder returned NaN or misshapen values. Nothing was charged."
-            raise ApiError(500, "encoder_failed", message) from error
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        response = answered.result() if answered in done else None
+        if gone in done:
+            raise hung_up()
+        if response is None:
+            message = "The service is stopping. Nothing was charged. Try again."
+            raise ApiError(503, "stopping", message, headers={"Retry-After": "1"})
+        return response

@@ -1,9 +1,8 @@
 """Prometheus metrics. None names an account, since `/metrics` needs no key."""
 
-import time
+from collections.abc import Callable
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 
 class Metrics:
@@ -17,23 +16,12 @@ class Metrics:
             ["route", "status"],
             registry=self.registry,
         )
+        self.batches = Histogram(
+            "encoderguard_batch_images",
+            "Images in each run of the encoder.",
+            buckets=[2**power for power in range(9)],
+            registry=self.registry,
+        )
 
-
-class RequestTimer:
-    def __init__(self, app: ASGIApp, *, metrics: Metrics, routes: frozenset[str]) -> None:
-        self._app = app
-        self._metrics = metrics
-        self._routes = routes
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
-
-        async def timed(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                # Callers choose the path, and must not choose the number of series.
-                route = scope["path"] if scope["path"] in self._routes else "other"
-                series = self._metrics.requests.labels(route, message["status"])
-                series.observe(time.perf_counter() - started)
-            await send(message)
-
-        await self._app(scope, receive, timed)
+    def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        Gauge(f"encoderguard_{name}", meaning, registry=self.registry).set_function(read)

@@ -25,6 +25,12 @@ for name in [name for name in os.environ if name.startswith("ENCODERGUARD_")]:
 os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def engine_cache(tmp_path_factory):
+    """Not the user's own. All servers share it, so each encoder is exported once."""
+    os.environ["ENCODERGUARD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @dataclass
 class Finished:
     status: int

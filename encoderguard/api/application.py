@@ -1,10 +1,12 @@
 """What both servers' FastAPI applications start from."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic import BaseModel
+from starlette.types import Lifespan
 
 from encoderguard.api import refusals
 from encoderguard.api.gate import Gate
@@ -14,13 +16,18 @@ from encoderguard.api.wire import ErrorBody
 def new_application(
     title: str,
     *,
-    authenticate: Callable[[str], object | None],
+    authenticate: Callable[[str], Awaitable[object | None]],
     body_limit: Callable[[str], int],
-    check_ready: Callable[[], None],
+    check_ready: Callable[[], Awaitable[str | None]],
+    lifespan: Lifespan[FastAPI] | None = None,
 ) -> FastAPI:
-    """With keys, limits, errors and health routes. `check_ready` raises an `ApiError` if not."""
+    """With keys, limits, errors and health routes.
+
+    `check_ready` raises an `ApiError` if the server is not ready, and may return a warning.
+    """
     app = FastAPI(
         title=title,
+        lifespan=lifespan,
         version=version("encoderguard"),
         responses={"default": {"model": ErrorBody, "description": "A refusal"}},
     )
@@ -33,14 +40,31 @@ def new_application(
         return {"status": "ok"}
 
     @app.get("/readyz")
-    def ready() -> dict[str, str]:
-        check_ready()
-        return {"status": "ready"}
+    async def ready() -> dict[str, str]:
+        warning = await check_ready()
+        return {"status": "ready"} | ({"warning": warning} if warning else {})
 
     return app
 
 
 def binary_body(media_type: str) -> dict[str, Any]:
     """The OpenAPI entry of a route that reads its body raw."""
-    schema = {"schema": {"type": "string", "format": "binary"}}
-    return {"requestBody": {"required": True, "content": {media_type: schema}}}
+    return _body(media_type, {"type": "string", "format": "binary"})
+
+
+def json_body(model: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI entry of a route that parses its JSON itself."""
+    schema = model.model_json_schema(ref_template="{model}")
+    definitions = schema.pop("$defs", {})
+
+    def inlined(part: Any) -> Any:
+        if isinstance(part, dict):
+            whole = definitions[part["$ref"]] if "$ref" in part else part
+            return {key: inlined(value) for key, value in whole.items()}
+        return [inlined(item) for item in part] if isinstance(part, list) else part
+
+    return _body("application/json", inlined(schema))
+
+
+def _body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}

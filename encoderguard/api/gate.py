@@ -1,10 +1,9 @@
 """The check of key and size that a request to `/v1` passes before its body is read."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -25,7 +24,7 @@ class Gate:
         self,
         app: ASGIApp,
         *,
-        authenticate: Callable[[str], object | None],
+        authenticate: Callable[[str], Awaitable[object | None]],
         body_limit: Callable[[str], int],
     ) -> None:
         """`authenticate` takes a key, and `body_limit` a path."""
@@ -52,7 +51,7 @@ class Gate:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not key.strip():
             raise _unauthorised("missing_api_key", "No key. Send it as Authorization: Bearer KEY.")
-        holder = await run_in_threadpool(self._authenticate, key.strip())
+        holder = await self._authenticate(key.strip())
         if holder is None:
             raise _unauthorised(
                 "invalid_api_key",

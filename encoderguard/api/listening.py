@@ -1,7 +1,9 @@
 """Taking a port, and serving an application on it."""
 
 import errno
+import signal
 import socket
+from collections.abc import Callable
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -9,6 +11,8 @@ from starlette.types import ASGIApp
 from encoderguard.errors import EncoderGuardError
 
 _DRAIN_SECONDS = 20
+# Longer than clients and proxies keep an idle connection, or they would reuse one as it closes.
+_KEEP_ALIVE_SECONDS = 75
 
 
 class Listener:
@@ -34,7 +38,32 @@ class Listener:
         shown = f"[{host}]" if ":" in host else host
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
 
-    def serve(self, app: ASGIApp) -> None:
-        """Until SIGINT or SIGTERM."""
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS)
-        uvicorn.Server(config).run(sockets=[self._socket])
+    def serve(
+        self,
+        app: ASGIApp,
+        *,
+        drain_seconds: int = _DRAIN_SECONDS,
+        on_stop: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Until SIGINT or SIGTERM. Then `on_stop` is called, and open requests may finish."""
+
+        class Server(uvicorn.Server):
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                on_stop()
+                await super().shutdown(sockets)
+
+        config = uvicorn.Config(
+            app,
+            http="h11",  # httptools, if it is installed, would buffer headers of any size.
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=drain_seconds,
+        )
+        # uvicorn raises the signal again after draining, and a clean stop is no failure.
+        previous = signal.signal(signal.SIGTERM, lambda *_: None)
+        try:
+            Server(config).run(sockets=[self._socket])
+        finally:
+            signal.signal(signal.SIGTERM, previous)

@@ -14,10 +14,12 @@ from encoderguard.errors import ApiError, DataError, EncoderError
 HANDLED = (ApiError, DataError, EncoderError, HTTPException, RequestValidationError, Exception)
 
 _CODES = {404: "not_found", 405: "method_not_allowed", 413: "request_too_large"}
+_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
 async def refuse(request: Request, error: Exception) -> JSONResponse:
     refusal = _as_api_error(request, error)
+    request.state.error_code = refusal.code
     # A message can quote the request, and JSON can spell text that UTF-8 cannot.
     message = str(refusal).encode(errors="backslashreplace").decode()
     detail = ErrorDetail(
@@ -29,8 +31,8 @@ async def refuse(request: Request, error: Exception) -> JSONResponse:
 def _type(refusal: ApiError) -> str:
     if refusal.code == QUOTA_CODE:
         return QUOTA_CODE
-    if refusal.status == 401:
-        return "authentication_error"
+    if refusal.status in _TYPES:
+        return _TYPES[refusal.status]
     return "server_error" if refusal.status >= 500 else "invalid_request_error"
 
 

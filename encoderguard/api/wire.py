@@ -1,6 +1,6 @@
 """The bodies of the embedding API, and the error body that every server sends."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import (
     BaseModel,
@@ -31,7 +31,7 @@ class ImageInput(BaseModel):
 
 
 class EmbeddingsRequest(BaseModel):
-    input: str | ImageInput | list[str | ImageInput] = Field(
+    input: str | ImageInput | Annotated[list[str | ImageInput], Field(fail_fast=True)] = Field(
         description="One image or a list. Each is a data URI, bare base64, or {'image': either}."
     )
     model: str | None = None
@@ -74,6 +74,7 @@ class Limits(BaseModel):
     max_images: PositiveInt
     max_body_bytes: PositiveInt
     max_image_pixels: PositiveInt
+    max_request_pixels: PositiveInt | None = None
 
 
 class ModelCard(BaseModel):

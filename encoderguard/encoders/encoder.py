@@ -17,7 +17,6 @@ from encoderguard.errors import DataError, EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.images.scratch import scratch_array
-from encoderguard.images.tensors import to_tensor
 from encoderguard.progress import Progress, silent
 from encoderguard.records import canonical_json
 
@@ -50,7 +49,8 @@ class Encoder(ABC):
         """The same architecture with fresh weights, if it can be built."""
 
     @abstractmethod
-    def _forward(self, inputs: Tensor) -> Floats: ...
+    def _forward(self, pixels: Pixels) -> Floats:
+        """From N images that are already at the input size."""
 
     @abstractmethod
     def _identifying_bytes(self) -> Iterator[bytes]: ...
@@ -82,7 +82,7 @@ class Encoder(ABC):
         return embeddings
 
     def _embed_batch(self, pixels: Pixels) -> Floats:
-        rows = self._forward(normalise(to_tensor(pixels, self.device), self.spec.preprocessing))
+        rows = self._forward(pixels)
         if rows.shape != (len(pixels), self.spec.dimension):
             raise EncoderError(
                 f"{self.name} returns the shape {rows.shape} for {len(pixels)} images, "

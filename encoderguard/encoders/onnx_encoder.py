@@ -7,22 +7,21 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from torch import Tensor
 
-from encoderguard.arrays import Floats
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import EncoderError, reported_as
+from encoderguard.images.preprocessing import Preprocessing
 
 
-class OnnxEncoder(Encoder):
-    """The graph's first input is normalised float32 N×3×H×W, and its first output N×d."""
+class OnnxNetwork:
+    """A graph whose first input is normalised float32 N×3×H×W, and first output N×d.
 
-    weights_file = "model.onnx"
+    Several threads may call it at once.
+    """
 
-    def __init__(self, spec: EncoderSpec, model: bytes, *, name: str, device: torch.device) -> None:
-        super().__init__(spec, name, torch.device("cpu"))
-        self._model = model
+    def __init__(self, model: bytes, preprocessing: Preprocessing, device: torch.device) -> None:
         providers: list[Any] = ["CPUExecutionProvider"]
         if (
             device.type == "cuda"
@@ -32,11 +31,41 @@ class OnnxEncoder(Encoder):
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Its errors reach the user as ours.
         options.intra_op_num_threads = torch.get_num_threads()
+        # Threads that spin while they wait take the cores that images are decoded on.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.session = onnxruntime.InferenceSession(model, options, providers=providers)
+        self._input = self.session.get_inputs()[0]
+        mean, std = (np.reshape(v, (3, 1, 1)) for v in (preprocessing.mean, preprocessing.std))
+        self._scale = (1 / (255 * std)).astype(np.float32)
+        self._shift = (mean / std).astype(np.float32)
+
+    def __call__(self, pixels: Pixels) -> Floats:
+        parts = [self.session.run(None, feed)[0] for feed in self.feeds(pixels)]
+        rows = np.concatenate(parts, dtype=np.float32)
+        return rows[: len(pixels)]
+
+    def feeds(self, pixels: Pixels) -> list[dict[str, Floats]]:
+        batch = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        batch *= self._scale
+        batch -= self._shift
+        fixed = self._input.shape[0]
+        if not isinstance(fixed, int):
+            return [{self._input.name: batch}]
+        # An export fixes the batch size unless it is told not to.
+        padded = batch[np.arange(len(batch) + -len(batch) % fixed) % len(batch)]
+        return [{self._input.name: part} for part in np.split(padded, len(padded) // fixed)]
+
+
+class OnnxEncoder(Encoder):
+    weights_file = "model.onnx"
+
+    def __init__(self, spec: EncoderSpec, model: bytes, *, name: str, device: torch.device) -> None:
+        super().__init__(spec, name, torch.device("cpu"))
+        self._model = model
         with reported_as(EncoderError, f"Cannot load the ONNX model of {name}"):
             if _has_external_data(onnx.load_model_from_string(model)):
                 raise ValueError("it refers to other files; export it with external_data=False")
-            self._session = onnxruntime.InferenceSession(model, options, providers=providers)
-            self._input = self._session.get_inputs()[0]
+            self.network = OnnxNetwork(model, spec.preprocessing, device)
 
     def weights(self) -> bytes:
         return self._model
@@ -44,18 +73,8 @@ class OnnxEncoder(Encoder):
     def untrained(self, seed: int) -> None:
         return None
 
-    def _forward(self, inputs: Tensor) -> Floats:
-        batch = inputs.contiguous().numpy()
-        fixed = self._input.shape[0]
-        if not isinstance(fixed, int):
-            return self._run(batch)
-        # An export fixes the batch size unless it is told not to.
-        padded = batch[np.arange(len(batch) + -len(batch) % fixed) % len(batch)]
-        parts = [self._run(part) for part in np.split(padded, len(padded) // fixed)]
-        return np.concatenate(parts)[: len(batch)]
-
-    def _run(self, batch: Floats) -> Floats:
-        return np.asarray(self._session.run(None, {self._input.name: batch})[0], dtype=np.float32)
+    def _forward(self, pixels: Pixels) -> Floats:
+        return self.network(pixels)
 
     def _identifying_bytes(self) -> Iterator[bytes]:
         yield self._model

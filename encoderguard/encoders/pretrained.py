@@ -1,6 +1,9 @@
 """Models as Hugging Face keeps them: a `save_pretrained` folder, or a name on the hub."""
 
 import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import safetensors.torch
@@ -14,8 +17,28 @@ def download(repository: str) -> Path:
     from huggingface_hub import snapshot_download
 
     wanted = ["config.json", "preprocessor_config.json", "model*.safetensors"]
-    with reported_as(EncoderError, f"Cannot download {repository!r} from Hugging Face"):
+    context = f"Cannot download {repository!r} from Hugging Face"
+    with reported_as(EncoderError, context), _bars_only_in_a_terminal():
         return Path(snapshot_download(repository, allow_patterns=wanted))
+
+
+@contextmanager
+def _bars_only_in_a_terminal() -> Iterator[None]:
+    """The hub's bars would fill a log with carriage returns."""
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    if sys.stderr.isatty() or are_progress_bars_disabled():
+        yield
+        return
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        enable_progress_bars()
 
 
 def read_pretrained(folder: Path, *, name: str, device: torch.device) -> TorchEncoder:

@@ -8,11 +8,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from encoderguard.arrays import Floats
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.architectures import build_network
-from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.encoder import Encoder, normalise
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import EncoderError
+from encoderguard.images.tensors import to_tensor
 from encoderguard.records import canonical_json
 
 
@@ -60,7 +61,8 @@ class TorchEncoder(Encoder):
         network = build_network(self.spec, seed)
         return TorchEncoder(self.spec, network, name=f"{self.name}, untrained", device=self.device)
 
-    def _forward(self, inputs: Tensor) -> Floats:
+    def _forward(self, pixels: Pixels) -> Floats:
+        inputs = normalise(to_tensor(pixels, self.device), self.spec.preprocessing)
         with torch.inference_mode():
             embeddings: Floats = self.network(inputs).float().cpu().numpy()
         return embeddings

@@ -44,11 +44,14 @@ class Preprocessing(Frozen):
     def square(cls, size: int) -> Self:
         return cls(input_size=size, resize=size)
 
+    def leaves_alone(self, height: int, width: int) -> bool:
+        return height == width == self.input_size == self.resize
+
     def prepare(self, image: Pixels) -> Pixels:
         """The geometry alone. Normalising happens on the encoder's device."""
         height, width = image.shape[:2]
         size = self.input_size
-        if height == width == size == self.resize:
+        if self.leaves_alone(height, width):
             return image
         scaled_width = scaled_height = self.resize
         if self.resize_mode == "shorter_side":

@@ -1,8 +1,9 @@
 """The ledger in Redis, for several replicas. Each change is one script, and so atomic."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import redis
@@ -13,33 +14,50 @@ from encoderguard.errors import EncoderGuardError, reported_as, summarise
 from encoderguard.records import check_version
 from service.ledger.interface import (
     FREE_REPEATS,
+    RATE_SECONDS,
     RECEIPT_SECONDS,
     Account,
+    Lease,
     Ledger,
+)
+from service.ledger.refusals import (
+    BudgetReservedError,
     LedgerUnavailableError,
     OverBudgetError,
-    Receipt,
+    RateLimitedError,
     ReusedKeyError,
 )
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_OUTCOME_SECONDS = 15 * 60
 
 _VERSION = "encoderguard:format_version"
 _SLOTS_BY_NAME = "encoderguard:slots_by_name"
 _SLOTS_BY_KEY = "encoderguard:slots_by_key"
 _ACCOUNT = "encoderguard:account:"
 _RECEIPT = "encoderguard:receipt:"
+_RESERVATIONS = "encoderguard:reservations:"
+_OUTCOME = "encoderguard:outcome:"
+_REPLICAS = "encoderguard:replicas"
+
+# Version 2 only adds keys and fields, so its number is the whole migration.
+_UPGRADE = """
+local found = tonumber(redis.call('GET', KEYS[1])) or 0
+if found < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
+return found
+"""
 
 _INSERT = """
 local by_name, by_key = KEYS[1], KEYS[2]
-local prefix, name, key_hash, budget = unpack(ARGV)
+local prefix, name, key_hash, budget, rate_limit = unpack(ARGV)
 if redis.call('HEXISTS', by_name, name) == 1 then return 0 end
 local slot = redis.call('HLEN', by_name)
 redis.call('HSET', by_name, name, slot)
 redis.call('HSET', by_key, key_hash, slot)
-redis.call('HSET', prefix .. slot, 'name', name, 'key_hash', key_hash, 'budget', budget, 'used', 0)
+redis.call('HSET', prefix .. slot, 'name', name, 'key_hash', key_hash, 'budget', budget, 'used', 0,
+    'rate_limit', rate_limit)
 return 1
 """
 
@@ -51,27 +69,11 @@ redis.call('HSET', account, 'key_hash', key_hash)
 if key_hash ~= '' then redis.call('HSET', by_key, key_hash, slot) end
 """
 
-_CHARGE = """
-local account, receipt = KEYS[1], KEYS[2]
-local images, dry_run, request, free_repeats, seconds = unpack(ARGV)
-if receipt then
-    local known, repeats = unpack(redis.call('HMGET', receipt, 'request', 'free_repeats'))
-    if known and known ~= request then return {'reused', 0} end
-    if known and tonumber(repeats) > 0 then
-        if dry_run == '0' then redis.call('HINCRBY', receipt, 'free_repeats', -1) end
-        return {'ok', 0}
-    end
-end
-local budget, used = unpack(redis.call('HMGET', account, 'budget', 'used'))
-if budget ~= '' and used + images > tonumber(budget) then return {'over', budget - used} end
-if dry_run == '0' then
-    redis.call('HINCRBY', account, 'used', images)
-    if receipt then
-        redis.call('HSET', receipt, 'request', request, 'free_repeats', free_repeats)
-        redis.call('EXPIRE', receipt, seconds)
-    end
-end
-return {'ok', 0}
+_ANNOUNCE = """
+local now = redis.call('TIME')[1]
+redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
+return redis.call('ZRANGE', KEYS[1], 0, -1)
 """
 
 
@@ -86,14 +88,15 @@ class RedisLedger(Ledger):
                 retry=Retry(NoBackoff(), 0),  # A charge that is sent again could count twice.
             )
         try:
-            self._redis.setnx(_VERSION, FORMAT_VERSION)
-            check_version(
-                "The ledger in Redis", int(self._redis.get(_VERSION) or 0), FORMAT_VERSION
-            )
+            found = self._redis.eval(_UPGRADE, 1, _VERSION, FORMAT_VERSION)
         except redis.RedisError as error:
             raise EncoderGuardError(
                 f"Cannot use Redis: {summarise(error)} Check --redis, and that it is running."
             ) from error
+        check_version("The ledger in Redis", found, FORMAT_VERSION)
+        self._charging = self._redis.register_script(
+            Path(__file__).with_name("charging.lua").read_text()
+        )
         self._warn_if_forgetful()
 
     def _warn_if_forgetful(self) -> None:
@@ -117,17 +120,20 @@ class RedisLedger(Ledger):
         except redis.RedisError as error:
             # The cause names Redis's address, which is for the log and not for customers.
             logger.error("Redis failed: %s", error)
-            raise LedgerUnavailableError("The ledger is unavailable. Try again.") from error
+            raise LedgerUnavailableError from error
 
-    def _run(self, script: str, keys: list[str], arguments: list[str | int]) -> Any:
+    def _run(self, script: str, keys: list[str], arguments: list[str | float]) -> Any:
         with self._connection() as connection:
             return connection.eval(script, len(keys), *keys, *arguments)
 
     def _read(self, slot: int) -> Account:
         with self._connection() as connection:
             fields = connection.hgetall(f"{_ACCOUNT}{slot}")
-        budget = int(fields["budget"]) if fields["budget"] else None
-        return Account(fields["name"], slot, budget, int(fields["used"]), not fields["key_hash"])
+        budget, rate_limit = (
+            int(fields[limit]) if fields.get(limit) else None for limit in ("budget", "rate_limit")
+        )
+        used, revoked = int(fields["used"]), not fields["key_hash"]
+        return Account(fields["name"], slot, budget, used, revoked, rate_limit)
 
     def _look_up(self, index: str, value: str) -> Account | None:
         with self._connection() as connection:
@@ -148,9 +154,10 @@ class RedisLedger(Ledger):
     def _by_key(self, key_hash: str) -> Account | None:
         return self._look_up(_SLOTS_BY_KEY, key_hash)
 
-    def _insert(self, name: str, budget: int | None, key_hash: str) -> bool:
-        arguments: list[str | int] = [_ACCOUNT, name, key_hash, "" if budget is None else budget]
-        return bool(self._run(_INSERT, [_SLOTS_BY_NAME, _SLOTS_BY_KEY], arguments))
+    def _insert(self, name: str, key_hash: str, budget: int | None, rate_limit: int | None) -> bool:
+        limits = ["" if limit is None else str(limit) for limit in (budget, rate_limit)]
+        indexes = [_SLOTS_BY_NAME, _SLOTS_BY_KEY]
+        return bool(self._run(_INSERT, indexes, [_ACCOUNT, name, key_hash, *limits]))
 
     def _set_key(self, slot: int, key_hash: str | None) -> None:
         self._run(_SET_KEY, [f"{_ACCOUNT}{slot}", _SLOTS_BY_KEY], [slot, key_hash or ""])
@@ -159,16 +166,53 @@ class RedisLedger(Ledger):
         with self._connection() as connection:
             connection.hincrby(f"{_ACCOUNT}{slot}", "budget", images)
 
-    def charge(
-        self, slot: int, images: int, receipt: Receipt | None = None, *, dry_run: bool = False
-    ) -> None:
-        keys = [f"{_ACCOUNT}{slot}"]
-        arguments: list[str | int] = [images, int(dry_run)]
-        if receipt is not None:
-            keys.append(f"{_RECEIPT}{slot}:{receipt.key}")
-            arguments += [receipt.request, FREE_REPEATS, RECEIPT_SECONDS]
-        outcome, remaining = self._run(_CHARGE, keys, arguments)
-        if outcome == "reused":
-            raise ReusedKeyError
-        if outcome == "over":
-            raise OverBudgetError(images, remaining)
+    def _set_rate_limit(self, slot: int, rate_limit: int | None) -> None:
+        fields = {"rate_limit": rate_limit or "", "bucket_full_at": ""}
+        with self._connection() as connection:
+            connection.hset(f"{_ACCOUNT}{slot}", mapping=fields)
+
+    def reserve(self, lease: Lease) -> None:
+        self._take_step("reserve", lease)
+
+    def commit(self, lease: Lease) -> None:
+        self._take_step("commit", lease)
+
+    def release(self, lease: Lease) -> None:
+        self._take_step("release", lease)
+
+    def renew(self, leases: Sequence[Lease]) -> None:
+        with self._connection() as connection, connection.pipeline(transaction=False) as pipeline:
+            for lease in leases:
+                self._charging(*_script_inputs("renew", lease), client=pipeline)
+            pipeline.execute()
+
+    def announce(self, replica: str, revision: str, seconds: float) -> list[str]:
+        listed = self._run(_ANNOUNCE, [_REPLICAS], [f"{revision} {replica}", seconds])
+        return [entry.split()[0] for entry in listed]
+
+    def _take_step(self, step: str, lease: Lease) -> None:
+        with self._connection():
+            reply = self._charging(*_script_inputs(step, lease))
+        match reply:
+            case ["over", remaining]:
+                raise OverBudgetError(lease.images, remaining)
+            case ["reserved", remaining, reserved]:
+                raise BudgetReservedError(lease.images, remaining, reserved)
+            case ["rate", rate_limit, wait]:
+                raise RateLimitedError(rate_limit, wait)
+            case ["reused"]:
+                raise ReusedKeyError
+            case ["late"]:
+                raise LedgerUnavailableError
+
+
+def _script_inputs(step: str, lease: Lease) -> tuple[list[str], list[str | float]]:
+    keys = [
+        f"{_ACCOUNT}{lease.slot}",
+        f"{_RESERVATIONS}{lease.slot}",
+        f"{_RECEIPT}{lease.slot}:{lease.reservation}",
+        f"{_OUTCOME}{lease.id}",
+    ]
+    terms = [FREE_REPEATS, RECEIPT_SECONDS, RATE_SECONDS, _OUTCOME_SECONDS]
+    names = [step, lease.id, lease.reservation, lease.request]
+    return keys, [*names, lease.images, lease.seconds, *terms]

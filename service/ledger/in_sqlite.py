@@ -1,116 +1,104 @@
 """The ledger in a SQLite file, for one host."""
 
+import sqlite3
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import sqlalchemy as sa
-
 from encoderguard.database.opening import open_database
-from service.ledger.interface import (
-    FREE_REPEATS,
-    RECEIPT_SECONDS,
-    Account,
-    Ledger,
-    LedgerUnavailableError,
-    OverBudgetError,
-    Receipt,
-    ReusedKeyError,
-)
+from service.ledger import sqlite_charging
+from service.ledger.interface import Account, Lease, Ledger
+from service.ledger.refusals import LedgerUnavailableError
 
 
 class SqliteLedger(Ledger):
+    """Its statements go straight to the driver, since every request waits for several."""
+
     def __init__(self, state: Path) -> None:
         self._engine = open_database(state / "ledger.sqlite", Path(__file__).parent / "migrations")
-        tables = sa.MetaData()
-        tables.reflect(self._engine)
-        self._accounts, self._receipts = tables.tables["accounts"], tables.tables["receipts"]
+        self._writing = threading.Lock()  # SQLite's own wait for a writer sleeps and polls.
 
     @contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
+    def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._engine.begin() as connection:
-                yield connection
-        except sa.exc.OperationalError as error:
-            raise LedgerUnavailableError(f"The ledger failed: {error.orig}.") from error
+            with self._engine.raw_connection() as pooled:
+                assert isinstance(pooled.driver_connection, sqlite3.Connection)
+                yield pooled.driver_connection
+        except sqlite3.DatabaseError as error:
+            raise LedgerUnavailableError(f"The ledger failed: {error}.") from error
 
-    def _select(self, *conditions: sa.ColumnElement[bool]) -> list[Account]:
-        with self._transaction() as connection:
-            query = self._accounts.select().where(*conditions).order_by(self._accounts.c.slot)
-            return [
-                Account(row.name, row.slot, row.budget, row.used, revoked=row.key_hash is None)
-                for row in connection.execute(query)
-            ]
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._writing, self._connection() as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            yield database
 
-    def _update(self, slot: int) -> sa.Update:
-        return self._accounts.update().where(self._accounts.c.slot == slot)
+    def _select(self, condition: str, *values: object) -> list[Account]:
+        query = "SELECT name, slot, budget, used, key_hash, rate_limit FROM accounts"
+        with self._connection() as database:
+            rows = database.execute(f"{query} WHERE {condition} ORDER BY slot", values).fetchall()
+        return [
+            Account(name, slot, budget, used, key_hash is None, rate_limit)
+            for name, slot, budget, used, key_hash, rate_limit in rows
+        ]
+
+    def _update(self, slot: int, change: str, value: object) -> None:
+        with self._transaction() as database:
+            database.execute(f"UPDATE accounts SET {change} WHERE slot = ?", (value, slot))
 
     def accounts(self) -> list[Account]:
-        return self._select()
+        return self._select("1")
 
     def ping(self) -> None:
-        self._select(sa.false())
+        self._select("slot = 0")
 
     def _by_name(self, name: str) -> Account | None:
-        return next(iter(self._select(self._accounts.c.name == name)), None)
+        return next(iter(self._select("name = ?", name)), None)
 
     def _by_key(self, key_hash: str) -> Account | None:
-        return next(iter(self._select(self._accounts.c.key_hash == key_hash)), None)
+        return next(iter(self._select("key_hash = ?", key_hash)), None)
 
-    def _insert(self, name: str, budget: int | None, key_hash: str) -> bool:
+    def _insert(self, name: str, key_hash: str, budget: int | None, rate_limit: int | None) -> bool:
         # Accounts are never deleted, so their count is a slot that none has had.
-        next_slot = sa.select(sa.func.count()).select_from(self._accounts).scalar_subquery()
-        row = {"slot": next_slot, "name": name, "key_hash": key_hash, "budget": budget, "used": 0}
-        try:
-            with self._transaction() as connection:
-                connection.execute(self._accounts.insert().values(row))
-        except sa.exc.IntegrityError:
-            return False
-        return True
+        statement = (
+            "INSERT OR IGNORE INTO accounts (slot, name, key_hash, budget, rate_limit, used) "
+            "SELECT count(*), ?, ?, ?, ?, 0 FROM accounts"
+        )
+        with self._transaction() as database:
+            return database.execute(statement, (name, key_hash, budget, rate_limit)).rowcount == 1
 
     def _set_key(self, slot: int, key_hash: str | None) -> None:
-        with self._transaction() as connection:
-            connection.execute(self._update(slot).values(key_hash=key_hash))
+        self._update(slot, "key_hash = ?", key_hash)
 
     def _add_budget(self, slot: int, images: int) -> None:
-        with self._transaction() as connection:
-            connection.execute(self._update(slot).values(budget=self._accounts.c.budget + images))
+        self._update(slot, "budget = budget + ?", images)
 
-    def charge(
-        self, slot: int, images: int, receipt: Receipt | None = None, *, dry_run: bool = False
-    ) -> None:
-        with self._transaction() as connection:
-            if receipt is None or not self._is_free_repeat(connection, slot, receipt):
-                query = self._accounts.select().where(self._accounts.c.slot == slot)
-                account = connection.execute(query).one()
-                if account.budget is not None and account.used + images > account.budget:
-                    raise OverBudgetError(images, account.budget - account.used)
-                connection.execute(self._update(slot).values(used=account.used + images))
-            if dry_run:
-                connection.rollback()
+    def _set_rate_limit(self, slot: int, rate_limit: int | None) -> None:
+        self._update(slot, "rate_limit = ?, bucket_full_at = NULL", rate_limit)
 
-    def _is_free_repeat(self, connection: sa.Connection, slot: int, receipt: Receipt) -> bool:
-        """Use up one repeat, or else write the receipt of the charge that must follow."""
-        receipts, now = self._receipts, time.time()
-        connection.execute(receipts.delete().where(receipts.c.expires_at < now))
-        this = (receipts.c.slot == slot) & (receipts.c["key"] == receipt.key)
-        known = connection.execute(receipts.select().where(this)).first()
-        if known is not None and known.request != receipt.request:
-            raise ReusedKeyError
-        if known is not None and known.free_repeats > 0:
-            connection.execute(
-                receipts.update().where(this).values(free_repeats=known.free_repeats - 1)
-            )
-            return True
-        connection.execute(receipts.delete().where(this))
-        connection.execute(
-            receipts.insert().values(
-                slot=slot,
-                key=receipt.key,
-                request=receipt.request,
-                free_repeats=FREE_REPEATS,
-                expires_at=now + RECEIPT_SECONDS,
-            )
-        )
-        return False
+    def reserve(self, lease: Lease) -> None:
+        with self._transaction() as database:
+            sqlite_charging.reserve(database, lease)
+
+    def commit(self, lease: Lease) -> None:
+        with self._transaction() as database:
+            sqlite_charging.commit(database, lease)
+
+    def release(self, lease: Lease) -> None:
+        with self._transaction() as database:
+            sqlite_charging.release(database, lease)
+
+    def renew(self, leases: Sequence[Lease]) -> None:
+        with self._transaction() as database:
+            for lease in leases:
+                sqlite_charging.renew(database, lease)
+
+    def announce(self, replica: str, revision: str, seconds: float) -> list[str]:
+        with self._transaction() as database:
+            now = time.time()
+            row = (replica, revision, now + seconds)
+            database.execute("REPLACE INTO replicas VALUES (?, ?, ?)", row)
+            database.execute("DELETE FROM replicas WHERE expires_at <= ?", (now,))
+            return [found for (found,) in database.execute("SELECT revision FROM replicas")]

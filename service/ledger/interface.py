@@ -1,26 +1,29 @@
 """What a ledger does, whatever stores it."""
 
+import secrets
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from encoderguard.api.keys import check_name, hash_key, new_key
-from encoderguard.api.wire import QUOTA_CODE
-from encoderguard.errors import ApiError, EncoderGuardError
+from encoderguard.errors import EncoderGuardError
 
 MAX_BUDGET = 10**15  # Exact in a double, which is all that Redis's scripts and JSON readers have.
 RECEIPT_SECONDS = 7 * 24 * 3600
 FREE_REPEATS = 8
+RATE_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Account:
-    """`budget` and `used` count images. A budget of None has no limit."""
+    """`budget` and `used` count images, and `rate_limit` images a minute. None is no limit."""
 
     name: str
     slot: int
     budget: int | None
     used: int
     revoked: bool
+    rate_limit: int | None
 
     @property
     def remaining(self) -> int | None:
@@ -35,24 +38,24 @@ class Receipt:
     request: str
 
 
-class OverBudgetError(ApiError):
-    def __init__(self, images: int, remaining: int) -> None:
-        message = (
-            f"The request has {images:,} image(s), and the account's budget has "
-            f"{remaining:,} remaining. Nothing was charged."
-        )
-        super().__init__(429, QUOTA_CODE, message, headers={"x-should-retry": "false"})
+@dataclass(frozen=True)
+class Lease:
+    """One request's claim on a budget, which lapses after `seconds` unless it is renewed."""
 
+    slot: int
+    images: int
+    seconds: float
+    receipt: Receipt | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
 
-class ReusedKeyError(ApiError):
-    def __init__(self) -> None:
-        message = "That Idempotency-Key was used with another request. Send a new one."
-        super().__init__(409, "idempotency_key_reused", message)
+    @property
+    def reservation(self) -> str:
+        """A retry takes over its first attempt's reservation, and so is never blocked by it."""
+        return self.receipt.key if self.receipt else self.id
 
-
-class LedgerUnavailableError(ApiError):
-    def __init__(self, message: str) -> None:
-        super().__init__(503, "ledger_unavailable", message, headers={"Retry-After": "2"})
+    @property
+    def request(self) -> str:
+        return self.receipt.request if self.receipt else ""
 
 
 class Ledger(ABC):
@@ -63,10 +66,28 @@ class Ledger(ABC):
         """In the order of their slots."""
 
     @abstractmethod
-    def charge(
-        self, slot: int, images: int, receipt: Receipt | None = None, *, dry_run: bool = False
-    ) -> None:
-        """Spend all of `images`, or raise and spend none. A receipt's repeats are free."""
+    def reserve(self, lease: Lease) -> None:
+        """Set all of the images aside, or refuse. A receipt's free repeats need none.
+
+        The rate limit is a bucket that holds a minute's images. A request that is larger passes
+        when the bucket is full, and leaves it in debt.
+        """
+
+    @abstractmethod
+    def commit(self, lease: Lease) -> None:
+        """Charge the images. After a lapse, only if they still fit beside other reservations."""
+
+    @abstractmethod
+    def release(self, lease: Lease) -> None:
+        """Leave nothing reserved or charged, even after a call whose outcome is unknown."""
+
+    @abstractmethod
+    def renew(self, leases: Sequence[Lease]) -> None:
+        """Extend those that have not lapsed."""
+
+    @abstractmethod
+    def announce(self, replica: str, revision: str, seconds: float) -> list[str]:
+        """List a replica for so many seconds. Returns the revision of each one that is listed."""
 
     @abstractmethod
     def ping(self) -> None:
@@ -79,7 +100,7 @@ class Ledger(ABC):
     def _by_key(self, key_hash: str) -> Account | None: ...
 
     @abstractmethod
-    def _insert(self, name: str, budget: int | None, key_hash: str) -> bool:
+    def _insert(self, name: str, key_hash: str, budget: int | None, rate_limit: int | None) -> bool:
         """Give a new account the next slot, from 0. False if the name is taken."""
 
     @abstractmethod
@@ -87,6 +108,10 @@ class Ledger(ABC):
 
     @abstractmethod
     def _add_budget(self, slot: int, images: int) -> None: ...
+
+    @abstractmethod
+    def _set_rate_limit(self, slot: int, rate_limit: int | None) -> None:
+        """With a full bucket."""
 
     def authenticate(self, key: str) -> Account | None:
         return self._by_key(hash_key(key))
@@ -100,12 +125,13 @@ class Ledger(ABC):
             )
         return account
 
-    def create(self, name: str, budget: int | None = None) -> str:
+    def create(self, name: str, budget: int | None = None, rate_limit: int | None = None) -> str:
         """Returns the key, which cannot be recovered later."""
         check_name(name)
         _check_budget(budget or 0)
+        _check_rate_limit(rate_limit)
         key = new_key()
-        if not self._insert(name, budget, hash_key(key)):
+        if not self._insert(name, hash_key(key), budget, rate_limit):
             raise EncoderGuardError(
                 f"The account {name!r} exists. "
                 "Use `keys rotate` for a new key, or `keys top-up` for more budget."
@@ -129,7 +155,18 @@ class Ledger(ABC):
         _check_budget(account.budget + images)
         self._add_budget(account.slot, images)
 
+    def limit_rate(self, name: str, rate_limit: int | None) -> None:
+        _check_rate_limit(rate_limit)
+        self._set_rate_limit(self.account(name).slot, rate_limit)
+
 
 def _check_budget(images: int) -> None:
     if not 0 <= images <= MAX_BUDGET:
         raise EncoderGuardError(f"A budget is from 0 to {MAX_BUDGET:,} images, not {images:,}.")
+
+
+def _check_rate_limit(images: int | None) -> None:
+    if images is not None and not 1 <= images <= MAX_BUDGET:
+        raise EncoderGuardError(
+            f"A rate limit is from 1 to {MAX_BUDGET:,} images a minute, not {images:,}."
+        )

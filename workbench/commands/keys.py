@@ -23,11 +23,18 @@ def _fields(account: "Account") -> dict[str, object]:
     return asdict(account) | {"remaining": account.remaining}
 
 
+def _limit(images: int | None) -> str:
+    return "no limit" if images is None else f"{images:,}"
+
+
 @commands.command()
 def create(
     account: Name,
     *,
     budget: Annotated[int | None, typer.Option(help="In images. By default, no limit.")] = None,
+    rate_limit: Annotated[
+        int | None, typer.Option(help="In images a minute. By default, no limit.")
+    ] = None,
     state: State = SERVICE_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
@@ -41,7 +48,7 @@ def create(
       KEY=$(encoderguard keys create acme --budget 10000)
     """
     ledger = open_ledger(state, redis)
-    key = ledger.create(account, budget)
+    key = ledger.create(account, budget, rate_limit)
     show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
 
 
@@ -60,13 +67,14 @@ def list_accounts(
         [
             account.name,
             str(account.slot),
-            "no limit" if account.budget is None else f"{account.budget:,}",
+            _limit(account.budget),
             f"{account.used:,}",
             "revoked" if account.revoked else "active",
+            _limit(account.rate_limit),
         ]
         for account in accounts
     ]
-    listing = table(["Account", "Slot", "Budget", "Used", "Key"], rows)
+    listing = table(["Account", "Slot", "Budget", "Used", "Key", "Images a minute"], rows)
     show({"accounts": [_fields(account) for account in accounts]}, [listing], as_json=as_json)
 
 
@@ -121,3 +129,25 @@ def top_up(
     ledger.top_up(account, images)
     after = ledger.account(account)
     show(_fields(after), f"{account} has {after.remaining:,} images remaining.", as_json=as_json)
+
+
+@commands.command()
+def rate_limit(
+    account: Name,
+    images: Annotated[int, typer.Argument(metavar="IMAGES", help="A minute. 0 lifts the limit.")],
+    *,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Limit how fast an account may send images.
+
+    \b
+    Example:
+      encoderguard keys rate-limit acme 600
+    """
+    ledger = open_ledger(state, redis)
+    ledger.limit_rate(account, images or None)
+    after = ledger.account(account)
+    text = f"Images a minute for {account}: {_limit(after.rate_limit)}."
+    show(_fields(after), text, as_json=as_json)

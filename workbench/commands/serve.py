@@ -1,37 +1,75 @@
 """`serve`."""
 
-from typing import Annotated
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-import encoderguard
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
+from service.settings import EngineSettings, Precision, Runtime, Settings
 from workbench.commands import server_options
+
+if TYPE_CHECKING:
+    from service.assembly import Service
+
+_SECONDS_TO_REFUSE = 5  # After the drain, for the refusals of what is left to be sent.
+
+
+def _option(name: str, text: str, **details: Any) -> Any:
+    variable = f"ENCODERGUARD_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=variable, help=text, **details)
 
 
 def serve(
     *,
-    encoder: Annotated[
-        str,
-        typer.Option(
-            "--encoder", envvar="ENCODERGUARD_ENCODER", metavar="ENCODER", help=options.ENCODER_HELP
-        ),
-    ],
+    encoder: Annotated[str, _option("encoder", options.ENCODER_HELP, metavar="ENCODER")],
     host: server_options.Host = "127.0.0.1",
     port: server_options.Port = 8000,
     state: server_options.State = server_options.SERVICE_STATE,
     redis: server_options.Redis = None,
-    model_name: Annotated[
-        str, typer.Option(envvar="ENCODERGUARD_MODEL_NAME", help="What customers see it called.")
-    ] = "default",
-    max_images: Annotated[
-        int, typer.Option(envvar="ENCODERGUARD_MAX_IMAGES", min=1, help="In one request.")
-    ] = 256,
-    max_body_bytes: Annotated[
-        int, typer.Option(envvar="ENCODERGUARD_MAX_BODY_BYTES", min=1024, help="In one request.")
-    ] = 64 << 20,
+    model_name: Annotated[str, _option("model-name", "What customers see it called.")] = "default",
     device: options.Device = "auto",
+    precision: Annotated[
+        Precision, _option("precision", "auto is fp16 on CUDA, and fp32 on a CPU.")
+    ] = "auto",
+    calibration: Annotated[
+        str | None, _option("calibration", "For int8: images like customers'.", metavar="DATA")
+    ] = None,
+    engine: Annotated[
+        Runtime, _option("engine", "auto is ONNX Runtime on a CPU, if it agrees with torch.")
+    ] = "auto",
+    cache: Annotated[
+        Path, _option("cache", "Where exported and int8 models are kept.", metavar="DIR")
+    ] = Path("~/.cache/encoderguard"),
+    threads: Annotated[
+        int | None, _option("threads", "Cores to use. By default, all.", min=1, max=1024)
+    ] = None,
+    max_batch: Annotated[
+        int | None, _option("max-batch", "Images in one run. By default, by the device.", min=1)
+    ] = None,
+    max_images: Annotated[int, _option("max-images", "In one request.", min=1)] = 256,
+    max_body_bytes: Annotated[int, _option("max-body-bytes", "In one request.", min=1024)] = 128
+    << 20,
+    max_request_pixels: Annotated[
+        int, _option("max-request-pixels", "Of all the images in one request.", min=1)
+    ] = 1_000_000_000,
+    queue_images: Annotated[
+        int | None, _option("queue-images", "In all open requests. By default 8,192.", min=1)
+    ] = None,
+    queue_bytes: Annotated[
+        int | None, _option("queue-bytes", "Of all open requests. By default 1 GiB.", min=1)
+    ] = None,
+    lease_seconds: Annotated[
+        int, _option("lease-seconds", "How long a dead replica's reservations last.", min=1)
+    ] = 30,
+    drain_seconds: Annotated[
+        int, _option("drain-seconds", "How long open requests get after SIGTERM.", min=0)
+    ] = 20,
+    log_level: Annotated[
+        Literal["info", "warning", "error"], _option("log-level", "info logs every request.")
+    ] = "info",
     as_json: options.AsJson = False,
 ) -> None:
     """Serve an encoder's embeddings to accounts with keys and budgets.
@@ -42,18 +80,51 @@ def serve(
     """
     from encoderguard.api.listening import Listener
     from service.ledger import open_ledger
+    from service.logs import structured_logs
 
-    listener, ledger = Listener(host, port), open_ledger(state, redis)
-
-    from encoderguard.api.wire import Limits
-    from encoderguard.images.decoding import MAX_PIXELS
-    from service.answering import Answerer, describe_model
-    from service.app import create_app
-
-    loaded = encoderguard.load_encoder(encoder, device=device)
-    limits = Limits(
-        max_images=max_images, max_body_bytes=max_body_bytes, max_image_pixels=MAX_PIXELS
+    engine_settings = EngineSettings(
+        cache.expanduser(), device, engine, precision, calibration, threads, max_batch
     )
-    app = create_app(Answerer(loaded, ledger, describe_model(loaded, model_name, limits)))
-    show({"url": listener.url}, f"Serving {encoder} on {listener.url}", as_json=as_json)
-    listener.serve(app)
+    settings = Settings(
+        model_name=model_name,
+        max_images=max_images,
+        max_body_bytes=max_body_bytes,
+        max_request_pixels=max_request_pixels,
+        queue_images=queue_images or max(8192, 4 * max_images),
+        queue_bytes=queue_bytes or max(1 << 30, 4 * max_body_bytes),
+        lease_seconds=lease_seconds,
+        drain_seconds=drain_seconds,
+    )
+    with structured_logs(log_level):
+        listener, ledger = Listener(host, port), open_ledger(state, redis)
+
+        from service.app import create_app
+        from service.assembly import Service
+
+        service = Service.load(encoder, ledger, engine_settings, settings)
+        app = create_app(service)
+        _announce(service, encoder, listener.url, as_json)
+        seconds = drain_seconds + _SECONDS_TO_REFUSE
+        listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
+
+
+def _announce(service: "Service", encoder: str, url: str, as_json: bool) -> None:
+    engine, revision = service.engine, service.model.revision
+    lines = [
+        f"Serving {encoder} on {url}",
+        f"Engine: {engine.runtime}, {engine.precision}, on {engine.device}. Revision: {revision}.",
+    ]
+    if cost := engine.cost:
+        lines.append(
+            f"Cosine to fp32 on {cost.images} held-out calibration images: "
+            f"mean {cost.mean_cosine:.4f}, least {cost.least_cosine:.4f}."
+        )
+    fields = {
+        "url": url,
+        "engine": engine.runtime,
+        "precision": engine.precision,
+        "device": engine.device,
+        "revision": revision,
+        "cost": cost and asdict(cost),
+    }
+    show(fields, lines, as_json=as_json)

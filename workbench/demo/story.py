@@ -71,7 +71,9 @@ class Story:
             logger.info("2. The service serves it, with a budget of %d images.", self.shares.budget)
             ledger = open_ledger(self.scratch / "service")
             key = ledger.create("customer", self.shares.budget)
-            url = self._start_server("service", "serve", "--encoder", self.scratch / "owner")
+            # Exporting so small an encoder would take longer than all of its answers.
+            serving = ["serve", "--encoder", self.scratch / "owner", "--engine", "torch"]
+            url = self._start_server("service", *serving, "--precision", "fp32")
 
             logger.info("3. The thief spends that budget, and trains a copy from the answers.")
             thief = self._steal(url, key)

@@ -1,0 +1,115 @@
+"""The service's parts, put together, started and stopped."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Self
+
+import torch
+
+from encoderguard.api.wire import Limits, ModelCard
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.loading import load_encoder
+from encoderguard.images.decoding import MAX_PIXELS
+from encoderguard.images.loading import load_images
+from encoderguard.records import canonical_json
+from service.admission import Room
+from service.answering import Answerer, Queue
+from service.batcher import Batcher
+from service.billing import Billing
+from service.engines.choosing import prepare_device, start_engine
+from service.engines.engine import Engine
+from service.ledger.interface import Ledger
+from service.ledger.refusals import LedgerUnavailableError
+from service.metrics import Metrics
+from service.pipeline import Pipeline
+from service.replicas import Replicas
+from service.settings import EngineSettings, Settings
+
+logger = logging.getLogger(__name__)
+
+_MAX_SECONDS_BETWEEN_CHORES = 2
+
+
+class Service:
+    def __init__(
+        self, encoder: Encoder, engine: Engine, ledger: Ledger, settings: Settings
+    ) -> None:
+        self.engine = engine
+        self.model = _describe(encoder, engine, settings)
+        self.preprocessing = encoder.spec.preprocessing
+        self.metrics = Metrics()
+        self.billing = Billing(ledger, settings.lease_seconds)
+        self._settings = settings
+        self._replicas = Replicas(ledger, self.model.revision)
+        batcher = Batcher(engine, self.metrics.batches.observe)
+        self._pipeline = Pipeline(engine, batcher, self.preprocessing, torch.get_num_threads())
+        queue = Queue(Room(settings.queue_bytes), Room(settings.queue_images))
+        self.answerer = Answerer(self.model, queue, self._pipeline, self.billing)
+        self.metrics.watch("queued_images", "Images in open requests.", lambda: queue.images.taken)
+        self.metrics.watch("queued_bytes", "Bytes of open requests.", lambda: queue.bytes.taken)
+        self.metrics.watch(
+            "revisions", "Revisions served on this ledger.", lambda: len(self._replicas.revisions)
+        )
+
+    @classmethod
+    def load(cls, encoder: str, ledger: Ledger, engine: EngineSettings, settings: Settings) -> Self:
+        """Nothing keeps the encoder afterwards, so its weights are in memory once."""
+        calibration = None if engine.calibration is None else load_images(engine.calibration)
+        loaded = load_encoder(encoder, device=prepare_device(engine))
+        return cls(loaded, start_engine(loaded, engine, calibration), ledger, settings)
+
+    async def check_ready(self) -> str | None:
+        await self.billing.ping()
+        return self._replicas.warning
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        stopping = asyncio.Event()
+        await self._do_chores()
+        chores = asyncio.create_task(self._keep_doing_chores(stopping))
+        yield
+        stopping.set()
+        await chores
+        with suppress(LedgerUnavailableError):
+            await self._replicas.withdraw()
+        self._pipeline.close()
+
+    def begin_draining(self) -> None:
+        logger.info("Stopping. Open requests have %d s to finish.", self._settings.drain_seconds)
+        self.answerer.give_up_after(self._settings.drain_seconds)
+
+    async def _keep_doing_chores(self, stopping: asyncio.Event) -> None:
+        interval = min(_MAX_SECONDS_BETWEEN_CHORES, self._settings.lease_seconds / 3)
+        while not stopping.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), interval)
+            await self._do_chores()
+
+    async def _do_chores(self) -> None:
+        with suppress(LedgerUnavailableError):
+            await self.billing.tend_leases()
+            await self._replicas.announce()
+
+
+def _describe(encoder: Encoder, engine: Engine, settings: Settings) -> ModelCard:
+    # Whatever changes an answer belongs here. The hash does not give the identity away.
+    decisive = {"encoder": encoder.identity, "precision": engine.precision}
+    if engine.calibration:
+        decisive["calibration"] = engine.calibration
+    return ModelCard(
+        id=settings.model_name,
+        created=int(time.time()),
+        dimension=encoder.spec.dimension,
+        input_size=encoder.spec.preprocessing.input_size,
+        limits=Limits(
+            max_images=settings.max_images,
+            max_body_bytes=settings.max_body_bytes,
+            max_image_pixels=MAX_PIXELS,
+            max_request_pixels=settings.max_request_pixels,
+        ),
+        revision=hashlib.sha256(canonical_json(decisive)).hexdigest()[:16],
+    )

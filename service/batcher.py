@@ -1,0 +1,97 @@
+"""Batches across requests, in which accounts take turns."""
+
+import logging
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from encoderguard.arrays import Floats, Pixels
+from encoderguard.errors import ApiError
+from service.engines.engine import Engine
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Job:
+    pixels: Pixels
+    result: Future[Floats] = field(default_factory=Future)
+
+
+class Batcher:
+    """A free lane takes what is waiting. It never waits for more, so a lone image goes at once."""
+
+    def __init__(self, engine: Engine, on_batch: Callable[[int], None]) -> None:
+        self._engine = engine
+        self._on_batch = on_batch
+        self._lines: OrderedDict[int, deque[_Job]] = OrderedDict()
+        self._changed = threading.Condition()
+        self._is_closed = False
+        self._lanes = [
+            threading.Thread(target=self._work, name="lane", daemon=True)
+            for _ in range(engine.lanes)
+        ]
+        for lane in self._lanes:
+            lane.start()
+
+    def submit(self, slot: int, pixels: Pixels) -> Future[Floats]:
+        """At most one batch of prepared images. Cancelling the future takes them out of line."""
+        job = _Job(pixels)
+        with self._changed:
+            self._lines.setdefault(slot, deque()).append(job)
+            self._changed.notify()
+        return job.result
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        for lane in self._lanes:
+            lane.join()
+
+    def _work(self) -> None:
+        while not self._is_closed:
+            if jobs := self._next_batch():
+                self._run(jobs)
+
+    def _next_batch(self) -> list[_Job]:
+        jobs, room = [], self._engine.batch_size
+        with self._changed:
+            self._changed.wait_for(lambda: self._lines or self._is_closed)
+            while self._lines:
+                slot, line = next(iter(self._lines.items()))
+                if len(line[0].pixels) > room:
+                    break
+                job = line.popleft()
+                self._lines.move_to_end(slot)
+                if not line:
+                    del self._lines[slot]
+                if job.result.set_running_or_notify_cancel():
+                    jobs.append(job)
+                    room -= len(job.pixels)
+        return jobs
+
+    def _run(self, jobs: list[_Job]) -> None:
+        """Whatever goes wrong reaches only the job that causes it."""
+        try:
+            pixels = jobs[0].pixels if len(jobs) == 1 else np.concatenate([j.pixels for j in jobs])
+            rows = self._engine.network(pixels)
+            if len(rows) != len(pixels):
+                raise ValueError(f"{len(rows)} embeddings came back for {len(pixels)} images.")
+        except Exception:
+            if len(jobs) == 1:
+                logger.exception("The encoder failed.")
+                message = "The encoder failed. Nothing was charged."
+                jobs[0].result.set_exception(ApiError(500, "encoder_failed", message))
+                return
+            for job in jobs:
+                self._run([job])
+            return
+        self._on_batch(len(pixels))
+        for job in jobs:
+            job.result.set_result(rows[: len(job.pixels)])
+            rows = rows[len(job.pixels) :]

@@ -1,0 +1,1 @@
+"""What runs the encoder for the service, as fast as its device allows."""

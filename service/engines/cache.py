@@ -1,0 +1,39 @@
+"""ONNX models that are slow to make, kept between starts."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from encoderguard.files import write_atomically
+from encoderguard.records import canonical_json
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_DIGEST_BYTES = 32
+
+
+def cached(folder: Path, key: list[str], make: Callable[[], bytes]) -> bytes:
+    """A file is the model's SHA-256 and then the model, so that a damaged one is made again."""
+    name = hashlib.sha256(canonical_json(key)).hexdigest()[:32]
+    path = folder / f"{name}.v{FORMAT_VERSION}.engine"
+    with ExitStack() as held:
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Replicas that start together make it once.
+            held.enter_context(FileLock(path.with_suffix(".lock")))
+        with suppress(OSError), path.open("rb") as file:
+            digest, model = file.read(_DIGEST_BYTES), file.read()
+            if digest == hashlib.sha256(model).digest():
+                return model
+        model = make()
+        try:
+            # It holds the owner's weights.
+            write_atomically(path, hashlib.sha256(model).digest() + model, mode=0o600)
+        except OSError as error:
+            logger.warning("Cannot write to --cache, so each start will be slow: %s", error)
+        return model

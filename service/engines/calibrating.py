@@ -1,0 +1,67 @@
+"""An int8 network from an encoder and some of its customers' kind of images."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from encoderguard.embeddings import require_finite, row_cosines
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.onnx_encoder import OnnxNetwork
+from encoderguard.errors import DataError, EncoderError, reported_as
+from encoderguard.images.decoding import pixel_hash
+from encoderguard.images.image_set import ImageSet
+from service.engines.cache import cached
+from service.engines.engine import Cost, one_by_one
+from service.engines.exporting import onnx_model
+from service.engines.quantising import RECIPE, quantise
+
+logger = logging.getLogger(__name__)
+
+FEWEST_IMAGES = 8
+MOST_IMAGES = 256
+_HOLD_OUT_EVERY = 4
+_POOR_COSINE = 0.99
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    network: OnnxNetwork
+    digest: str
+    cost: Cost
+
+
+def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
+    """The cost is measured on images that the calibration does not see."""
+    preprocessing = encoder.spec.preprocessing
+    spread = np.linspace(0, len(images) - 1, min(len(images), MOST_IMAGES), dtype=int)
+    distinct = {pixel_hash(i): i for i in preprocessing.prepare_all(images.select(spread))}
+    if len(distinct) < FEWEST_IMAGES:
+        raise DataError(
+            f"{images.name} has {len(distinct)} distinct image(s), and --calibration needs at "
+            f"least {FEWEST_IMAGES}. Give about 100, like those that customers will send."
+        )
+    # In the order of their hashes, so that file names do not change the revision.
+    hashes = sorted(distinct)
+    pixels = np.stack([distinct[image_hash] for image_hash in hashes])
+    is_held_out = np.arange(len(pixels)) % _HOLD_OUT_EVERY == 0
+    digest = hashlib.sha256(" ".join([RECIPE, *hashes]).encode()).hexdigest()
+
+    def make() -> bytes:
+        logger.info("Calibrating int8 on %d images.", np.sum(~is_held_out))
+        return quantise(exact, pixels[~is_held_out], preprocessing)
+
+    with reported_as(EncoderError, f"Cannot run {encoder.name} in int8; use --precision fp32"):
+        exact = onnx_model(encoder, cache)
+        model = cached(cache, [encoder.identity, digest], make)
+        network = OnnxNetwork(model, preprocessing, torch.device("cpu"))
+        answers = one_by_one(network, pixels[is_held_out])
+    require_finite(answers, f"{encoder.name} in int8")
+    cosines = row_cosines(answers, encoder.embed(pixels[is_held_out]))
+    if cosines.mean() < _POOR_COSINE:
+        logger.warning("int8 keeps a mean cosine of only %.4f with this encoder.", cosines.mean())
+    cost = Cost(float(cosines.mean()), float(cosines.min()), len(cosines))
+    return Calibrated(network, digest, cost)

@@ -1,0 +1,126 @@
+"""The fastest engine that gives the encoder's answers at the precision asked for."""
+
+import logging
+from dataclasses import replace
+
+import torch
+
+from encoderguard.devices import resolve_device
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.onnx_encoder import OnnxEncoder, OnnxNetwork
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.errors import EncoderError, summarise
+from encoderguard.images.image_set import ImageSet
+from service.engines.engine import (
+    TOLERANCES,
+    Engine,
+    Network,
+    distance,
+    one_by_one,
+    require_agreement,
+    trial_images,
+)
+from service.engines.exporting import onnx_model
+from service.engines.in_torch import TorchNetwork
+from service.settings import EngineSettings
+
+logger = logging.getLogger(__name__)
+
+# A CPU gains nothing from a larger batch, and whoever comes next has to wait for it.
+_BATCH_PIXELS_PER_CORE = 2 * 224 * 224
+_BATCH_PIXELS_ON_CUDA = 64 * 224 * 224
+_MAX_BATCH = 256
+_ONNX_LANES = 2  # The second fills the cores that the first leaves idle between its layers.
+
+
+def prepare_device(settings: EngineSettings) -> str:
+    """Set torch up for serving, and return the device that the encoder is to be loaded on."""
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    needs_cpu = settings.precision == "int8" or settings.runtime == "onnx"
+    device = resolve_device("cpu" if needs_cpu else settings.device)
+    if device.type == "cuda":
+        # By default convolutions round their inputs to ten bits, far outside fp32's tolerance.
+        torch.backends.cudnn.allow_tf32 = False
+    return str(device)
+
+
+def start_engine(
+    encoder: Encoder, settings: EngineSettings, calibration: ImageSet | None = None
+) -> Engine:
+    if calibration is not None:
+        from service.engines.calibrating import calibrate
+
+        int8 = calibrate(encoder, calibration, settings.cache)
+        engine = _engine(int8.network, encoder, settings, "int8")
+        return replace(engine, calibration=int8.digest, cost=int8.cost)
+    if isinstance(encoder, OnnxEncoder):
+        return _start_as_stored(encoder, settings)
+    assert isinstance(encoder, TorchEncoder)
+    is_cuda = encoder.device.type == "cuda"
+    if settings.precision == "fp16" or (is_cuda and settings.precision == "auto"):
+        fast = _try_half(encoder, settings)
+    else:
+        fast = None if is_cuda or settings.runtime == "torch" else _try_onnx(encoder, settings)
+    return fast or _engine(TorchNetwork(encoder), encoder, settings, "fp32")
+
+
+def _try_half(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
+    if encoder.device.type == "cpu":
+        logger.warning("On most CPUs fp16 is slower than fp32. The fast one there is int8.")
+    try:
+        network = TorchNetwork(encoder, half=True)
+        require_agreement(network, encoder, "fp16")
+    except Exception as error:
+        _give_up(f"{encoder.name} does not run in fp16", error, settings.precision == "fp16")
+        return None
+    return _engine(network, encoder, settings, "fp16")
+
+
+def _try_onnx(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
+    try:
+        model = onnx_model(encoder, settings.cache)
+        network = OnnxNetwork(model, encoder.spec.preprocessing, encoder.device)
+        require_agreement(network, encoder, "fp32")
+    except Exception as error:
+        _give_up(f"{encoder.name} does not run in ONNX Runtime", error, settings.runtime == "onnx")
+        return None
+    return _engine(network, encoder, settings, "fp32")
+
+
+def _give_up(failure: str, error: Exception, was_asked_for: bool) -> None:
+    cause = f"{failure}: {summarise(error)}."
+    if was_asked_for:
+        raise EncoderError(f"{cause} Use --engine torch --precision fp32.") from error
+    logger.warning("%s It is served by torch in fp32, which is slower.", cause)
+
+
+def _start_as_stored(encoder: OnnxEncoder, settings: EngineSettings) -> Engine:
+    if settings.precision == "fp16" or settings.runtime == "torch":
+        raise EncoderError(
+            f"{encoder.name} is an ONNX bundle, which runs in neither torch nor fp16. "
+            "Leave out --engine and --precision."
+        )
+    engine = _engine(encoder.network, encoder, settings, "fp32")
+    images = trial_images(encoder.spec.preprocessing.input_size)
+    if distance(engine.network(images), one_by_one(engine.network, images)) > TOLERANCES["fp32"]:
+        logger.warning("The model's answers depend on their batch, so each image is run alone.")
+        return replace(engine, batch_size=1)
+    return engine
+
+
+def _engine(network: Network, encoder: Encoder, settings: EngineSettings, precision: str) -> Engine:
+    is_onnx = isinstance(network, OnnxNetwork)
+    room = _BATCH_PIXELS_PER_CORE * torch.get_num_threads()
+    if encoder.device.type == "cuda":
+        room = _BATCH_PIXELS_ON_CUDA
+    fitting = max(1, min(_MAX_BATCH, room // encoder.spec.preprocessing.input_size**2))
+    return Engine(
+        network,
+        runtime="onnx" if is_onnx else "torch",
+        precision=precision,
+        device=str(encoder.device),
+        # A power of two, into which the usual sizes of request divide evenly.
+        batch_size=settings.max_batch or 1 << (fitting.bit_length() - 1),
+        lanes=_ONNX_LANES if is_onnx else 1,
+    )

@@ -1,0 +1,1 @@
+"""The bodies that the embedding routes read and write."""

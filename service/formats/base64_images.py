@@ -1,0 +1,64 @@
+"""An image file from the text that stands for it in JSON."""
+
+import re
+
+import pybase64
+
+from encoderguard.errors import ApiError
+from encoderguard.images.readers.image_files import suffix_for
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]{0,20}://", re.IGNORECASE)
+# What certutil and PEM writers put around the digits.
+_ARMOUR = re.compile(r"-----(BEGIN|END) [A-Z ]{1,40}-----")
+_URL_SAFE_TO_STANDARD = str.maketrans("-_", "+/", " \t\r\n")
+# The only ones that base64 can need. `unquote` takes seconds over a body full of percent signs.
+_PERCENT_ESCAPES = {f"%{ord(c):02{case}}": c for c in "+/= \r\n" for case in "xX"}
+_MAX_PIECES = 100_000
+
+
+def image_bytes(text: str, name: str) -> bytes:
+    text = text.removeprefix("\ufeff").strip()
+    if _URL.match(text):
+        message = f"{name} is a URL, and this service fetches none. Send the image as base64."
+        raise ApiError(400, "url_not_supported", message, param="input")
+    is_data_uri = text[:5].lower() == "data:"
+    content = _decode(text.partition(",")[2] if is_data_uri else text)
+    if content is None and is_data_uri:
+        message = f"{name} is a data URI whose content is not valid base64."
+        raise ApiError(400, "invalid_image", message, param="input")
+    # Plain words are often valid base64 too.
+    if content is None or not (is_data_uri or suffix_for(content)):
+        message = (
+            f"{name} is text or a corrupt image, and this service embeds only images. "
+            "Send an image file as base64, or as a data URI."
+        )
+        raise ApiError(400, "invalid_image", message, param="input")
+    return content
+
+
+def _decode(payload: str) -> bytes | None:
+    try:
+        return pybase64.b64decode(payload, validate=True)
+    except ValueError:
+        return _decode_loosely(payload)
+
+
+def _decode_loosely(payload: str) -> bytes | None:
+    """Tools differ in alphabet, padding, line breaks and wrapping."""
+    if not payload.isascii():
+        return None
+    if payload.startswith("b'") and payload.endswith("'"):  # Python's str() of bytes.
+        payload = payload[2:-1].replace("\\n", "")
+    for escape, character in _PERCENT_ESCAPES.items():
+        payload = payload.replace(escape, character)
+    if payload.startswith("-----"):
+        payload = _ARMOUR.sub("", payload, count=2)
+    digits = payload.translate(_URL_SAFE_TO_STANDARD)
+    # A tool that encodes a file in pieces pads each one.
+    pieces = digits.split("=", _MAX_PIECES)
+    try:
+        return b"".join(
+            pybase64.b64decode(piece + "=" * (-len(piece) % 4), validate=True) for piece in pieces
+        )
+    except ValueError:
+        return None

@@ -1,0 +1,104 @@
+-- The steps of a charge in Redis. `sqlite_charging.py` is SQLite's twin.
+-- Each returns {'ok'}, or a refusal's name and its figures.
+
+-- `outcome` is what this lease was charged, or 'released'. A reply can be lost and a call can
+-- arrive late, and by this key either one is still undone.
+local account, reservations, receipt, outcome = unpack(KEYS)
+local step, lease, name, request = unpack(ARGV, 1, 4)
+local images, lease_seconds = tonumber(ARGV[5]), tonumber(ARGV[6])
+local free_repeats, receipt_seconds, rate_seconds, outcome_seconds = unpack(ARGV, 7, 10)
+
+local clock = redis.call('TIME')  -- Redis's own, since replicas' clocks differ.
+local now = clock[1] + clock[2] / 1e6
+
+local function own_reservation()
+    local stored = redis.call('HGET', reservations, name)
+    local found = stored and cjson.decode(stored)
+    return found and found.expires_at > now and found
+end
+
+local function store(reservation)
+    reservation.expires_at = now + lease_seconds
+    redis.call('HSET', reservations, name, cjson.encode(reservation))
+end
+
+local function reserved_by_others()
+    local fields, total = redis.call('HGETALL', reservations), 0
+    for index = 1, #fields, 2 do
+        local reservation = cjson.decode(fields[index + 1])
+        if reservation.expires_at <= now then
+            redis.call('HDEL', reservations, fields[index])
+        elseif fields[index] ~= name then
+            total = total + reservation.images
+        end
+    end
+    return total
+end
+
+local function lack_of_room()
+    local budget, used = unpack(redis.call('HMGET', account, 'budget', 'used'))
+    local reserved = reserved_by_others()
+    if budget == '' then return nil end
+    local remaining = budget - used
+    if images > remaining then return {'over', remaining} end
+    if images > remaining - reserved then return {'reserved', remaining, reserved} end
+end
+
+local function draw_from_bucket()
+    local limit, full_at = unpack(redis.call('HMGET', account, 'rate_limit', 'bucket_full_at'))
+    if not tonumber(limit) then return nil end
+    local cost, owed = rate_seconds * images / limit, math.max(0, (tonumber(full_at) or 0) - now)
+    local wait = owed - math.max(0, rate_seconds - cost)
+    if wait > 0 then return {'rate', tonumber(limit), math.ceil(wait)} end
+    redis.call('HSET', account, 'bucket_full_at', now + owed + cost)
+end
+
+local known, repeats = unpack(redis.call('HMGET', receipt, 'request', 'free_repeats'))
+local is_free = known and tonumber(repeats) > 0
+local own, steps = own_reservation(), {}
+
+local function obstacle()
+    if redis.call('EXISTS', outcome) == 1 then return {'late'} end
+    if known and known ~= request then return {'reused'} end
+    if not is_free then return lack_of_room() end
+end
+
+function steps.reserve()
+    if own and own.request ~= request then return {'reused'} end
+    local refusal = obstacle() or draw_from_bucket()
+    if refusal then return refusal end
+    if not is_free then store({lease = lease, request = request, images = images}) end
+end
+
+function steps.commit()
+    local refusal = obstacle()
+    if refusal then return refusal end
+    if is_free then
+        redis.call('HINCRBY', receipt, 'free_repeats', -1)
+        return nil
+    end
+    redis.call('HDEL', reservations, name)
+    redis.call('HINCRBY', account, 'used', ARGV[5])
+    redis.call('SET', outcome, ARGV[5], 'EX', outcome_seconds)
+    if request ~= '' then
+        redis.call('HSET', receipt, 'request', request, 'free_repeats', free_repeats)
+        redis.call('EXPIRE', receipt, receipt_seconds)
+    end
+end
+
+function steps.release()
+    if own and own.lease == lease then redis.call('HDEL', reservations, name) end
+    local charged = redis.call('GET', outcome)
+    -- If a retry has been answered on this receipt, the charge is that answer's price.
+    if tonumber(charged) and (not known or repeats == free_repeats) then
+        redis.call('HINCRBY', account, 'used', '-' .. charged)
+        redis.call('DEL', receipt)
+    end
+    redis.call('SET', outcome, 'released', 'EX', outcome_seconds)
+end
+
+function steps.renew()
+    if own then store(own) end
+end
+
+return steps[step]() or {'ok'}
