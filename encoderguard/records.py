@@ -21,9 +21,10 @@ class _Versioned(BaseModel):
 
 
 class Record(Frozen):
-    """A stored format. A subclass raises the default of `format_version` when it changes."""
+    """A stored format. A subclass raises `newest_version` when it changes."""
 
     description: ClassVar[str]
+    newest_version: ClassVar[int] = 1
     error_type: ClassVar[type[EncoderGuardError]] = EncoderGuardError
 
     format_version: int = 1
@@ -36,7 +37,7 @@ class Record(Frozen):
                 raise ValueError("it has no format_version")
             # Checked first, since a later format may have fields that this one refuses.
             found = _Versioned.model_validate(fields).format_version
-            check_version(name, found, cls.model_fields["format_version"].default, cls.error_type)
+            check_version(name, found, cls.newest_version, cls.error_type)
             return cls.model_validate(fields)
 
     @classmethod

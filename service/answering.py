@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,11 @@ from service.ledger.interface import Receipt
 from service.pipeline import Pipeline
 from service.receiving import hung_up, read_body, wait_for_hang_up
 
-_INLINE_VALUES = 1 << 15  # An answer this small is written faster than a thread is woken.
+MAX_IDEMPOTENCY_KEY = 255
+
+# Up to these sizes, hashing a body or writing an answer costs little more than waking a thread.
+_INLINE_BYTES = 1 << 20
+_INLINE_VALUES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -42,26 +47,29 @@ class Answerer:
         asyncio.get_running_loop().call_later(seconds, self._out_of_time.set)
 
     async def answer(
-        self, request: Request, slot: int, key: str | None, read: Callable[[bytes], Submission]
+        self, request: Request, read: Callable[[bytes], Submission], *, is_quick: bool = False
     ) -> Response:
-        """`key` is the `Idempotency-Key`, and `read` parses the route's kind of body."""
+        """`read` parses the route's kind of body, and `is_quick` if it looks at no image."""
+        slot, key = request.state.caller.slot, _idempotency_key(request)
+
+        def open_body(body: bytes) -> tuple[Submission, Receipt | None]:
+            return read(body), self._receipt(key, body)
+
         with (
             self._queue.bytes.claim(slot) as claim_bytes,
             self._queue.images.claim(slot) as claim_images,
         ):
             claim_images(1)
             body = await read_body(request, claim_bytes)
-            submission, receipt = await self._open(slot, body, key, read)
+            if is_quick and len(body) <= _INLINE_BYTES:
+                submission, receipt = open_body(body)
+            else:
+                submission, receipt = await self._pipeline.in_thread(slot, partial(open_body, body))
             del body  # It may be large, and the wait long.
             count = request.state.images = len(submission.images)
             claim_images(count)
             async with self._billing.charging(slot, count, receipt):
                 return await self._while_wanted(request, self._respond(slot, submission))
-
-    async def _open(
-        self, slot: int, body: bytes, key: str | None, read: Callable[[bytes], Submission]
-    ) -> tuple[Submission, Receipt | None]:
-        return await self._pipeline.in_thread(slot, lambda: (read(body), self._receipt(key, body)))
 
     def _receipt(self, key: str | None, body: bytes) -> Receipt | None:
         if not key:
@@ -101,3 +109,11 @@ class Answerer:
             message = "The service is stopping. Nothing was charged. Try again."
             raise ApiError(503, "stopping", message, headers={"Retry-After": "1"})
         return response
+
+
+def _idempotency_key(request: Request) -> str | None:
+    key = request.headers.get("idempotency-key")
+    if key and len(key) > MAX_IDEMPOTENCY_KEY:
+        message = f"Idempotency-Key is longer than {MAX_IDEMPOTENCY_KEY} characters."
+        raise ApiError(400, "invalid_request", message, param="idempotency-key")
+    return key

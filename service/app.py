@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, Header, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -18,6 +18,7 @@ from encoderguard.api.wire import (
     ModelList,
     Usage,
 )
+from service.answering import MAX_IDEMPOTENCY_KEY
 from service.assembly import Service
 from service.formats.npy import read_array
 from service.formats.openai import read_request, require_model
@@ -25,7 +26,13 @@ from service.ledger.interface import Account
 from service.observing import Observer
 
 Caller = Annotated[Account, Depends(caller)]
-IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", max_length=255)]
+
+# The embedding routes read these themselves: FastAPI's way takes a tenth of the event loop's time.
+_KEY_SCHEMA = {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY}
+_HEADERS = {
+    "security": [{"HTTPBearer": []}],
+    "parameters": [{"name": "Idempotency-Key", "in": "header", "schema": _KEY_SCHEMA}],
+}
 
 
 def create_app(service: Service) -> FastAPI:
@@ -41,22 +48,20 @@ def create_app(service: Service) -> FastAPI:
     @app.post(
         "/v1/embeddings",
         response_model=EmbeddingsResponse,
-        openapi_extra=json_body(EmbeddingsRequest),
+        openapi_extra=json_body(EmbeddingsRequest) | _HEADERS,
     )
-    async def embed(request: Request, account: Caller, key: IdempotencyKey = None) -> Response:
-        return await answer(request, account.slot, key, partial(read_request, model=model))
+    async def embed(request: Request) -> Response:
+        return await answer(request, partial(read_request, model=model))
 
     @app.post(
         "/v1/embeddings/array",
         response_class=Response,
         responses={200: {"content": {NPY_MEDIA_TYPE: {}}}},
-        openapi_extra=binary_body(NPY_MEDIA_TYPE),
+        openapi_extra=binary_body(NPY_MEDIA_TYPE) | _HEADERS,
     )
-    async def embed_array(
-        request: Request, account: Caller, key: IdempotencyKey = None
-    ) -> Response:
+    async def embed_array(request: Request) -> Response:
         read = partial(read_array, limits=model.limits, preprocessing=service.preprocessing)
-        return await answer(request, account.slot, key, read)
+        return await answer(request, read, is_quick=True)
 
     @app.get("/v1/models")
     async def models(_: Caller) -> ModelList:

@@ -30,6 +30,8 @@ class Billing:
         self._unreleased: deque[Lease] = deque(maxlen=_MAX_UNRELEASED)
 
     async def authenticate(self, key: str) -> Account | None:
+        if self._ledger.reads_at_once:
+            return self._ledger.authenticate(key)
         return await self._call(key, lambda: self._ledger.authenticate(key))
 
     async def ping(self) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 # Another library's exception may quote what a caller sent.
-_KEY_OR_IMAGE = re.compile(r"eg_[0-9a-f]{8,}|[A-Za-z0-9+/]{100,}={0,2}|(\\x[0-9a-f]{2}.{0,9}){4,}")
+_KEY_OR_IMAGE = re.compile(r"eg_[0-9a-f]{8,}|[A-Za-z0-9+/]{100,}={0,2}")
 _MAX_WAITING_LINES = 10_000
 _FLUSH_SECONDS = 0.1
 _STDERR = 2

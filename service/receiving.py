@@ -18,7 +18,7 @@ def hung_up() -> ApiError:
 async def read_body(request: Request, make_room: Callable[[int], None]) -> bytes:
     """`make_room` is given the size before that much is held, and may refuse it."""
     make_room(int(request.headers.get("content-length", 0)))
-    body = bytearray()
+    chunks, size = [], 0
     while True:
         try:
             async with asyncio.timeout(STALL_SECONDS):
@@ -28,10 +28,11 @@ async def read_body(request: Request, make_room: Callable[[int], None]) -> bytes
             raise ApiError(408, "body_stalled", stalled, headers={"Connection": "close"}) from None
         if message["type"] == "http.disconnect":
             raise hung_up()
-        make_room(len(body) + len(message["body"]))
-        body += message["body"]
+        size += len(message["body"])
+        make_room(size)
+        chunks.append(message["body"])
         if not message.get("more_body"):
-            return bytes(body)
+            return b"".join(chunks)
 
 
 async def wait_for_hang_up(request: Request) -> None:

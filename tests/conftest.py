@@ -74,8 +74,8 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ENCODERGUARD_STATE", str(tmp_path / "state"))
     yield Cli(capsys, monkeypatch)
-    library = logging.getLogger("encoderguard")
-    library.handlers, library.propagate = [], True
+    for package in map(logging.getLogger, ("encoderguard", "service")):
+        package.handlers, package.propagate = [], True
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from attacker_client.command import steal
 from encoderguard.terminal.running import new_commands, run
-from workbench.commands import analysis, arbitrator, claims, demo, encoders, keys, serve
+from workbench.commands import analysis, arbitrator, claims, demo, encoders, importing, keys, serve
 
 commands = new_commands(
     "Serve an image encoder under query budgets, steal it, and prove who owns the copy. "
@@ -24,6 +24,7 @@ for command in (
     claims.claim,
 ):
     commands.command()(command)
+commands.command("import")(importing.import_)
 commands.add_typer(keys.commands, name="keys")
 commands.add_typer(arbitrator.commands, name="arbitrator")
 

@@ -11,6 +11,8 @@ import torch
 from torch import nn
 
 from encoderguard.encoders import tiny
+from encoderguard.encoders.heads import UnitLength, build_head
+from encoderguard.encoders.layers import Stem
 from encoderguard.encoders.spec import EncoderSpec, Library
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
@@ -29,9 +31,13 @@ ARCHITECTURES = {
     "resnet18": Architecture("torchvision", 512, 224),
     "resnet34": Architecture("torchvision", 512, 224),
     "resnet50": Architecture("torchvision", 2048, 224),
+    "resnet101": Architecture("torchvision", 2048, 224),
+    "resnet152": Architecture("torchvision", 2048, 224),
     "resnet18-cifar": Architecture("torchvision", 512, 32),
     "resnet34-cifar": Architecture("torchvision", 512, 32),
     "resnet50-cifar": Architecture("torchvision", 2048, 32),
+    "resnet101-cifar": Architecture("torchvision", 2048, 32),
+    "resnet152-cifar": Architecture("torchvision", 2048, 32),
 }
 
 # Layers draw their first weights from torch's one global generator.
@@ -70,9 +76,15 @@ def build_network(spec: EncoderSpec, seed: int = 0) -> nn.Module:
     ):
         backbone = _build_backbone(spec)
         layers = OrderedDict(backbone=backbone)
-        if spec.head == "linear":
+        if spec.head or spec.head_layers:
             width = output_width(backbone, spec.preprocessing.input_size)
-            layers["head"] = nn.Linear(width, spec.dimension)
+            layers["head"] = (
+                build_head(spec.head_layers, width)
+                if spec.head_layers
+                else nn.Linear(width, spec.dimension)
+            )
+        if spec.unit_length:
+            layers["unit_length"] = UnitLength()
         return nn.Sequential(layers)
 
 
@@ -90,6 +102,10 @@ def output_width(network: nn.Module, input_size: int) -> int:
 
 
 def _build_backbone(spec: EncoderSpec) -> nn.Module:
+    if spec.vit:
+        from encoderguard.encoders.vit import build_vit
+
+        return build_vit(spec.vit, spec.pooling, spec.preprocessing.input_size)
     if spec.library == "timm":
         from encoderguard.encoders import timm_models
 
@@ -103,10 +119,12 @@ def _build_backbone(spec: EncoderSpec) -> nn.Module:
         raise EncoderError(f"The library {spec.library} has no architecture {spec.architecture!r}.")
     if spec.pooling != "avg":
         raise EncoderError(f"{spec.architecture} pools by 'avg', not by {spec.pooling!r}.")
-    return tiny.build_tiny() if spec.architecture == "tiny" else _build_resnet(spec.architecture)
+    if spec.architecture == "tiny":
+        return tiny.build_tiny()
+    return _build_resnet(spec.architecture, spec.stem)
 
 
-def _build_resnet(architecture: str) -> nn.Module:
+def _build_resnet(architecture: str, stem: Stem | None) -> nn.Module:
     from torchvision.models import get_model
 
     resnet: nn.Module = get_model(architecture.removesuffix("-cifar"), weights=None)
@@ -114,4 +132,8 @@ def _build_resnet(architecture: str) -> nn.Module:
     if architecture.endswith("-cifar"):
         resnet.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
         resnet.maxpool = nn.Identity()
+    if stem:
+        resnet.get_submodule("conv1").padding = (stem.padding, stem.padding)  # type: ignore[assignment]
+        resnet.relu = nn.ReLU(inplace=True) if stem.relu else nn.Identity()
+        resnet.maxpool = nn.MaxPool2d(3, stride=2, padding=1) if stem.max_pool else nn.Identity()
     return resnet

@@ -43,7 +43,10 @@ def read_bundle(files: Files, *, name: str, device: torch.device) -> Encoder:
             f"{name} holds {len(found)} bundles. Name one, such as {found[0].parent}."
         )
     if not found:
-        raise EncoderError(f"{name} is not a bundle: it has no {SPEC_FILE}.")
+        raise EncoderError(
+            f"{name} is not a bundle: it has no {SPEC_FILE}. "
+            "`encoderguard import` makes one from a checkpoint."
+        )
     spec_path = min(found, key=lambda path: len(path.parts))
 
     def read(file_name: str) -> bytes:

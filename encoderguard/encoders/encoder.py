@@ -77,11 +77,12 @@ class Encoder(ABC):
         embeddings = scratch_array((len(images), self.spec.dimension), np.float32)
         for start in range(0, len(images), size):
             batch = np.stack(list(islice(prepared, size)))
-            embeddings[start : start + size] = self._embed_batch(batch)
+            embeddings[start : start + size] = self.embed_prepared(batch)
             progress("Embedding", start + len(batch), len(images))
         return embeddings
 
-    def _embed_batch(self, pixels: Pixels) -> Floats:
+    def embed_prepared(self, pixels: Pixels) -> Floats:
+        """One batch that has been scaled and cropped already."""
         rows = self._forward(pixels)
         if rows.shape != (len(pixels), self.spec.dimension):
             raise EncoderError(

@@ -14,6 +14,7 @@ from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.readers.containers import list_folder, list_zip
 
 _FORMS = "a bundle folder, a zip of one, a save_pretrained folder, or hf:OWNER/NAME"
+_IMPORT = "`encoderguard import` makes a bundle from a checkpoint or an ONNX file."
 
 
 def load_encoder(
@@ -36,7 +37,7 @@ def _open(place: str, name: str, device: torch.device) -> Encoder:
     if path.is_dir() and (path / "config.json").is_file() and not (path / SPEC_FILE).exists():
         return pretrained.read_pretrained(path, name=name, device=device)
     if not path.is_dir() and not zipfile.is_zipfile(path):
-        raise EncoderError(f"{name} is not an encoder. Give {_FORMS}.")
+        raise EncoderError(f"{name} is not an encoder. Give {_FORMS}. {_IMPORT}")
     with reported_as(EncoderError, f"Cannot read {name}"):
         files = list_folder(path) if path.is_dir() else list_zip(path)
     return read_bundle(files, name=name, device=device)

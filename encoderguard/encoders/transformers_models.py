@@ -4,6 +4,8 @@ Their weights keep the names that they were published under. transformers rename
 layers between releases and maps published names when it loads, so only those stay readable.
 """
 
+import logging
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +22,9 @@ from encoderguard.encoders.torch_encoder import require_no_faults
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.preprocessing import Preprocessing
 
+logger = logging.getLogger(__name__)
+
+_CLASSIFIER = re.compile(r"classifier|pooler|mask_token")
 # How each model type gives one vector: its class token, or its own pooled output.
 POOLING = {
     "convnext": "pooler",
@@ -90,6 +95,13 @@ def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str) -> nn.Modu
         missing={key for key in report["missing_keys"] if not key.startswith(unused)},
         misshapen={key for key, *_ in report["mismatched_keys"]},
     )
+    if heads := [key for key in report["unexpected_keys"] if not _CLASSIFIER.search(key)]:
+        logger.warning(
+            "%s has weights that are not used, such as %s. If they are a projection head, "
+            "keep it with `encoderguard import`.",
+            name,
+            min(heads),
+        )
     return _Pooled(model, spec.pooling)
 
 
@@ -102,7 +114,7 @@ def describe(folder: Path, config: Mapping[str, Any]) -> EncoderSpec:
         library="transformers",
         architecture=model_type,
         pooling=POOLING[model_type],
-        preprocessing=_preprocessing(folder),
+        preprocessing=read_preprocessing(folder),
         dimension=widths[-1] if widths else settings.hidden_size,
         config={
             key: config[key] for key in config.keys() - {"id2label", "label2id", "_name_or_path"}
@@ -110,7 +122,7 @@ def describe(folder: Path, config: Mapping[str, Any]) -> EncoderSpec:
     )
 
 
-def _preprocessing(folder: Path) -> Preprocessing:
+def read_preprocessing(folder: Path) -> Preprocessing:
     if not (folder / "preprocessor_config.json").is_file():
         raise ValueError("it has no preprocessor_config.json; save the image processor there too")
     with _quiet():
@@ -149,13 +161,13 @@ def _side(size: Mapping[str, int]) -> int:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Without transformers' loading bar and its table of the classifier's unused weights."""
-    logging = transformers.utils.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    output = transformers.utils.logging
+    verbosity, had_bars = output.get_verbosity(), output.is_progress_bar_enabled()
+    output.set_verbosity_error()
+    output.disable_progress_bar()
     try:
         yield
     finally:
-        logging.set_verbosity(verbosity)
+        output.set_verbosity(verbosity)
         if had_bars:
-            logging.enable_progress_bar()
+            output.enable_progress_bar()

@@ -25,7 +25,7 @@ Architecture = Annotated[
     str,
     typer.Option(
         "--arch",
-        help="tiny; resnet18, resnet34 or resnet50, with -cifar for the 3×3 stem; or a timm name.",
+        help="tiny; resnet18, 34, 50, 101 or 152, with -cifar for the 3×3 stem; or a timm name.",
     ),
 ]
 InputSize = Annotated[

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from encoderguard.embeddings import require_finite, row_cosines
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.onnx_encoder import OnnxNetwork
+from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import DataError, EncoderError, reported_as
 from encoderguard.images.decoding import pixel_hash
 from encoderguard.images.image_set import ImageSet
 from service.engines.cache import cached
-from service.engines.engine import Cost, one_by_one
+from service.engines.engine import Cost, one_by_one, require_agreement
 from service.engines.exporting import onnx_model
 from service.engines.quantising import RECIPE, quantise
 
@@ -51,16 +51,18 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
     digest = hashlib.sha256(" ".join([RECIPE, *hashes]).encode()).hexdigest()
 
     def make() -> bytes:
+        exact = onnx_model(encoder, cache)
+        if isinstance(encoder, TorchEncoder):
+            require_agreement(OnnxNetwork(exact, preprocessing, encoder.device), encoder, "fp32")
         logger.info("Calibrating int8 on %d images.", np.sum(~is_held_out))
         return quantise(exact, pixels[~is_held_out], preprocessing)
 
     with reported_as(EncoderError, f"Cannot run {encoder.name} in int8; use --precision fp32"):
-        exact = onnx_model(encoder, cache)
         model = cached(cache, [encoder.identity, digest], make)
-        network = OnnxNetwork(model, preprocessing, torch.device("cpu"))
+        network = OnnxNetwork(model, preprocessing, encoder.device)
         answers = one_by_one(network, pixels[is_held_out])
     require_finite(answers, f"{encoder.name} in int8")
-    cosines = row_cosines(answers, encoder.embed(pixels[is_held_out]))
+    cosines = row_cosines(answers, one_by_one(encoder.embed_prepared, pixels[is_held_out]))
     if cosines.mean() < _POOR_COSINE:
         logger.warning("int8 keeps a mean cosine of only %.4f with this encoder.", cosines.mean())
     cost = Cost(float(cosines.mean()), float(cosines.min()), len(cosines))

@@ -9,7 +9,6 @@ from PIL import Image
 
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.encoder import Encoder
-from encoderguard.errors import EncoderError
 
 Network: TypeAlias = Callable[[Pixels], Floats]
 """From N images at the input size to N×d."""
@@ -63,7 +62,7 @@ def one_by_one(network: Network, images: Pixels) -> Floats:
 def require_agreement(network: Network, encoder: Encoder, precision: str) -> None:
     """Both in a batch and alone, since an export can fix the batch size unnoticed."""
     images = trial_images(encoder.spec.preprocessing.input_size)
-    expected = encoder.embed(images)
+    expected = encoder.embed_prepared(images)
     worst = max(distance(network(images), expected), distance(network(images[:1]), expected[:1]))
     if worst > TOLERANCES[precision]:
-        raise EncoderError(f"its answers differ from the encoder's by {worst:.2g} of their length")
+        raise ValueError(f"its answers differ from the encoder's by {worst:.2g} of their length")

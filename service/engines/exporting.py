@@ -1,5 +1,6 @@
 """An encoder as an ONNX model."""
 
+import copy
 import io
 import logging
 import warnings
@@ -25,9 +26,11 @@ def onnx_model(encoder: Encoder, cache: Path) -> bytes:
 def _export(encoder: TorchEncoder) -> bytes:
     logger.info("Exporting the encoder to ONNX. Later starts take it from the cache.")
     side = encoder.spec.preprocessing.input_size
+    # From channels-last weights the exporter writes that layout's strides into the graph.
+    network = copy.deepcopy(encoder.network).to(memory_format=torch.contiguous_format)
     with silenced():
         program = torch.onnx.export(
-            encoder.network,
+            network,
             (torch.zeros(2, 3, side, side),),
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
             external_data=False,

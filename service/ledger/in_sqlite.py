@@ -16,6 +16,8 @@ from service.ledger.refusals import LedgerUnavailableError
 class SqliteLedger(Ledger):
     """Its statements go straight to the driver, since every request waits for several."""
 
+    reads_at_once = True
+
     def __init__(self, state: Path) -> None:
         self._engine = open_database(state / "ledger.sqlite", Path(__file__).parent / "migrations")
         self._writing = threading.Lock()  # SQLite's own wait for a writer sleeps and polls.

@@ -61,6 +61,9 @@ class Lease:
 class Ledger(ABC):
     """Every method is atomic, also between processes. Keys are stored only as hashes."""
 
+    reads_at_once = False
+    """Whether a read waits for neither a writer nor a network, and so needs no thread."""
+
     @abstractmethod
     def accounts(self) -> list[Account]:
         """In the order of their slots."""

@@ -45,11 +45,12 @@ def running(command, **options):
 
 
 @contextmanager
-def server(*arguments):
+def server(*arguments, **options):
     """`encoderguard serve` or `encoderguard arbitrator serve`, with its address as `.url`."""
     command = [*ENCODERGUARD, *arguments, "--port", 0, "--json"]
-    with running(command, stdout=subprocess.PIPE) as process:
-        process.url = json.loads(process.stdout.readline())["url"]
+    with running(command, stdout=subprocess.PIPE, **options) as process:
+        process.report = json.loads(process.stdout.readline())
+        process.url = process.report["url"]
         yield process
 
 

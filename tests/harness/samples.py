@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.torch
 from PIL import Image
 
-from encoderguard import ImageSet, Schedule, train_simclr
+from encoderguard import ImageSet, Schedule, load_images, train_simclr
 
 
 def random_images(count, height=8, width=8, seed=0):
@@ -45,3 +45,15 @@ def altered_bundle(bundle, folder, change):
     change(tensors)
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
     return folder
+
+
+def photos(sizes):
+    """Colour pictures with edges and grain, from three of the sample's images each."""
+    greys, random = iter(load_images("sample[:60]")), np.random.default_rng(0)
+    pictures = []
+    for size in sizes:
+        small = np.dstack([next(greys)[..., 0] for _ in range(3)])
+        smooth = np.asarray(Image.fromarray(small).resize(size), dtype=int)
+        grain = random.integers(-12, 13, smooth.shape)
+        pictures.append(Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)))
+    return pictures

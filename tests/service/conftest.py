@@ -1,12 +1,16 @@
 """Every test in this folder that asks for a store runs against both ledgers."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from encoderguard import load_encoder
 from service.ledger import open_ledger
 from tests.harness.processes import redis_server
+from tests.harness.service import service_in_thread
 
 
 @dataclass
@@ -36,3 +40,27 @@ def store(request, tmp_path_factory):
 def name(request):
     """An account's name that no other test uses."""
     return request.node.name[-100:]
+
+
+@pytest.fixture(scope="session")
+def encoder(bundle):
+    return load_encoder(bundle)
+
+
+@pytest.fixture
+def serving(encoder, tmp_path):
+    """Starts a service in this process, with a SQLite ledger of its own unless given one."""
+    with ExitStack() as stack:
+
+        def start(ledger=None, **options):
+            ledger = ledger or open_ledger(tmp_path / "own")
+            return stack.enter_context(service_in_thread(encoder, ledger, **options))
+
+        yield start
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor(16)
+    yield pool.submit
+    pool.shutdown(wait=False)

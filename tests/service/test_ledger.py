@@ -1,21 +1,9 @@
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
 
 import pytest
-import redis
 
-from encoderguard import EncoderGuardError
 from encoderguard.api.keys import hash_key
-from service.ledger import in_redis, in_sqlite, open_ledger
-from service.ledger.interface import (
-    FREE_REPEATS,
-    MAX_BUDGET,
-    OverBudgetError,
-    Receipt,
-    ReusedKeyError,
-)
-from tests.harness.processes import redis_server
+from service.ledger.interface import Lease
 
 
 @pytest.fixture
@@ -35,7 +23,7 @@ def test_only_the_keys_hash_is_stored(store, ledger, name):
 def test_an_account_outlives_its_keys_and_keeps_its_slot(ledger, name):
     first = ledger.create(name, 10)
     slot = ledger.account(name).slot
-    ledger.charge(slot, 4)
+    ledger.commit(Lease(slot, 4, 30))
     second = ledger.rotate(name)
     assert (ledger.authenticate(first), ledger.authenticate(second).slot) == (None, slot)
     ledger.revoke(name)
@@ -54,68 +42,6 @@ def test_accounts_opened_at_once_get_distinct_slots(store, ledger):
     assert len(slots) >= 16
 
 
-def test_a_charge_fits_whole_or_is_refused_whole(ledger, name):
-    slot = ledger.authenticate(ledger.create(name, 5)).slot
-    ledger.charge(slot, 5, dry_run=True)
-    ledger.charge(slot, 3)
-    with pytest.raises(OverBudgetError, match="has 2 remaining"):
-        ledger.charge(slot, 3)
-    ledger.charge(slot, 2)
-    assert ledger.account(name).remaining == 0
-
-
-def test_zero_is_a_budget_and_none_is_no_limit(ledger, name):
-    with pytest.raises(OverBudgetError):
-        ledger.charge(ledger.authenticate(ledger.create(f"{name} 0", 0)).slot, 1)
-    ledger.charge(ledger.authenticate(ledger.create(name)).slot, MAX_BUDGET)
-    assert (ledger.account(name).used, ledger.account(name).remaining) == (MAX_BUDGET, None)
-
-
-def test_racing_charges_spend_exactly_the_budget(store, ledger, name):
-    slot, ledgers = ledger.authenticate(ledger.create(name, 50)).slot, [ledger, store.open()]
-
-    def charge(number):
-        with suppress(OverBudgetError):
-            ledgers[number % 2].charge(slot, 1)
-            return 1
-        return 0
-
-    with ThreadPoolExecutor(16) as pool:
-        assert sum(pool.map(charge, range(200))) == ledger.account(name).used == 50
-
-
-def test_a_receipt_is_free_for_a_bounded_number_of_repeats(ledger, name):
-    slot, receipt = ledger.authenticate(ledger.create(name, 3)).slot, Receipt("k", "body")
-    for _ in range(1 + FREE_REPEATS):
-        ledger.charge(slot, 3, receipt, dry_run=True)
-        ledger.charge(slot, 3, receipt)
-    assert ledger.account(name).used == 3
-    with pytest.raises(OverBudgetError):
-        ledger.charge(slot, 3, receipt)
-    with pytest.raises(ReusedKeyError):
-        ledger.charge(slot, 3, Receipt("k", "another body"))
-
-
-def test_a_refusal_a_dry_run_or_another_account_leaves_no_receipt(ledger, name):
-    slot, receipt = ledger.authenticate(ledger.create(name, 1)).slot, Receipt("k", "body")
-    ledger.charge(ledger.authenticate(ledger.create(f"{name} 2")).slot, 2, receipt)
-    with pytest.raises(OverBudgetError):
-        ledger.charge(slot, 2, receipt)
-    ledger.top_up(name, 1)
-    ledger.charge(slot, 2, receipt, dry_run=True)
-    ledger.charge(slot, 2, receipt)
-    assert ledger.account(name).used == 2
-
-
-def test_a_receipt_expires(ledger, name, monkeypatch):
-    for module in (in_redis, in_sqlite):
-        monkeypatch.setattr(module, "RECEIPT_SECONDS", -1)
-    slot = ledger.authenticate(ledger.create(name)).slot
-    for _ in range(2):
-        ledger.charge(slot, 1, Receipt("k", "body"))
-    assert ledger.account(name).used == 2
-
-
 def test_the_commands(store, cli):
     name = 'O\'Neil; [bold]Søn[/bold] :x: "&" *'
     key = cli.text("keys", "create", name, "--budget", 7, *store.options)
@@ -127,23 +53,13 @@ def test_the_commands(store, cli):
     assert (listed["name"], listed["budget"], listed["used"]) == (name, 10, 0)
     assert name in cli.text("keys", "list", *store.options)
 
+    assert cli.json("keys", "rate-limit", name, 600, *store.options)["rate_limit"] == 600
+    assert cli.json("keys", "rate-limit", name, 0, *store.options)["rate_limit"] is None
+    assert cli.json("keys", "create", "slow", "--rate-limit", 9, *store.options)["rate_limit"] == 9
+
+    assert "A rate limit is" in cli.refusal("keys", "create", "b", "--rate-limit=0", *store.options)
     assert "exists" in cli.refusal("keys", "create", name, *store.options)
     assert "no account 'nobody'" in cli.refusal("keys", "revoke", "nobody", *store.options)
     assert "cannot be a name" in cli.refusal("keys", "create", "a\nb", *store.options)
     assert "A budget is from 0" in cli.refusal("keys", "create", "b", "--budget=-1", *store.options)
     assert "A budget is from 0" in cli.refusal("keys", "top-up", name, 10**30, *store.options)
-
-
-def test_a_sqlite_ledger_from_a_later_release_is_refused(tmp_path):
-    open_ledger(tmp_path)
-    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(EncoderGuardError, match="Upgrade"):
-        open_ledger(tmp_path)
-
-
-def test_a_redis_ledger_from_a_later_release_is_refused(tmp_path):
-    with redis_server(tmp_path) as server:
-        redis.Redis.from_url(server.url).set("encoderguard:format_version", 99)
-        with pytest.raises(EncoderGuardError, match="Upgrade"):
-            open_ledger(tmp_path, server.url)

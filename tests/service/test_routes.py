@@ -1,14 +1,21 @@
 import base64
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
 import pytest
+from PIL import Image
 
 from encoderguard import load_encoder, load_images
 from encoderguard.api.npy import from_npy, to_npy
-from tests.harness.processes import server
 from tests.harness.samples import encode, pixels_of
+from tests.harness.service import (
+    as_base64,
+    error_of,
+    metric,
+    raw_request,
+    service_in_thread,
+    status_from,
+)
 
 IMAGES = pixels_of(load_images("sample[:4]"))
 PNG = encode(IMAGES[0])
@@ -17,10 +24,10 @@ MAX_BODY = 100_000
 
 
 @pytest.fixture(scope="module")
-def url(store, bundle):
-    limits = ["--max-images", 12, "--max-body-bytes", MAX_BODY]
-    with server("serve", "--encoder", bundle, *limits, *store.options) as process:
-        yield process.url
+def url(store, encoder):
+    limits = {"max_images": 12, "max_body_bytes": MAX_BODY, "max_request_pixels": 5_000_000}
+    with service_in_thread(encoder, store.open(), **limits) as running:
+        yield running.url
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +45,6 @@ def http(url, store, name):
 
 def used(http):
     return http.get("/v1/usage").json()["used"]
-
-
-def error_of(response, status):
-    assert response.status_code == status
-    error = response.json()["error"]
-    assert error.keys() == {"message", "type", "param", "code"}
-    return error
 
 
 def test_every_form_of_input_gives_the_encoders_embedding(http, expected):
@@ -102,14 +102,6 @@ def test_a_request_over_the_budget_is_refused_whole(http):
     assert used(http) == 8
 
 
-def test_racing_requests_are_served_exactly_the_budget(http):
-    def ask(_):
-        return http.post("/v1/embeddings", json={"input": BASE64}).status_code
-
-    with ThreadPoolExecutor(20) as pool:
-        assert sorted(pool.map(ask, range(40))) == [200] * 10 + [429] * 30
-
-
 def test_a_repeat_under_one_idempotency_key_is_charged_once(http):
     def ask(count):
         request = {"input": [BASE64] * count}
@@ -136,6 +128,10 @@ BAD_REQUESTS = [
     ({"input": BASE64, "modality": "text"}, 400, "modality"),
     ({"input": BASE64, "model": "other"}, 404, "no model 'other'"),
     ({"input": [BASE64] * 13}, 413, "the limit is 12"),
+    ({"input": [as_base64(Image.new("1", (2000, 2000)))] * 2}, 413, "5,000,000 pixels in all"),
+    ({"input": [BASE64, as_base64(Image.new("1", (9000, 9000)))]}, 400, "input[1] has more than"),
+    ({"input": [BASE64, "data:image/png;base64,"]}, 400, "input[1] is empty"),
+    ({"input": [BASE64] * 5 + [base64.b64encode(PNG[:99]).decode()] * 2}, 400, "input[5] is a"),
 ]
 BAD_ARRAYS = [
     (b"", 400, "not a .npy array"),
@@ -143,6 +139,7 @@ BAD_ARRAYS = [
     (to_npy(IMAGES / 255), 400, "must be uint8"),
     (to_npy(IMAGES[0]), 400, "even for one image"),
     (to_npy(IMAGES[:0]), 400, "no pixels"),
+    (to_npy(IMAGES[[0] * 13]), 413, "the limit is 12"),
     (bytes(MAX_BODY + 1), 413, "over the limit"),
 ]
 
@@ -172,13 +169,31 @@ def test_a_missing_wrong_or_revoked_key_is_refused_before_the_body(http, url, st
         assert error_of(response, 401)["code"] == code
 
 
-def test_health_and_metrics_need_no_key(http, url):
-    def images_answered():
-        lines = httpx.get(f"{url}/metrics").text.splitlines()
-        return next(float(x.split()[1]) for x in lines if x.startswith("encoderguard_images_total"))
+def test_a_refusal_does_not_wait_for_the_body(http):
+    with raw_request(http, {"Content-Length": 1000, "Authorization": "Bearer wrong"}) as connection:
+        assert status_from(connection) == 401
+    with raw_request(http, {"Content-Length": MAX_BODY + 1}) as connection:
+        assert status_from(connection) == 413
+    endless = f"{2 * MAX_BODY:x}\r\n".encode() + bytes(MAX_BODY + 1)
+    with raw_request(http, {"Transfer-Encoding": "chunked"}, endless) as connection:
+        assert status_from(connection) == 413
 
-    before = images_answered()
+
+def test_a_rate_limit_says_when_to_return(url, store, name):
+    headers = {"Authorization": f"Bearer {store.open().create(name, rate_limit=2)}"}
+    first, second = (
+        httpx.post(f"{url}/v1/embeddings", json={"input": [BASE64] * 2}, headers=headers)
+        for _ in range(2)
+    )
+    assert (first.status_code, error_of(second, 429)["code"]) == (200, "rate_limit_exceeded")
+    assert 0 < int(second.headers["retry-after"]) <= 60
+    assert store.open().account(name).used == 2
+
+
+def test_health_and_metrics_need_no_key(http, url):
+    before = metric(url, "images_total")
     http.post("/v1/embeddings", json={"input": [BASE64] * 2})
-    assert images_answered() == before + 2
+    http.post("/v1/embeddings", json={"input": [BASE64] * 9})
+    assert metric(url, "images_total") == before + 2
     for route in ("healthz", "readyz", "openapi.json"):
         assert httpx.get(f"{url}/{route}").status_code == 200

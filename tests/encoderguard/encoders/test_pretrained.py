@@ -4,17 +4,13 @@ import safetensors.torch
 import timm
 import torch
 import transformers
-from PIL import Image
 
-from encoderguard import load_encoder, load_images, save_bundle
+from encoderguard import load_encoder, save_bundle
 from encoderguard.encoders.transformers_models import POOLING
 from encoderguard.errors import EncoderError
-from tests.harness.processes import unavailable
+from tests.harness.samples import photos
 
-PHOTOS = [
-    Image.fromarray(image).resize(size, Image.Resampling.BICUBIC)
-    for image, size in zip(load_images("sample[:2]"), [(301, 200), (150, 411)], strict=True)
-]
+PHOTOS = photos([(301, 200), (150, 411)])
 TRANSFORMER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 TRANSFORMER |= {"image_size": 32, "patch_size": 8}
 CONVNET = {"hidden_sizes": [8, 16], "depths": [1, 1], "num_stages": 2}
@@ -110,11 +106,3 @@ def test_pickled_weights_are_refused(tmp_path):
     )
     with pytest.raises(EncoderError, match="pickled weights are never loaded"):
         load_encoder(tmp_path)
-
-
-def test_a_name_on_the_hub_matches_its_library():
-    try:
-        model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True)
-    except OSError as error:
-        unavailable(f"Hugging Face cannot be reached: {error}")
-    assert_matches(load_encoder("hf:timm/resnet18.a1_in1k"), timm_embeddings(model))

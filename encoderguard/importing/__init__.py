@@ -1,0 +1,1 @@
+"""Turning the checkpoints that people have into encoders."""

@@ -1,0 +1,106 @@
+"""A checkpoint's tensors, without running anything that is in it."""
+
+import re
+import warnings
+import zipfile
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any, TypeAlias
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from encoderguard.errors import EncoderError, reported_as
+
+Tensors: TypeAlias = dict[str, Tensor]
+
+_MAX_NESTING = 4
+_RESAVE = "Where you trust it, load it and save model.state_dict() alone, or export it to ONNX."
+
+
+class _Ignored:
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
+
+
+class _PlainDictionary:
+    def __new__(cls, *_: object) -> Any:
+        return OrderedDict()
+
+
+# Training scripts save their settings beside the weights. These stand in for the settings' types,
+# so that none of them is imported or called.
+_STAND_INS = {
+    _Ignored: """
+        argparse.Namespace types.SimpleNamespace typing.Any builtins.dict builtins.list
+        builtins.int builtins.float builtins.str builtins.bool builtins.range
+        datetime.datetime datetime.timedelta pathlib.PosixPath pathlib.WindowsPath
+        pathlib._local.PosixPath pathlib._local.WindowsPath numpy.dtype numpy.ndarray
+        numpy.core.multiarray.scalar numpy.core.multiarray._reconstruct
+        numpy._core.multiarray.scalar numpy._core.multiarray._reconstruct
+        omegaconf.dictconfig.DictConfig omegaconf.listconfig.ListConfig omegaconf.nodes.AnyNode
+        omegaconf.base.Metadata omegaconf.base.ContainerMetadata
+        pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint
+        pytorch_lightning.callbacks.early_stopping.EarlyStopping
+    """,
+    _PlainDictionary: """
+        collections.defaultdict easydict.EasyDict yacs.config.CfgNode
+        pytorch_lightning.utilities.parsing.AttributeDict
+        lightning_fabric.utilities.data.AttributeDict lightning.fabric.utilities.data.AttributeDict
+    """,
+}
+
+
+def read_checkpoint(path: Path) -> dict[str, Tensors]:
+    """Each dictionary of tensors in it, by its dotted path, such as `state_dict.` or none."""
+    with reported_as(EncoderError, f"{path} is damaged, or is not a checkpoint"):
+        with path.open("rb") as file:
+            start = file.read(24)
+        if start.startswith(b"version https://git-lfs"):
+            raise EncoderError(f"{path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
+        content = safetensors.torch.load_file(path) if start[8:9] == b"{" else _unpickle(path)
+    found = dict(_dictionaries(content, "", _MAX_NESTING))
+    if not found:
+        raise EncoderError(f"{path} holds no named tensors. {_RESAVE}")
+    return found
+
+
+def _unpickle(path: Path) -> object:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            names = {name.partition("/")[2] for name in archive.namelist()}
+        if names & {"constants.pkl", "archive_format"}:
+            raise EncoderError(f"{path} is TorchScript or a .pt2, which holds code. {_RESAVE}")
+    stand_ins: list[Any] = [(k, name) for k, names in _STAND_INS.items() for name in names.split()]
+    try:
+        with (
+            torch.serialization.safe_globals(stand_ins),
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as file,  # By its name, torch might take it for safetensors.
+        ):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except UnpicklingError as error:
+        # torch's own message advises unsafe loading.
+        if refused := re.search(r"GLOBAL (\S+)", str(error)):
+            cause = f"holds a {refused[1]}, and loading that could run code"
+        else:
+            cause = "is not a checkpoint that can be loaded safely"
+        raise EncoderError(f"{path} {cause}. {_RESAVE}") from None
+
+
+def _dictionaries(content: object, place: str, depth: int) -> Iterator[tuple[str, Tensors]]:
+    if not isinstance(content, Mapping) or not depth:
+        return
+    named = {key: value for key, value in content.items() if isinstance(key, str)}
+    if tensors := {key: value for key, value in named.items() if isinstance(value, Tensor)}:
+        yield place, {key: _plain(tensor) for key, tensor in tensors.items()}
+    for key, value in named.items():
+        yield from _dictionaries(value, f"{place}{key}.", depth - 1)
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.detach().float() if tensor.is_floating_point() else tensor

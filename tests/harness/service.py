@@ -1,0 +1,118 @@
+"""The service on a real port inside the test's process, with an encoder that a test can hold up."""
+
+import base64
+import socket
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import httpx
+import uvicorn
+
+from service.app import create_app
+from service.assembly import Service
+from service.engines.engine import Engine
+from service.settings import Settings
+from tests.harness.processes import wait_until
+from tests.harness.samples import encode
+
+SETTINGS = Settings(
+    model_name="default",
+    max_images=256,
+    max_body_bytes=128 << 20,
+    max_request_pixels=10**9,
+    queue_images=8192,
+    queue_bytes=1 << 30,
+    lease_seconds=30,
+    drain_seconds=20,
+)
+
+
+def as_base64(image, kind="PNG", **options):
+    return base64.b64encode(encode(image, kind, **options)).decode()
+
+
+def metric(url, name):
+    lines = httpx.get(f"{url}/metrics").text.splitlines()
+    return next(float(x.split()[1]) for x in lines if x.startswith(f"encoderguard_{name} "))
+
+
+def error_of(response, status):
+    assert response.status_code == status, response.text
+    error = response.json()["error"]
+    assert error.keys() == {"message", "type", "param", "code"}
+    return error
+
+
+class HeldNetwork:
+    """Runs only while `gate` is set, and remembers its batches."""
+
+    def __init__(self, network):
+        self._network, self.batches, self.gate = network, [], threading.Event()
+        self.gate.set()
+
+    def __call__(self, pixels):
+        self.batches.append(pixels)
+        assert self.gate.wait(60)
+        return self._network(pixels)
+
+
+@dataclass
+class Running:
+    url: str
+    ledger: object
+    network: HeldNetwork
+    service: Service
+    loop: object
+
+    def customer(self, name, budget=None, rate_limit=None):
+        headers = {"Authorization": f"Bearer {self.ledger.create(name, budget, rate_limit)}"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=60)
+
+    def wait_for_queue(self, images):
+        wait_until(lambda: self.service.metrics.registry.get_sample_value(_QUEUED) == images)
+
+
+_QUEUED = "encoderguard_queued_images"
+
+
+@contextmanager
+def service_in_thread(encoder, ledger, engine=None, *, network=None, batch_size=4, **settings):
+    engine = engine or Engine(
+        network or encoder.embed_prepared, "torch", "fp32", "cpu", batch_size, 1
+    )
+    held = HeldNetwork(engine.network)
+    service = Service(encoder, replace(engine, network=held), ledger, replace(SETTINGS, **settings))
+    config = uvicorn.Config(create_app(service), http="h11", ws="none", log_config=None)
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            wait_until(lambda: server.started)
+            yield Running(
+                f"http://127.0.0.1:{listener.getsockname()[1]}",
+                ledger,
+                held,
+                service,
+                server.servers[0].get_loop(),
+            )
+        finally:
+            held.gate.set()
+            server.should_exit = True
+            thread.join(60)
+
+
+@contextmanager
+def raw_request(http, head, body=b""):
+    """A connection on which a POST has been begun, for what httpx would not send."""
+    with socket.create_connection((http.base_url.host, http.base_url.port), 30) as connection:
+        lines = ["POST /v1/embeddings HTTP/1.1", "Host: service"]
+        fields = {"Authorization": http.headers["Authorization"], **head}
+        lines += [f"{name}: {value}" for name, value in fields.items()]
+        connection.sendall("\r\n".join([*lines, "", ""]).encode() + body)
+        yield connection
+
+
+def status_from(connection):
+    return int(connection.recv(4096).split()[1])

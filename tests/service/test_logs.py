@@ -1,0 +1,33 @@
+import json
+import logging
+import subprocess
+import sys
+
+from encoderguard.api.keys import new_key
+from service.logs import structured_logs
+from tests.harness.samples import random_images
+from tests.harness.service import as_base64
+
+
+def test_an_exception_that_quotes_a_request_is_censored(capfd):
+    key, image = new_key(), random_images(1)[0]
+    with structured_logs("info"):
+        try:
+            raise ValueError(f"Bad: {key} and {as_base64(image)}")
+        except ValueError:
+            logging.getLogger("a library").exception("It failed\non %s.", key)
+    (line,) = capfd.readouterr().err.splitlines()
+    entry = json.loads(line)
+    assert (entry["level"], entry["message"]) == ("error", "It failed\non [withheld].")
+    assert entry["exception"].endswith("ValueError: Bad: [withheld] and [withheld]")
+
+
+def test_a_log_that_nobody_reads_holds_nothing_up():
+    script = """
+import logging, service.logs
+with service.logs.structured_logs("info"):
+    for _ in range(20_000):
+        logging.getLogger("service").error("Far more than a pipe holds.")
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as process:
+        assert process.wait(60) == 0

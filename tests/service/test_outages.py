@@ -1,0 +1,55 @@
+import signal
+
+import pytest
+
+from service.ledger import open_ledger
+from tests.harness.processes import redis_server, wait_until
+from tests.harness.samples import random_images
+from tests.harness.service import as_base64, error_of
+
+THREE = {"input": [as_base64(image) for image in random_images(3)]}
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with redis_server(tmp_path) as process:
+        yield process
+
+
+def test_without_redis_nothing_is_served_and_nothing_is_forgotten(
+    redis, serving, tmp_path, background
+):
+    running = serving(open_ledger(tmp_path, redis.url))
+    http = running.customer("acme", 6)
+
+    def statuses():
+        embedded = http.post("/v1/embeddings", json=THREE)
+        return [r.status_code for r in (embedded, http.get("/readyz"), http.get("/healthz"))]
+
+    assert statuses() == [200, 200, 200]
+    running.network.gate.clear()
+    computed = background(http.post, "/v1/embeddings", json=THREE)
+    wait_until(lambda: len(running.network.batches) == 2)
+    redis.kill()
+    redis.wait()
+    running.network.gate.set()
+    assert error_of(computed.result(), 503)["code"] == "ledger_unavailable"
+    assert statuses() == [503, 503, 200]
+    with redis_server(tmp_path, redis.port):
+        assert http.get("/v1/usage").json()["used"] == 3
+        wait_until(lambda: statuses() == [200, 200, 200], seconds=20)  # Sooner than the lease ends.
+        assert http.get("/v1/usage").json()["used"] == 6
+
+
+def test_a_commit_that_redis_runs_after_the_refusal_is_undone(redis, serving, tmp_path, background):
+    running = serving(open_ledger(tmp_path, f"{redis.url}?socket_timeout=1"))
+    http = running.customer("acme", 3)
+    running.network.gate.clear()
+    computed = background(http.post, "/v1/embeddings", json=THREE)
+    wait_until(lambda: running.network.batches)
+    redis.send_signal(signal.SIGSTOP)
+    running.network.gate.set()
+    assert error_of(computed.result(), 503)["code"] == "ledger_unavailable"
+    redis.send_signal(signal.SIGCONT)
+    wait_until(lambda: http.post("/v1/embeddings", json=THREE).is_success, seconds=20)
+    assert http.get("/v1/usage").json()["used"] == 3

@@ -1,0 +1,42 @@
+import asyncio
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from service.turns import Turns
+
+STEPS = st.integers(0, 6)
+
+
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(1, 7), STEPS, st.none() | STEPS)))
+def test_no_party_exceeds_its_allowance_and_cancelling_loses_none_of_it(takers):
+    turns, in_use = Turns(5), Counter()
+
+    async def pass_steps(count):
+        for _ in range(count):
+            await asyncio.sleep(0)
+
+    async def use(party, amount, steps):
+        async with turns.take(party, amount):
+            in_use[party] += min(amount, 5)
+            try:
+                assert in_use[party] <= 5
+                await pass_steps(steps)
+            finally:
+                in_use[party] -= min(amount, 5)
+
+    async def take(party, amount, steps, cancel_after):
+        task = asyncio.create_task(use(party, amount, steps))
+        if cancel_after is not None:
+            await pass_steps(cancel_after)
+            task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled() or task.result() is None
+
+    async def run():
+        async with asyncio.timeout(10):
+            await asyncio.gather(*(take(*taker) for taker in takers))
+            await asyncio.gather(use("a", 5, 0), use("b", 5, 0))
+
+    asyncio.run(run())

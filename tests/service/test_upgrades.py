@@ -1,0 +1,50 @@
+"""Ledgers that other releases wrote."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import redis
+
+from encoderguard import EncoderGuardError
+from service.ledger import open_ledger
+from service.ledger.interface import Account, Lease, Receipt
+from tests.harness.processes import redis_server
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def assert_opens_whole(ledger):
+    accounts = [Account("acme", 0, 10, 4, False, None), Account("gone", 1, None, 0, True, None)]
+    assert ledger.accounts() == accounts
+    assert (ledger.authenticate("eg_first").name, ledger.authenticate("eg_second")) == (
+        "acme",
+        None,
+    )
+    for lease in (Lease(0, 4, 30, Receipt("k", "body")), Lease(0, 6, 30)):
+        ledger.reserve(lease)
+        ledger.commit(lease)
+    assert ledger.account("acme").remaining == 0
+
+
+def test_sqlite_opens_revision_0001_and_refuses_a_later_release(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
+        database.executescript((FIXTURES / "ledger-0001.sql").read_text())
+        assert_opens_whole(open_ledger(tmp_path))
+        database.executescript("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(EncoderGuardError, match="Upgrade"):
+        open_ledger(tmp_path)
+
+
+def test_redis_opens_version_1_and_refuses_a_later_release(tmp_path):
+    with redis_server(tmp_path) as server:
+        client = redis.Redis.from_url(server.url)
+        for key, value in json.loads((FIXTURES / "redis-ledger-1.json").read_text()).items():
+            client.hset(key, mapping=value) if isinstance(value, dict) else client.set(key, value)
+        assert_opens_whole(open_ledger(tmp_path, server.url))
+        assert client.getset("encoderguard:format_version", 99) == b"2"
+        with pytest.raises(EncoderGuardError, match="Upgrade"):
+            open_ledger(tmp_path, server.url)
+        assert client.get("encoderguard:format_version") == b"99"
