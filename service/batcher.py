@@ -11,7 +11,7 @@ import numpy as np
 
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError
-from service.engines.engine import Engine
+from service.engines.engine import Engine, Network
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ class Batcher:
         self._lines: OrderedDict[int, deque[_Job]] = OrderedDict()
         self._changed = threading.Condition()
         self._is_closed = False
+        self._busy_lanes = 0
         self._lanes = [
             threading.Thread(target=self._work, name="lane", daemon=True)
             for _ in range(engine.lanes)
@@ -55,31 +56,36 @@ class Batcher:
 
     def _work(self) -> None:
         while not self._is_closed:
-            if jobs := self._next_batch():
-                self._run(jobs)
+            with self._changed:
+                self._changed.wait_for(lambda: self._lines or self._is_closed)
+                jobs = self._next_batch()
+                is_alone = not self._busy_lanes and not self._lines
+                self._busy_lanes += 1
+            if jobs:
+                self._run(jobs, (is_alone and self._engine.lone_network) or self._engine.network)
+            with self._changed:
+                self._busy_lanes -= 1
 
     def _next_batch(self) -> list[_Job]:
         jobs, room = [], self._engine.batch_size
-        with self._changed:
-            self._changed.wait_for(lambda: self._lines or self._is_closed)
-            while self._lines:
-                slot, line = next(iter(self._lines.items()))
-                if len(line[0].pixels) > room:
-                    break
-                job = line.popleft()
-                self._lines.move_to_end(slot)
-                if not line:
-                    del self._lines[slot]
-                if job.result.set_running_or_notify_cancel():
-                    jobs.append(job)
-                    room -= len(job.pixels)
+        while self._lines:
+            slot, line = next(iter(self._lines.items()))
+            if len(line[0].pixels) > room:
+                break
+            job = line.popleft()
+            self._lines.move_to_end(slot)
+            if not line:
+                del self._lines[slot]
+            if job.result.set_running_or_notify_cancel():
+                jobs.append(job)
+                room -= len(job.pixels)
         return jobs
 
-    def _run(self, jobs: list[_Job]) -> None:
+    def _run(self, jobs: list[_Job], network: Network) -> None:
         """Whatever goes wrong reaches only the job that causes it."""
         try:
             pixels = jobs[0].pixels if len(jobs) == 1 else np.concatenate([j.pixels for j in jobs])
-            rows = self._engine.network(pixels)
+            rows = network(pixels)
             if len(rows) != len(pixels):
                 raise ValueError(f"{len(rows)} embeddings came back for {len(pixels)} images.")
         except Exception:
@@ -89,7 +95,7 @@ class Batcher:
                 jobs[0].result.set_exception(ApiError(500, "encoder_failed", message))
                 return
             for job in jobs:
-                self._run([job])
+                self._run([job], network)
             return
         self._on_batch(len(pixels))
         for job in jobs:

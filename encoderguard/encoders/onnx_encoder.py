@@ -21,18 +21,26 @@ class OnnxNetwork:
     Several threads may call it at once.
     """
 
-    def __init__(self, model: bytes, preprocessing: Preprocessing, device: torch.device) -> None:
+    def __init__(
+        self,
+        model: bytes,
+        preprocessing: Preprocessing,
+        device: torch.device | None = None,
+        *,
+        threads: int | None = None,
+    ) -> None:
         providers: list[Any] = ["CPUExecutionProvider"]
         if (
-            device.type == "cuda"
+            device is not None
+            and device.type == "cuda"
             and "CUDAExecutionProvider" in onnxruntime.get_available_providers()
         ):
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Its errors reach the user as ours.
-        options.intra_op_num_threads = torch.get_num_threads()
-        # Threads that spin while they wait take the cores that images are decoded on.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.intra_op_num_threads = threads or torch.get_num_threads()
+        # Threads that went on spinning after a run would take the cores that decode images.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         self.session = onnxruntime.InferenceSession(model, options, providers=providers)
         self._input = self.session.get_inputs()[0]
         mean, std = (np.reshape(v, (3, 1, 1)) for v in (preprocessing.mean, preprocessing.std))

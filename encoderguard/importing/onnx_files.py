@@ -20,7 +20,6 @@ from encoderguard.importing.choices import (
 )
 from encoderguard.importing.source import Source
 
-_CPU = torch.device("cpu")
 # By the rank of the output: N×d, N×tokens×d, or N×d×H×W.
 _POOLS = {2: ["none"], 3: ["cls", "avg"], 4: ["avg"]}
 
@@ -79,7 +78,7 @@ class OnnxSource(Source):
         size = choices.input_size or 0
         with reported_as(EncoderError, f"{self.name} does not run on {size}×{size} images"):
             model = self._with_usual_input(choices).SerializeToString()
-            network = OnnxNetwork(model, Preprocessing.square(size), _CPU)
+            network = OnnxNetwork(model, Preprocessing.square(size))
             shape = network(np.zeros((1, size, size, 3), np.uint8)).shape
         if len(shape) not in _POOLS:
             raise EncoderError(f"{self.name} returns the shape {shape}, which is no embedding.")
@@ -119,7 +118,9 @@ class OnnxSource(Source):
             preprocessing=preprocessing_of(choices),
             dimension=dimension,
         )
-        return OnnxEncoder(spec, model.SerializeToString(), name=self.name, device=_CPU)
+        return OnnxEncoder(
+            spec, model.SerializeToString(), name=self.name, device=torch.device("cpu")
+        )
 
     def findings(self, choices: Choices) -> dict[str, str]:
         layout = "N×H×W×3" if self._is_channels_last else "N×3×H×W"

@@ -29,6 +29,7 @@ _POOR_COSINE = 0.99
 
 @dataclass(frozen=True)
 class Calibrated:
+    model: bytes
     network: OnnxNetwork
     digest: str
     cost: Cost
@@ -53,17 +54,17 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
     def make() -> bytes:
         exact = onnx_model(encoder, cache)
         if isinstance(encoder, TorchEncoder):
-            require_agreement(OnnxNetwork(exact, preprocessing, encoder.device), encoder, "fp32")
+            require_agreement(OnnxNetwork(exact, preprocessing), encoder, "fp32")
         logger.info("Calibrating int8 on %d images.", np.sum(~is_held_out))
         return quantise(exact, pixels[~is_held_out], preprocessing)
 
     with reported_as(EncoderError, f"Cannot run {encoder.name} in int8; use --precision fp32"):
         model = cached(cache, [encoder.identity, digest], make)
-        network = OnnxNetwork(model, preprocessing, encoder.device)
+        network = OnnxNetwork(model, preprocessing)
         answers = one_by_one(network, pixels[is_held_out])
     require_finite(answers, f"{encoder.name} in int8")
     cosines = row_cosines(answers, one_by_one(encoder.embed_prepared, pixels[is_held_out]))
     if cosines.mean() < _POOR_COSINE:
         logger.warning("int8 keeps a mean cosine of only %.4f with this encoder.", cosines.mean())
     cost = Cost(float(cosines.mean()), float(cosines.min()), len(cosines))
-    return Calibrated(network, digest, cost)
+    return Calibrated(model, network, digest, cost)

@@ -22,15 +22,15 @@ from service.engines.engine import (
 )
 from service.engines.exporting import onnx_model
 from service.engines.in_torch import TorchNetwork
+from service.engines.lanes import fastest_lane
 from service.settings import EngineSettings
 
 logger = logging.getLogger(__name__)
 
 # A CPU gains nothing from a larger batch, and whoever comes next has to wait for it.
-_BATCH_PIXELS_PER_CORE = 2 * 224 * 224
+_BATCH_PIXELS_PER_THREAD = 1 << 18
 _BATCH_PIXELS_ON_CUDA = 64 * 224 * 224
 _MAX_BATCH = 256
-_ONNX_LANES = 2  # The second fills the cores that the first leaves idle between its layers.
 
 
 def prepare_device(settings: EngineSettings) -> str:
@@ -52,8 +52,9 @@ def start_engine(
         from service.engines.calibrating import calibrate
 
         int8 = calibrate(encoder, calibration, settings.cache)
-        engine = _engine(int8.network, encoder, settings, "int8")
-        return replace(engine, calibration=int8.digest, cost=int8.cost)
+        lane = OnnxNetwork(int8.model, encoder.spec.preprocessing, threads=1)
+        engine = _in_onnx(int8.network, lane, encoder, settings)
+        return replace(engine, precision="int8", calibration=int8.digest, cost=int8.cost)
     if isinstance(encoder, OnnxEncoder):
         return _start_as_stored(encoder, settings)
     assert isinstance(encoder, TorchEncoder)
@@ -62,7 +63,7 @@ def start_engine(
         fast = _try_half(encoder, settings)
     else:
         fast = None if is_cuda or settings.runtime == "torch" else _try_onnx(encoder, settings)
-    return fast or _engine(TorchNetwork(encoder), encoder, settings, "fp32")
+    return fast or _in_torch(TorchNetwork(encoder), encoder, settings, "fp32")
 
 
 def _try_half(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
@@ -74,18 +75,18 @@ def _try_half(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
     except Exception as error:
         _give_up(f"{encoder.name} does not run in fp16", error, settings.precision == "fp16")
         return None
-    return _engine(network, encoder, settings, "fp16")
+    return _in_torch(network, encoder, settings, "fp16")
 
 
 def _try_onnx(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
     try:
         model = onnx_model(encoder, settings.cache)
-        network = OnnxNetwork(model, encoder.spec.preprocessing, encoder.device)
+        network = OnnxNetwork(model, encoder.spec.preprocessing)
         require_agreement(network, encoder, "fp32")
     except Exception as error:
         _give_up(f"{encoder.name} does not run in ONNX Runtime", error, settings.runtime == "onnx")
         return None
-    return _engine(network, encoder, settings, "fp32")
+    return _in_onnx(network, fastest_lane(model, encoder), encoder, settings)
 
 
 def _give_up(failure: str, error: Exception, was_asked_for: bool) -> None:
@@ -101,26 +102,37 @@ def _start_as_stored(encoder: OnnxEncoder, settings: EngineSettings) -> Engine:
             f"{encoder.name} is an ONNX bundle, which runs in neither torch nor fp16. "
             "Leave out --engine and --precision."
         )
-    engine = _engine(encoder.network, encoder, settings, "fp32")
-    images = trial_images(encoder.spec.preprocessing.input_size)
-    if distance(engine.network(images), one_by_one(engine.network, images)) > TOLERANCES["fp32"]:
+    network, images = encoder.network, trial_images(encoder.spec.preprocessing.input_size)
+    is_on_cuda = "CUDAExecutionProvider" in network.session.get_providers()
+    lane = network if is_on_cuda else fastest_lane(encoder.weights(), encoder)
+    engine = _in_onnx(network, lane, encoder, settings)
+    if is_on_cuda:
+        batch_size = _batch_size(_BATCH_PIXELS_ON_CUDA, encoder, settings)
+        engine = replace(engine, device="cuda", lanes=1, batch_size=batch_size)
+    if distance(network(images), one_by_one(network, images)) > TOLERANCES["fp32"]:
         logger.warning("The model's answers depend on their batch, so each image is run alone.")
         return replace(engine, batch_size=1)
     return engine
 
 
-def _engine(network: Network, encoder: Encoder, settings: EngineSettings, precision: str) -> Engine:
-    is_onnx = isinstance(network, OnnxNetwork)
-    room = _BATCH_PIXELS_PER_CORE * torch.get_num_threads()
-    if encoder.device.type == "cuda":
-        room = _BATCH_PIXELS_ON_CUDA
-    fitting = max(1, min(_MAX_BATCH, room // encoder.spec.preprocessing.input_size**2))
-    return Engine(
-        network,
-        runtime="onnx" if is_onnx else "torch",
-        precision=precision,
-        device=str(encoder.device),
-        # A power of two, into which the usual sizes of request divide evenly.
-        batch_size=settings.max_batch or 1 << (fitting.bit_length() - 1),
-        lanes=_ONNX_LANES if is_onnx else 1,
+def _in_onnx(wide: Network, lane: Network, encoder: Encoder, settings: EngineSettings) -> Engine:
+    """Under load each core runs a batch of its own, which spares the waits between layers."""
+    batch_size = _batch_size(_BATCH_PIXELS_PER_THREAD, encoder, settings)
+    return Engine(lane, "onnx", "fp32", "cpu", batch_size, torch.get_num_threads(), wide)
+
+
+def _in_torch(
+    network: Network, encoder: Encoder, settings: EngineSettings, precision: str
+) -> Engine:
+    is_cuda = encoder.device.type == "cuda"
+    pixels = (
+        _BATCH_PIXELS_ON_CUDA if is_cuda else _BATCH_PIXELS_PER_THREAD * torch.get_num_threads()
     )
+    batch_size = _batch_size(pixels, encoder, settings)
+    return Engine(network, "torch", precision, str(encoder.device), batch_size, lanes=1)
+
+
+def _batch_size(pixels: int, encoder: Encoder, settings: EngineSettings) -> int:
+    """A power of two, into which the usual sizes of request divide evenly."""
+    fitting = max(1, min(_MAX_BATCH, pixels // encoder.spec.preprocessing.input_size**2))
+    return settings.max_batch or 1 << (fitting.bit_length() - 1)

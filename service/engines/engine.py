@@ -35,6 +35,8 @@ class Engine:
     batch_size: int
     lanes: int
     """How many batches it runs at once."""
+    lone_network: Network | None = None
+    """One that uses every core, for a batch that has them to itself."""
     calibration: str | None = None
     """A hash of whatever decides an int8 engine's answers."""
     cost: Cost | None = None

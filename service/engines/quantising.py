@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-import torch
+import onnxruntime
 from onnx import numpy_helper
 from onnxruntime import quantization
 
@@ -22,8 +22,8 @@ RECIPE = "1"
 # Seven bits: with eight, the sums overflow on CPUs that lack VNNI, and replicas would disagree.
 _WEIGHT_LEVELS = 64
 _BATCH_SIZE = 4
+_ERRORS_ONLY = 3
 _CONVNET_OPERATORS = ["Conv", "Add", "Relu", "Clip", "MaxPool"]
-_CPU = torch.device("cpu")
 
 
 class _Feeds(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -54,10 +54,11 @@ def quantise(exact: bytes, images: Pixels, preprocessing: Preprocessing) -> byte
     with tempfile.TemporaryDirectory() as folder, silenced():
         source, result = Path(folder, "exact.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
+        onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
         quantization.quantize_static(
             source,
             result,
-            _Feeds(OnnxNetwork(exact, preprocessing, _CPU), images),
+            _Feeds(OnnxNetwork(exact, preprocessing), images),
             per_channel=True,
             reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
@@ -106,7 +107,7 @@ def _channel_means(
     names, probed = sorted(tensors), onnx.ModelProto()
     probed.CopyFrom(model)
     probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    network = OnnxNetwork(probed.SerializeToString(), preprocessing, _CPU)
+    network = OnnxNetwork(probed.SerializeToString(), preprocessing)
     batches = [
         [
             values.mean(axis=(0, *range(2, values.ndim)))

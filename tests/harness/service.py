@@ -82,7 +82,12 @@ def service_in_thread(encoder, ledger, engine=None, *, network=None, batch_size=
         network or encoder.embed_prepared, "torch", "fp32", "cpu", batch_size, 1
     )
     held = HeldNetwork(engine.network)
-    service = Service(encoder, replace(engine, network=held), ledger, replace(SETTINGS, **settings))
+    service = Service(
+        encoder,
+        replace(engine, network=held, lone_network=None),
+        ledger,
+        replace(SETTINGS, **settings),
+    )
     config = uvicorn.Config(create_app(service), http="h11", ws="none", log_config=None)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:

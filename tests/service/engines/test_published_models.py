@@ -1,6 +1,5 @@
 """Published models, served, against their own libraries."""
 
-
 import numpy as np
 import pytest
 import timm
