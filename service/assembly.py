@@ -46,7 +46,7 @@ class Service:
         self._settings = settings
         self._replicas = Replicas(ledger, self.model.revision)
         batcher = Batcher(engine, self.metrics.batches.observe)
-        self._pipeline = Pipeline(engine, batcher, self.preprocessing, torch.get_num_threads())
+        self._pipeline = Pipeline(engine, batcher, torch.get_num_threads())
         queue = Queue(Room(settings.queue_bytes), Room(settings.queue_images))
         self.answerer = Answerer(self.model, queue, self._pipeline, self.billing)
         self.metrics.watch("queued_images", "Images in open requests.", lambda: queue.images.taken)
@@ -60,7 +60,10 @@ class Service:
         """Nothing keeps the encoder afterwards, so its weights are in memory once."""
         calibration = None if engine.calibration is None else load_images(engine.calibration)
         loaded = load_encoder(encoder, device=prepare_device(engine))
-        return cls(loaded, start_engine(loaded, engine, calibration), ledger, settings)
+        service = cls(loaded, start_engine(loaded, engine, calibration), ledger, settings)
+        if service.engine.runtime == "onnx":
+            torch.set_num_threads(1)  # What is left for it runs in the decoders, an image to each.
+        return service
 
     async def check_ready(self) -> str | None:
         await self.billing.ping()

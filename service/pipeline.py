@@ -11,7 +11,6 @@ import numpy as np
 
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.images.decoding import MAX_PIXELS
-from encoderguard.images.preprocessing import Preprocessing
 from service.batcher import Batcher
 from service.engines.engine import Engine
 from service.formats.submission import Submission
@@ -25,12 +24,10 @@ _EVERYONE = None
 
 
 class Pipeline:
-    def __init__(
-        self, engine: Engine, batcher: Batcher, preprocessing: Preprocessing, cores: int
-    ) -> None:
+    def __init__(self, engine: Engine, batcher: Batcher, cores: int) -> None:
         self._batcher = batcher
         self._batch_size = engine.batch_size
-        self._preprocessing = preprocessing
+        self._prepare = engine.prepare
         # One account may take half of the threads and half of the memory for decoding.
         self._threads = ThreadPoolExecutor(2 * cores, "decoder")
         self._own_pixels, self._all_pixels = Turns(MAX_PIXELS), Turns(2 * MAX_PIXELS)
@@ -81,9 +78,7 @@ class Pipeline:
 
     async def _embed_part(self, slot: int, submission: Submission, part: slice) -> Floats:
         def decode() -> Pixels:
-            return np.stack(
-                [self._preprocessing.prepare(i) for i in submission.images.select(part)]
-            )
+            return np.stack([self._prepare(i) for i in submission.images.select(part)])
 
         async with self._under_way.take(slot, part.stop - part.start):
             if submission.prepared is None:

@@ -53,11 +53,8 @@ class Preprocessing(Frozen):
         size = self.input_size
         if self.leaves_alone(height, width):
             return image
-        scaled_width = scaled_height = self.resize
-        if self.resize_mode == "shorter_side":
-            scaled_width = self.resize * width // min(height, width)
-            scaled_height = self.resize * height // min(height, width)
-        left, top = self._margin(scaled_width), self._margin(scaled_height)
+        scaled_height, scaled_width = self.scaled_size(height, width)
+        left, top = self.margin(scaled_width), self.margin(scaled_height)
         picture = Image.fromarray(image)
         resample = Image.Resampling[self.interpolation.upper()]
         if max(scaled_width, scaled_height) > _MAX_SCALED_ASPECT * self.resize:
@@ -68,7 +65,13 @@ class Preprocessing(Frozen):
         scaled = picture.resize((scaled_width, scaled_height), resample)
         return np.asarray(scaled.crop((left, top, left + size, top + size)))
 
-    def _margin(self, side: int) -> int:
+    def scaled_size(self, height: int, width: int) -> tuple[int, int]:
+        if self.resize_mode == "squash":
+            return self.resize, self.resize
+        shorter = min(height, width)
+        return self.resize * height // shorter, self.resize * width // shorter
+
+    def margin(self, side: int) -> int:
         spare = side - self.input_size
         return spare // 2 if self.crop_rounding == "down" else round(spare / 2)
 

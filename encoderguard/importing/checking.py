@@ -21,7 +21,7 @@ class Agreement:
     mean_cosine: float
     least_cosine: float
     length_ratio: float
-    """The median of the imported embeddings' lengths over the expected ones'."""
+    """An imported embedding's length over the expected one's, where that is furthest from 1."""
 
     @property
     def error(self) -> float:
@@ -36,7 +36,7 @@ class Agreement:
                 f"least, where {LEAST_COSINE} is needed"
             )
         if abs(self.length_ratio - 1) > _LENGTH_TOLERANCE:
-            return f"its embeddings are {self.length_ratio:.3g} times as long"
+            return f"an embedding is {self.length_ratio:.3g} times as long"
         return None
 
 
@@ -66,5 +66,5 @@ class Expectation:
         ours, theirs = (
             np.linalg.norm(rows, axis=1).clip(1e-30) for rows in (found, self.embeddings)
         )
-        ratio = float(np.median(ours / theirs))
+        ratio = float(max(ours / theirs, key=lambda ratio: abs(ratio - 1)))
         return Agreement(len(found), float(cosines.mean()), float(cosines.min()), ratio)

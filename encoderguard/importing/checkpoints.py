@@ -1,6 +1,7 @@
 """A PyTorch or safetensors checkpoint as an encoder."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import get_args
 
 import torch
@@ -9,11 +10,13 @@ from encoderguard.encoders.layers import Activation
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError
+from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.importing.choices import (
     Choices,
     Question,
     preprocessing_of,
     preprocessing_questions,
+    without_preprocessing,
 )
 from encoderguard.importing.locating import Located
 from encoderguard.importing.projections import NO_HEAD, Head, head_question
@@ -27,6 +30,7 @@ class CheckpointSource(Source):
         self.name = name
         self._located = located
         self._backbone = located.backbone
+        self._load = lru_cache(maxsize=2)(self._load_uncached)
 
     def _head(self, choices: Choices) -> Head | None:
         return None if choices.head in (None, NO_HEAD) else Head(self._located, choices.head or "")
@@ -43,8 +47,15 @@ class CheckpointSource(Source):
         yield Question("unit_length", [False, True])
 
     def build(self, choices: Choices) -> TorchEncoder:
+        """Trying another preprocessing does not load the weights again."""
+        preprocessing = preprocessing_of(choices)
+        loaded = self._load(without_preprocessing(choices))
+        spec = loaded.spec.model_copy(update={"preprocessing": preprocessing})
+        return TorchEncoder(spec, loaded.network, name=self.name, device=loaded.device)
+
+    def _load_uncached(self, choices: Choices) -> TorchEncoder:
         converted = self._backbone.convert(choices)
-        fields = converted.fields | {"preprocessing": preprocessing_of(choices)}
+        fields = converted.fields | {"preprocessing": Preprocessing.square(choices.input_size or 0)}
         tensors = {f"backbone.{key}": tensor for key, tensor in converted.tensors.items()}
         if head := self._head(choices):
             if head.input_width != fields["dimension"]:

@@ -1,7 +1,7 @@
 """What a checkpoint cannot tell, and how the user says it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from encoderguard.errors import EncoderError, reported_as
@@ -71,6 +71,17 @@ def preprocessing_questions(choices: Choices, *, like_transformers: bool) -> Ite
     yield Question("interpolation", ["bicubic", "bilinear"])
     yield Question(
         "crop_rounding", ["down", "nearest"] if like_transformers else ["nearest", "down"]
+    )
+
+
+def without_preprocessing(choices: Choices) -> Choices:
+    return replace(
+        choices,
+        normalisation=None,
+        squash=None,
+        resize=None,
+        interpolation=None,
+        crop_rounding=None,
     )
 
 

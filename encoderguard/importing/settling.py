@@ -1,7 +1,8 @@
 """Answering a source's open questions: by asking, by assuming, or by trying."""
 
 import math
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from encoderguard.errors import EncoderError
@@ -13,6 +14,23 @@ from encoderguard.progress import Progress
 _TRIAL_IMAGES = 4
 _EXACT = 1e-7  # float32's own error. Nothing better can be told from it.
 _MAX_PASSES = 3
+_LARGEST_EFFECT_FIRST = (
+    "onnx_output",
+    "head",
+    "pool",
+    "attention_heads",
+    "head_activation",
+    "max_pool",
+    "stem_padding",
+    "input_size",
+    "normalisation",
+    "resize",
+    "squash",
+    "position_scaling",
+    "interpolation",
+    "crop_rounding",
+    "unit_length",
+)
 
 
 def complete(source: Source, choices: Choices) -> tuple[Choices, list[Question]]:
@@ -54,15 +72,25 @@ def find_by_trying(
 
     best: dict[str, Any] = {}
     for number in range(1, _MAX_PASSES + 1):
-        before, fields = best, [field for field, value in asdict(given).items() if value is None]
+        # Only those that are open now are tried, and a guess can open more.
+        opened = [question.field for question in complete(source, replace(given, **best))[1]]
+        before, fields = best, [f for f in _LARGEST_EFFECT_FIRST if f in opened or f in best]
         for done, field in enumerate(fields):
             progress(f"Trying settings, pass {number}", done + 1, len(fields))
-            others = {name: value for name, value in best.items() if name != field}
-            opened = complete(source, replace(given, **others))[1]
-            for value in (v for q in opened if q.field == field for v in q.candidates):
-                guesses = others | {field: value}
+            for guesses in _variations(source, given, best, field, later=fields[done + 1 :]):
                 if error_of(best) > _EXACT and error_of(guesses) < error_of(best) - _EXACT / 10:
                     best = guesses
         if best == before or error_of(best) <= _EXACT:
             break
     return complete(source, replace(given, **best))[0]
+
+
+def _variations(
+    source: Source, given: Choices, best: dict[str, Any], field: str, later: list[str]
+) -> Iterator[dict[str, Any]]:
+    """Also without the later guesses, which may only have been making up for this one."""
+    for dropped in ({field}, {field, *later}):
+        kept = {name: value for name, value in best.items() if name not in dropped}
+        for question in complete(source, replace(given, **kept))[1]:
+            if question.field == field:
+                yield from (kept | {field: value} for value in question.candidates)

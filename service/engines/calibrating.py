@@ -18,6 +18,7 @@ from service.engines.cache import cached
 from service.engines.engine import Cost, one_by_one, require_agreement
 from service.engines.exporting import onnx_model
 from service.engines.quantising import RECIPE, quantise
+from service.engines.quick_scaling import prepare_quickly
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,10 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
     """The cost is measured on images that the calibration does not see."""
     preprocessing = encoder.spec.preprocessing
     spread = np.linspace(0, len(images) - 1, min(len(images), MOST_IMAGES), dtype=int)
-    distinct = {pixel_hash(i): i for i in preprocessing.prepare_all(images.select(spread))}
+    pairs = [
+        (preprocessing.prepare(i), prepare_quickly(preprocessing, i)) for i in images.select(spread)
+    ]
+    distinct = {pixel_hash(pair[0]): pair for pair in pairs}
     if len(distinct) < FEWEST_IMAGES:
         raise DataError(
             f"{images.name} has {len(distinct)} distinct image(s), and --calibration needs at "
@@ -47,7 +51,7 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
         )
     # In the order of their hashes, so that file names do not change the revision.
     hashes = sorted(distinct)
-    pixels = np.stack([distinct[image_hash] for image_hash in hashes])
+    pixels, as_served = np.stack([distinct[image_hash] for image_hash in hashes], axis=1)
     is_held_out = np.arange(len(pixels)) % _HOLD_OUT_EVERY == 0
     digest = hashlib.sha256(" ".join([RECIPE, *hashes]).encode()).hexdigest()
 
@@ -61,7 +65,7 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
     with reported_as(EncoderError, f"Cannot run {encoder.name} in int8; use --precision fp32"):
         model = cached(cache, [encoder.identity, digest], make)
         network = OnnxNetwork(model, preprocessing)
-        answers = one_by_one(network, pixels[is_held_out])
+        answers = one_by_one(network, as_served[is_held_out])
     require_finite(answers, f"{encoder.name} in int8")
     cosines = row_cosines(answers, one_by_one(encoder.embed_prepared, pixels[is_held_out]))
     if cosines.mean() < _POOR_COSINE:

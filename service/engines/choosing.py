@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -23,6 +24,7 @@ from service.engines.engine import (
 from service.engines.exporting import onnx_model
 from service.engines.in_torch import TorchNetwork
 from service.engines.lanes import fastest_lane
+from service.engines.quick_scaling import prepare_quickly
 from service.settings import EngineSettings
 
 logger = logging.getLogger(__name__)
@@ -49,12 +51,7 @@ def start_engine(
     encoder: Encoder, settings: EngineSettings, calibration: ImageSet | None = None
 ) -> Engine:
     if calibration is not None:
-        from service.engines.calibrating import calibrate
-
-        int8 = calibrate(encoder, calibration, settings.cache)
-        lane = OnnxNetwork(int8.model, encoder.spec.preprocessing, threads=1)
-        engine = _in_onnx(int8.network, lane, encoder, settings)
-        return replace(engine, precision="int8", calibration=int8.digest, cost=int8.cost)
+        return _start_int8(encoder, settings, calibration)
     if isinstance(encoder, OnnxEncoder):
         return _start_as_stored(encoder, settings)
     assert isinstance(encoder, TorchEncoder)
@@ -64,6 +61,23 @@ def start_engine(
     else:
         fast = None if is_cuda or settings.runtime == "torch" else _try_onnx(encoder, settings)
     return fast or _in_torch(TorchNetwork(encoder), encoder, settings, "fp32")
+
+
+def _start_int8(encoder: Encoder, settings: EngineSettings, calibration: ImageSet) -> Engine:
+    from service.engines.calibrating import calibrate
+
+    int8, preprocessing = (
+        calibrate(encoder, calibration, settings.cache),
+        encoder.spec.preprocessing,
+    )
+    lane = OnnxNetwork(int8.model, preprocessing, threads=1)
+    return replace(
+        _in_onnx(int8.network, lane, encoder, settings),
+        prepare=partial(prepare_quickly, preprocessing),
+        precision="int8",
+        calibration=int8.digest,
+        cost=int8.cost,
+    )
 
 
 def _try_half(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
@@ -118,7 +132,16 @@ def _start_as_stored(encoder: OnnxEncoder, settings: EngineSettings) -> Engine:
 def _in_onnx(wide: Network, lane: Network, encoder: Encoder, settings: EngineSettings) -> Engine:
     """Under load each core runs a batch of its own, which spares the waits between layers."""
     batch_size = _batch_size(_BATCH_PIXELS_PER_THREAD, encoder, settings)
-    return Engine(lane, "onnx", "fp32", "cpu", batch_size, torch.get_num_threads(), wide)
+    return Engine(
+        encoder.spec.preprocessing.prepare,
+        lane,
+        "onnx",
+        "fp32",
+        "cpu",
+        batch_size,
+        torch.get_num_threads(),
+        wide,
+    )
 
 
 def _in_torch(
@@ -129,7 +152,15 @@ def _in_torch(
         _BATCH_PIXELS_ON_CUDA if is_cuda else _BATCH_PIXELS_PER_THREAD * torch.get_num_threads()
     )
     batch_size = _batch_size(pixels, encoder, settings)
-    return Engine(network, "torch", precision, str(encoder.device), batch_size, lanes=1)
+    return Engine(
+        encoder.spec.preprocessing.prepare,
+        network,
+        "torch",
+        precision,
+        str(encoder.device),
+        batch_size,
+        lanes=1,
+    )
 
 
 def _batch_size(pixels: int, encoder: Encoder, settings: EngineSettings) -> int:

@@ -28,6 +28,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class Engine:
+    prepare: Callable[[Pixels], Pixels]
+    """From one decoded image to the input size."""
     network: Network
     runtime: str
     precision: str

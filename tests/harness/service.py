@@ -79,7 +79,13 @@ _QUEUED = "encoderguard_queued_images"
 @contextmanager
 def service_in_thread(encoder, ledger, engine=None, *, network=None, batch_size=4, **settings):
     engine = engine or Engine(
-        network or encoder.embed_prepared, "torch", "fp32", "cpu", batch_size, 1
+        encoder.spec.preprocessing.prepare,
+        network or encoder.embed_prepared,
+        "torch",
+        "fp32",
+        "cpu",
+        batch_size,
+        1,
     )
     held = HeldNetwork(engine.network)
     service = Service(

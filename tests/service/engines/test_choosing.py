@@ -1,0 +1,102 @@
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from encoderguard import load_encoder, load_images
+from encoderguard.embeddings import row_cosines
+from encoderguard.errors import EncoderError
+from service.engines import choosing, exporting
+from service.engines.cache import cached
+from service.engines.choosing import start_engine
+from service.engines.engine import TOLERANCES, distance, one_by_one
+from service.settings import EngineSettings
+from tests.harness.samples import pixels_of
+
+IMAGES = pixels_of(load_images("sample[-16:]"))
+
+
+@pytest.fixture
+def settings():
+    return EngineSettings(Path(os.environ["ENCODERGUARD_CACHE"]))
+
+
+def forbidden(*_):
+    raise AssertionError("It should have come from the cache.")
+
+
+def test_the_export_is_made_once_and_agrees_in_any_batch(encoder, settings, monkeypatch):
+    start_engine(encoder, settings)
+    monkeypatch.setattr(exporting, "_export", forbidden)
+    engine = start_engine(encoder, settings)
+    assert (engine.runtime, engine.precision) == ("onnx", "fp32")
+    for rows in (engine.network(IMAGES), one_by_one(engine.network, IMAGES)):
+        assert distance(rows, encoder.embed(IMAGES)) <= TOLERANCES["fp32"]
+
+
+def test_an_export_that_disagrees_gives_way_to_torch(
+    encoder, other_bundle, settings, monkeypatch, caplog
+):
+    wrong = exporting.onnx_model(encoder, settings.cache)
+    monkeypatch.setattr(choosing, "onnx_model", lambda *_: wrong)
+    other = load_encoder(other_bundle)
+    engine = start_engine(other, settings)
+    assert (engine.runtime, "differ from the encoder's" in caplog.text) == ("torch", True)
+    assert distance(engine.network(IMAGES), other.embed(IMAGES)) <= TOLERANCES["fp32"]
+    with pytest.raises(EncoderError, match="Use --engine torch"):
+        start_engine(other, replace(settings, runtime="onnx"))
+
+
+def test_half_precision_is_close_or_is_refused(encoder, bundle, settings):
+    half = replace(settings, precision="fp16")
+    rows = start_engine(encoder, half).network(IMAGES)
+    assert rows.dtype == np.float32
+    assert TOLERANCES["fp32"] < distance(rows, encoder.embed(IMAGES)) <= TOLERANCES["fp16"]
+    huge = load_encoder(bundle)
+    with torch.no_grad():
+        huge.network.backbone[0].weight *= 1e6
+    with pytest.raises(EncoderError, match="does not run in fp16"):
+        start_engine(huge, half)
+
+
+def test_int8_reports_what_it_costs_and_depends_on_its_calibration(encoder, settings):
+    calibration = load_images("sample[:64]")
+    engine = start_engine(encoder, settings, calibration)
+    rows = engine.network(IMAGES)
+    cosine = row_cosines(rows, encoder.embed(IMAGES)).mean()
+    assert (engine.precision, engine.cost.images) == ("int8", 16)
+    assert 0.99 < cosine < 1 - 1e-6
+    assert 1 / 3 < (1 - engine.cost.mean_cosine) / (1 - cosine) < 3
+    assert distance(one_by_one(engine.network, IMAGES), rows) <= TOLERANCES["fp32"]
+    reordered = start_engine(encoder, settings, calibration.select(slice(None, None, -1)))
+    other = start_engine(encoder, settings, load_images("sample[:32]"))
+    assert reordered.calibration == engine.calibration != other.calibration
+
+
+def test_a_damaged_or_unwritable_cache_is_only_slower(tmp_path, caplog):
+    assert cached(tmp_path, ["a"], lambda: b"first") == b"first"
+    assert cached(tmp_path, ["a"], forbidden) == b"first"
+    (file,) = tmp_path.glob("*.engine")
+    assert file.stat().st_mode & 0o077 == 0
+    file.write_bytes(file.read_bytes()[:-1])
+    assert cached(tmp_path, ["a"], lambda: b"again") == b"again"
+    assert cached(file / "below a file", ["a"], lambda: b"anyway") == b"anyway"
+    assert "Cannot write to --cache" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--precision", "int8"], "needs --calibration"),
+        (["--calibration", "sample"], "is for --precision int8"),
+        (["--precision", "int8", "--calibration", "sample[:3]"], "needs at least 8"),
+        (["--precision", "fp16", "--engine", "onnx"], "cannot run in fp16"),
+        (["--precision", "int4"], "'int4' is not one of"),
+        (["--queue-images", 3], "at least --max-images"),
+    ],
+)
+def test_options_that_do_not_fit(cli, bundle, options, cause):
+    assert cause in cli.refusal("serve", "--encoder", bundle, "--port", 0, *options)
