@@ -1,6 +1,7 @@
 """The service's parts, put together, started and stopped."""
 
 import asyncio
+import gc
 import hashlib
 import logging
 import time
@@ -63,6 +64,9 @@ class Service:
         service = cls(loaded, start_engine(loaded, engine, calibration), ledger, settings)
         if service.engine.runtime == "onnx":
             torch.set_num_threads(1)  # What is left for it runs in the decoders, an image to each.
+        del loaded
+        gc.collect()
+        gc.freeze()  # Or each full collection would stop every request to walk all of torch.
         return service
 
     async def check_ready(self) -> str | None:

@@ -1,5 +1,6 @@
 """What a checkpoint cannot tell, and how the user says it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,7 @@ NORMALISATIONS = {
     "cifar100": "0.5071,0.4865,0.4409/0.2673,0.2564,0.2762",
     "clip": "0.48145466,0.4578275,0.40821073/0.26862954,0.26130258,0.27577711",
 }
+_CROP_SHARES = (0.875, 0.9, 0.95, 0.965)  # The usual one, timm's others, and torchvision's.
 _LARGEST_UNCROPPED = 96  # Models for small images take them whole.
 
 
@@ -67,7 +69,8 @@ def preprocessing_questions(choices: Choices, *, like_transformers: bool) -> Ite
     size = choices.input_size
     yield Question("squash", [False, True])
     is_whole = choices.squash or size <= _LARGEST_UNCROPPED or size > 384
-    yield Question("resize", [size, size * 8 // 7] if is_whole else [size * 8 // 7, size])
+    cropped = [math.floor(size / share) for share in _CROP_SHARES]
+    yield Question("resize", [size, *cropped] if is_whole else [*cropped, size])
     yield Question("interpolation", ["bicubic", "bilinear"])
     yield Question(
         "crop_rounding", ["down", "nearest"] if like_transformers else ["nearest", "down"]

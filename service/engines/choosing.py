@@ -23,16 +23,11 @@ from service.engines.engine import (
 )
 from service.engines.exporting import onnx_model
 from service.engines.in_torch import TorchNetwork
-from service.engines.lanes import fastest_lane
 from service.engines.quick_scaling import prepare_quickly
+from service.engines.tuning import batch_size, fastest_lane
 from service.settings import EngineSettings
 
 logger = logging.getLogger(__name__)
-
-# A CPU gains nothing from a larger batch, and whoever comes next has to wait for it.
-_BATCH_PIXELS_PER_THREAD = 1 << 18
-_BATCH_PIXELS_ON_CUDA = 64 * 224 * 224
-_MAX_BATCH = 256
 
 
 def prepare_device(settings: EngineSettings) -> str:
@@ -60,7 +55,7 @@ def start_engine(
         fast = _try_half(encoder, settings)
     else:
         fast = None if is_cuda or settings.runtime == "torch" else _try_onnx(encoder, settings)
-    return fast or _in_torch(TorchNetwork(encoder), encoder, settings, "fp32")
+    return fast or _engine(TorchNetwork(encoder), encoder, settings, "torch", str(encoder.device))
 
 
 def _start_int8(encoder: Encoder, settings: EngineSettings, calibration: ImageSet) -> Engine:
@@ -89,7 +84,8 @@ def _try_half(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
     except Exception as error:
         _give_up(f"{encoder.name} does not run in fp16", error, settings.precision == "fp16")
         return None
-    return _in_torch(network, encoder, settings, "fp16")
+    engine = _engine(network, encoder, settings, "torch", str(encoder.device))
+    return replace(engine, precision="fp16")
 
 
 def _try_onnx(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
@@ -117,12 +113,10 @@ def _start_as_stored(encoder: OnnxEncoder, settings: EngineSettings) -> Engine:
             "Leave out --engine and --precision."
         )
     network, images = encoder.network, trial_images(encoder.spec.preprocessing.input_size)
-    is_on_cuda = "CUDAExecutionProvider" in network.session.get_providers()
-    lane = network if is_on_cuda else fastest_lane(encoder.weights(), encoder)
-    engine = _in_onnx(network, lane, encoder, settings)
-    if is_on_cuda:
-        batch_size = _batch_size(_BATCH_PIXELS_ON_CUDA, encoder, settings)
-        engine = replace(engine, device="cuda", lanes=1, batch_size=batch_size)
+    if "CUDAExecutionProvider" in network.session.get_providers():
+        engine = _engine(network, encoder, settings, "onnx", "cuda")
+    else:
+        engine = _in_onnx(network, fastest_lane(encoder.weights(), encoder), encoder, settings)
     if distance(network(images), one_by_one(network, images)) > TOLERANCES["fp32"]:
         logger.warning("The model's answers depend on their batch, so each image is run alone.")
         return replace(engine, batch_size=1)
@@ -131,39 +125,13 @@ def _start_as_stored(encoder: OnnxEncoder, settings: EngineSettings) -> Engine:
 
 def _in_onnx(wide: Network, lane: Network, encoder: Encoder, settings: EngineSettings) -> Engine:
     """Under load each core runs a batch of its own, which spares the waits between layers."""
-    batch_size = _batch_size(_BATCH_PIXELS_PER_THREAD, encoder, settings)
-    return Engine(
-        encoder.spec.preprocessing.prepare,
-        lane,
-        "onnx",
-        "fp32",
-        "cpu",
-        batch_size,
-        torch.get_num_threads(),
-        wide,
-    )
+    engine = _engine(lane, encoder, settings, "onnx", "cpu")
+    return replace(engine, lanes=torch.get_num_threads(), lone_network=wide)
 
 
-def _in_torch(
-    network: Network, encoder: Encoder, settings: EngineSettings, precision: str
+def _engine(
+    network: Network, encoder: Encoder, settings: EngineSettings, runtime: str, device: str
 ) -> Engine:
-    is_cuda = encoder.device.type == "cuda"
-    pixels = (
-        _BATCH_PIXELS_ON_CUDA if is_cuda else _BATCH_PIXELS_PER_THREAD * torch.get_num_threads()
-    )
-    batch_size = _batch_size(pixels, encoder, settings)
-    return Engine(
-        encoder.spec.preprocessing.prepare,
-        network,
-        "torch",
-        precision,
-        str(encoder.device),
-        batch_size,
-        lanes=1,
-    )
-
-
-def _batch_size(pixels: int, encoder: Encoder, settings: EngineSettings) -> int:
-    """A power of two, into which the usual sizes of request divide evenly."""
-    fitting = max(1, min(_MAX_BATCH, pixels // encoder.spec.preprocessing.input_size**2))
-    return settings.max_batch or 1 << (fitting.bit_length() - 1)
+    preprocessing, device_type = encoder.spec.preprocessing, torch.device(device).type
+    size = settings.max_batch or batch_size(network, preprocessing.input_size, device_type)
+    return Engine(preprocessing.prepare, network, runtime, "fp32", device, size, lanes=1)

@@ -1,6 +1,6 @@
 """Scaling by torch's vectorised kernel, which is five times as fast as Pillow's.
 
-Some values differ by one level in 255. That is nothing beside int8's own error, but the exact
+Some values differ by a level or two. That is nothing beside int8's own error, but the exact
 engines keep to Pillow, as the models' libraries do.
 """
 

@@ -47,7 +47,8 @@ def serve(
         int | None, _option("threads", "Cores to use. By default, all.", min=1, max=1024)
     ] = None,
     max_batch: Annotated[
-        int | None, _option("max-batch", "Images in one run. By default, by the device.", min=1)
+        int | None,
+        _option("max-batch", "Images in one run. By default, a quarter second's.", min=1),
     ] = None,
     max_images: Annotated[int, _option("max-images", "In one request.", min=1)] = 256,
     max_body_bytes: Annotated[int, _option("max-body-bytes", "In one request.", min=1024)] = 128

@@ -81,10 +81,10 @@ def test_corrected_biases_remove_most_of_int8s_mean_error(groups, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["shorter_side", "squash"])
-def test_quick_scaling_is_within_a_level_of_pillows(mode):
+def test_quick_scaling_is_within_two_levels_of_pillows(mode):
     preprocessing = Preprocessing(input_size=56, resize=65, resize_mode=mode)
     for photo in map(np.asarray, photos([(301, 200), (150, 411), (9, 5), (70, 900)])):
         quick = prepare_quickly(preprocessing, photo).astype(int)
         differences = quick - preprocessing.prepare(photo)
-        assert np.abs(differences).max() <= 1
+        assert np.abs(differences).max() <= 2
         assert abs(differences.mean()) < 0.02

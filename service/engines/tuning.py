@@ -1,6 +1,7 @@
-"""The quickest way to run an ONNX model on one core of this machine."""
+"""What only a trial on this machine can tell: the quickest form of a model, and its batch size."""
 
 import logging
+import math
 import time
 
 from encoderguard.arrays import Pixels
@@ -13,6 +14,10 @@ from service.engines.winograd import rewrite_convolutions
 logger = logging.getLogger(__name__)
 
 _TRIALS = 3
+# Larger batches are more efficient, and whoever comes next has to wait for one to end.
+_BATCH_SECONDS = 0.25
+_MAX_BATCH = 1024
+_MAX_BATCH_PIXELS = {"cpu": 1 << 20, "cuda": 64 * 224 * 224}
 
 
 def fastest_lane(model: bytes, encoder: Encoder) -> Network:
@@ -34,6 +39,17 @@ def fastest_lane(model: bytes, encoder: Encoder) -> Network:
         return plain
     logger.info("Winograd's convolutions are %.2f times as fast.", plain_seconds / winograd_seconds)
     return winograd
+
+
+def batch_size(network: Network, side: int, device_type: str) -> int:
+    """A power of two, into which the usual sizes of request divide evenly."""
+    most = max(1, min(_MAX_BATCH, _MAX_BATCH_PIXELS[device_type] // side**2))
+    size = 1 << (most.bit_length() - 1)
+    if device_type == "cuda":
+        return size  # A few images would time little but the launching of its kernels.
+    images = trial_images(side)
+    seconds = min(_seconds(network, images) for _ in range(2)) / len(images)
+    return min(size, 1 << max(0, round(math.log2(_BATCH_SECONDS / seconds))))
 
 
 def _seconds(network: Network, images: Pixels) -> float:

@@ -1,0 +1,1 @@
+"""Speed and memory, measured through real servers. See docs/performance.md."""

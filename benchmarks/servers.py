@@ -1,0 +1,128 @@
+"""The servers under test, each as the processes that its users would run."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+from benchmarks.load import Target
+from service.ledger import open_ledger
+
+_START_SECONDS = 600
+
+
+@dataclass
+class Server:
+    url: str
+    headers: dict[str, str]
+    process: psutil.Process
+    peak_mib: float = 0
+
+    def target(self, route: str = "/v1/embeddings") -> Target:
+        return Target(self.url + route, self.headers | {"Content-Type": "application/json"})
+
+    def memory_mib(self) -> float:
+        """Of all its processes. A page that they share counts once."""
+        return float(sum(member.memory_full_info().pss for member in self.family())) / 2**20
+
+    def family(self) -> list[psutil.Process]:
+        return [*self.process.children(recursive=True), self.process]
+
+    def pause(self) -> None:
+        """LitServe polls while it is idle, which would slow whoever is being measured."""
+        for member in self.family():
+            member.suspend()
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        for member in self.family():
+            member.resume()
+        yield
+        self.pause()
+
+    @contextmanager
+    def watching_memory(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(1):
+                self.peak_mib = max(self.peak_mib, self.memory_mib())
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+
+@contextmanager
+def encoderguard(encoder: str, *options: object) -> Iterator[Server]:
+    """With a key, a budget, the SQLite ledger and the request log."""
+    with tempfile.TemporaryDirectory() as state:
+        key = open_ledger(Path(state)).create("benchmark", 10**12)
+        command = ["-P", "-m", "workbench", "serve", "--encoder", encoder, "--state", state]
+        with _running(
+            [*command, *options], "/readyz", {"Authorization": f"Bearer {key}"}
+        ) as server:
+            yield server
+
+
+@contextmanager
+def litserve(model: str, *options: object) -> Iterator[Server]:
+    key = secrets.token_hex(24)
+    command = ["-m", "benchmarks.litserve_peer", model, *options]
+    with _running(command, "/health", {"X-API-Key": key}, {"LIT_SERVER_API_KEY": key}) as server:
+        yield server
+
+
+@contextmanager
+def _running(
+    arguments: Sequence[object],
+    ready_route: str,
+    headers: dict[str, str],
+    variables: Mapping[str, str] | None = None,
+) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    # The user's own settings could point the service at a real ledger.
+    env = {
+        name: value for name, value in os.environ.items() if not name.startswith("ENCODERGUARD_")
+    }
+    command = [sys.executable, *map(str, arguments), "--port", str(port)]
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(
+            command, stdout=log, stderr=log, env={**env, **(variables or {})}
+        )
+        server = Server(f"http://127.0.0.1:{port}", headers, psutil.Process(process.pid))
+        try:
+            deadline = time.monotonic() + _START_SECONDS
+            while not _answers(server, ready_route):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    sys.exit(f"{' '.join(command)} did not start:\n{log.read()}")
+                time.sleep(0.5)
+            yield server
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for member in server.family():
+                    member.kill()
+            process.wait()
+
+
+def _answers(server: Server, route: str) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(server.url + route, headers=server.headers, trust_env=False).is_success
+    return False
