@@ -7,7 +7,7 @@ import numpy as np
 
 from attacker_client.answer_store import AnswerStore, Order
 from encoderguard.api.embeddings_client import EmbeddingsClient
-from encoderguard.api.wire import QUOTA_CODE, ModelCard
+from encoderguard.api.wire import QUOTA_CODE, Limits, ModelCard
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.embeddings import require_finite, require_informative
 from encoderguard.errors import ApiError, DataError, EncoderGuardError
@@ -67,8 +67,7 @@ def buy_answers(
     store: AnswerStore,
     progress: Progress,
 ) -> Haul:
-    room = (model.limits.max_body_bytes - _NPY_HEADER_BYTES) // queries.pixels[0].nbytes
-    batch_size = max(1, min(model.limits.max_images, room))
+    batch_size = _most_in_a_request(queries.pixels[0], model.limits)
     wanted = [image_hash for image_hash in queries.rows if image_hash not in store]
     on_disk = len(queries.rows) - len(wanted)
     if on_disk:
@@ -98,6 +97,13 @@ def buy_answers(
     require_informative(answers, f"The service at {client.url}")
     images = ImageSet.from_array(queries.pixels).select([queries.rows[key] for key in answered])
     return Haul(images, answers, bought=len(answered) - on_disk, cut_off=bool(wanted))
+
+
+def _most_in_a_request(image: Pixels, limits: Limits) -> int:
+    bounds = [limits.max_images, (limits.max_body_bytes - _NPY_HEADER_BYTES) // image.nbytes]
+    if limits.max_request_pixels:
+        bounds.append(limits.max_request_pixels // (image.shape[0] * image.shape[1]))
+    return max(1, min(bounds))
 
 
 def _fill(client: EmbeddingsClient, order: Order, queries: Queries, store: AnswerStore) -> bool:

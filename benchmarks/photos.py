@@ -64,25 +64,33 @@ def race(
 
 
 def tune_litserve(model: str, bodies: Sequence[bytes], seconds: float) -> dict[str, Start]:
-    """Its best settings for throughput, then its best for one client."""
+    """Its best settings for throughput, its best for one client, and the first in ONNX Runtime."""
     cores = os.cpu_count() or 1
-    starts: dict[str, Start] = {
-        f"LitServe, {workers}×{cores // workers} threads, batch {batch}": partial(
-            servers.litserve,
-            model,
-            *("--workers", workers, "--threads", cores // workers, "--batch", batch),
-        )
-        for workers in sorted({1, min(2, cores), min(8, cores)})
-        for batch in _LITSERVE_BATCHES
-    }
+    finalists: dict[str, Start] = {}
+    for workers in sorted({1, min(2, cores), min(8, cores)}):  # In heats, to fit in memory.
+        layout = ("--workers", workers, "--threads", cores // workers)
+        heat: dict[str, Start] = {
+            f"LitServe, {workers}×{cores // workers} threads, batch {batch}": partial(
+                servers.litserve, model, *layout, "--batch", batch
+            )
+            for batch in _LITSERVE_BATCHES
+        }
+        finalists |= winners(heat, bodies, seconds)
+    best = winners(finalists, bodies, seconds)
+    fastest = next(iter(best))
+    return best | {f"{fastest}, ONNX": partial(best[fastest], "--onnx")}
+
+
+def winners(
+    starts: Mapping[str, Start], bodies: Sequence[bytes], seconds: float
+) -> dict[str, Start]:
     results = race(starts, bodies, seconds, _TUNING_ROUNDS)
     rates = {name: np.median(turns.rates) for name, turns in results.items()}
     waits = {name: np.median(turns.lone_p50s) for name, turns in results.items()}
     for name in starts:
         print(f"{name}: {rates[name]:.1f} images/s, {waits[name]:.0f} ms alone", file=sys.stderr)
     fastest, quickest = max(starts, key=rates.__getitem__), min(starts, key=waits.__getitem__)
-    by_hand = partial(starts[fastest], "--onnx")
-    return {fastest: starts[fastest], quickest: starts[quickest], f"{fastest}, ONNX": by_hand}
+    return {name: starts[name] for name in (fastest, quickest)}
 
 
 def memory_and_answers(start: Start, bodies: Sequence[bytes]) -> tuple[float, Floats]:

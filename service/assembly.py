@@ -97,9 +97,14 @@ class Service:
             await self._do_chores()
 
     async def _do_chores(self) -> None:
-        with suppress(LedgerUnavailableError):
+        try:
             await self.billing.tend_leases()
             await self._replicas.announce()
+        except LedgerUnavailableError:
+            pass  # Requests and /readyz report it.
+        except Exception:
+            # Were the chores to end, every long request would lose its lease.
+            logger.exception("Renewing leases failed, and will be tried again.")
 
 
 def _describe(encoder: Encoder, engine: Engine, settings: Settings) -> ModelCard:

@@ -149,7 +149,7 @@ def _may_pass(error: UnreachableError | ApiError) -> bool:
     if isinstance(error, UnreachableError):
         return True
     refused_for_good = error.code == QUOTA_CODE or error.headers.get("x-should-retry") == "false"
-    return error.status in (429, 502, 503, 504) and not refused_for_good
+    return error.status in (408, 429, 502, 503, 504) and not refused_for_good
 
 
 def _told_wait(error: UnreachableError | ApiError) -> float | None:

@@ -1,7 +1,6 @@
 """Taking a port, and serving an application on it."""
 
 import errno
-import signal
 import socket
 from collections.abc import Callable
 
@@ -61,9 +60,4 @@ class Listener:
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=drain_seconds,
         )
-        # uvicorn raises the signal again after draining, and a clean stop is no failure.
-        previous = signal.signal(signal.SIGTERM, lambda *_: None)
-        try:
-            Server(config).run(sockets=[self._socket])
-        finally:
-            signal.signal(signal.SIGTERM, previous)
+        Server(config).run(sockets=[self._socket])

@@ -14,12 +14,15 @@ from encoderguard.errors import ApiError, DataError, EncoderError
 HANDLED = (ApiError, DataError, EncoderError, HTTPException, RequestValidationError, Exception)
 
 _CODES = {404: "not_found", 405: "method_not_allowed", 413: "request_too_large"}
+_UNFORESEEN = "internal_error"
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
 async def refuse(request: Request, error: Exception) -> JSONResponse:
     refusal = _as_api_error(request, error)
     request.state.error_code = refusal.code
+    if refusal.code != _UNFORESEEN:
+        error.__traceback__ = None  # Through a task, its frames would hold the body in a cycle.
     # A message can quote the request, and JSON can spell text that UTF-8 cannot.
     message = str(refusal).encode(errors="backslashreplace").decode()
     detail = ErrorDetail(
@@ -54,7 +57,7 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
         case HTTPException():
             code = _CODES.get(error.status_code, "invalid_request")
             return ApiError(error.status_code, code, error.detail, headers=error.headers)
-    return ApiError(500, "internal_error", "The server failed. Its log has the cause.")
+    return ApiError(500, _UNFORESEEN, "The server failed. Its log has the cause.")
 
 
 def _invalid_request(faults: Sequence[Any]) -> ApiError:

@@ -61,10 +61,8 @@ def start_engine(
 def _start_int8(encoder: Encoder, settings: EngineSettings, calibration: ImageSet) -> Engine:
     from service.engines.calibrating import calibrate
 
-    int8, preprocessing = (
-        calibrate(encoder, calibration, settings.cache),
-        encoder.spec.preprocessing,
-    )
+    preprocessing = encoder.spec.preprocessing
+    int8 = calibrate(encoder, calibration, settings.cache)
     lane = OnnxNetwork(int8.model, preprocessing, threads=1)
     return replace(
         _in_onnx(int8.network, lane, encoder, settings),

@@ -15,6 +15,7 @@ from service.ledger import open_ledger
 from tests.harness.processes import free_port, running, server
 from tests.harness.relay import relay
 from tests.harness.samples import encode, pixels_of, random_images, write_files
+from tests.harness.service import service_in_thread
 
 ARRAY_ROUTE = "/v1/embeddings/array"
 
@@ -96,6 +97,16 @@ def test_it_waits_when_told_and_recovers_a_dropped_answer(cli, new_thief, monkey
     with relay(thief.service.url, misbehave) as url:
         assert cli.json(*thief.command(url=url))["queries"] == 100
     assert (waits, thief.paid) == ([3, 0.5], 100)
+
+
+@pytest.mark.parametrize(
+    "limit", [{"max_images": 7}, {"max_body_bytes": 18_000}, {"max_request_pixels": 6_000}]
+)
+def test_its_requests_keep_within_each_of_the_services_limits(cli, bundle, tmp_path, limit):
+    ledger = open_ledger(tmp_path / "limited")
+    with service_in_thread(load_encoder(bundle), ledger, batch_size=64, **limit) as limited:
+        assert cli.json(*Thief(limited, "thief").command(budget=20))["queries"] == 20
+    assert [len(batch) for batch in limited.network.batches] == [7, 7, 6]
 
 
 def test_duplicates_are_asked_once_and_sizes_may_differ(cli, new_thief, tmp_path):

@@ -131,6 +131,18 @@ def test_a_wait_longer_than_the_lease_keeps_its_reservation(store, serving, name
     assert slow.result().is_success
 
 
+def test_leases_are_still_renewed_after_an_unforeseen_fault(serving, background, monkeypatch):
+    running, attempts = serving(lease_seconds=1), []
+
+    def renew(leases):
+        attempts.append(leases)
+        raise RuntimeError("Unforeseen.")
+
+    monkeypatch.setattr(running.ledger, "renew", renew)
+    occupy(running, background)
+    wait_until(lambda: len(attempts) >= 2)
+
+
 def test_a_caller_who_hangs_up_pays_nothing_and_its_work_is_dropped(store, serving, name):
     running = serving(store.open())
     http = running.customer(name, 64)

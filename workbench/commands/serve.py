@@ -1,5 +1,9 @@
 """`serve`."""
 
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -51,8 +55,7 @@ def serve(
         _option("max-batch", "Images in one run. By default, a quarter second's.", min=1),
     ] = None,
     max_images: Annotated[int, _option("max-images", "In one request.", min=1)] = 256,
-    max_body_bytes: Annotated[int, _option("max-body-bytes", "In one request.", min=1024)] = 128
-    << 20,
+    max_body_bytes: Annotated[int, _option("max-body-bytes", "In one request.", min=1024)] = 2**27,
     max_request_pixels: Annotated[
         int, _option("max-request-pixels", "Of all the images in one request.", min=1)
     ] = 1_000_000_000,
@@ -96,7 +99,7 @@ def serve(
         lease_seconds=lease_seconds,
         drain_seconds=drain_seconds,
     )
-    with structured_logs(log_level):
+    with _sigterm_as_success(), structured_logs(log_level):
         listener, ledger = Listener(host, port), open_ledger(state, redis)
 
         from service.app import create_app
@@ -107,6 +110,16 @@ def serve(
         _announce(service, encoder, listener.url, as_json)
         seconds = drain_seconds + _SECONDS_TO_REFUSE
         listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
+
+
+@contextmanager
+def _sigterm_as_success() -> Iterator[None]:
+    """uvicorn raises the signal again after draining, and a clean stop is no failure."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _announce(service: "Service", encoder: str, url: str, as_json: bool) -> None:

@@ -35,6 +35,12 @@ def test_retry_after_is_honoured_in_seconds_and_as_a_date(waits):
     assert waits == [7, pytest.approx(900, abs=60)]
 
 
+@pytest.mark.parametrize("status", [408, 429, 502, 503, 504])
+def test_a_passing_fault_is_retried(waits, status):
+    assert usage_after(httpx.Response(status), USAGE).remaining == 3
+    assert waits == [0.5]
+
+
 def test_a_refusal_for_good_is_not_retried(waits):
     final = httpx.Response(429, headers={"Retry-After": "1", "x-should-retry": "false"})
     with pytest.raises(ApiError, match="429"):
