@@ -135,7 +135,7 @@ def main() -> None:
     parser.add_argument("photos", help="A folder. int8 is calibrated on its first half.")
     parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="One of timm's.")
     parser.add_argument("--seconds", type=float, default=5, help="Of one turn.")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     chosen = parser.parse_args()
     photos = load_images(chosen.photos)
     texts = (base64.b64encode(photos.encoded(index)).decode() for index in range(len(photos)))

@@ -115,6 +115,10 @@ def _running(
                     sys.exit(f"{' '.join(command)} did not start:\n{log.read()}")
                 time.sleep(0.5)
             yield server
+        except Exception:
+            log.seek(0)
+            print(f"The end of {server.url}'s log:", *log.readlines()[-20:], file=sys.stderr)
+            raise
         finally:
             with suppress(psutil.NoSuchProcess):
                 for member in server.family():
