@@ -53,7 +53,8 @@ class Listener:
 
         config = uvicorn.Config(
             app,
-            http="h11",  # httptools, if it is installed, would buffer headers of any size.
+            # httptools would buffer headers of any size, and drop a body sent with `Upgrade: h2c`.
+            http="h11",
             ws="none",
             log_config=None,
             log_level="warning",

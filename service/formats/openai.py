@@ -8,6 +8,7 @@ import pybase64
 from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from encoderguard.api.wire import (
     Embedding,
@@ -65,7 +66,7 @@ def _parse(body: bytes, limits: Limits) -> EmbeddingsRequest:
     if body.count(b",") > 2 * limits.max_images + _SPARE_COMMAS:
         raise too_many_images("far too many", limits)
     try:
-        fields = json.loads(body)
+        fields = _from_json(body)
     except (ValueError, RecursionError) as error:
         raise ApiError(400, "invalid_json", f"The body is not JSON: {summarise(error)}.") from error
     try:
@@ -73,6 +74,14 @@ def _parse(body: bytes, limits: Limits) -> EmbeddingsRequest:
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         raise RequestValidationError([{**first, "loc": ("body", *first["loc"])}]) from None
+
+
+def _from_json(body: bytes) -> object:
+    """pydantic's parser is much the faster. Python's also reads byte-order marks and UTF-16."""
+    try:
+        return from_json(body, cache_strings=False)
+    except ValueError:
+        return json.loads(body)
 
 
 def _respond(embeddings: Floats, *, model: str, as_base64: bool) -> Response:

@@ -32,8 +32,10 @@ class SqliteLedger(Ledger):
             raise LedgerUnavailableError(f"The ledger failed: {error}.") from error
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, *, is_lasting: bool = True) -> Iterator[sqlite3.Connection]:
+        """A lease need not outlast a power cut, which ends its request, so it waits for no disk."""
         with self._writing, self._connection() as database, database:
+            database.execute(f"PRAGMA synchronous={'FULL' if is_lasting else 'NORMAL'}")
             database.execute("BEGIN IMMEDIATE")
             yield database
 
@@ -81,7 +83,7 @@ class SqliteLedger(Ledger):
         self._update(slot, "rate_limit = ?, bucket_full_at = NULL", rate_limit)
 
     def reserve(self, lease: Lease) -> None:
-        with self._transaction() as database:
+        with self._transaction(is_lasting=False) as database:
             sqlite_charging.reserve(database, lease)
 
     def commit(self, lease: Lease) -> None:
@@ -89,16 +91,16 @@ class SqliteLedger(Ledger):
             sqlite_charging.commit(database, lease)
 
     def release(self, lease: Lease) -> None:
-        with self._transaction() as database:
+        with self._transaction(is_lasting=False) as database:
             sqlite_charging.release(database, lease)
 
     def renew(self, leases: Sequence[Lease]) -> None:
-        with self._transaction() as database:
+        with self._transaction(is_lasting=False) as database:
             for lease in leases:
                 sqlite_charging.renew(database, lease)
 
     def announce(self, replica: str, revision: str, seconds: float) -> list[str]:
-        with self._transaction() as database:
+        with self._transaction(is_lasting=False) as database:
             now = time.time()
             row = (replica, revision, now + seconds)
             database.execute("REPLACE INTO replicas VALUES (?, ?, ?)", row)

@@ -1,6 +1,7 @@
 """`encoderguard serve` as real processes, which share a ledger, are killed and are stopped."""
 
 import json
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -16,7 +17,7 @@ from service.ledger.interface import Lease
 from service.ledger.refusals import BudgetReservedError
 from tests.harness.processes import server, wait_until
 from tests.harness.samples import random_images
-from tests.harness.service import as_base64, metric, service_in_thread
+from tests.harness.service import as_base64, metric, service_in_thread, status_from
 
 IMAGES = random_images(3)
 ONE = {"input": as_base64(IMAGES[0])}
@@ -64,6 +65,16 @@ def test_200_requests_at_once_are_served_exactly_the_budget(store, replicas, nam
         assert sorted(pool.map(send, range(200))) == [200] * 50 + [429] * 150
     assert store.open().account(name).used == 50
     assert sum(metric(replica.url, "images_total") for replica in replicas) == 50
+
+
+def test_an_offer_of_http2_is_passed_over_and_endless_headers_are_refused(replicas, store, name):
+    headers = {"Authorization": f"Bearer {store.open().create(name, 1)}"}
+    as_java_sends = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c"}
+    with httpx.Client(base_url=replicas[0].url, headers=headers, timeout=120) as http:
+        assert http.post("/v1/embeddings", json=ONE, headers=as_java_sends).is_success
+    with socket.create_connection((http.base_url.host, http.base_url.port), 30) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nEndless: " + b"a" * 70_000)
+        assert status_from(connection) == 400
 
 
 def test_they_give_the_encoders_answers_through_onnx_runtime(store, replicas, encoder, name):

@@ -1,4 +1,5 @@
 import base64
+import json
 
 import httpx
 import numpy as np
@@ -156,6 +157,12 @@ def test_bad_requests_are_explained_and_cost_nothing(http):
     assert error_of(chunked, 413)["code"] == "request_too_large"
     assert error_of(http.get("/v1/nothing"), 404)["code"] == "not_found"
     assert used(http) == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_as_powershell_saves_it(http, expected, encoding):
+    answer = http.post("/v1/embeddings", content=json.dumps({"input": BASE64}).encode(encoding))
+    np.testing.assert_allclose(answer.json()["data"][0]["embedding"], expected[0], atol=1e-4)
 
 
 def test_a_missing_wrong_or_revoked_key_is_refused_before_the_body(http, url, store, name):
