@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import signal
 import sys
 from dataclasses import dataclass
 
@@ -23,6 +24,16 @@ torch.set_num_threads(1)
 for name in [name for name in os.environ if name.startswith("ENCODERGUARD_")]:
     del os.environ[name]
 os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}"
+
+# A background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+SLOWEST_FILES = {"test_demo.py", "test_published_models.py", "test_manual.py", "test_compose.py"}
+
+
+def pytest_collection_modifyitems(items):
+    """First, so that no worker is left running one of them alone at the end."""
+    items[:] = sorted(items, key=lambda item: item.path.name not in SLOWEST_FILES)
 
 
 @pytest.fixture(scope="session", autouse=True)
