@@ -72,7 +72,8 @@ def redis_server(folder, port=None):
     port = port or free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", folder]
     command += ["--appendonly", "yes", "--appendfsync", "always"]
-    with running(command, stdout=subprocess.DEVNULL) as process:
+    with running(command) as process:  # pytest shows its log beside a failure.
         process.port, process.url = port, f"redis://127.0.0.1:{port}/0"
-        wait_until(lambda: redis_answers(process.url))
+        wait_until(lambda: redis_answers(process.url) or process.poll() is not None)
+        assert process.poll() is None, f"redis-server ended with status {process.returncode}."
         yield process

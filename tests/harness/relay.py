@@ -35,6 +35,11 @@ def relay(target, intercept):
         do_GET = do_POST = handle_request
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{listener.server_port}"
-        listener.shutdown()
+        thread = threading.Thread(target=listener.serve_forever, args=(0.02,), daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.server_port}"
+        finally:
+            # Left to poll a closed descriptor, it would hold open the next socket with that number.
+            listener.shutdown()
+            thread.join()
