@@ -12,4 +12,5 @@ services:
   bootstrap: *gpu
   service: *gpu
   arbitrator: *gpu
+  worker: *gpu
   thief: *gpu

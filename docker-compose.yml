@@ -20,7 +20,28 @@ x-server: &server
     retries: 5
     start_period: 120s
 
+x-arbitration: &arbitration
+  ENCODERGUARD_STATE: arbitrator
+  ENCODERGUARD_DATABASE: &database postgresql://arbitrator:${POSTGRES_PASSWORD:-arbitrator}@postgres:5432/arbitrator
+  ENCODERGUARD_SUSPECT_HOST: ${SUSPECT_HOSTS:-}
+
 services:
+  postgres:
+    image: postgres:17-alpine
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: arbitrator
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-arbitrator}
+      POSTGRES_DB: arbitrator
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, since while the image sets itself up it answers on its socket alone.
+      test: [CMD, pg_isready, --host=127.0.0.1, --port=5432]
+      interval: 2s
+      timeout: 2s
+      retries: 30
+
   redis:
     image: redis:7.4-alpine
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
@@ -51,12 +72,15 @@ services:
           encoderguard arbitrator keys rotate owner --state arbitrator > keys/owner.key
     environment:
       ENCODERGUARD_REDIS: redis://redis:6379/0
+      ENCODERGUARD_DATABASE: *database
     volumes:
       - encoder:/data/encoder
       - keys:/data/keys
       - arbitrator:/data/arbitrator
     depends_on:
       redis:
+        condition: service_healthy
+      postgres:
         condition: service_healthy
 
   service:
@@ -78,11 +102,11 @@ services:
 
   arbitrator:
     <<: *server
-    command: [encoderguard, arbitrator, serve]
+    command: [encoderguard, arbitrator, serve, --no-worker]
     environment:
+      <<: *arbitration
       ENCODERGUARD_HOST: 0.0.0.0
       ENCODERGUARD_PORT: "8001"
-      ENCODERGUARD_STATE: arbitrator
     ports:
       - 127.0.0.1:${ARBITRATOR_PORT:-8001}:8001
     volumes:
@@ -90,6 +114,18 @@ services:
     depends_on:
       bootstrap:
         condition: service_completed_successfully
+
+  worker:
+    <<: *encoderguard
+    restart: unless-stopped
+    command: [encoderguard, arbitrator, worker]
+    environment: *arbitration
+    scale: ${WORKERS:-1}
+    volumes:
+      - arbitrator:/data/arbitrator
+    depends_on:
+      arbitrator:
+        condition: service_healthy
 
   thief:
     <<: *encoderguard
@@ -110,6 +146,7 @@ services:
         condition: service_healthy
 
 volumes:
+  postgres:
   redis:
   encoder:
   keys:

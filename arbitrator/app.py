@@ -2,17 +2,18 @@
 
 import os
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Annotated
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
+from fastapi.responses import HTMLResponse, Response, StreamingResponse
 
 from arbitrator import wire
 from arbitrator.protocol import Arbitrator
-from arbitrator.uploads import MAX_UPLOAD_BYTES
+from arbitrator.report.page import render_report
 from encoderguard.api.application import binary_body, new_application
 from encoderguard.api.gate import caller
 
@@ -28,13 +29,21 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
         yield from iter(lambda: file.read(1 << 20), b"")
 
 
+def _zip_response(write: Callable[[IO[bytes]], None]) -> StreamingResponse:
+    file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it has been sent
+    write(file)
+    return StreamingResponse(_chunks(file), media_type="application/zip")
+
+
 def create_app(arbitrator: Arbitrator) -> FastAPI:
-    registry, uploads = arbitrator.registry, arbitrator.uploads
+    registry, uploads = arbitrator.office.registry, arbitrator.office.uploads
+    upload_limit = arbitrator.office.limits.max_upload_bytes
     app = new_application(
         "arbitrator",
         authenticate=lambda key: run_in_threadpool(registry.authenticate, key),
-        body_limit=lambda path: MAX_UPLOAD_BYTES if path in _UPLOAD_ROUTES else _MAX_JSON_BYTES,
+        body_limit=lambda path: upload_limit if path in _UPLOAD_ROUTES else _MAX_JSON_BYTES,
         check_ready=lambda: run_in_threadpool(registry.ping),
+        public=["/v1/public-key"],
     )
     zip_body = binary_body("application/zip")
 
@@ -51,6 +60,14 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     def upload_dataset(party: Party, body: Annotated[Path, Depends(body_on_disk)]) -> wire.Dataset:
         return registry.add(party, uploads.accept_dataset(body))
 
+    @app.get("/v1/datasets")
+    def list_datasets(party: Party) -> wire.DatasetList:
+        return arbitrator.datasets(party)
+
+    @app.delete("/v1/datasets/{dataset_id}")
+    def delete_dataset(party: Party, dataset_id: str) -> wire.Dataset:
+        return arbitrator.delete_dataset(party, dataset_id)
+
     @app.post("/v1/encoders", status_code=201, openapi_extra=zip_body)
     def upload_encoder(
         party: Party, body: Annotated[Path, Depends(body_on_disk)]
@@ -63,21 +80,35 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
 
     @app.get("/v1/enrolments/{enrolment_id}/training-set")
     def training_set(party: Party, enrolment_id: str) -> StreamingResponse:
-        file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it has been sent
-        arbitrator.write_training_set(party, enrolment_id, file)
-        return StreamingResponse(_chunks(file), media_type="application/zip")
+        return _zip_response(partial(arbitrator.write_training_set, party, enrolment_id))
 
     @app.post("/v1/registrations", status_code=201)
     def register(party: Party, request: wire.RegistrationRequest) -> wire.Registration:
         return arbitrator.register(party, request)
 
     @app.post("/v1/claims", status_code=202)
-    def claim(party: Party, request: wire.ClaimRequest) -> wire.Claim:
+    def claim(party: Party, request: wire.ClaimSubmission) -> wire.Claim:
         return arbitrator.claim(party, request)
 
     @app.get("/v1/claims/{job_id}")
     def get_claim(party: Party, job_id: str) -> wire.Claim:
         return arbitrator.job(party, wire.Claim, job_id)
+
+    @app.get("/v1/claims/{job_id}/report", response_class=HTMLResponse)
+    def get_report(party: Party, job_id: str) -> str:
+        return render_report(arbitrator.verdict(party, job_id))
+
+    @app.get("/v1/claims/{job_id}/answers")
+    def get_answers(party: Party, job_id: str) -> StreamingResponse:
+        return _zip_response(partial(arbitrator.write_answers, party, job_id))
+
+    @app.post("/v1/exposures")
+    def exposure(party: Party, request: wire.ClaimRequest) -> wire.Exposure:
+        return arbitrator.exposure(party, request)
+
+    @app.get("/v1/public-key")
+    def public_key() -> Response:
+        return Response(arbitrator.office.signer.public_pem, media_type="application/x-pem-file")
 
     @app.post("/v1/comparisons", status_code=202)
     def compare(party: Party, request: wire.ComparisonRequest) -> wire.ComparisonJob:

@@ -11,8 +11,9 @@ from pydantic import BaseModel
 
 from arbitrator import wire
 from arbitrator.ownership.results import Inference, Settings
+from arbitrator.verdict import Verdict
 from encoderguard.api.client import ApiClient, Body
-from encoderguard.errors import EncoderGuardError
+from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
 from encoderguard.files import atomic_write
 from encoderguard.images.archiving import zip_images
 from encoderguard.images.image_set import ImageSet
@@ -27,10 +28,13 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.3
+_SECONDS_FOR_A_RESTART = 600
 _QUEUED = wire.Stage(name="Waiting for earlier jobs", done=0, total=1)
 
 
 class ArbitratorClient(ApiClient):
+    patience_seconds = 3600  # It decodes every image of an upload before it answers.
+
     def upload_images(self, images: ImageSet) -> str:
         images.hashes()  # Decodes each, so that a corrupt one is named as its owner knows it.
         return self._upload("/v1/datasets", lambda file: zip_images(images, file), wire.Dataset).id
@@ -51,20 +55,50 @@ class ArbitratorClient(ApiClient):
             self.request("GET", f"/v1/enrolments/{enrolment.id}/training-set", into=file)
 
     def register(
-        self, encoder: "Encoder", enrolment: wire.Enrolment, level: float
+        self,
+        encoder: "Encoder",
+        enrolment: wire.Enrolment | None,
+        level: float,
+        *,
+        probes: ImageSet | None = None,
+        own_split: tuple[ImageSet, ImageSet, Settings] | None = None,
     ) -> wire.Registration:
         request = wire.RegistrationRequest(
-            encoder=self.upload_encoder(encoder), enrolment=enrolment.id, level=level
+            encoder=self.upload_encoder(encoder),
+            enrolment=enrolment.id if enrolment else None,
+            probes=self.upload_images(probes) if probes else None,
+            members=self.upload_images(own_split[0]) if own_split else None,
+            held_out=self.upload_images(own_split[1]) if own_split else None,
+            settings=own_split[2] if own_split else None,
+            level=level,
         )
         return self.post("/v1/registrations", request, wire.Registration)
 
+    def exposure(self, registration: wire.Registration, api: wire.RemoteSuspect) -> wire.Exposure:
+        request = wire.ClaimRequest(registration=registration.id, suspect=api)
+        return self.post("/v1/exposures", request, wire.Exposure)
+
     def claim(
-        self, registration: wire.Registration, suspect: "Encoder", progress: Progress
-    ) -> wire.Verdict:
-        request = wire.ClaimRequest(
-            registration=registration.id, suspect=self.upload_encoder(suspect)
+        self,
+        registration: wire.Registration,
+        suspect: "Encoder | wire.RemoteSuspect",
+        progress: Progress,
+        suspect_key: str | None = None,
+    ) -> Verdict:
+        request = wire.ClaimSubmission(
+            registration=registration.id,
+            suspect=suspect
+            if isinstance(suspect, wire.RemoteSuspect)
+            else self.upload_encoder(suspect),
+            suspect_key=suspect_key,
         )
         return self._run_job("/v1/claims", request, wire.Claim, progress)
+
+    def report(self, verdict: Verdict) -> bytes:
+        return self.request("GET", f"/v1/claims/{verdict.claim}/report").content
+
+    def delete_dataset(self, dataset_id: str) -> wire.Dataset:
+        return self.parse(self.request("DELETE", f"/v1/datasets/{dataset_id}"), wire.Dataset)
 
     def compare(
         self,
@@ -116,10 +150,13 @@ class ArbitratorClient(ApiClient):
     ) -> Result:
         job = self.post(path, request, kind)
         logger.info("The arbitrator accepted %s.", job.id)
-        shown = None
+        shown, attempts = None, 1
         while not job.is_finished:
             time.sleep(_POLL_SECONDS)
-            job = self.get(f"{path}/{job.id}", kind)
+            job = self._poll(f"{path}/{job.id}", kind)
+            if job.attempts > attempts:
+                attempts = job.attempts
+                logger.info("It was interrupted. Attempt %d of %d.", attempts, wire.MAX_ATTEMPTS)
             stage = _QUEUED if job.status == "queued" else job.progress
             # Polling misses the last step of most stages.
             if shown and not job.error and (stage is None or stage.name != shown.name):
@@ -128,5 +165,21 @@ class ArbitratorClient(ApiClient):
                 progress(stage.name, stage.done, stage.total)
             shown = stage
         if job.result is None:
-            raise EncoderGuardError(f"The {job.kind} failed: {job.error}")
+            resumable = isinstance(job, wire.Claim) and job.resumable
+            hint = " Its answers are kept, and the same command resumes it." if resumable else ""
+            raise EncoderGuardError(
+                f"The {job.kind} failed: {(job.error or '').rstrip('.')}.{hint}"
+            )
         return job.result
+
+    def _poll(self, path: str, kind: type[Body]) -> Body:
+        """The job outlives the server's restart, so the wait for it does too."""
+        deadline = time.monotonic() + _SECONDS_FOR_A_RESTART
+        while True:
+            try:
+                return self.get(path, kind)
+            except (UnreachableError, ApiError) as error:
+                is_refusal = isinstance(error, ApiError) and error.status < 500
+                if is_refusal or time.monotonic() > deadline:
+                    raise
+                time.sleep(1)

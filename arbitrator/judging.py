@@ -1,46 +1,56 @@
-"""From the tests' outcomes to a verdict."""
+"""From a claim's findings to its verdict."""
 
 import math
 from collections.abc import Iterable
 from importlib.metadata import version
 
 from arbitrator.ownership.results import Outcome
-from arbitrator.wire import Claim, Enrolment, Finding, Registration, Verdict, now
-from encoderguard.similarity.scores import Similarity
+from arbitrator.ownership.significance import corrected
+from arbitrator.verdict import Counts, Decision, Findings, Verdict
+from arbitrator.wire import Claim, Enrolment, Registration, now
 
 
-def decide(tests: Iterable[Outcome], level: float) -> tuple[Finding, float]:
-    """With log10 of Bonferroni's corrected p, which holds however the tests are related."""
+def decide(tests: Iterable[Outcome], level: float) -> tuple[Decision, float]:
+    """With log10 of the corrected p. Without a test there is no evidence, and p is 1."""
     logs = [test.log10_p for test in tests]
-    corrected = min(0.0, min(logs) + math.log10(len(logs)))
-    return "stolen" if corrected <= math.log10(level) else "inconclusive", corrected
+    log10_p = corrected(min(logs), len(logs)) if logs else 0.0
+    return "stolen" if log10_p <= math.log10(level) else "inconclusive", log10_p
 
 
 def reach_verdict(
+    findings: Findings,
+    *,
+    party: str,
+    counts: Counts,
     claim: Claim,
     registration: Registration,
-    enrolment: Enrolment,
-    *,
-    suspect_identity: str,
-    tests: dict[str, Outcome],
-    similarity: Similarity,
+    enrolment: Enrolment | None,
 ) -> Verdict:
-    finding, log10_p = decide(tests.values(), registration.level)
+    """Only the tests on the arbitrator's own split decide."""
+    decision, log10_p = decide(findings.tests.values(), registration.level)
+    over_all_tries = corrected(log10_p, counts.tries)
     return Verdict(
-        verdict=finding,
+        **{name: value for name, value in findings if name != "format_version"},
+        verdict=decision,
         p=10**log10_p,
         log10_p=log10_p,
         level=registration.level,
-        tests=tests,
-        similarity=similarity,
+        counts=counts,
+        p_all_tries=10**over_all_tries,
+        log10_p_all_tries=over_all_tries,
+        party=party,
         claim=claim.id,
         registration=registration.id,
         encoder_identity=registration.encoder_identity,
-        suspect_identity=suspect_identity,
-        dataset_sha256=enrolment.dataset_sha256,
-        settings=enrolment.settings,
-        enrolled_at=enrolment.created_at,
+        suspect_origin="queried by the arbitrator"
+        if findings.remote
+        else "supplied by the claimant",
+        dataset_sha256=enrolment.dataset_sha256 if enrolment else None,
+        settings=enrolment.settings if enrolment else None,
+        enrolled_at=enrolment.created_at if enrolment else None,
+        probes_sha256=registration.probes_sha256,
         registered_at=registration.created_at,
+        claimed_at=claim.created_at,
         decided_at=now(),
         encoderguard_version=version("encoderguard"),
     )

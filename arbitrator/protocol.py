@@ -1,99 +1,220 @@
 """The protocol: the owner commits, and only then does the arbitrator draw."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import IO
 
 from arbitrator import wire
-from arbitrator.casework import Casework
-from arbitrator.jobs import AnyJob, Jobs
+from arbitrator.counting import require_within, suspects_of
+from arbitrator.exhibits import delete_references, exhibits_of, own_split_exhibit
+from arbitrator.jobs import Jobs
+from arbitrator.office import Office
+from arbitrator.ownership.duplicates import duplicate_groups
 from arbitrator.ownership.inference import TESTS
 from arbitrator.ownership.pool import MIN_IMAGES_PER_SIDE
-from arbitrator.registry import Registry, new_id
-from arbitrator.secret import Secret
+from arbitrator.registry import Records, new_id
 from arbitrator.splitting import draw_split
-from arbitrator.uploads import Uploads
-from encoderguard.devices import resolve_device
-from encoderguard.errors import ApiError
+from arbitrator.suspects.answers import zip_answers
+from arbitrator.suspects.hosts import listed_endpoint
+from arbitrator.suspects.querying import exposure_of, within_budget
+from arbitrator.verdict import Verdict
+from arbitrator.work import JOB_KINDS, AnyJob
+from encoderguard.api.client import checked_key
+from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.images.archiving import zip_images
+
+_LEAST_IMAGES = 2 * MIN_IMAGES_PER_SIDE
 
 
 class Arbitrator:
     """Every method acts for one party, and reaches only that party's entries."""
 
-    def __init__(self, state: Path, device: str) -> None:
-        resolve_device(device)
-        self.registry = Registry(state)
-        self.uploads = Uploads(state / "uploads", device)
-        self._secret = Secret.of_arbitrator(state)
-        casework = Casework(state, self.registry, self.uploads, self._secret, device)
-        self._jobs = Jobs(state, self.registry, casework)
+    def __init__(self, office: Office, jobs: Jobs) -> None:
+        self.office, self._jobs = office, jobs
+        self._registry, self._uploads, self._limits = office.registry, office.uploads, office.limits
+        self._uploads.clear_incoming()
+        office.suspect_keys.forget_all_but(jobs.enqueue_unfinished())
 
     def enrol(self, party: str, request: wire.EnrolmentRequest) -> wire.Enrolment:
-        dataset = self.registry.get(party, wire.Dataset, request.dataset)
-        if dataset.distinct_images < 2 * MIN_IMAGES_PER_SIDE:
-            message = (
-                f"A pool needs at least {2 * MIN_IMAGES_PER_SIDE} distinct images, and this has "
-                f"{dataset.distinct_images}. A few thousand give the tests their power."
-            )
-            raise ApiError(400, "pool_too_small", message, param="dataset")
-        groups = self.uploads.hashes(dataset.id)
-
-        def draw(number: int) -> wire.Enrolment:
-            return wire.Enrolment(
+        with self._registry.records(party) as records:
+            (dataset,) = _datasets(records, request.dataset)
+        hashes = self._uploads.hashes(dataset.id)
+        groups = [hashes[first] for first in duplicate_groups(self._uploads.images(dataset.id))]
+        _require_enough(len(set(groups)), "dataset")
+        with self._registry.records(party) as records:
+            number = records.count(wire.Enrolment) + 1
+            require_within(number, self._limits.max_enrolments, "enrolments")
+            secret = self.office.secret.for_enrolment(party, number, dataset.sha256)
+            enrolment = wire.Enrolment(
                 id=new_id(wire.Enrolment),
                 number=number,
                 dataset_sha256=dataset.sha256,
                 tests=list(TESTS),
                 **dict(request),
-                **asdict(
-                    draw_split(groups, self._secret.for_enrolment(party, number, dataset.sha256))
-                ),
+                **asdict(draw_split(groups, secret)),
             )
-
-        enrolment = self.registry.add_counted(party, wire.Enrolment, draw)
+            records.add(enrolment)
         self._jobs.enqueue(party, enrolment)
         return enrolment
 
     def write_training_set(self, party: str, enrolment_id: str, file: IO[bytes]) -> None:
-        enrolment = self.registry.get(party, wire.Enrolment, enrolment_id)
-        zip_images(self.uploads.images(enrolment.dataset), file, enrolment.training)
+        enrolment = self._registry.get(party, wire.Enrolment, enrolment_id)
+        zip_images(self._uploads.images(enrolment.dataset), file, enrolment.training)
 
     def register(self, party: str, request: wire.RegistrationRequest) -> wire.Registration:
-        registration = wire.Registration(
-            id=new_id(wire.Registration),
-            encoder_identity=self.registry.get(
-                party, wire.UploadedEncoder, request.encoder
-            ).identity,
-            tests=self.registry.get(party, wire.Enrolment, request.enrolment).tests,
-            **dict(request),
-        )
-        return self.registry.add(party, registration)
+        with self._registry.records(party) as records:
+            _datasets(records, *_datasets_of(records, request))
+            probes = records.get(wire.Dataset, request.probes) if request.probes else None
+            registration = wire.Registration(
+                id=new_id(wire.Registration),
+                encoder_identity=records.get(wire.UploadedEncoder, request.encoder).identity,
+                probes_sha256=probes.sha256 if probes else None,
+                tests=records.get(wire.Enrolment, request.enrolment).tests
+                if request.enrolment
+                else [],
+                **dict(request),
+            )
+        if probes:
+            _require_enough(probes.distinct_images, "probes")
+        own_split = own_split_exhibit(self.office, registration)
+        with self._registry.records(party) as records:
+            count = records.count(wire.Registration) + 1
+            require_within(count, self._limits.max_registrations, "registrations")
+            records.add(registration)
+        if own_split:
+            self._jobs.enqueue(party, registration)
+        return registration
 
-    def claim(self, party: str, request: wire.ClaimRequest) -> wire.Claim:
-        self._require(party, wire.Registration, request.registration)
-        self._require(party, wire.UploadedEncoder, request.suspect)
-        return self._submit(party, wire.Claim(id=new_id(wire.Claim), request=request))
+    def exposure(self, party: str, request: wire.ClaimRequest) -> wire.Exposure:
+        """It also makes every check of a claim that needs no query."""
+        with self._registry.records(party) as records:
+            registration = records.get(wire.Registration, request.registration)
+            _datasets(records, *_datasets_of(records, registration))
+            if not isinstance(request.suspect, wire.RemoteSuspect):
+                records.get(wire.UploadedEncoder, request.suspect)
+                return wire.Exposure(images=0, queries=0)
+        listed_endpoint(request.suspect, self._limits.suspect_hosts)
+        exhibits = exhibits_of(self.office, party, registration)
+        return exposure_of(within_budget(exhibits, request.suspect.max_queries))
+
+    def claim(self, party: str, submission: wire.ClaimSubmission) -> wire.Claim:
+        """The same request to an API joins a claim that is open, and resumes one that failed."""
+        request = wire.ClaimRequest(
+            registration=submission.registration, suspect=submission.suspect
+        )
+        is_remote = isinstance(request.suspect, wire.RemoteSuspect)
+        key = _suspect_key(submission)
+        self.exposure(party, request)
+        claim = wire.Claim(id=new_id(wire.Claim), request=request)
+        with self._registry.records(party) as records:
+            same = [each for each in records.every(wire.Claim) if each.request == request]
+            if is_remote and same and not same[-1].is_finished:
+                claim = same[-1]
+            else:
+                if same and same[-1].resumable:
+                    claim = claim.model_copy(update={"continues": same[-1].first})
+                if len(suspects := suspects_of(records, claim)) > len(suspects_of(records)):
+                    require_within(len(suspects), self._limits.max_suspects, "suspects")
+                records.add(claim)
+                if key:
+                    self.office.suspect_keys.keep(claim.id, key)
+        self._jobs.enqueue(party, claim)
+        return claim
+
+    def verdict(self, party: str, claim_id: str) -> Verdict:
+        claim = self.job(party, wire.Claim, claim_id)
+        if claim.result is None:
+            raise ApiError(409, "no_verdict", f"The claim is {claim.status}, and has no verdict.")
+        return claim.result
+
+    def write_answers(self, party: str, claim_id: str, file: IO[bytes]) -> None:
+        folder = self.office.answers_folder(self._registry.get(party, wire.Claim, claim_id).first)
+        if not folder.exists():
+            raise ApiError(404, "not_found", "That claim has no answers from an API.")
+        zip_answers(folder, file)
 
     def compare(self, party: str, request: wire.ComparisonRequest) -> wire.ComparisonJob:
-        self._require(party, wire.UploadedEncoder, request.first, request.second)
-        self._require(party, wire.Dataset, request.dataset)
-        return self._submit(
-            party, wire.ComparisonJob(id=new_id(wire.ComparisonJob), request=request)
-        )
+        job = wire.ComparisonJob(id=new_id(wire.ComparisonJob), request=request)
+        return self._submit(party, job, request.first, request.second)
 
     def infer(self, party: str, request: wire.InferenceRequest) -> wire.InferenceJob:
-        self._require(party, wire.UploadedEncoder, request.suspect, *request.references)
-        self._require(party, wire.Dataset, request.members, request.held_out)
-        return self._submit(party, wire.InferenceJob(id=new_id(wire.InferenceJob), request=request))
+        job = wire.InferenceJob(id=new_id(wire.InferenceJob), request=request)
+        return self._submit(party, job, request.suspect, *request.references)
 
     def job(self, party: str, kind: type[AnyJob], job_id: str) -> AnyJob:
-        return self._jobs.current(self.registry.get(party, kind, job_id))
+        return self._jobs.current(party, self._registry.get(party, kind, job_id))
 
-    def _require(self, party: str, kind: type[wire.Entry], *entry_ids: str) -> None:
-        for entry_id in entry_ids:
-            self.registry.get(party, kind, entry_id)
+    def datasets(self, party: str) -> wire.DatasetList:
+        with self._registry.records(party) as records:
+            return wire.DatasetList(data=records.every(wire.Dataset))
 
-    def _submit(self, party: str, job: AnyJob) -> AnyJob:
-        self._jobs.enqueue(party, self.registry.add(party, job))
+    def delete_dataset(self, party: str, dataset_id: str) -> wire.Dataset:
+        """Its images and their scores go. Its enrolments stay, and are still counted."""
+        with self._registry.records(party) as records:
+            dataset = records.get(wire.Dataset, dataset_id)
+            for job in (job for kind in JOB_KINDS.values() for job in records.every(kind)):
+                if not job.is_finished and dataset.id in _datasets_of(records, job.request):
+                    raise ApiError(409, "dataset_in_use", f"{job.id} is using it. Wait for that.")
+            scored = [
+                each.id for each in records.every(wire.Enrolment) if each.dataset == dataset.id
+            ]
+            scored += [
+                r.id for r in records.every(wire.Registration) if dataset.id in r.own_datasets
+            ]
+            self._uploads.delete(dataset.id)
+            for entry_id in scored:
+                delete_references(self.office, entry_id)
+            return records.change(dataset, deleted_at=dataset.deleted_at or wire.now())
+
+    def _submit(self, party: str, job: AnyJob, *encoder_ids: str) -> AnyJob:
+        with self._registry.records(party) as records:
+            for encoder_id in encoder_ids:
+                records.get(wire.UploadedEncoder, encoder_id)
+            _datasets(records, *_datasets_of(records, job.request))
+            records.add(job)
+        self._jobs.enqueue(party, job)
         return job
+
+
+def _datasets_of(records: Records, request: object) -> list[str]:
+    """The ids of those that it needs."""
+    match request:
+        case wire.ClaimRequest():
+            return _datasets_of(records, records.get(wire.Registration, request.registration))
+        case wire.RegistrationRequest(enrolment=str(enrolment)):
+            return [records.get(wire.Enrolment, enrolment).dataset, *request.own_datasets]
+        case wire.RegistrationRequest():
+            return [*filter(None, [request.probes]), *request.own_datasets]
+        case wire.ComparisonRequest():
+            return [request.dataset]
+        case wire.InferenceRequest():
+            return [request.members, request.held_out]
+    raise TypeError(f"Not a request: {request!r}")
+
+
+def _datasets(records: Records, *dataset_ids: str) -> list[wire.Dataset]:
+    datasets = [records.get(wire.Dataset, dataset_id) for dataset_id in dataset_ids]
+    for dataset in datasets:
+        if dataset.deleted_at:
+            message = f"This needs the images of {dataset.id}, which your party has deleted."
+            raise ApiError(410, "dataset_deleted", message)
+    return datasets
+
+
+def _require_enough(images: int, param: str) -> None:
+    if images < _LEAST_IMAGES:
+        message = (
+            f"It takes at least {_LEAST_IMAGES} distinct images, and these are {images}, counting "
+            "near duplicates once. A few thousand give the tests their power."
+        )
+        raise ApiError(400, "pool_too_small", message, param=param)
+
+
+def _suspect_key(submission: wire.ClaimSubmission) -> str | None:
+    try:
+        if submission.suspect_key is None:
+            return None
+        if not isinstance(submission.suspect, wire.RemoteSuspect):
+            raise EncoderGuardError("A key is for a suspect that is an API.")
+        return checked_key(submission.suspect_key)
+    except EncoderGuardError as error:
+        raise ApiError(400, "invalid_request", str(error), param="suspect_key") from None

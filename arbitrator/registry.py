@@ -1,15 +1,16 @@
-"""The arbitrator's database: parties, and what each has committed. Nothing is ever deleted."""
+"""The arbitrator's database: parties, and what each has committed. No entry is ever removed."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import sqlalchemy as sa
 
+from arbitrator.databases import open_registry
 from arbitrator.wire import Entry
 from encoderguard.api.keys import check_name, hash_key, new_key
-from encoderguard.database.opening import open_database
 from encoderguard.errors import ApiError, EncoderGuardError
 
 Kind = TypeVar("Kind", bound=Entry)
@@ -19,14 +20,57 @@ def new_id(kind: type[Entry]) -> str:
     return f"{kind.kind}_{secrets.token_hex(12)}"
 
 
-class Registry:
-    def __init__(self, state: Path) -> None:
-        self._engine = open_database(
-            state / "registry.sqlite", Path(__file__).parent / "migrations"
+class Records:
+    """One party's entries. Another party's is as unknown as one that never was."""
+
+    def __init__(self, connection: sa.Connection, entries: sa.Table, party: str) -> None:
+        self._connection, self._entries, self._party = connection, entries, party
+
+    def add(self, entry: Kind) -> Kind:
+        row = {"id": entry.id, "party": self._party, "kind": entry.kind}
+        self._connection.execute(self._entries.insert().values(**row, body=entry.model_dump_json()))
+        return entry
+
+    def change(self, entry: Kind, **fields: object) -> Kind:
+        changed = entry.model_copy(update=fields)
+        update = self._entries.update().where(
+            self._are(type(entry)), self._entries.c.id == entry.id
         )
+        self._connection.execute(update.values(body=changed.model_dump_json()))
+        return changed
+
+    def get(self, kind: type[Kind], entry_id: str) -> Kind:
+        # PostgreSQL takes no NUL in a query.
+        found = entry_id.isprintable() and self._select(kind, self._entries.c.id == entry_id)
+        if not found:
+            message = f"Your party has no {kind.kind} {entry_id[:60]!r}. Check the id and the key."
+            raise ApiError(404, "not_found", message)
+        return found[0]
+
+    def every(self, kind: type[Kind]) -> list[Kind]:
+        """Oldest first."""
+        return self._select(kind)
+
+    def count(self, kind: type[Entry]) -> int:
+        query = sa.select(sa.func.count()).where(self._are(kind))
+        return int(self._connection.execute(query).scalar_one())
+
+    def _are(self, kind: type[Entry]) -> sa.ColumnElement[bool]:
+        return (self._entries.c.party == self._party) & (self._entries.c.kind == kind.kind)
+
+    def _select(self, kind: type[Kind], *where: sa.ColumnElement[bool]) -> list[Kind]:
+        query = sa.select(self._entries.c.body).where(self._are(kind), *where)
+        bodies = self._connection.scalars(query.order_by(self._entries.c.number))
+        return [kind.model_validate_json(body) for body in bodies]
+
+
+class Registry:
+    def __init__(self, state: Path, database: str | None = None) -> None:
+        self._engine = open_registry(state, database)
         tables = sa.MetaData()
         tables.reflect(self._engine)
         self._parties, self._entries = tables.tables["parties"], tables.tables["entries"]
+        self._arbitrator = tables.tables["arbitrator"]
 
     def create_party(self, name: str) -> str:
         """Returns the key, of which only a hash is kept."""
@@ -62,47 +106,35 @@ class Registry:
         except sa.exc.OperationalError as error:
             raise ApiError(503, "registry_unavailable", "The registry is unavailable.") from error
 
+    def public_key_sha256(self, unless_known: str | None = None) -> str | None:
+        """Of the arbitrator whose records these are. The first to name one decides."""
+        if unless_known:
+            insert = self._arbitrator.insert().values(only_row=1, public_key_sha256=unless_known)
+            with suppress(sa.exc.IntegrityError), self._engine.begin() as connection:
+                connection.execute(insert)
+        with self._engine.begin() as connection:
+            known: str | None = connection.scalar(sa.select(self._arbitrator.c.public_key_sha256))
+        return known
+
+    @contextmanager
+    def records(self, party: str) -> Iterator[Records]:
+        """One transaction, during which nobody else reads or changes this party's entries."""
+        lock = self._parties.select().where(self._parties.c.name == party).with_for_update()
+        with self._engine.begin() as connection:
+            connection.execute(lock)
+            yield Records(connection, self._entries, party)
+
     def add(self, party: str, entry: Kind) -> Kind:
-        return self.add_counted(party, type(entry), lambda _: entry)
-
-    def add_counted(self, party: str, kind: type[Kind], make: Callable[[int], Kind]) -> Kind:
-        """`make` gets the party's count of such entries, this one included. No two get the same."""
-        count = sa.select(sa.func.count()).where(self._entries.c.party == party, self._is(kind))
-        with self._engine.begin() as connection:
-            entry = make(connection.execute(count).scalar_one() + 1)
-            row = {
-                "id": entry.id,
-                "party": party,
-                "kind": kind.kind,
-                "body": entry.model_dump_json(),
-            }
-            connection.execute(self._entries.insert().values(row))
-        return entry
-
-    def replace(self, entry: Entry) -> None:
-        update = self._entries.update().where(self._entries.c.id == entry.id)
-        with self._engine.begin() as connection:
-            connection.execute(update.values(body=entry.model_dump_json()))
+        with self.records(party) as records:
+            return records.add(entry)
 
     def get(self, party: str, kind: type[Kind], entry_id: str) -> Kind:
-        """Another party's entry is as unknown as one that never was."""
-        found = self._select(kind, self._entries.c.party == party, self._entries.c.id == entry_id)
-        if not found:
-            message = f"Your party has no {kind.kind} {entry_id[:60]!r}. Check the id and the key."
-            raise ApiError(404, "not_found", message)
-        return found[0][1]
+        with self.records(party) as records:
+            return records.get(kind, entry_id)
 
     def every(self, kind: type[Kind]) -> list[tuple[str, Kind]]:
         """Each with its party, oldest first."""
-        return self._select(kind)
-
-    def _is(self, kind: type[Entry]) -> sa.ColumnElement[bool]:
-        return self._entries.c.kind == kind.kind
-
-    def _select(self, kind: type[Kind], *where: sa.ColumnElement[bool]) -> list[tuple[str, Kind]]:
-        query = (
-            self._entries.select().where(self._is(kind), *where).order_by(self._entries.c.number)
-        )
+        query = self._entries.select().where(self._entries.c.kind == kind.kind)
         with self._engine.begin() as connection:
-            rows = connection.execute(query).all()
+            rows = connection.execute(query.order_by(self._entries.c.number)).all()
         return [(row.party, kind.model_validate_json(row.body)) for row in rows]

@@ -5,6 +5,7 @@ import secrets
 from pathlib import Path
 from typing import Any, Self
 
+from filelock import FileLock
 from pydantic import Field
 
 from encoderguard.records import Record, canonical_json
@@ -20,8 +21,10 @@ class Secret(Record):
     @classmethod
     def of_arbitrator(cls, state: Path) -> Self:
         """Made on first use."""
-        if not (state / SECRET_FILE).exists():
-            cls(key=secrets.token_hex(32)).install(state)
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(state / f".{SECRET_FILE}.lock"):
+            if not (state / SECRET_FILE).exists():
+                cls(key=secrets.token_hex(32)).install(state)
         return cls.read(state / SECRET_FILE)
 
     def install(self, state: Path) -> None:

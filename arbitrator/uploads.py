@@ -2,33 +2,36 @@
 
 import hashlib
 import secrets
+import threading
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from arbitrator.limits import MAX_IMAGES, Limits
 from arbitrator.registry import new_id
+from arbitrator.suspects.isolation import IsolatedEncoder, Isolation
 from arbitrator.wire import Dataset, UploadedEncoder
-from encoderguard.encoders.encoder import Encoder
-from encoderguard.encoders.loading import load_encoder
-from encoderguard.errors import DataError, EncoderError, EncoderGuardError, reported_as
+from encoderguard.encoders.code_files import refuse_code
+from encoderguard.errors import ApiError, DataError, EncoderError, EncoderGuardError, reported_as
 from encoderguard.files import write_atomically
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers import containers, image_files, numpy_files
 
-MAX_UPLOAD_BYTES = 2 << 30
-MAX_UNPACKED_BYTES = 4 << 30
-MAX_IMAGES = 100_000
+_SECONDS_TO_ADMIT = 240
 
 
 class Uploads:
     """A folder with each upload as it came, named by its id."""
 
-    def __init__(self, folder: Path, device: str) -> None:
-        self._folder = folder
-        self._device = device
+    def __init__(self, folder: Path, limits: Limits, isolation: Isolation) -> None:
+        self._folder, self._limits, self._isolation = folder, limits, isolation
+        # Each admission may take as much memory as the cap allows.
+        self._admitting = threading.Semaphore(2)
         folder.mkdir(parents=True, exist_ok=True)
-        for cut_short in folder.glob("*.incoming"):
+
+    def clear_incoming(self) -> None:
+        for cut_short in self._folder.glob("*.incoming"):
             cut_short.unlink()
 
     @contextmanager
@@ -42,7 +45,7 @@ class Uploads:
 
     def accept_dataset(self, path: Path) -> Dataset:
         name = "the uploaded dataset"
-        _check_archive(path, DataError, name, "a zip of images, or an .npz")
+        self._check_archive(path, DataError, name, "a zip of images, or an .npz")
         images = _read_images(path, name)
         if len(images) > MAX_IMAGES:
             raise DataError(f"The limit is {MAX_IMAGES:,} images, and {name} has {len(images):,}.")
@@ -60,31 +63,46 @@ class Uploads:
 
     def accept_encoder(self, path: Path) -> UploadedEncoder:
         name = "the uploaded encoder"
-        _check_archive(path, EncoderError, name, "a zip of a bundle")
-        encoder = load_encoder(path, device=self._device, name=name)
-        upload = UploadedEncoder(
-            id=new_id(UploadedEncoder),
-            identity=encoder.identity,
-            architecture=encoder.spec.architecture,
-            dimension=encoder.spec.dimension,
-        )
+        refuse_code(path, name, known_as="FILE")
+        self._check_archive(path, EncoderError, name, "a zip of a bundle")
+        with (
+            self._admitting,
+            self._isolation.running(path, name, seconds=_SECONDS_TO_ADMIT) as encoder,
+        ):
+            upload = UploadedEncoder(
+                id=new_id(UploadedEncoder),
+                identity=encoder.identity,
+                architecture=encoder.architecture,
+                dimension=encoder.dimension,
+            )
         path.replace(self._folder / upload.id)
         return upload
 
     def images(self, dataset_id: str) -> ImageSet:
+        if not self.exists(dataset_id):
+            raise ApiError(410, "dataset_deleted", f"The images of {dataset_id} have been deleted.")
         return _read_images(self._folder / dataset_id, dataset_id)
+
+    def exists(self, dataset_id: str) -> bool:
+        return (self._folder / dataset_id).exists()
+
+    def delete(self, dataset_id: str) -> None:
+        for name in (dataset_id, f"{dataset_id}.hashes"):
+            (self._folder / name).unlink(missing_ok=True)
 
     def hashes(self, dataset_id: str) -> list[str]:
         return (self._folder / f"{dataset_id}.hashes").read_text().split()
 
-    def encoder(self, encoder_id: str, name: str) -> Encoder:
-        return load_encoder(self._folder / encoder_id, device=self._device, name=name)
+    def encoder(self, encoder_id: str, name: str) -> AbstractContextManager[IsolatedEncoder]:
+        return self._isolation.running(self._folder / encoder_id, name)
 
-
-def _check_archive(path: Path, error: type[EncoderGuardError], name: str, wanted: str) -> None:
-    with reported_as(error, f"The body must be {wanted}"), zipfile.ZipFile(path) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise error(f"Unpacked, {name} is over the limit of {MAX_UNPACKED_BYTES:,} bytes.")
+    def _check_archive(
+        self, path: Path, error: type[EncoderGuardError], name: str, wanted: str
+    ) -> None:
+        limit = self._limits.max_unpacked_bytes
+        with reported_as(error, f"The body must be {wanted}"), zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > limit:
+                raise error(f"Unpacked, {name} is over the limit of {limit:,} bytes.")
 
 
 def _read_images(path: Path, name: str) -> ImageSet:

@@ -1,20 +1,22 @@
 """The bodies of the arbitrator's API. What it answers is also what it stores."""
 
 from datetime import UTC, datetime
-from typing import Annotated, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from arbitrator.ownership.results import MAX_REFERENCES, Inference, Outcome, Settings
-from encoderguard.records import Frozen, Record
+from arbitrator.ownership.results import MAX_REFERENCES, Inference, Settings
+from arbitrator.verdict import ApiFormat, Id, Verdict
+from encoderguard.errors import reported_as
+from encoderguard.records import Frozen, Record, optional
 from encoderguard.similarity.scores import Similarity
 
 DEFAULT_LEVEL = 0.01
 MAX_LEVEL = 0.05
+DEFAULT_MAX_QUERIES = 20_000
+MAX_ATTEMPTS = 5
 
-Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{24}$")]
 Seed = Annotated[int, Field(ge=0)]
-Finding = Literal["stolen", "inconclusive"]
 
 
 def now() -> datetime:
@@ -37,6 +39,11 @@ class Dataset(Entry):
     distinct_images: int
     sha256: str
     """Over the images' pixel hashes, in order."""
+    deleted_at: datetime | None = optional()
+
+
+class DatasetList(Frozen):
+    data: list[Dataset]
 
 
 class UploadedEncoder(Entry):
@@ -71,45 +78,76 @@ class Enrolment(Entry, EnrolmentRequest):
 
 class RegistrationRequest(Frozen):
     encoder: Id
-    enrolment: Id
+    enrolment: Id | None = None
+    probes: Id | None = optional()
+    """Images on which a suspect is compared with the encoder, where there is no enrolment."""
+    members: Id | None = optional()
+    held_out: Id | None = optional()
+    """These two are the owner's own split."""
+    settings: Settings | None = optional()
+    """For that split. An enrolment's were fixed when it was made."""
     level: float = Field(default=DEFAULT_LEVEL, gt=0, le=MAX_LEVEL)
+
+    @property
+    def own_datasets(self) -> list[str]:
+        return [dataset for dataset in (self.members, self.held_out) if dataset]
+
+    @model_validator(mode="after")
+    def _names_its_images(self) -> Self:
+        if (self.members is None) != (self.held_out is None):
+            raise ValueError("a split of your own needs both members and held_out")
+        if self.settings and not self.members:
+            raise ValueError("settings are for a split of your own; an enrolment's are fixed")
+        if self.enrolment and self.probes:
+            raise ValueError("name an enrolment or probes, and not both")
+        if not (self.enrolment or self.probes or self.members):
+            raise ValueError("name an enrolment, probes, or members and held_out")
+        return self
 
 
 class Registration(Entry, RegistrationRequest):
     kind = "registration"
     description = "a registration"
+    newest_version = 2
 
+    format_version: int = 2
     encoder_identity: str
+    probes_sha256: str | None = optional()
     tests: list[str]
 
 
-class Verdict(Record):
-    description = "a verdict"
-
-    verdict: Finding
-    p: float
-    """The smallest test's, multiplied by the number of tests."""
-    log10_p: float
-    level: float
-    tests: dict[str, Outcome]
-    similarity: Similarity
-    """Of the registered encoder and the suspect. It decides nothing."""
-    claim: Id
-    registration: Id
-    encoder_identity: str
-    suspect_identity: str
-    suspect_origin: Literal["supplied by the claimant"] = "supplied by the claimant"
-    dataset_sha256: str
-    settings: Settings
-    enrolled_at: datetime
-    registered_at: datetime
-    decided_at: datetime
-    encoderguard_version: str
+class RemoteSuspect(Frozen):
+    url: str = Field(max_length=2000)
+    model: str | None = Field(default=None, max_length=200)
+    format: ApiFormat = "encoderguard"
+    max_queries: int = Field(default=DEFAULT_MAX_QUERIES, ge=1)
 
 
 class ClaimRequest(Frozen):
     registration: Id
-    suspect: Id
+    suspect: Id | RemoteSuspect
+
+    @field_validator("suspect", mode="before")
+    @classmethod
+    def _is_one_form(cls, value: object) -> object:
+        """Pydantic would complain once for each form that the value is not."""
+        if isinstance(value, dict):
+            with reported_as(ValueError, "as an API"):
+                return RemoteSuspect.model_validate(value)
+        return value
+
+
+class ClaimSubmission(ClaimRequest):
+    """The key is no part of what is stored."""
+
+    suspect_key: str | None = Field(default=None, max_length=8192, repr=False)
+
+
+class Exposure(Frozen):
+    """What a claim would send to an API: private images, each plain and in augmented views."""
+
+    images: int
+    queries: int
 
 
 class ComparisonRequest(Frozen):
@@ -144,6 +182,8 @@ class Job(Entry, Generic[Request, Result]):
     request: Request
     status: Literal["queued", "running", "done", "failed"] = "queued"
     progress: Stage | None = None
+    attempts: int = 0
+    """How often a worker has started it."""
     error: str | None = None
     result: Result | None = None
 
@@ -154,6 +194,15 @@ class Job(Entry, Generic[Request, Result]):
 
 class Claim(Job[ClaimRequest, Verdict]):
     kind = "claim"
+
+    continues: Id | None = optional()
+    """The first claim on this API, whose stored answers this one adds to."""
+    resumable: bool | None = optional()
+    """On a failed claim: whether the same request would go on from the stored answers."""
+
+    @property
+    def first(self) -> str:
+        return self.continues or self.id
 
 
 class ComparisonJob(Job[ComparisonRequest, Similarity]):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from attacker_client.answer_store import AnswerStore
 from attacker_client.attacks import find_attack
-from attacker_client.copying import train_copy
 from attacker_client.querying import buy_answers, choose_queries
 from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.devices import resolve_device
@@ -15,6 +14,7 @@ from encoderguard.files import exclusive_use
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress
 from encoderguard.training.checkpoint import Checkpoint
+from encoderguard.training.distillation import train_copy
 from encoderguard.training.loop import Schedule
 
 
@@ -57,7 +57,8 @@ def steal(
         # A top-up changes the answers, and a checkpoint that no command could resume must yield.
         checkpoint = Checkpoint.in_folder(out, force=force or haul.bought > 0)
         copy = train_copy(
-            haul,
+            haul.images,
+            haul.answers,
             backbone,
             loss,
             schedule,

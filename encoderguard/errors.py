@@ -55,7 +55,7 @@ def summarise(error: BaseException, limit: int = 300) -> str:
 
 
 @contextmanager
-def reported_as(kind: type[EncoderGuardError], context: str) -> Iterator[None]:
+def reported_as(kind: type[Exception], context: str) -> Iterator[None]:
     """Turn whatever a parser raises on a user's file into one of our errors.
 
     Parsers of damaged files raise nearly every type there is, so no list of types would do.

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.files import write_atomically
@@ -14,6 +14,11 @@ class Frozen(BaseModel):
     """An immutable value that refuses fields it does not know."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def optional(**limits: Any) -> Any:
+    """A field that is left out while it is None, so that older records keep their bytes."""
+    return Field(None, exclude_if=lambda value: value is None, **limits)
 
 
 class _Versioned(BaseModel):

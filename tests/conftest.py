@@ -85,7 +85,9 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ENCODERGUARD_STATE", str(tmp_path / "state"))
     yield Cli(capsys, monkeypatch)
-    for package in map(logging.getLogger, ("encoderguard", "service")):
+    for package in map(
+        logging.getLogger, ("encoderguard", "service", "attacker_client", "arbitrator", "workbench")
+    ):
         package.handlers, package.propagate = [], True
 
 

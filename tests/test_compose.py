@@ -8,11 +8,20 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
 import pytest
 
-from encoderguard import EmbeddingsClient, load_encoder
-from tests.harness.processes import free_port, require_redis, running, unavailable, wait_until
+from arbitrator.client import ArbitratorClient
+from encoderguard import EmbeddingsClient, load_encoder, load_images
+from encoderguard.progress import silent
+from tests.harness.processes import (
+    free_port,
+    postgresql_programs,
+    postgresql_server,
+    require_redis,
+    running,
+    unavailable,
+    wait_until,
+)
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,7 +48,7 @@ def services(compose, *files):
 def test_the_gpu_override_reaches_everything_that_computes(compose):
     merged = services(compose, "docker-compose.yml", "docker-compose.gpu.yml")
     with_gpu = {name for name, service in merged.items() if "gpu" in str(service.get("deploy"))}
-    assert with_gpu == merged.keys() - {"redis"}
+    assert with_gpu == merged.keys() - {"redis", "postgres"}
 
 
 class PlainProcesses(ExitStack):
@@ -48,11 +57,14 @@ class PlainProcesses(ExitStack):
     def __init__(self, services, folder):
         super().__init__()
         self.services, self.folder = services, folder
-        self.ports = {name: free_port() for name in ("redis", "service", "arbitrator")}
+        self.ports = {name: free_port() for name in ("postgres", "redis", "service", "arbitrator")}
 
     def local(self, text):
         replacements = {
             "redis:6379": f"127.0.0.1:{self.ports['redis']}",
+            "postgres:5432": f"127.0.0.1:{self.ports['postgres']}",
+            "--port=5432": f"--port={self.ports['postgres']}",
+            "pg_isready": str(postgresql_programs() / "pg_isready"),
             "service:8000": f"127.0.0.1:{self.ports['service']}",
             "0.0.0.0": "127.0.0.1",
             "redis-cli": f"redis-cli -p {self.ports['redis']}",
@@ -88,11 +100,14 @@ class PlainProcesses(ExitStack):
 def test_its_commands_work_as_plain_processes(compose, tmp_path):
     require_redis()
     with PlainProcesses(services(compose, "docker-compose.yml"), tmp_path) as stack:
-        for service in stack.services.values():
-            for volume in service["volumes"]:
+        for name in stack.services.keys() - {"postgres"}:
+            for volume in stack.services[name]["volumes"]:
                 (tmp_path / Path(volume["target"]).relative_to("/data")).mkdir(exist_ok=True)
         assert not any(map(stack.is_healthy, stack.ports))
         stack.start("redis", "--bind", "127.0.0.1", "--port", stack.ports["redis"])
+        image = stack.services["postgres"]["environment"]
+        settings = [image[f"POSTGRES_{name}"] for name in ("USER", "PASSWORD", "DB")]
+        stack.enter_context(postgresql_server(*settings, port=stack.ports["postgres"]))
         wait_until(lambda: stack.is_healthy("redis"))
 
         def made():
@@ -104,7 +119,7 @@ def test_its_commands_work_as_plain_processes(compose, tmp_path):
         stack.run("bootstrap")
         assert made() == first
 
-        for name in ("service", "arbitrator"):
+        for name in ("service", "arbitrator", "worker"):
             stack.start(name)
         wait_until(lambda: all(map(stack.is_healthy, stack.ports)))
         stack.run("thief")
@@ -112,9 +127,8 @@ def test_its_commands_work_as_plain_processes(compose, tmp_path):
         customer, owner = (key.decode().strip() for key in first[:2])
         usage = EmbeddingsClient(f"http://127.0.0.1:{stack.ports['service']}", customer).usage()
         assert (usage.used, usage.remaining) == (300, 0)
-        assert load_encoder(tmp_path / "thief").spec.dimension == 128
-        no_such_claim = f"http://127.0.0.1:{stack.ports['arbitrator']}/v1/claims/none"
-        assert (
-            httpx.get(no_such_claim, headers={"Authorization": f"Bearer {owner}"}).status_code
-            == 404
-        )
+        encoder, thief = (load_encoder(tmp_path / name) for name in ("encoder", "thief"))
+        client = ArbitratorClient(f"http://127.0.0.1:{stack.ports['arbitrator']}", owner)
+        registration = client.register(encoder, None, 0.01, probes=load_images("sample[:50]"))
+        assert client.claim(registration, thief, silent).suspect_identity == thief.identity
+        assert not list(tmp_path.rglob("*.sqlite"))

@@ -4,7 +4,18 @@ from typing import NoReturn
 
 from attacker_client.command import steal
 from encoderguard.terminal.running import new_commands, run
-from workbench.commands import analysis, arbitrator, claims, demo, encoders, importing, keys, serve
+from workbench.commands import (
+    analysis,
+    arbitrator,
+    claims,
+    commitments,
+    demo,
+    encoders,
+    importing,
+    keys,
+    laundering,
+    serve,
+)
 
 commands = new_commands(
     "Serve an image encoder under query budgets, steal it, and prove who owns the copy. "
@@ -17,11 +28,14 @@ for command in (
     encoders.evaluate,
     serve.serve,
     steal,
+    laundering.launder,
     analysis.compare,
     analysis.infer,
-    claims.enrol,
-    claims.register,
+    commitments.enrol,
+    commitments.register,
     claims.claim,
+    claims.verify,
+    commitments.delete_pool,
 ):
     commands.command()(command)
 commands.command("import")(importing.import_)

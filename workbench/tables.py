@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from rich.table import Table
 
-from arbitrator.ownership.results import Outcome
-from arbitrator.wire import Verdict
+from arbitrator.ownership.results import Inference, Outcome
+from arbitrator.verdict import Verdict
 from encoderguard.similarity.scores import Similarity
 from encoderguard.terminal.output import figure, p_value, table
 
@@ -39,8 +39,42 @@ def tests_table(tests: Mapping[str, Outcome]) -> Table:
     return table(["Test", "p", "Welch's p", "Effect size", "Images a side"], rows)
 
 
-def verdict_sentence(verdict: Verdict) -> str:
+def describe_inference(inference: Inference) -> list[str | Table]:
+    parts: list[str | Table] = [tests_table(inference.tests)]
+    if check := inference.blind_check:
+        finding = (
+            "can be told apart without the suspect (p = {}), so these p-values show nothing."
+            if check.distinguishable
+            else "could not be told apart without the suspect (p = {})."
+        )
+        parts.append(f"Blind check: the two sets {finding.format(p_value(check.log10_p))}")
+    return parts
+
+
+def verdict_sentences(verdict: Verdict) -> list[str]:
     figures = f"corrected p = {p_value(verdict.log10_p)}, level {verdict.level:g}"
-    if verdict.verdict == "stolen":
-        return f"Verdict: stolen ({figures})."
-    return f"Verdict: inconclusive ({figures}). That does not show the suspect to be independent."
+    lines = [
+        f"Verdict: {verdict.verdict} ({figures if verdict.tests else 'no enrolment to test'})."
+    ]
+    if verdict.verdict != "stolen":
+        lines[0] += " That does not show the suspect to be independent."
+    if verdict.tests and (counts := verdict.counts) and counts.tries > 1:
+        lines.append(
+            f"Corrected also for {counts.enrolments} enrolment(s), {counts.registrations} "
+            f"registration(s) and {counts.suspects} suspect(s), "
+            f"p = {p_value(verdict.log10_p_all_tries or 0)}."
+        )
+    if verdict.match:
+        lines.append(f"Separate finding: the suspect {verdict.match.finding}.")
+    return lines
+
+
+def describe_verdict(verdict: Verdict) -> list[str | Table]:
+    parts: list[str | Table] = [tests_table(verdict.tests), ""] if verdict.tests else []
+    if verdict.own_split:
+        parts += [
+            f"Your own split, {verdict.own_split.status}:",
+            *describe_inference(verdict.own_split),
+            "",
+        ]
+    return [*parts, *similarity_table(verdict.similarity), "", *verdict_sentences(verdict)]

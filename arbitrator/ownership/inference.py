@@ -1,17 +1,18 @@
 """The ownership tests by name, and running them all on one suspect."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from arbitrator.ownership.consistency import consistency_test
+from arbitrator.ownership.blind_check import blind_check, surface_features
+from arbitrator.ownership.consistency import calibrate, compare_sides, consistency_scores
 from arbitrator.ownership.density import density_test
+from arbitrator.ownership.observation import Embedder, Observation, observe
 from arbitrator.ownership.pool import Pool
-from arbitrator.ownership.references import score_references
-from arbitrator.ownership.results import Inference, Outcome, Settings
-from arbitrator.ownership.views import score_views
-from encoderguard.arrays import Floats
+from arbitrator.ownership.references import References, score_references, train_references
+from arbitrator.ownership.results import BlindCheck, Inference, Outcome, Settings
+from arbitrator.ownership.views import Views
 from encoderguard.embeddings import require_informative
-from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import EncoderError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, renamed, silent
@@ -22,26 +23,22 @@ from encoderguard.seeds import derive_seed
 class Trial:
     """All that a test may use. The owner's encoder knows the split, and so is not here."""
 
-    suspect: Encoder
+    suspect: Observation
     pool: Pool
-    settings: Settings
-    reference_scores: Floats
+    references: References
     seed: int
-    progress: Progress
 
 
 def _density(trial: Trial) -> Outcome:
-    pool = trial.pool
-    embeddings = trial.suspect.embed(pool.images, renamed(trial.progress, "Embedding the pool"))
-    require_informative(embeddings, trial.suspect.name)
-    seed = derive_seed(trial.seed, "density")
-    return density_test(embeddings[pool.members], embeddings[pool.held_out], seed)
+    pool, plain = trial.pool, trial.suspect.plain
+    return density_test(
+        plain[pool.members], plain[pool.held_out], derive_seed(trial.seed, "density")
+    )
 
 
 def _consistency(trial: Trial) -> Outcome:
-    pool, progress = trial.pool, renamed(trial.progress, "Scoring the suspect")
-    scores = score_views([trial.suspect], pool.images, trial.settings.views, trial.seed, progress)
-    return consistency_test(scores[:, 0], trial.reference_scores, pool.members, pool.held_out)
+    calibrated = calibrate(consistency_scores(trial.suspect.views), trial.references.scores)
+    return compare_sides(calibrated, trial.pool.members, trial.pool.held_out)
 
 
 TESTS: dict[str, Callable[[Trial], Outcome]] = {"density": _density, "consistency": _consistency}
@@ -51,23 +48,44 @@ def run_tests(trial: Trial, names: Sequence[str]) -> dict[str, Outcome]:
     return {name: TESTS[name](trial) for name in names}
 
 
+def check_blindly(pool: Pool, references: References, seed: int) -> BlindCheck:
+    features = surface_features(pool.images) | {"content": references.embeddings}
+    return blind_check(features, pool.members, pool.held_out, seed)
+
+
 def infer(
-    suspect: Encoder,
+    suspect: Embedder,
     members: ImageSet,
     held_out: ImageSet,
     settings: Settings,
     *,
-    references: Sequence[Encoder] = (),
+    references: Iterable[Embedder] | None = None,
     seed: int = 0,
     device: str = "auto",
     progress: Progress = silent,
 ) -> Inference:
-    """On the caller's own split, which nothing here can vouch for. So there is no verdict."""
-    if any(reference.identity == suspect.identity for reference in references):
-        raise EncoderError("The suspect is also a reference, which would hide all that it knows.")
+    """On the caller's own split, which nothing here can vouch for. So there is no verdict.
+
+    `references` take the place of the trained ones.
+    """
+
+    def supplied() -> Iterator[Embedder]:
+        for reference in references or ():
+            if reference.identity == suspect.identity:
+                raise EncoderError(
+                    "The suspect is also a reference, which would hide all that it knows."
+                )
+            yield reference
+
     pool = Pool.from_sets(members, held_out, seed)
-    reference_scores = score_references(
-        pool.images, settings, seed=seed, device=device, progress=progress, supplied=references
+    views = Views(pool.images, settings.views, seed)
+    observation = observe(suspect, views, renamed(progress, "Scoring the suspect"))
+    require_informative(observation.plain, suspect.name)
+    if references:
+        settings = settings.model_copy(update={"references": 0})
+    trained = train_references(views, settings, seed=seed, device=device, progress=progress)
+    scored = score_references(chain(trained, supplied()), views, progress)
+    return Inference(
+        tests=run_tests(Trial(observation, pool, scored, seed), list(TESTS)),
+        blind_check=check_blindly(pool, scored, seed),
     )
-    trial = Trial(suspect, pool, settings, reference_scores, seed, progress)
-    return Inference(tests=run_tests(trial, list(TESTS)))

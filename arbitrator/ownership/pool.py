@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from arbitrator.ownership.duplicates import duplicate_groups
 from encoderguard.arrays import Indices
 from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
@@ -29,7 +30,10 @@ class Pool:
 
     @classmethod
     def from_sets(cls, members: ImageSet, held_out: ImageSet, seed: int) -> "Pool":
-        """For a split that the caller made. The larger side is cut at random to the smaller."""
+        """For a split that the caller made. The larger side is cut at random to the smaller.
+
+        A group of near duplicates counts once, and not at all if it lies on both sides.
+        """
         sides = [members.distinct(), held_out.distinct()]
         if shared := sides[0].keys() & sides[1].keys():
             example = min(shared, key=sides[0].__getitem__)
@@ -38,16 +42,27 @@ class Pool:
                 f"both, such as member {sides[0][example]}, which is held-out image "
                 f"{sides[1][example]}. Remove them from the held-out set."
             )
-        count = min(map(len, sides))
+        both = ImageSet.join([members, held_out], name="the pool")
+        first, second = np.split(duplicate_groups(both), [len(members)])
+        kept = [np.setdiff1d(first, second), np.setdiff1d(second, first)]
+        count = min(map(len, kept))
         if count < MIN_IMAGES_PER_SIDE:
             raise DataError(
                 f"Dataset inference needs at least {MIN_IMAGES_PER_SIDE} distinct images on each "
-                f"side. There are {len(sides[0])} members and {len(sides[1])} held out."
+                f"side. There are {len(kept[0])} members and {len(kept[1])} held out."
             )
         generator = np.random.default_rng(derive_seed(seed, "pool"))
-        cut = [generator.permutation(list(side.values()))[:count] for side in sides]
-        joined = ImageSet.join([members.select(cut[0]), held_out.select(cut[1])], name="the pool")
+        joined = both.select(np.concatenate([generator.permutation(side)[:count] for side in kept]))
         order = generator.permutation(2 * count)
         return cls(
             joined.select(order), np.flatnonzero(order < count), np.flatnonzero(order >= count)
         )
+
+    def sample(self, per_side: int, seed: int) -> tuple[Indices, "Pool"]:
+        """At most that many of each side, at random: their rows here, and the smaller pool."""
+        generator = np.random.default_rng(derive_seed(seed, "sample"))
+        members, held_out = (
+            generator.permutation(side)[:per_side].tolist()
+            for side in (self.members, self.held_out)
+        )
+        return np.sort(members + held_out), self.from_indices(self.images, members, held_out)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from encoderguard.records import Frozen
+from encoderguard.records import Frozen, optional
 
 MAX_VIEWS = 64
 MAX_REFERENCES = 8
@@ -29,6 +29,15 @@ class Significance(Frozen):
     log10_p: float
 
 
+class Histogram(Frozen):
+    """Two sets of scores in equal bins from `low` to `high`. The end bins take the outliers."""
+
+    low: float
+    high: float
+    first: list[int]
+    second: list[int]
+
+
 class Outcome(Significance):
     """One ownership test."""
 
@@ -39,7 +48,28 @@ class Outcome(Significance):
     held_out: int
     welch: Significance | None = None
     """For comparison with the paper, where another method decides."""
+    histogram: Histogram | None = optional()
+    """Of the members' scores, and the held-out images'."""
+
+
+class Telling(Frozen):
+    """How well one kind of feature tells the two sets apart. An AUC of 0.5 is chance."""
+
+    auc: float
+    log10_p: float
+
+
+class BlindCheck(Frozen):
+    """Whether two sets can be told apart without the suspect. If so, the tests show nothing."""
+
+    distinguishable: bool
+    p: float
+    log10_p: float
+    features: dict[str, Telling]
 
 
 class Inference(Frozen):
+    """On a split that the caller made, which nobody has verified."""
+
     tests: dict[str, Outcome]
+    blind_check: BlindCheck | None = optional()

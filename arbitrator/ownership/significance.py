@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy import special, stats
 
+from arbitrator.ownership.histograms import histogram
 from arbitrator.ownership.results import Outcome, Significance
 from encoderguard.arrays import Floats
 
@@ -54,6 +55,11 @@ def normal_scores(members: Floats, held_out: Floats) -> Significance:
     return _significance("normal_scores", z, float(stats.norm.logsf(z)))
 
 
+def corrected(log10_p: float, tries: int) -> float:
+    """Bonferroni's, which holds however the tries are related."""
+    return min(0.0, log10_p + math.log10(tries))
+
+
 def outcome(members: Floats, held_out: Floats, deciding: Significance) -> Outcome:
     difference = float(members.mean() - held_out.mean())
     spread = math.sqrt((members.var(ddof=1) + held_out.var(ddof=1)) / 2)
@@ -64,4 +70,5 @@ def outcome(members: Floats, held_out: Floats, deciding: Significance) -> Outcom
         members=len(members),
         held_out=len(held_out),
         welch=None if deciding.method == "welch" else welch(members, held_out),
+        histogram=histogram(members, held_out),
     )

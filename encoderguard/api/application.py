@@ -1,6 +1,6 @@
 """What both servers' FastAPI applications start from."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +20,7 @@ def new_application(
     body_limit: Callable[[str], int],
     check_ready: Callable[[], Awaitable[str | None]],
     lifespan: Lifespan[FastAPI] | None = None,
+    public: Collection[str] = (),
 ) -> FastAPI:
     """With keys, limits, errors and health routes.
 
@@ -31,7 +32,7 @@ def new_application(
         version=version("encoderguard"),
         responses={"default": {"model": ErrorBody, "description": "A refusal"}},
     )
-    app.add_middleware(Gate, authenticate=authenticate, body_limit=body_limit)
+    app.add_middleware(Gate, authenticate=authenticate, body_limit=body_limit, public=public)
     for kind in refusals.HANDLED:
         app.add_exception_handler(kind, refusals.refuse)
 

@@ -31,18 +31,19 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class ApiClient:
-    def __init__(self, url: str, key: str) -> None:
+    patience_seconds = 300
+    """How long the server may stay silent."""
+    longest_told_wait = math.inf
+    """A `Retry-After` beyond this many seconds is taken as a refusal."""
+
+    def __init__(self, url: str, key: str | None) -> None:
         base = _base_url(url)
-        key = key.strip()
-        if not re.fullmatch(r"[!-~]+", key):
-            raise EncoderGuardError(
-                "The key is empty, or holds characters that no key has. Copy it again."
-            )
+        self._key = None if key is None else checked_key(key)
         self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
         self._http = httpx.Client(
             base_url=self.url,
-            headers={"Authorization": f"Bearer {key}"},
-            timeout=httpx.Timeout(300, connect=10),
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=httpx.Timeout(self.patience_seconds, connect=10),
             trust_env=base.host not in _LOOPBACK,  # No proxy can reach this machine's loopback.
         )
         self._has_answered = False
@@ -88,6 +89,8 @@ class ApiClient:
                 return self._send(method, path, content, headers, into)
             except (UnreachableError, ApiError) as error:
                 wait = _told_wait(error) if told_waits < _MAX_TOLD_WAITS else None
+                if wait is not None and wait > self.longest_told_wait:
+                    raise
                 told_waits += wait is not None
                 # A server that never answered is a wrong URL more often than a passing fault.
                 if wait is None and _may_pass(error) and self._has_answered:
@@ -115,7 +118,7 @@ class ApiClient:
                     into.truncate()
                     into.writelines(response.iter_bytes())
                 else:
-                    response.read()
+                    response = self._read(response)
         except httpx.RequestError as error:
             raise UnreachableError(
                 f"Cannot reach {self.url}: {summarise(error)}. "
@@ -123,6 +126,10 @@ class ApiClient:
             ) from error
         if not response.is_success:
             raise self._refusal(response)
+        return response
+
+    def _read(self, response: httpx.Response) -> httpx.Response:
+        response.read()
         return response
 
     def _refusal(self, response: httpx.Response) -> ApiError:
@@ -134,6 +141,14 @@ class ApiClient:
             return ApiError(status, "unknown", message, headers=response.headers)
         message = f"{self.url} answered {status}: {detail.message}"
         return ApiError(status, detail.code, message, param=detail.param, headers=response.headers)
+
+
+def checked_key(key: str) -> str:
+    if not re.fullmatch(r"[!-~]+", key.strip()):
+        raise EncoderGuardError(
+            "The key is empty, or holds characters that no key has. Copy it again."
+        )
+    return key.strip()
 
 
 def _base_url(url: str) -> httpx.URL:

@@ -1,6 +1,6 @@
 """The check of key and size that a request to `/v1` passes before its body is read."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -26,15 +26,17 @@ class Gate:
         *,
         authenticate: Callable[[str], Awaitable[object | None]],
         body_limit: Callable[[str], int],
+        public: Collection[str] = (),
     ) -> None:
-        """`authenticate` takes a key, and `body_limit` a path."""
+        """`authenticate` takes a key, and `body_limit` a path. `public` paths need no key."""
         self._app = app
         self._authenticate = authenticate
         self._body_limit = body_limit
+        self._public = public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
-        if scope["type"] != "http" or not path.startswith("/v1/"):
+        if scope["type"] != "http" or not path.startswith("/v1/") or path in self._public:
             await self._app(scope, receive, send)
             return
         request, limit = Request(scope), self._body_limit(path)

@@ -1,1 +1,1 @@
-"""SQLite databases whose layout is versioned by Alembic."""
+"""SQLite and PostgreSQL databases whose layout is versioned by Alembic."""

@@ -1,5 +1,6 @@
 """Opening a database, and bringing it to this release's layout."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from filelock import FileLock
 from encoderguard.errors import EncoderGuardError, reported_as
 
 _BUSY_SECONDS = 30
+_MIGRATION_LOCK = 0x45474D47  # Any number, so long as every process takes the same.
 
 
 def sqlite_url(path: Path) -> sa.URL:
@@ -40,7 +42,31 @@ def open_database(path: Path, migrations: Path) -> sa.Engine:
     return engine
 
 
-def _upgrade(connection: sa.Connection, migrations: Path, path: Path) -> None:
+def postgresql_url(text: str) -> sa.URL:
+    """The text is never quoted back, since it may hold a password."""
+    with suppress(sa.exc.ArgumentError, ValueError):
+        url = sa.make_url(text.strip())
+        if url.get_backend_name() in ("postgresql", "postgres"):
+            return url.set(drivername="postgresql+psycopg")
+    raise EncoderGuardError(
+        "Write --database as postgresql://USER:PASSWORD@HOST:PORT/NAME, or leave it out for SQLite."
+    )
+
+
+def open_postgresql(url: sa.URL, migrations: Path) -> sa.Engine:
+    """Transactions run side by side, so read-then-write needs a row's lock."""
+    engine = sa.create_engine(
+        url, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10}
+    )
+    name = url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+    context = f"Cannot open the database {name}"
+    with reported_as(EncoderGuardError, context), engine.begin() as connection:
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        _upgrade(connection, migrations, name)
+    return engine
+
+
+def _upgrade(connection: sa.Connection, migrations: Path, name: Path | str) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("path_separator", "newline")
     for option, folder in (
@@ -52,5 +78,5 @@ def _upgrade(connection: sa.Connection, migrations: Path, path: Path) -> None:
         command.upgrade(config, "head")
     except CommandError as error:
         raise EncoderGuardError(
-            f"{path} has a layout that this release does not know ({error}). Upgrade EncoderGuard."
+            f"{name} has a layout that this release does not know ({error}). Upgrade EncoderGuard."
         ) from error

@@ -40,6 +40,8 @@ ARCHITECTURES = {
     "resnet152-cifar": Architecture("torchvision", 2048, 32),
 }
 
+OUTPUT_MAP = "output_map"
+
 # Layers draw their first weights from torch's one global generator.
 _initialisation_lock = threading.RLock()
 
@@ -81,10 +83,12 @@ def build_network(spec: EncoderSpec, seed: int = 0) -> nn.Module:
             layers["head"] = (
                 build_head(spec.head_layers, width)
                 if spec.head_layers
-                else nn.Linear(width, spec.dimension)
+                else nn.Linear(width, spec.mapped_from or spec.dimension)
             )
         if spec.unit_length:
             layers["unit_length"] = UnitLength()
+        if spec.mapped_from:
+            layers[OUTPUT_MAP] = nn.Linear(spec.mapped_from, spec.dimension)
         return nn.Sequential(layers)
 
 

@@ -8,6 +8,7 @@ from typing import IO
 import safetensors.torch
 import torch
 
+from encoderguard.encoders.code_files import refuse_code_among
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
@@ -37,12 +38,18 @@ def zip_bundle(encoder: Encoder, file: IO[bytes]) -> None:
 
 
 def read_bundle(files: Files, *, name: str, device: torch.device) -> Encoder:
+    return build_encoder(*bundle_contents(files, name), name=name, device=device)
+
+
+def bundle_contents(files: Files, name: str) -> tuple[EncoderSpec, bytes]:
+    """The description and the weights' file. Nothing is built yet."""
     found = [path for path in files if path.name == SPEC_FILE]
     if len(found) > 1 and PurePosixPath(SPEC_FILE) not in found:
         raise EncoderError(
             f"{name} holds {len(found)} bundles. Name one, such as {found[0].parent}."
         )
     if not found:
+        refuse_code_among(files, name)
         raise EncoderError(
             f"{name} is not a bundle: it has no {SPEC_FILE}. "
             "`encoderguard import` makes one from a checkpoint."
@@ -56,10 +63,19 @@ def read_bundle(files: Files, *, name: str, device: torch.device) -> Encoder:
             return read_whole(files[path])
 
     spec = EncoderSpec.parse(read(SPEC_FILE), f"{SPEC_FILE} in {name}")
+    weights_file = "model.onnx" if spec.library == "onnx" else TorchEncoder.weights_file
+    if spec_path.with_name(weights_file) not in files:
+        refuse_code_among(files, name)
+    return spec, read(weights_file)
+
+
+def build_encoder(
+    spec: EncoderSpec, weights: bytes, *, name: str, device: torch.device, strict: bool = False
+) -> Encoder:
     if spec.library == "onnx":
         from encoderguard.encoders.onnx_encoder import OnnxEncoder
 
-        return OnnxEncoder(spec, read(OnnxEncoder.weights_file), name=name, device=device)
+        return OnnxEncoder(spec, weights, name=name, device=device)
     with reported_as(EncoderError, f"The weights in {name} are damaged"):
-        tensors = safetensors.torch.load(read(TorchEncoder.weights_file))
-    return TorchEncoder.from_tensors(spec, tensors, name=name, device=device)
+        tensors = safetensors.torch.load(weights)
+    return TorchEncoder.from_tensors(spec, tensors, name=name, device=device, strict=strict)

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 
@@ -80,6 +80,9 @@ class Encoder(ABC):
             embeddings[start : start + size] = self.embed_prepared(batch)
             progress("Embedding", start + len(batch), len(images))
         return embeddings
+
+    def embed_batches(self, batches: Iterable[Pixels]) -> Iterator[Floats]:
+        return map(self.embed, batches)
 
     def embed_prepared(self, pixels: Pixels) -> Floats:
         """One batch that has been scaled and cropped already."""

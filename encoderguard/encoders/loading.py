@@ -9,6 +9,7 @@ import torch
 from encoderguard.devices import resolve_device
 from encoderguard.encoders import pretrained
 from encoderguard.encoders.bundle import SPEC_FILE, read_bundle
+from encoderguard.encoders.code_files import refuse_code
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.readers.containers import list_folder, list_zip
@@ -36,6 +37,8 @@ def _open(place: str, name: str, device: torch.device) -> Encoder:
         raise EncoderError(f"There is no encoder at {name!r}. Give {_FORMS}.")
     if path.is_dir() and (path / "config.json").is_file() and not (path / SPEC_FILE).exists():
         return pretrained.read_pretrained(path, name=name, device=device)
+    if path.is_file():
+        refuse_code(path, name)
     if not path.is_dir() and not zipfile.is_zipfile(path):
         raise EncoderError(f"{name} is not an encoder. Give {_FORMS}. {_IMPORT}")
     with reported_as(EncoderError, f"Cannot read {name}"):

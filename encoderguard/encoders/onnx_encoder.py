@@ -71,8 +71,7 @@ class OnnxEncoder(Encoder):
         super().__init__(spec, name, torch.device("cpu"))
         self._model = model
         with reported_as(EncoderError, f"Cannot load the ONNX model of {name}"):
-            if _has_external_data(onnx.load_model_from_string(model)):
-                raise ValueError("it refers to other files; export it with external_data=False")
+            require_self_contained(onnx.load_model_from_string(model))
             self.network = OnnxNetwork(model, spec.preprocessing, device)
 
     def weights(self) -> bytes:
@@ -88,13 +87,17 @@ class OnnxEncoder(Encoder):
         yield self._model
 
 
-def _has_external_data(message: Any) -> bool:
-    """Searches the whole message, since tensors also sit in attributes, subgraphs and functions."""
-    if isinstance(message, onnx.TensorProto):
-        return message.data_location == onnx.TensorProto.EXTERNAL
-    return any(
-        _has_external_data(child)
-        for field, value in message.ListFields()
-        if field.message_type is not None
-        for child in ([value] if hasattr(value, "ListFields") else value)
-    )
+def parts_of(message: Any) -> Iterator[Any]:
+    """All of a message, since tensors and nodes also sit in attributes, subgraphs and functions."""
+    yield message
+    if not isinstance(message, onnx.TensorProto):
+        for field, value in message.ListFields():
+            if field.message_type is not None:
+                for child in [value] if hasattr(value, "ListFields") else value:
+                    yield from parts_of(child)
+
+
+def require_self_contained(model: onnx.ModelProto) -> None:
+    for part in parts_of(model):
+        if isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL:
+            raise ValueError("it refers to other files; export it with external_data=False")

@@ -7,15 +7,13 @@ from pydantic import Field, model_validator
 from encoderguard.encoders.layers import HeadLayer, Stem, VitShape
 from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.records import Record
+from encoderguard.records import Record, optional
 
 Library = Literal["encoderguard", "torchvision", "timm", "transformers", "onnx"]
 
-_SINCE_VERSION_2 = ("stem", "vit", "head_layers", "unit_length")
+MAX_DIMENSION = 65_536
 
-
-def _optional(**limits: Any) -> Any:
-    return Field(None, exclude_if=lambda value: value is None, **limits)
+_VERSION_OF_FIELD = {"stem": 2, "vit": 2, "head_layers": 2, "unit_length": 2, "mapped_from": 3}
 
 
 class EncoderSpec(Record):
@@ -26,26 +24,28 @@ class EncoderSpec(Record):
 
     description = "an encoder's description"
     error_type = EncoderError
-    newest_version = 2
+    newest_version = 3
 
     library: Library
     architecture: str
     pooling: str
     preprocessing: Preprocessing
-    dimension: int = Field(ge=1, le=65_536)
+    dimension: int = Field(ge=1, le=MAX_DIMENSION)
     head: Literal["linear"] | None = None
     """A projection from the backbone's width to `dimension`."""
     config: dict[str, Any] | None = None
     """A transformers model's `config.json`."""
-    stem: Stem | None = _optional()
-    vit: VitShape | None = _optional()
-    head_layers: tuple[HeadLayer, ...] | None = _optional(min_length=1, max_length=32)
-    unit_length: bool | None = _optional()
+    stem: Stem | None = optional()
+    vit: VitShape | None = optional()
+    head_layers: tuple[HeadLayer, ...] | None = optional(min_length=1, max_length=32)
+    unit_length: bool | None = optional()
+    mapped_from: int | None = optional(ge=1, le=MAX_DIMENSION)
+    """The width from which a last affine map, after everything else, leads to `dimension`."""
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
-        is_plain = all(fields.get(name) is None for name in _SINCE_VERSION_2)
-        return cls(format_version=1 if is_plain else 2, **fields)
+        used = [since for name, since in _VERSION_OF_FIELD.items() if fields.get(name) is not None]
+        return cls(**fields | {"format_version": max(used, default=1)})
 
     @model_validator(mode="after")
     def _has_no_idle_field(self) -> Self:
@@ -57,4 +57,6 @@ class EncoderSpec(Record):
             raise ValueError("it has both head and head_layers")
         if (self.head_layers or self.unit_length) and self.library in ("transformers", "onnx"):
             raise ValueError(f"{self.library} takes neither head_layers nor unit_length")
+        if self.mapped_from and self.library == "onnx":
+            raise ValueError("onnx takes no mapped_from")
         return self

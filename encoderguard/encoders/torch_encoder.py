@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
 import safetensors.torch
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from encoderguard.arrays import Floats, Pixels
-from encoderguard.encoders.architectures import build_network
+from encoderguard.encoders.architectures import OUTPUT_MAP, build_network
 from encoderguard.encoders.encoder import Encoder, normalise
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import EncoderError
@@ -42,12 +43,17 @@ class TorchEncoder(Encoder):
 
     @classmethod
     def from_tensors(
-        cls, spec: EncoderSpec, tensors: Mapping[str, Tensor], *, name: str, device: torch.device
+        cls,
+        spec: EncoderSpec,
+        tensors: Mapping[str, Tensor],
+        *,
+        name: str,
+        device: torch.device,
+        strict: bool = False,
     ) -> TorchEncoder:
+        """`strict` refuses the unused weights that a transformers model is only warned of."""
         if spec.library == "transformers":
-            from encoderguard.encoders import transformers_models
-
-            network = transformers_models.load(spec, tensors, name)
+            network = _load_transformers(spec, tensors, name, strict=strict)
         else:
             network = build_network(spec)
             _require_matching(network.state_dict(), tensors, name)
@@ -55,7 +61,7 @@ class TorchEncoder(Encoder):
         return cls(spec, network, name=name, device=device, tensors=tensors)
 
     def weights(self) -> bytes:
-        return safetensors.torch.save(dict(self._stored_tensors()))
+        return safetensors.torch.save(dict(self.stored_tensors()))
 
     def untrained(self, seed: int) -> TorchEncoder:
         network = build_network(self.spec, seed)
@@ -68,14 +74,30 @@ class TorchEncoder(Encoder):
         return embeddings
 
     def _identifying_bytes(self) -> Iterator[bytes]:
-        for key, tensor in self._stored_tensors():
+        for key, tensor in self.stored_tensors():
             yield canonical_json([key, str(tensor.dtype).removeprefix("torch."), [*tensor.shape]])
             yield tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
 
-    def _stored_tensors(self) -> Iterator[tuple[str, Tensor]]:
+    def stored_tensors(self) -> Iterator[tuple[str, Tensor]]:
         tensors = self._tensors or self.network.state_dict()
         for key in sorted(tensors):
             yield key, tensors[key].cpu().clone(memory_format=torch.contiguous_format)
+
+
+def _load_transformers(
+    spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str, *, strict: bool
+) -> nn.Module:
+    from encoderguard.encoders import transformers_models
+
+    if not spec.mapped_from:
+        return transformers_models.load(spec, tensors, name, strict=strict)
+    mapping = nn.ModuleDict({OUTPUT_MAP: nn.Linear(spec.mapped_from, spec.dimension)})
+    ours = {key: tensor for key, tensor in tensors.items() if key.startswith(f"{OUTPUT_MAP}.")}
+    _require_matching(mapping.state_dict(), ours, name)
+    mapping.load_state_dict(ours)
+    published = {key: tensors[key] for key in tensors.keys() - ours.keys()}
+    backbone = transformers_models.load(spec, published, name, strict=strict)
+    return nn.Sequential(OrderedDict(backbone=backbone, **mapping))
 
 
 def _require_matching(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], name: str) -> None:

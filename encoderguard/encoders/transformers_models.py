@@ -6,11 +6,13 @@ layers between releases and maps published names when it loads, so only those st
 
 import logging
 import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 import transformers
 from PIL import Image
@@ -76,7 +78,7 @@ def build(spec: EncoderSpec) -> nn.Module:
     return _Pooled(_model_class(config)(config), spec.pooling)
 
 
-def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str) -> nn.Module:
+def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str, *, strict: bool) -> nn.Module:
     if spec.head is not None:
         raise EncoderError(f"{name} has a head, which a transformers bundle cannot have.")
     with reported_as(EncoderError, f"Cannot load {name}"), _quiet(), seeded_initialisation(0):
@@ -90,12 +92,14 @@ def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str) -> nn.Modu
             ignore_mismatched_sizes=True,  # Reported below, with the weight's name.
         )
     unused = ("pooler.",) if spec.pooling == "cls" else ()
+    heads = {key for key in report["unexpected_keys"] if not _CLASSIFIER.search(key)}
     require_no_faults(
         name,
         missing={key for key in report["missing_keys"] if not key.startswith(unused)},
         misshapen={key for key, *_ in report["mismatched_keys"]},
+        unexpected=heads if strict else set(),
     )
-    if heads := [key for key in report["unexpected_keys"] if not _CLASSIFIER.search(key)]:
+    if heads:
         logger.warning(
             "%s has weights that are not used, such as %s. If they are a projection head, "
             "keep it with `encoderguard import`.",
@@ -103,6 +107,19 @@ def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str) -> nn.Modu
             min(heads),
         )
     return _Pooled(model, spec.pooling)
+
+
+def published_tensors(network: nn.Module) -> dict[str, Tensor]:
+    """A loaded model's present weights, under the names that transformers publishes them by."""
+    model: Any = next(part for part in network.modules() if isinstance(part, _Pooled)).model
+    with tempfile.TemporaryDirectory() as folder, _quiet():
+        # safetensors takes no channels-last tensors.
+        model.to(memory_format=torch.contiguous_format).save_pretrained(folder)
+        return {
+            key: tensor
+            for shard in Path(folder).glob("*.safetensors")
+            for key, tensor in safetensors.torch.load(shard.read_bytes()).items()
+        }
 
 
 def describe(folder: Path, config: Mapping[str, Any]) -> EncoderSpec:

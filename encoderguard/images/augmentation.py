@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+DRAWS = 11
+
 # RGB to YIQ, where hue is a rotation and saturation a scaling of the last two axes.
 _TO_YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 _TO_RGB = torch.linalg.inv(_TO_YIQ)
@@ -26,7 +28,11 @@ class Augmentation:
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """N×3×H×W in [0, 1], in and out. The generator is the CPU's on every device."""
-        draws = torch.rand(11, len(images), generator=generator).to(images.device)
+        return self.apply(images, torch.rand(DRAWS, len(images), generator=generator))
+
+    def apply(self, images: Tensor, draws: Tensor) -> Tensor:
+        """With each image's parameters as a column of uniform draws."""
+        draws = draws.to(images.device)
         return self._recolour(self._crop(images, draws[:5]), draws[5:])
 
     def _crop(self, images: Tensor, draws: Tensor) -> Tensor:

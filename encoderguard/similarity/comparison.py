@@ -1,6 +1,6 @@
 """Every similarity score at once."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -15,16 +15,23 @@ from encoderguard.similarity.distances import row_distances
 from encoderguard.similarity.mutual_information import mutual_information
 from encoderguard.similarity.scores import Similarity
 
-if TYPE_CHECKING:
-    from encoderguard.encoders.encoder import Encoder
-
 MAX_IMAGES = 20_000  # The paper's number. Finding neighbours is quadratic in it.
 MIN_IMAGES = 3
 
 
+class Comparable(Protocol):
+    """An `Encoder`, or one that runs elsewhere."""
+
+    name: str
+
+    def embed(self, images: ImageSet, progress: Progress) -> Floats: ...
+
+    def untrained(self, seed: int) -> "Comparable | None": ...
+
+
 def compare(
-    first: "Encoder | Floats",
-    second: "Encoder | Floats",
+    first: Comparable | Floats,
+    second: Comparable | Floats,
     images: ImageSet | None = None,
     *,
     seed: int = 0,
@@ -45,7 +52,7 @@ def compare(
     generator = np.random.default_rng(derive_seed(seed, "comparison"))
     chosen = np.sort(generator.permutation(count)[:MAX_IMAGES])
 
-    def rows_of(side: "Encoder | Floats", name: str) -> Floats:
+    def rows_of(side: Comparable | Floats, name: str) -> Floats:
         if isinstance(side, np.ndarray):
             rows = np.asarray(side[chosen], dtype=np.float32)
         elif images is None:
@@ -62,12 +69,13 @@ def compare(
     else:
         baseline = twin.embed(images.select(chosen), renamed(progress, "Embedding the baseline"))
     progress("Scoring", 0, 1)
-    similarity = _score(a, b, baseline)
+    similarity = score_embeddings(a, b, baseline)
     progress("Scoring", 1, 1)
     return similarity
 
 
-def _score(a: Floats, b: Floats, baseline: Floats) -> Similarity:
+def score_embeddings(a: Floats, b: Floats, baseline: Floats) -> Similarity:
+    """`baseline` stands for no relation to `a`, as an untrained encoder's embeddings do."""
     scores = {"cka": linear_cka(a, b), "procrustes": procrustes(a, b)}
     notes = []
     if a.shape == b.shape:

@@ -35,8 +35,24 @@ def train_simclr(
     """The trained backbone. The projection that the loss sees is thrown away."""
     target = resolve_device(device)
     spec = new_spec(architecture, images, input_size)
-    pixels = spec.preprocessing.prepare_all(images, progress)
     network = build_network(spec, derive_seed(seed, "network"))
+    encoder = TorchEncoder(spec, network, name=f"The trained {architecture}", device=target)
+    fit_simclr(encoder, images, schedule, seed=seed, checkpoint=checkpoint, progress=progress)
+    return encoder
+
+
+def fit_simclr(
+    encoder: TorchEncoder,
+    images: ImageSet,
+    schedule: Schedule,
+    *,
+    seed: int,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = silent,
+) -> None:
+    """Train the encoder's network in place, from whatever weights it has."""
+    spec, network, target = encoder.spec, encoder.network, encoder.device
+    pixels = spec.preprocessing.prepare_all(images, progress)
     with seeded_initialisation(derive_seed(seed, "projection")):
         model = place(nn.Sequential(network, _projection(spec.dimension)), target)
     augment = Augmentation()
@@ -58,7 +74,6 @@ def train_simclr(
         checkpoint=checkpoint,
         progress=progress,
     )
-    return TorchEncoder(spec, network, name=f"The trained {architecture}", device=target)
 
 
 def _projection(width: int) -> nn.Module:

@@ -1,41 +1,134 @@
-import signal
+"""Crashes. A competitor's API that holds back its answer keeps a claim in mid-run."""
 
+import json
+import signal
+from contextlib import ExitStack
+from functools import partial
+
+import psutil
 import pytest
 
 from arbitrator import wire
-from arbitrator.client import ArbitratorClient
-from arbitrator.ownership.results import Settings
+from arbitrator.limits import Limits
+from arbitrator.office import Office
 from arbitrator.registry import Registry, new_id
-from encoderguard import load_encoder, load_images
-from tests.harness.processes import server, wait_until
+from arbitrator.secret import Secret
+from arbitrator.suspects.keys import SuspectKeys
+from arbitrator.verdict import Verdict
+from encoderguard.errors import EncoderGuardError
+from tests.harness.arbitration import Party, files_holding, released_state
+from tests.harness.processes import is_alive, postgresql_server, reporting, server, wait_until
+
+KEY = "sk-outlives-a-crash"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
-def test_accepted_claims_are_finished_after_a_restart(tmp_path, bundle, stop):
-    state = tmp_path / "state 100%?#"
-    registry, encoder = Registry(state), load_encoder(bundle)
-    key, command = registry.create_party("owner"), ["arbitrator", "serve", "--state", state]
+def assert_opens_whole(party, state):
+    """What the earlier layout held is still there."""
+    verdict = json.loads((state / "verdict.json").read_text())
+    assert party.claim(verdict["claim"])["result"] == verdict
+    assert Verdict.read(state / "verdict.json").to_bytes() == (state / "verdict.json").read_bytes()
+    assert party.http.get(f"/v1/claims/{verdict['claim']}/report").status_code == 200
 
-    with server(*command) as first, ArbitratorClient(first.url, key) as client:
-        enrolment = client.enrol(load_images("sample[:600]"), Settings(references=0))
-        registration = client.register(encoder, enrolment, 0.01)
-        request = wire.ClaimRequest(registration=registration.id, suspect=registration.encoder)
-        running, waiting = (client.post("/v1/claims", request, wire.Claim) for _ in range(2))
-        wait_until(lambda: client.get(f"/v1/claims/{running.id}", wire.Claim).status != "queued")
-        first.send_signal(stop)
-        first.wait(60)
-    assert not registry.get("owner", wire.Claim, waiting.id).is_finished
+
+def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
+    state = released_state(tmp_path / "state 100%?#")
+    registry, old = Registry(state), wire.Registration.read(state / "registration.json")
+    key = registry.rotate_key("owner")
+    serve = partial(
+        server, "arbitrator", "serve", "--state", state, "--suspect-host", competitor.host
+    )
+    competitor.gate.clear()
+
+    with serve() as first:
+        party = Party(first.url, key)
+        assert_opens_whole(party, state)
+        running = party.submit(
+            old.id, {"url": competitor.url, "format": "infinity"}, suspect_key=KEY
+        )
+        waiting = party.submit(old.id, old.encoder)
+        wait_until(lambda: competitor.requests)
+        children = psutil.Process(first.pid).children(recursive=True)
+    wait_until(lambda: not any(map(is_alive, children)))
+
+    with serve() as second:
+        wait_until(lambda: len(competitor.requests) == 2)
+        second.send_signal(signal.SIGINT)
+        assert second.wait(60) == 130
     # As a crash between recording a claim and queueing it would leave it.
-    unqueued = registry.add("owner", wire.Claim(id=new_id(wire.Claim), request=request))
+    request = wire.ClaimRequest(registration=old.id, suspect=old.encoder)
+    unqueued, worn_out = (
+        registry.add(
+            "owner", wire.Claim(id=new_id(wire.Claim), request=request, attempts=attempts)
+        ).id
+        for attempts in (0, wire.MAX_ATTEMPTS)
+    )
+    for claim in (worn_out, "claim_that_was_never_recorded"):
+        SuspectKeys(state).keep(claim, KEY)
+    competitor.gate.set()
 
-    with server(*command) as second, ArbitratorClient(second.url, key) as client:
+    with serve() as third:
+        party = Party(third.url, key)
+        claims = [party.finished(claim) for claim in (running, waiting, unqueued, worn_out)]
+    assert [claim["status"] for claim in claims] == ["done", "done", "done", "failed"]
+    assert [claim["attempts"] for claim in claims] == [3, 1, 1, wire.MAX_ATTEMPTS]
+    assert claims[1]["result"]["tests"] == claims[2]["result"]["tests"]
+    assert "interrupted too often" in claims[3]["error"]
+    assert set(competitor.requests) == {f"Bearer {KEY}"}
+    assert not files_holding(KEY, state)
 
-        def claims():
-            return [
-                client.get(f"/v1/claims/{c.id}", wire.Claim) for c in (running, waiting, unqueued)
-            ]
 
-        wait_until(lambda: all(claim.is_finished for claim in claims()))
-        tests = [claim.result.tests for claim in claims()]
-    assert tests[0] == tests[1] == tests[2]
-    assert (state / "jobs.sqlite").exists()
+def test_workers_share_the_load_on_postgresql(cli, tmp_path, competitor):
+    state = released_state(tmp_path / "shared")
+    old = wire.Registration.read(state / "registration.json")
+    competitor.gate.clear()
+    with ExitStack() as stack:
+        database = stack.enter_context(postgresql_server())
+        where = ["--state", state, "--database", database]
+        options = [*where, "--suspect-host", competitor.host]
+        key = cli.json("arbitrator", "keys", "rotate", "owner", *where)["key"]
+        assert "Give --database" in cli.refusal(
+            "arbitrator", "keys", "create", "x", "--state", state
+        )
+        workers = {}
+        for _ in range(2):
+            worker = stack.enter_context(reporting("arbitrator", "worker", *options))
+            workers[worker.report["worker"]] = worker
+
+        def jobs():
+            return {
+                w["name"]: w["jobs"] for w in cli.json("arbitrator", "workers", *where)["workers"]
+            }
+
+        with server("arbitrator", "serve", "--no-worker", *options) as api:
+            party = Party(api.url, key)
+            assert_opens_whole(party, state)
+            assert party.http.get("/v1/claims/%00").status_code == 404
+            suspects = [{"url": competitor.url, "format": "jina", "model": name} for name in "abc"]
+            claims = [party.submit(old.id, suspect) for suspect in suspects]
+            wait_until(lambda: len(competitor.requests) == 2)
+            held = jobs()
+            assert {name: len(ids) for name, ids in held.items()} == {
+                "arbitrator": 0,
+                "worker-1": 1,
+                "worker-2": 1,
+            }
+        assert "still running" in cli.refusal("arbitrator", "hand-over", "worker-1", *where)
+        workers["worker-1"].kill()
+        workers["worker-1"].wait()
+        assert cli.json("arbitrator", "hand-over", "worker-1", *where)["jobs"] == held["worker-1"]
+        competitor.gate.set()
+
+        registry = Registry(state, database)
+        stored = partial(registry.get, "owner", wire.Claim)
+        wait_until(lambda: all(stored(claim).is_finished for claim in claims))
+        assert [stored(claim).result.claim for claim in claims] == claims
+        assert sorted(stored(claim).attempts for claim in claims) == [1, 1, 2]
+        assert stored(claims[0]).result.counts.suspects == 4
+
+        with pytest.raises(EncoderGuardError, match="must share one --state"):
+            Office(tmp_path / "empty", database, Limits(), "cpu")
+        Secret(key="22" * 32).install(tmp_path / "other")
+        with pytest.raises(EncoderGuardError, match="is not the one"):
+            Office(tmp_path / "other", database, Limits(), "cpu")
+        wrong = database.replace("p%40ss", "secret")
+        assert "secret" not in cli.refusal("arbitrator", "keys", "create", "x", "--database", wrong)

@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -10,45 +11,16 @@ import numpy as np
 import pytest
 
 from arbitrator.registry import Registry
-from arbitrator.secret import Secret
 from encoderguard import load_encoder, load_images
-from tests.harness.processes import free_port, server, wait_until
-from tests.harness.samples import altered_bundle, encode, write_files
-
-QUICK = ["--views", 4, "--reference-count", 1, "--reference-epochs", 1]
-
-
-@pytest.fixture(scope="module")
-def arbitrator(tmp_path_factory):
-    state = tmp_path_factory.mktemp("state")
-    Secret(key="00" * 32).install(state)
-    with server("arbitrator", "serve", "--state", state) as process:
-        process.state = state
-        yield process
-
-
-class Party:
-    def __init__(self, arbitrator, name):
-        self.key = Registry(arbitrator.state).create_party(name)
-        self.options = ["--url", arbitrator.url, "--key", self.key]
-        headers = {"Authorization": f"Bearer {self.key}"}
-        self.http = httpx.Client(base_url=arbitrator.url, headers=headers, timeout=60)
-
-    def upload(self, route, folder):
-        archive = Path(shutil.make_archive("upload", "zip", folder))
-        return self.http.post(route, content=archive.read_bytes())
-
-
-@pytest.fixture
-def party(arbitrator, request):
-    return Party(arbitrator, request.node.name[-100:])
-
-
-@pytest.fixture
-def registered(cli, party, bundle):
-    cli.json("enrol", "sample[:80]", "--out", "enrolment", *QUICK, *party.options)
-    command = ["register", bundle, "--enrolment", "enrolment", "--out", "registration.json"]
-    return cli.json(*command, *party.options)
+from tests.harness.arbitration import QUICK, Party
+from tests.harness.processes import free_port, wait_until
+from tests.harness.samples import (
+    altered_bundle,
+    encode,
+    linear_onnx_bundle,
+    redescribed,
+    write_files,
+)
 
 
 def test_each_enrolment_returns_its_own_random_half(cli, party):
@@ -63,7 +35,9 @@ def test_each_enrolment_returns_its_own_random_half(cli, party):
     assert halves[0] != halves[1]
 
 
-def test_a_claim_gives_the_same_full_verdict_twice(cli, party, registered, other_bundle):
+def test_a_claim_gives_the_same_full_verdict_twice(
+    cli, party, arbitrator, registered, other_bundle
+):
     command = ["claim", "registration.json", other_bundle, *party.options]
     verdict = cli.json(*command, "--out", "verdict")
     assert verdict == json.loads(Path("verdict/verdict.json").read_text())
@@ -75,6 +49,7 @@ def test_a_claim_gives_the_same_full_verdict_twice(cli, party, registered, other
     assert 0 < verdict["similarity"]["cka"] < 1
 
     assert "--force" in cli.refusal(*command, "--out", "verdict")
+    shutil.rmtree(arbitrator.state / "findings")  # So that it is all computed again.
     assert "Verdict: inconclusive" in cli.text(*command)
     (again,) = Path().glob("claim_*/verdict.json")
     assert json.loads(again.read_text())["tests"] == verdict["tests"]
@@ -151,13 +126,30 @@ def test_bad_uploads_are_explained_and_not_kept(cli, party, arbitrator, tmp_path
 
 
 def test_a_party_reaches_only_its_own_entries(cli, party, arbitrator, registered, bundle):
-    stranger = Party(arbitrator, "stranger")
+    stranger = Party.new(arbitrator, "stranger")
     claim = cli.json("claim", "registration.json", bundle, *party.options)["claim"]
-    for route in (f"/v1/claims/{claim}", f"/v1/enrolments/{registered['enrolment']}/training-set"):
+    training_set = f"/v1/enrolments/{registered['enrolment']}/training-set"
+    for route in (f"/v1/claims/{claim}", f"/v1/claims/{claim}/report", training_set):
         assert party.http.get(route).status_code == 200
         assert stranger.http.get(route).status_code == 404
         assert httpx.get(arbitrator.url + route).status_code == 401
     assert "no registration" in cli.refusal("claim", "registration.json", bundle, *stranger.options)
+    assert "no dataset" in cli.refusal("delete-pool", "enrolment", *stranger.options)
+    assert stranger.http.get("/v1/datasets").json() == {"data": []}
+    theirs, pool = registered["encoder"], party.http.get("/v1/datasets").json()["data"][0]["id"]
+    own = stranger.client.upload_encoder(load_encoder(bundle))
+    own_pool = stranger.client.upload_images(load_images("sample[:50]"))
+    for route, request in [
+        ("enrolments", {"dataset": pool}),
+        ("registrations", {"encoder": theirs, "probes": own_pool}),
+        ("registrations", {"encoder": own, "probes": pool}),
+        ("registrations", {"encoder": own, "enrolment": registered["enrolment"]}),
+        ("registrations", {"encoder": own, "members": own_pool, "held_out": pool}),
+        ("comparisons", {"first": own, "second": theirs, "dataset": own_pool}),
+        ("comparisons", {"first": own, "second": own, "dataset": pool}),
+        ("inferences", {"suspect": own, "members": pool, "held_out": own_pool}),
+    ]:
+        assert stranger.http.post(f"/v1/{route}", json=request).status_code == 404
 
 
 def test_the_level_is_capped_and_a_claim_can_set_nothing(party, registered):
@@ -188,3 +180,72 @@ def test_a_partys_key_can_be_replaced(cli, arbitrator):
     assert "exists" in cli.refusal("arbitrator", "keys", "create", "acme", *state)
     new = cli.text("arbitrator", "keys", "rotate", "acme", *state).strip()
     assert (registry.authenticate(old), registry.authenticate(new)) == (None, "acme")
+
+
+def test_a_deleted_pool_is_gone_and_still_counted(cli, party, arbitrator, registered, bundle):
+    verdict = cli.json("claim", "registration.json", bundle, *party.options)
+    (pool,) = party.http.get("/v1/datasets").json()["data"]
+
+    def files():
+        return [
+            p
+            for name in (pool["id"], registered["enrolment"])
+            for p in arbitrator.state.rglob(f"{name}*")
+        ]
+
+    assert len(files()) == 3
+    for _ in range(2):
+        assert cli.json("delete-pool", "enrolment", *party.options)["deleted_at"]
+    assert not files()
+    assert "has deleted" in cli.refusal("claim", "registration.json", bundle, *party.options)
+    assert (
+        party.http.get(f"/v1/enrolments/{registered['enrolment']}/training-set").status_code == 410
+    )
+    assert party.http.post("/v1/enrolments", json={"dataset": pool["id"]}).status_code == 410
+    assert party.claim(verdict["claim"])["result"] == verdict
+    cli.json("enrol", "sample[:80]", "--out", "again", *QUICK, *party.options)
+    assert json.loads(Path("again/enrolment.json").read_text())["number"] == 2
+
+
+def test_the_operator_caps_each_count(cli, party, registered, tmp_path):
+    (pool,) = party.http.get("/v1/datasets").json()["data"]
+    for route, request in (
+        ("enrolments", {"dataset": pool["id"], "settings": {"views": 2, "references": 0}}),
+        ("registrations", {key: registered[key] for key in ("encoder", "enrolment")}),
+    ):
+        with ThreadPoolExecutor() as threads:
+            sent = [threads.submit(party.http.post, f"/v1/{route}", json=request) for _ in range(4)]
+        assert sorted(each.result().status_code for each in sent) == [201, 201, 403, 403]
+    command = [
+        "claim",
+        "registration.json",
+        linear_onnx_bundle(tmp_path / "suspect"),
+        *party.options,
+    ]
+    for number in range(1, 5):
+        redescribed(tmp_path / "suspect", architecture=str(number))
+        verdict = cli.json(*command)
+        assert verdict["counts"] == {"enrolments": 3, "registrations": 3, "suspects": number}
+        assert verdict["p_all_tries"] == pytest.approx(min(1, verdict["p"] * 3 * number))
+    assert cli.json(*command)["counts"]["suspects"] == 4
+    redescribed(tmp_path / "suspect", architecture="5")
+    assert "--max-suspects" in cli.refusal(*command)
+
+
+def test_without_an_enrolment_only_a_match_can_be_found(cli, party, bundle):
+    register = ["register", bundle, "--out", "registration.json", *party.options]
+    for options, cause in [
+        ([], "either --enrolment or"),
+        (["--members", "sample[:50]"], "both --members and --held-out"),
+        (["--members", "sample[:50]", "--held-out", "sample[40:90]"], "overlap"),
+        (["--data", "sample[:9]"], "at least 40"),
+        (["--data", "sample[:90]", "--views", 2], "are for --members"),
+    ]:
+        assert cause in cli.refusal(*register, *options)
+    finished = cli.run(*register, "--data", "sample[:300]")
+    assert "300 of the 300 images will go to the arbitrator" in finished.err
+    assert "cannot convict a copy" in finished.out
+    cli.json("launder", bundle, "--shuffle", "--scale", 5, "--out", "leak")
+    text = cli.text("claim", "registration.json", "leak", *party.options)
+    assert "Verdict: inconclusive (no enrolment to test)" in text
+    assert "the suspect matches the encoder registered on" in text

@@ -2,14 +2,13 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import suppress
 
 import psutil
 import pytest
 
 from encoderguard import load_encoder, load_images
 from encoderguard.progress import silent
-from tests.harness.processes import ENCODERGUARD, running, wait_until
+from tests.harness.processes import ENCODERGUARD, is_alive, running, wait_until
 from workbench.demo.shares import deal
 from workbench.demo.summary import Summary, describe
 
@@ -46,6 +45,7 @@ def test_it_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
         verdict = json.loads((out / "verdicts" / f"{suspect}.json").read_text())
         assert verdict == summary[suspect]["verdict"]
         assert verdict["suspect_identity"] == load_encoder(out / bundle).identity
+        assert verdict["signature"] in (out / "verdicts" / f"{suspect}.html").read_text()
         row = next(x.split() for x in finished.stdout.splitlines() if x.startswith(suspect.title()))
         assert (row[1], row[-1]) == (f"{summary[suspect]['linear_probe']:.1f}", verdict["verdict"])
     assert "Training: owner" in finished.stderr
@@ -70,12 +70,6 @@ def test_no_two_parties_share_an_image(count, pool, budget):
     assert (len(shares.pool), len(shares.bystander), shares.budget) == (pool, pool // 2, budget)
     assert len(shares.queries) > budget
     assert len(shares.test) > 0
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
 from workbench.commands.inference_options import DEFAULTS, ReferenceCount, ReferenceEpochs, Views
-from workbench.tables import similarity_table, tests_table
+from workbench.tables import describe_inference, similarity_table
 
 if TYPE_CHECKING:
     from arbitrator.client import ArbitratorClient
@@ -108,7 +108,8 @@ def infer(
 ) -> None:
     """Test whether an encoder knows your training images.
 
-    The p-values hold only if the two sets are a random split of one. This gives no verdict.
+    The p-values hold only if the two sets are a random split of one, which a blind check tries to
+    refute. This gives no verdict.
 
     \b
     Example:
@@ -138,4 +139,4 @@ def infer(
                 device=device,
                 progress=progress,
             )
-    show(result.model_dump(), [tests_table(result.tests)], as_json=as_json)
+    show(result.model_dump(), describe_inference(result), as_json=as_json)

@@ -1,15 +1,26 @@
 """`arbitrator`: the commands of whoever runs one."""
 
 import os
-from typing import Annotated
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from encoderguard.files import exclusive_use
+from arbitrator.limits import Limits
 from encoderguard.terminal.options import AsJson, Device
-from encoderguard.terminal.output import show
+from encoderguard.terminal.output import show, table
 from encoderguard.terminal.running import new_commands
+from workbench.commands import arbitrator_options as caps
+from workbench.commands.arbitrator_options import DEFAULTS, Database
 from workbench.commands.server_options import ARBITRATOR_STATE, Host, Port, State
+
+if TYPE_CHECKING:
+    from arbitrator.jobs import Jobs
+    from arbitrator.office import Office
 
 commands = new_commands("Run the third party that settles claims.")
 key_commands = new_commands("Manage the keys of the parties who may file claims.")
@@ -20,12 +31,55 @@ Party = Annotated[str, typer.Argument(metavar="PARTY", help="The party's name.")
 _INTERRUPTED = 130
 
 
+@contextmanager
+def _open_for_business(
+    state: Path,
+    database: str | None,
+    limits: Limits,
+    device: str,
+    *,
+    name: str | None,
+    takes_jobs: bool,
+) -> Iterator[tuple[str, "Office", "Jobs"]]:
+    from arbitrator.office import Office
+    from arbitrator.workers import holding_name
+
+    with holding_name(state, name) as held:
+        # First, so that the process for suspects imports torch while this one does.
+        office = Office(state, database, limits, device)
+        from arbitrator.jobs import Jobs
+        from encoderguard.devices import resolve_device
+
+        resolve_device(device)
+        try:
+            yield held, office, Jobs(office, name=held, takes_jobs=takes_jobs)
+        except KeyboardInterrupt:
+            # Python would wait for the running job's thread. The next start resumes that job.
+            os._exit(_INTERRUPTED)
+
+
 @commands.command()
 def serve(
     *,
     host: Host = "127.0.0.1",
     port: Port = 8001,
     state: State = ARBITRATOR_STATE,
+    database: Database = None,
+    with_worker: Annotated[
+        bool,
+        typer.Option(
+            "--worker/--no-worker", envvar="ENCODERGUARD_WORKER", help="Run jobs here too."
+        ),
+    ] = True,
+    suspect_hosts: caps.SuspectHosts = None,
+    suspect_seconds: caps.SuspectSeconds = DEFAULTS.suspect_seconds,
+    suspect_memory_bytes: caps.SuspectMemory = DEFAULTS.suspect_memory_bytes,
+    max_parameters: caps.MaxParameters = DEFAULTS.max_parameters,
+    max_upload_bytes: caps.MaxUpload = DEFAULTS.max_upload_bytes,
+    max_unpacked_bytes: caps.MaxUnpacked = DEFAULTS.max_unpacked_bytes,
+    max_enrolments: caps.MaxEnrolments = DEFAULTS.max_enrolments,
+    max_registrations: caps.MaxRegistrations = DEFAULTS.max_registrations,
+    max_suspects: caps.MaxSuspects = DEFAULTS.max_suspects,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -33,26 +87,118 @@ def serve(
 
     \b
     Example:
-      encoderguard arbitrator serve --port 8001
+      encoderguard arbitrator serve --port 8001 --suspect-host api.example.com
     """
+    from arbitrator.workers import SERVER
     from encoderguard.api.listening import Listener
 
+    limits = Limits(
+        max_upload_bytes=max_upload_bytes,
+        max_unpacked_bytes=max_unpacked_bytes,
+        max_parameters=max_parameters,
+        suspect_seconds=suspect_seconds,
+        suspect_memory_bytes=suspect_memory_bytes,
+        suspect_hosts=caps.listed_hosts(suspect_hosts),
+        max_enrolments=max_enrolments,
+        max_registrations=max_registrations,
+        max_suspects=max_suspects,
+    )
     listener = Listener(host, port)
-    with exclusive_use(state, "arbitrator"):
+    opening = _open_for_business(
+        state, database, limits, device, name=SERVER, takes_jobs=with_worker
+    )
+    with opening as (_, office, jobs):
         from arbitrator.app import create_app
         from arbitrator.protocol import Arbitrator
 
-        app = create_app(Arbitrator(state, device))
+        app = create_app(Arbitrator(office, jobs))
         show({"url": listener.url}, f"Arbitrating on {listener.url}", as_json=as_json)
-        try:
-            listener.serve(app)
-        except KeyboardInterrupt:
-            # Python would wait for the running job's thread. The next start resumes that job.
-            os._exit(_INTERRUPTED)
+        listener.serve(app)
+
+
+@commands.command()
+def worker(
+    *,
+    state: State = ARBITRATOR_STATE,
+    database: Database = None,
+    name: Annotated[
+        str | None,
+        typer.Option(envvar="ENCODERGUARD_NAME", help="By default the first free worker-N."),
+    ] = None,
+    suspect_hosts: caps.SuspectHosts = None,
+    suspect_seconds: caps.SuspectSeconds = DEFAULTS.suspect_seconds,
+    suspect_memory_bytes: caps.SuspectMemory = DEFAULTS.suspect_memory_bytes,
+    max_parameters: caps.MaxParameters = DEFAULTS.max_parameters,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Run jobs for the arbitrator that has the same --state and --database.
+
+    \b
+    Example:
+      encoderguard arbitrator worker --state /shared/state --database postgresql://db/arbitrator
+    """
+    limits = Limits(
+        max_parameters=max_parameters,
+        suspect_seconds=suspect_seconds,
+        suspect_memory_bytes=suspect_memory_bytes,
+        suspect_hosts=caps.listed_hosts(suspect_hosts),
+    )
+    with _open_for_business(state, database, limits, device, name=name, takes_jobs=True) as (
+        held,
+        *_,
+    ):
+        show({"worker": held}, f"Working as {held}", as_json=as_json)
+        threading.Event().wait()
+
+
+@commands.command()
+def workers(
+    *, state: State = ARBITRATOR_STATE, database: Database = None, as_json: AsJson = False
+) -> None:
+    """List the workers that are running, and any that stopped with a job in hand.
+
+    \b
+    Example:
+      encoderguard arbitrator workers
+    """
+    from arbitrator.workers import list_workers
+
+    found = list_workers(state, database)
+    rows = [[w.name, "running" if w.running else "stopped", ", ".join(w.jobs)] for w in found]
+    fields = {"workers": [asdict(each) for each in found]}
+    show(fields, [table(["Worker", "State", "Jobs"], rows)], as_json=as_json)
+
+
+@commands.command()
+def hand_over(
+    name: Annotated[str, typer.Argument(metavar="WORKER", help="As `workers` lists it.")],
+    *,
+    state: State = ARBITRATOR_STATE,
+    database: Database = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if it seems to be running.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Give the jobs of a worker that will not return to the others.
+
+    \b
+    Example:
+      encoderguard arbitrator hand-over worker-2
+    """
+    from arbitrator import workers
+
+    jobs = workers.hand_over(state, database, name, force=force)
+    show({"worker": name, "jobs": jobs}, f"Queued {len(jobs)} job(s) again.", as_json=as_json)
 
 
 @key_commands.command()
-def create(party: Party, *, state: State = ARBITRATOR_STATE, as_json: AsJson = False) -> None:
+def create(
+    party: Party,
+    *,
+    state: State = ARBITRATOR_STATE,
+    database: Database = None,
+    as_json: AsJson = False,
+) -> None:
     """Admit a party, and print its key.
 
     The key is shown this once.
@@ -63,12 +209,18 @@ def create(party: Party, *, state: State = ARBITRATOR_STATE, as_json: AsJson = F
     """
     from arbitrator.registry import Registry
 
-    key = Registry(state).create_party(party)
+    key = Registry(state, database).create_party(party)
     show({"party": party, "key": key}, key, as_json=as_json)
 
 
 @key_commands.command()
-def rotate(party: Party, *, state: State = ARBITRATOR_STATE, as_json: AsJson = False) -> None:
+def rotate(
+    party: Party,
+    *,
+    state: State = ARBITRATOR_STATE,
+    database: Database = None,
+    as_json: AsJson = False,
+) -> None:
     """Replace a party's key, and print the new one.
 
     \b
@@ -77,5 +229,5 @@ def rotate(party: Party, *, state: State = ARBITRATOR_STATE, as_json: AsJson = F
     """
     from arbitrator.registry import Registry
 
-    key = Registry(state).rotate_key(party)
+    key = Registry(state, database).rotate_key(party)
     show({"party": party, "key": key}, key, as_json=as_json)

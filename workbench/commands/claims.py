@@ -1,129 +1,82 @@
-"""`enrol`, `register` and `claim`: an owner's three steps at an arbitrator."""
+"""`claim`, and `verify` for the verdict that it brings."""
 
-import shlex
+import logging
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import encoderguard
-from arbitrator.ownership.results import Settings
-from arbitrator.wire import DEFAULT_LEVEL, MAX_LEVEL, Enrolment, Registration
-from encoderguard.errors import EncoderGuardError
-from encoderguard.files import check_output_file
+from arbitrator.wire import DEFAULT_MAX_QUERIES, Registration, RemoteSuspect
+from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.files import check_output_file, write_atomically
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
-from workbench.commands.inference_options import DEFAULTS, ReferenceCount, ReferenceEpochs, Views
-from workbench.tables import similarity_table, tests_table, verdict_sentence
+from workbench.commands.commitments import Url
+from workbench.tables import describe_verdict, verdict_sentences
 
-Url = Annotated[str, typer.Option(help="The arbitrator.")]
+logger = logging.getLogger(__name__)
 
-ENROLMENT_FILE = "enrolment.json"
-TRAINING_SET_FILE = "training-set.zip"
 VERDICT_FILE = "verdict.json"
+REPORT_FILE = "report.html"
 
 
-def enrol(
-    data: options.DataArgument,
-    *,
-    url: Url,
-    key: options.Key,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the enrolment and training set.")],
-    views: Views = DEFAULTS.views,
-    reference_count: ReferenceCount = DEFAULTS.references,
-    reference_epochs: ReferenceEpochs = DEFAULTS.reference_epochs,
-    force: options.Force = False,
-    as_json: options.AsJson = False,
-) -> None:
-    """Before training: have an arbitrator split your images.
-
-    Every image in DATA is uploaded. Never train on the half that is held out.
-
-    \b
-    Example:
-      encoderguard enrol 'sample[0:4000]' --url http://127.0.0.1:8001 --key $KEY --out enrolment
-    """
-    from arbitrator.client import ArbitratorClient
-
-    record, training_set = out / ENROLMENT_FILE, out / TRAINING_SET_FILE
-    for path in (record, training_set):
-        check_output_file(path, force=force)
-    settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
-    with ArbitratorClient(url, key) as client:
-        enrolment = client.enrol(encoderguard.load_images(data), settings)
-        # The record comes first, and must never lie beside another enrolment's images.
-        training_set.unlink(missing_ok=True)
-        enrolment.write(record)
-        client.download_training_set(enrolment, training_set)
-    fields = {
-        "id": enrolment.id,
-        "training_set": str(training_set),
-        "training": len(enrolment.training),
-        "held_out": len(enrolment.held_out),
-    }
-    text = [
-        f"Enrolled: {fields['training']:,} images to train on, {fields['held_out']:,} held out.",
-        f"Next: encoderguard train {shlex.quote(str(training_set))} --out encoder",
-    ]
-    show(fields, text, as_json=as_json)
-
-
-def register(
-    encoder: options.EncoderArgument,
-    *,
-    url: Url,
-    key: options.Key,
-    enrolment: Annotated[Path, typer.Option(metavar="DIR", help="What `enrol` wrote.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The registration to write.")],
-    level: Annotated[
-        float, typer.Option(help=f"The chance of a false verdict, {MAX_LEVEL} at most.")
-    ] = DEFAULT_LEVEL,
-    force: options.Force = False,
-    as_json: options.AsJson = False,
-) -> None:
-    """Before serving: commit your encoder to an arbitrator.
-
-    \b
-    Example:
-      encoderguard register encoder --enrolment enrolment \\
-        --url http://127.0.0.1:8001 --key $KEY --out registration.json
-    """
-    from arbitrator.client import ArbitratorClient
-
-    if not 0 < level <= MAX_LEVEL:
-        raise EncoderGuardError(f"--level must be above 0 and at most {MAX_LEVEL}, not {level}.")
-    check_output_file(out, force=force)
-    enrolled = Enrolment.read(enrolment / ENROLMENT_FILE if enrolment.is_dir() else enrolment)
-    with ArbitratorClient(url, key) as client:
-        registration = client.register(encoderguard.load_encoder(encoder), enrolled, level)
-    registration.write(out, mode=0o600)
-    text = [
-        f"Registered at level {level:g}: {out}",
-        "It can prove leaked weights, and copies that inherit what the encoder memorised.",
-        "It can miss copies made from few queries or fine-tuned afterwards, and names no account.",
-    ]
-    show(registration.model_dump(mode="json"), text, as_json=as_json)
+def _as_api(suspect: str, **fields: Any) -> RemoteSuspect | None:
+    given = {name: value for name, value in fields.items() if value is not None}
+    if re.match(r"https?://", suspect.strip(), re.IGNORECASE):
+        with reported_as(EncoderGuardError, "The suspect cannot be queried so"):
+            return RemoteSuspect(url=suspect.strip(), **given)
+    if given:
+        raise EncoderGuardError(
+            "--suspect-model, --suspect-format and --max-queries are for a suspect that is an API. "
+            "Write its address as http(s)://HOST[:PORT]."
+        )
+    return None
 
 
 def claim(
     registration: Annotated[
         Path, typer.Argument(metavar="REGISTRATION", help="What `register` wrote.")
     ],
-    suspect: Annotated[str, typer.Argument(metavar="SUSPECT", help=options.ENCODER_HELP)],
+    suspect: Annotated[
+        str, typer.Argument(metavar="SUSPECT", help=f"{options.ENCODER_HELP} Or an API's URL.")
+    ],
     *,
     url: Url,
     key: options.Key,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For verdict.json. By default named for the claim."),
+        typer.Option(
+            metavar="DIR", help="For the verdict and report. By default named for the claim."
+        ),
     ] = None,
+    suspect_key: Annotated[
+        str | None,
+        typer.Option(envvar="ENCODERGUARD_SUSPECT_KEY", help="Your key at the suspect's API."),
+    ] = None,
+    suspect_model: Annotated[
+        str | None, typer.Option(help="The model to ask that API for.")
+    ] = None,
+    suspect_format: Annotated[
+        str | None, typer.Option(help="encoderguard (the default), infinity or jina.")
+    ] = None,
+    max_queries: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help=f"The most images to send that API. {DEFAULT_MAX_QUERIES:,} by default."
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what would be sent to that API.")
+    ] = False,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Ask an arbitrator whether a suspect came from your encoder.
 
-    The exit status is 0 for either verdict.
+    The exit status is 0 for either verdict. Run it again to resume a claim on an API.
 
     \b
     Example:
@@ -131,16 +84,55 @@ def claim(
     """
     from arbitrator.client import ArbitratorClient
 
-    # Without --out the verdict gets a new folder, and so can overwrite nothing.
-    check_output_file((out or Path()) / VERDICT_FILE, force=force or out is None)
+    api = _as_api(suspect, model=suspect_model, format=suspect_format, max_queries=max_queries)
+    if dry_run and not api:
+        raise EncoderGuardError("--dry-run is for an API. With an upload, no image leaves.")
+    for name in (VERDICT_FILE, REPORT_FILE):
+        # Without --out they get a new folder, and so can overwrite nothing.
+        check_output_file((out or Path()) / name, force=force or out is None)
     registered = Registration.read(registration)
     with ArbitratorClient(url, key) as client, showing_progress() as progress:
-        verdict = client.claim(registered, encoderguard.load_encoder(suspect), progress)
-    path = (out or Path(verdict.claim)) / VERDICT_FILE
-    verdict.write(path)
-    text = [tests_table(verdict.tests), "", *similarity_table(verdict.similarity), ""]
-    show(
-        verdict.model_dump(mode="json"),
-        [*text, verdict_sentence(verdict), f"Wrote {path}"],
-        as_json=as_json,
-    )
+        if api:
+            exposure = client.exposure(registered, api)
+            notice = (
+                f"{exposure.images:,} of your private images will leave the arbitrator for "
+                f"{api.url}, in {exposure.queries:,} queries."
+            )
+            if dry_run:
+                show(exposure.model_dump(), notice, as_json=as_json)
+                return
+            logger.info(notice)
+            verdict = client.claim(registered, api, progress, suspect_key)
+        else:
+            verdict = client.claim(registered, encoderguard.load_encoder(suspect), progress)
+        folder = out or Path(verdict.claim)
+        verdict.write(folder / VERDICT_FILE)
+        write_atomically(folder / REPORT_FILE, client.report(verdict))
+    text = [*describe_verdict(verdict), f"Wrote {folder / VERDICT_FILE} and {folder / REPORT_FILE}"]
+    show(verdict.model_dump(mode="json"), text, as_json=as_json)
+
+
+def verify(
+    verdict: Annotated[Path, typer.Argument(metavar="VERDICT.json", help="What `claim` wrote.")],
+    *,
+    public_key: Annotated[
+        Path, typer.Option(metavar="FILE", help="From the arbitrator's GET /v1/public-key.")
+    ],
+    as_json: options.AsJson = False,
+) -> None:
+    """Check, offline, that a verdict is as its arbitrator signed it.
+
+    The exit status is 2 if it is not.
+
+    \b
+    Example:
+      curl http://127.0.0.1:8001/v1/public-key > arbitrator.pem
+      encoderguard verify verdict.json --public-key arbitrator.pem
+    """
+    from arbitrator import signing
+
+    path = verdict / VERDICT_FILE if verdict.is_dir() else verdict
+    signer = signing.read_public_key(public_key.read_bytes(), str(public_key))
+    checked = signing.verify(path.read_bytes(), signer, str(path))
+    fields = {"valid": True, "claim": checked.claim, "verdict": checked.verdict}
+    show(fields, ["The signature is valid.", *verdict_sentences(checked)], as_json=as_json)

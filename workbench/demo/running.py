@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 from threadpoolctl import threadpool_limits
 
+from arbitrator.report.page import render_report
 from encoderguard.devices import resolve_device
 from encoderguard.encoders.bundle import check_bundle_output, save_bundle
-from encoderguard.files import check_output_file
+from encoderguard.files import check_output_file, write_atomically
 from encoderguard.images.loading import load_images
 from encoderguard.progress import Progress
 from workbench.children import Children, signals_as_interrupts
@@ -39,7 +40,8 @@ def run_demo(
     check_output_file(out / "summary.json", force=force)
     for suspect, bundle in _BUNDLE_OF_SUSPECT.items():
         check_bundle_output(out / bundle, force=force)
-        check_output_file(out / "verdicts" / f"{suspect}.json", force=force)
+        for suffix in ("json", "html"):
+            check_output_file(out / "verdicts" / f"{suspect}.{suffix}", force=force)
     shares = deal(load_images(data), seed, progress)
 
     # Several encoders train at once, and so small a network gains little from more threads.
@@ -54,7 +56,9 @@ def run_demo(
 
     for suspect, bundle in _BUNDLE_OF_SUSPECT.items():
         save_bundle(ending.encoders[bundle], out / bundle, force=True)
-        ending.suspects[bundle].verdict.write(out / "verdicts" / f"{suspect}.json")
+        verdict = ending.suspects[bundle].verdict
+        verdict.write(out / "verdicts" / f"{suspect}.json")
+        write_atomically(out / "verdicts" / f"{suspect}.html", render_report(verdict).encode())
     summary = Summary(
         data=data,
         seed=seed,

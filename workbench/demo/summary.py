@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rich.table import Table
 
-from arbitrator.wire import Verdict
+from arbitrator.verdict import Verdict
 from encoderguard.records import Frozen, Record
 from encoderguard.terminal.output import figure, p_value, table
 
@@ -61,7 +61,7 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
         table(header, rows),
         "",
         *_remarks(summary),
-        f"Bundles, verdicts and summary.json are in {out} ({summary.seconds:.0f} s).",
+        f"Bundles, verdicts, reports and summary.json are in {out} ({summary.seconds:.0f} s).",
     ]
 
 

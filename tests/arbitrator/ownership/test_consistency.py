@@ -3,52 +3,88 @@ import itertools
 import numpy as np
 import pytest
 
-from arbitrator.ownership.consistency import consistency_scores, consistency_test
+from arbitrator.ownership.consistency import calibrate, compare_sides, consistency_scores
+from arbitrator.ownership.observation import Observation
 from arbitrator.ownership.pool import Pool
-from arbitrator.ownership.views import score_views
-from encoderguard import ImageSet, load_encoder, load_images
+from arbitrator.ownership.views import Views
+from encoderguard import ImageSet, load_images
 from encoderguard.errors import DataError
 from encoderguard.progress import silent
-from tests.harness.samples import random_images
+from tests.harness.samples import pixels_of, random_images
 
 MEMBERS, HELD_OUT = np.arange(500), np.arange(500, 1000)
 
 
-def test_a_score_is_the_mean_pairwise_cosine_of_centred_views():
-    embeddings = np.random.default_rng(0).normal(3, 1, (300, 4, 6))
+def cosine(a, b):
+    return a @ b / (np.linalg.norm(a) * np.linalg.norm(b))
+
+
+def embeddings_of(count, dimension, seed=0):
+    """Views around each image's own point, steadier in some directions than in others."""
+    generator = np.random.default_rng(seed)
+    wobble = generator.normal(size=(count, 5, dimension)) * np.geomspace(0.1, 3, dimension)
+    return generator.normal(3, 1, (count, 1, dimension)) + wobble
+
+
+def test_the_first_scores_are_cosines_of_centred_views():
+    embeddings = embeddings_of(300, 6)
     centred = embeddings - embeddings.reshape(-1, 6).mean(axis=0)
+    pairs = [np.mean([cosine(*two) for two in itertools.combinations(v[1:], 2)]) for v in centred]
+    to_plain = [np.mean([cosine(v[0], view) for view in v[1:]]) for v in centred]
+    np.testing.assert_allclose(
+        consistency_scores(embeddings)[:, :2].T, [pairs, to_plain], atol=1e-5
+    )
 
-    def cosine(a, b):
-        return a @ b / (np.linalg.norm(a) * np.linalg.norm(b))
 
-    expected = [np.mean([cosine(*two) for two in itertools.combinations(v, 2)]) for v in centred]
-    np.testing.assert_allclose(consistency_scores(embeddings), expected)
+def test_disguises_change_no_score_and_a_linear_map_not_the_whitened_ones():
+    embeddings, generator = embeddings_of(300, 20), np.random.default_rng(1)
+    scores = consistency_scores(embeddings)
+    disguised = np.pad(embeddings[..., ::-1], ((0, 0), (0, 0), (2, 9))) * 1e-4 + 1
+    np.testing.assert_allclose(consistency_scores(disguised), scores, atol=1e-3)
+    mapped = consistency_scores(embeddings @ generator.normal(size=(20, 30)))
+    np.testing.assert_allclose(mapped[:, 3:12], scores[:, 3:12], atol=1e-2)
+    assert not np.allclose(mapped[:, 0], scores[:, 0], atol=1e-2)
+
+
+def p_of(scores, references):
+    calibrated = calibrate(scores[:, None], references[..., None])
+    return compare_sides(calibrated, MEMBERS, HELD_OUT).p
 
 
 def test_calibration_uncovers_an_effect_that_difficulty_hides():
     difficulty, noise, reference_noise = np.random.default_rng(0).normal(size=(3, 1000))
-    effect = 0.03 * (np.arange(1000) < 500)
+    effect, plain = 0.03 * (np.arange(1000) < 500), difficulty + 0.03 * noise
     references = (2 * difficulty + 0.02 * reference_noise)[:, None]
-
-    def p(effect, references):
-        return consistency_test(difficulty + effect + 0.03 * noise, references, MEMBERS, HELD_OUT).p
-
-    assert p(effect, references) < 1e-20
-    assert p(effect, references[:, :0]) > 0.01
-    assert p(-effect, references) > 0.999
+    assert p_of(plain + effect, references) < 1e-20
+    assert p_of(plain + effect, references[:, :0]) > 0.01
+    assert p_of(plain - effect, references) > 0.999
 
 
 def test_a_suspect_that_the_references_explain_wholly_gives_no_evidence():
     scores = np.linspace(1, 0, 1000)
-    assert consistency_test(scores, scores[:, None], MEMBERS, HELD_OUT).p == 1
+    assert p_of(scores, scores[:, None]) == 1
 
 
-def test_every_encoder_sees_the_same_views_in_any_call(bundle, other_bundle):
-    first, second = load_encoder(bundle), load_encoder(other_bundle)
-    images = load_images("sample[:200]")
-    together = score_views([first, second], images, 4, 7, silent)
-    np.testing.assert_allclose(score_views([second], images, 4, 7, silent), together[:, 1:])
-    assert not np.allclose(score_views([second], images, 4, 8, silent), together[:, 1:])
+def test_a_small_pool_is_not_explained_away():
+    generator = np.random.default_rng(0)
+    scores = generator.normal(size=(40, 15)) + (np.arange(40) < 20)[:, None]
+    calibrated = calibrate(scores, generator.normal(size=(40, 4, 15)))
+    assert compare_sides(calibrated, np.arange(20), np.arange(20, 40)).p < 1e-4
+
+
+def test_a_view_is_the_same_in_any_order_and_call():
+    images, cells = load_images("sample[:50]"), np.arange(250)
+    views, order = Views(images, 4, 7).pixels(cells), np.random.default_rng(0).permutation(cells)
+    assert np.array_equal(views[::5], pixels_of(images))
+    assert np.array_equal(Views(images, 4, 7).pixels(order), views[order])
+    assert not np.array_equal(Views(images, 4, 8).pixels(cells), views)
+
+
+def test_wide_answers_are_kept_whole_for_the_plain_images_alone():
+    rows, order = np.random.default_rng(0).normal(size=(6, 1500)), np.array([4, 0, 5, 3, 1, 2])
+    observation = Observation.gather([rows[order[:4]], rows[order[4:]]], order, 3, silent)
+    np.testing.assert_allclose(observation.plain, rows[::3], rtol=1e-6)
+    assert observation.views.shape == (2, 3, 1024)
 
 
 def test_a_pool_counts_duplicates_once_and_has_equal_sides():

@@ -75,7 +75,7 @@ def test_weights_must_fit_exactly(bundle, tmp_path, change, cause):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"format_version": 3, "novelty": 1}, "format version 3.*Upgrade"),
+        ({"format_version": 4, "novelty": 1}, "format version 4.*Upgrade"),
         ({"dimension": 64}, "says dimension 64"),
         ({"dimension": "many"}, "dimension: Input should be"),
         ({"architecture": "huge"}, "no architecture 'huge'"),

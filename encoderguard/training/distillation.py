@@ -1,37 +1,39 @@
-"""Training a copy from images and the service's answers: Algorithm 1 of Dziedzic et al. (2022)."""
+"""Training a copy from images and their embeddings: Algorithm 1 of Dziedzic et al. (2022)."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from attacker_client.attacks import Attack
-from attacker_client.querying import Haul
-from encoderguard.arrays import Indices
+from encoderguard.arrays import Floats, Indices
 from encoderguard.encoders.architectures import build_network
 from encoderguard.encoders.encoder import normalise
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder, place
+from encoderguard.images.image_set import ImageSet
 from encoderguard.images.tensors import to_tensor
-from encoderguard.progress import Progress
+from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
 from encoderguard.training.checkpoint import Checkpoint, recipe_hash
 from encoderguard.training.loop import Schedule, fit
 
 
 def train_copy(
-    haul: Haul,
+    images: ImageSet,
+    embeddings: Floats,
     backbone: EncoderSpec,
-    attack: Attack,
+    loss: Callable[[Tensor, Tensor], Tensor],
     schedule: Schedule,
     *,
     seed: int,
     device: torch.device,
-    checkpoint: Checkpoint,
-    progress: Progress,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = silent,
 ) -> TorchEncoder:
     """The backbone gets a linear head, so that any architecture can give the right dimension."""
-    spec = backbone.model_copy(update={"head": "linear", "dimension": haul.answers.shape[1]})
-    pixels = spec.preprocessing.prepare_all(haul.images)
-    answers = torch.from_numpy(haul.answers).to(device)
+    spec = backbone.model_copy(update={"head": "linear", "dimension": embeddings.shape[1]})
+    pixels = spec.preprocessing.prepare_all(images)
+    answers = torch.from_numpy(embeddings).to(device)
     network = place(build_network(spec, derive_seed(seed, "copy")), device)
     with torch.no_grad():
         # Starting at the mean answer leaves every step for what differs between images.
@@ -39,7 +41,7 @@ def train_copy(
 
     def batch_loss(batch: Indices, _: torch.Generator) -> Tensor:
         outputs = network(normalise(to_tensor(pixels[batch], device), spec.preprocessing))
-        return attack(outputs, answers[torch.from_numpy(batch)])
+        return loss(outputs, answers[torch.from_numpy(batch)])
 
     fit(
         network,
@@ -47,7 +49,7 @@ def train_copy(
         len(pixels),
         schedule,
         seed=seed,
-        recipe=recipe_hash(attack.__name__, spec, pixels, haul.answers),
+        recipe=recipe_hash(loss.__name__, spec, pixels, embeddings),
         checkpoint=checkpoint,
         progress=progress,
     )

@@ -1,0 +1,100 @@
+"""The sets of images that a registration commits, each with its secret seed and its references."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from arbitrator.office import Office
+from arbitrator.ownership import references
+from arbitrator.ownership.pool import Pool
+from arbitrator.ownership.references import References, score_references, train_references
+from arbitrator.ownership.results import Settings
+from arbitrator.ownership.views import Views
+from arbitrator.wire import Enrolment, Registration
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress
+
+_SCORES_FOLDER = "reference-scores"
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """Probes have no `pool` and no `settings`: they are only shown plain, and not tested."""
+
+    images: ImageSet
+    pool: Pool | None
+    settings: Settings | None
+    seed: int
+    entry_id: str
+
+    @property
+    def per_image(self) -> int:
+        return 1 + (self.settings.views if self.settings else 0)
+
+    @cached_property
+    def views(self) -> Views:
+        return Views(self.images, self.per_image - 1, self.seed)
+
+
+def enrolled_exhibit(office: Office, party: str, enrolment: Enrolment) -> Exhibit:
+    images = office.uploads.images(enrolment.dataset)
+    pool = Pool.from_indices(images, enrolment.members, enrolment.held_out)
+    # For views and references: as secret as the split, and independent of it.
+    secret = office.secret.for_enrolment(party, enrolment.number, enrolment.dataset_sha256)
+    return Exhibit(
+        pool.images, pool, enrolment.settings, secret.derive("tests").as_seed(), enrolment.id
+    )
+
+
+def own_split_exhibit(office: Office, registration: Registration) -> Exhibit | None:
+    if not (registration.members and registration.held_out):
+        return None
+    seed = office.secret.derive("own split", registration.id).as_seed()
+    sets = map(office.uploads.images, (registration.members, registration.held_out))
+    pool = Pool.from_sets(next(sets), next(sets), seed)
+    return Exhibit(pool.images, pool, registration.settings or Settings(), seed, registration.id)
+
+
+def exhibits_of(office: Office, party: str, registration: Registration) -> dict[str, Exhibit]:
+    """By role. The suspect is compared with the registered encoder on the first."""
+    exhibits = {}
+    if registration.enrolment:
+        enrolment = office.registry.get(party, Enrolment, registration.enrolment)
+        exhibits["enrolled"] = enrolled_exhibit(office, party, enrolment)
+    elif registration.probes:
+        seed = office.secret.derive("probes", registration.id).as_seed()
+        probes = office.uploads.images(registration.probes)
+        distinct = probes.select(list(probes.distinct().values()))
+        exhibits["probes"] = Exhibit(distinct, None, None, seed, registration.id)
+    if own := own_split_exhibit(office, registration):
+        exhibits["own split"] = own
+    return exhibits
+
+
+def _scores_path(office: Office, entry_id: str) -> Path:
+    return office.state / _SCORES_FOLDER / f"{entry_id}.v{references.FORMAT_VERSION}.npz"
+
+
+def references_of(office: Office, exhibit: Exhibit, progress: Progress) -> References:
+    """Computed once, and kept. A second worker that needs them waits for the first."""
+    path = _scores_path(office, exhibit.entry_id)
+    if not path.exists():
+        progress("Waiting for the references", 0, 1)
+        with FileLock(path.with_name(f".{exhibit.entry_id}.lock")):
+            if not path.exists():
+                trained = train_references(
+                    exhibit.views,
+                    exhibit.settings or Settings(),
+                    seed=exhibit.seed,
+                    device=office.device,
+                    progress=progress,
+                )
+                score_references(trained, exhibit.views, progress).write(path)
+    return References.read(path)
+
+
+def delete_references(office: Office, entry_id: str) -> None:
+    for path in (office.state / _SCORES_FOLDER).glob(f"{entry_id}.*"):
+        path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""A verdict, as a person reads it."""

@@ -1,0 +1,34 @@
+"""What an uploaded ONNX model must be."""
+
+import math
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from encoderguard.encoders.onnx_encoder import parts_of, require_self_contained
+from encoderguard.errors import EncoderError, reported_as
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def checked_parameters(content: bytes, name: str) -> int:
+    """Refuses other files, custom operators and NaN. Masks hold infinities, so those may stay."""
+    with reported_as(EncoderError, f"Cannot load the ONNX model of {name}"):
+        model = onnx.load_model_from_string(content)
+        require_self_contained(model)
+        own = {(function.domain, function.name) for function in model.functions}
+        parameters = 0
+        for part in parts_of(model):
+            if isinstance(part, onnx.NodeProto):
+                is_standard = part.domain in _STANDARD_DOMAINS and onnx.defs.has(part.op_type)
+                if not is_standard and (part.domain, part.op_type) not in own:
+                    operator = f"{part.domain}.{part.op_type}".lstrip(".")
+                    raise ValueError(f"it uses the custom operator {operator}")
+            elif isinstance(part, onnx.TensorProto | onnx.SparseTensorProto):
+                parameters += abs(math.prod(part.dims))
+            if isinstance(part, onnx.TensorProto):
+                values = numpy_helper.to_array(part)
+                if values.dtype.kind == "f" and np.isnan(values).any():
+                    raise ValueError(f"its weight {part.name} holds NaN")
+    return parameters

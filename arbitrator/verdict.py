@@ -1,0 +1,116 @@
+"""A verdict, and its parts.
+
+A signature covers every field, so a field that is added must be `optional`, or the verdicts that
+were signed without it would no longer verify once they are read and written again.
+"""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from arbitrator.ownership.results import Histogram, Inference, Outcome, Settings
+from encoderguard.records import Frozen, Record, optional
+from encoderguard.similarity.scores import Similarity
+
+Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{24}$")]
+Decision = Literal["stolen", "inconclusive"]
+ApiFormat = Literal["encoderguard", "infinity", "jina"]
+
+
+class Counts(Frozen):
+    """All that the party had tried at this arbitrator when the verdict was reached."""
+
+    enrolments: int
+    registrations: int
+    suspects: int
+
+    @property
+    def tries(self) -> int:
+        """A test rests on one enrolment's split or one registration's key, and on one suspect."""
+        return max(self.enrolments, self.registrations) * self.suspects
+
+
+class Match(Frozen):
+    """The suspect is the registered encoder, perhaps in disguise. That shows no authorship."""
+
+    finding: str
+    by: Literal["identity", "coordinates", "linear map"]
+    explained_variance: float
+
+
+class OwnSplit(Inference):
+    status: Literal["unverified: supporting evidence only"] = "unverified: supporting evidence only"
+    members_sha256: str
+    held_out_sha256: str
+    settings: Settings
+
+
+class SimilarityHistograms(Frozen):
+    """For each image, the suspect against the registered encoder, and then the baseline."""
+
+    baseline: str
+    aligned: bool
+    """Whether both were first mapped linearly to the registered encoder's dimension."""
+    cosine: Histogram
+    l2_score: Histogram
+
+
+class RemoteAnswers(Frozen):
+    url: str
+    model: str | None
+    format: ApiFormat
+    images: int
+    queries: int
+    sha256: str
+
+
+class Findings(Record):
+    """All that comes from looking at the suspect."""
+
+    description = "a claim's findings"
+
+    tests: dict[str, Outcome]
+    similarity: Similarity
+    """Of the registered encoder and the suspect. It decides nothing."""
+    similarity_histograms: SimilarityHistograms | None = optional()
+    match: Match | None = optional()
+    own_split: OwnSplit | None = optional()
+    suspect_identity: str
+    """A bundle's identity, or the hash of an API's answers."""
+    suspect_architecture: str | None = optional()
+    remote: RemoteAnswers | None = optional()
+
+
+class Verdict(Findings):
+    description = "a verdict"
+    newest_version = 2
+
+    format_version: int = 2
+    verdict: Decision
+    p: float
+    """The smallest test's, multiplied by the number of tests."""
+    log10_p: float
+    level: float
+    counts: Counts | None = optional()
+    p_all_tries: float | None = optional()
+    """Multiplied by the party's tries as well."""
+    log10_p_all_tries: float | None = optional()
+    party: str | None = optional()
+    claim: Id
+    registration: Id
+    encoder_identity: str
+    suspect_origin: Literal["supplied by the claimant", "queried by the arbitrator"] = (
+        "supplied by the claimant"
+    )
+    dataset_sha256: str | None
+    settings: Settings | None
+    enrolled_at: datetime | None
+    """These three are None without an enrolment."""
+    probes_sha256: str | None = optional()
+    registered_at: datetime
+    claimed_at: datetime | None = optional()
+    decided_at: datetime
+    encoderguard_version: str
+    public_key_sha256: str | None = optional()
+    signature: str | None = optional()

@@ -1,0 +1,26 @@
+"""Filling a report's template. Every value is escaped, so what users typed stays text."""
+
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from encoderguard.terminal.output import figure, p_value
+
+
+@cache
+def _environment(folder: Path) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([folder, Path(__file__).parent]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"p": p_value, "figure": figure, "count": "{:,}".format}
+    return environment
+
+
+def render_page(template: Path, **values: object) -> str:
+    """The template extends `base.html`."""
+    return _environment(template.parent).get_template(template.name).render(values)

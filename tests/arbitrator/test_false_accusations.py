@@ -1,0 +1,31 @@
+"""benchmarks/false_accusations.py, in miniature."""
+
+import pytest
+
+from arbitrator.ownership.observation import observe
+from arbitrator.ownership.references import score_references
+from arbitrator.ownership.views import Views
+from benchmarks.false_accusations import LEVELS, Splits, chance_of, with_near_duplicates
+from encoderguard import load_encoder, load_images
+from encoderguard.progress import silent
+from tests.harness.samples import linear_onnx_bundle
+
+SPLITS = 150
+
+
+@pytest.mark.parametrize("duplicated", [False, True], ids=["plain", "near duplicates"])
+def test_independent_encoders_are_accused_within_the_level(
+    bundle, other_bundle, tmp_path, duplicated
+):
+    images = load_images("sample[:60]" if duplicated else "sample[:120]")
+    drawn = Splits(with_near_duplicates(images, 0) if duplicated else images)
+    views = Views(drawn.tested, 4, 0)
+    references = score_references([load_encoder(other_bundle)], views, silent)
+    # The first was trained on the whole pool.
+    for name, folder in (("trained", bundle), ("linear", linear_onnx_bundle(tmp_path))):
+        suspect = observe(load_encoder(folder), views, silent)
+        counts = drawn.count_accusations(suspect, references, name, SPLITS)
+        for test, accusations in counts.items():
+            for count, level in zip(accusations, LEVELS, strict=True):
+                assert chance_of(count, SPLITS, level) > 0.001, (name, test, level)
+        assert counts["consistency"][1] > 0

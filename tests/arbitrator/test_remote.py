@@ -1,0 +1,183 @@
+"""Claims on an API: our own service, and stand-ins for Infinity and Jina."""
+
+import hashlib
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+from arbitrator.suspects.hosts import listed_endpoint, parse_host
+from arbitrator.wire import RemoteSuspect
+from encoderguard import load_images
+from encoderguard.errors import ApiError, EncoderGuardError
+from encoderguard.images.decoding import pixel_hash
+from tests.harness.arbitration import files_holding
+from tests.harness.processes import free_port, wait_until
+
+KEY = "sk-not/for-the-logs"
+
+
+def test_our_service_gives_what_its_weights_give(
+    cli, party, registered, service, bundle, arbitrator
+):
+    key = service.ledger.create("whole", None)
+    command = ["claim", "registration.json", service.url, "--suspect-key", key, *party.options]
+    assert cli.json(*command, "--dry-run") == {"images": 80, "queries": 400}
+    assert service.ledger.account("whole").used == 0
+    finished = cli.run(*command, "--json")
+    assert "80 of your private images will leave the arbitrator" in finished.err
+    remote = json.loads(finished.out)
+    uploaded = cli.json("claim", "registration.json", bundle, *party.options)
+    assert remote["tests"]["consistency"]["p"] == pytest.approx(
+        uploaded["tests"]["consistency"]["p"], rel=0.02
+    )
+    assert (remote["suspect_origin"], remote["match"]["by"]) == (
+        "queried by the arbitrator",
+        "coordinates",
+    )
+    assert service.ledger.account("whole").used == remote["remote"]["queries"] == 400
+
+    archive = zipfile.ZipFile(
+        io.BytesIO(party.http.get(f"/v1/claims/{remote['claim']}/answers").content)
+    )
+    rows = np.concatenate([np.load(archive.open(name)) for name in sorted(archive.namelist())])
+    assert hashlib.sha256(rows.tobytes()).hexdigest() == remote["suspect_identity"]
+    assert not files_holding(key, arbitrator.state)
+
+
+def test_a_quota_fails_the_claim_and_a_top_up_resumes_it(
+    cli, party, registered, service, arbitrator
+):
+    key = service.ledger.create("short", 100)
+    command = ["claim", "registration.json", service.url, "--suspect-key", key, *party.options]
+    command += ["--max-queries", 259, "--out", "verdict"]
+    assert "the same command resumes it" in cli.refusal(*command)
+    assert not files_holding(key, arbitrator.state)
+    assert service.ledger.account("short").used == 96
+    service.ledger.top_up("short", 1000)
+    verdict = cli.json(*command)
+    assert service.ledger.account("short").used == verdict["remote"]["queries"] == 250
+    assert (
+        verdict["tests"]["consistency"]["members"]
+        == verdict["tests"]["consistency"]["held_out"]
+        == 25
+    )
+    assert verdict["counts"]["suspects"] == 1
+
+
+def test_infinity_and_jina_are_asked_in_a_fresh_secret_order(cli, party, registered, competitor):
+    pool, orders = load_images("sample[:80]").hashes(), []
+    for number, api in enumerate(("infinity", "jina"), start=1):
+        competitor.reset()
+        options = ["--suspect-format", api, "--suspect-model", "clip", *party.options]
+        verdict = cli.json("claim", "registration.json", competitor.url, *options)
+        assert (verdict["match"]["by"], verdict["counts"]["suspects"]) == ("coordinates", number)
+        sent = [pixel_hash(image) for image in competitor.images]
+        assert len(sent) == 400
+        orders.append([pool.index(each) for each in sent if each in pool])
+        assert sorted(orders[-1]) == list(range(80)) != orders[-1]
+        assert (
+            sum(each in pool for each in sent[::5]) < 40
+        )  # Nor do an image's views stay together.
+    assert orders[0] != orders[1]
+    assert set(competitor.requests) == {None}
+
+
+def rows_of(value, count=16):
+    return 200, {}, json.dumps({"data": [{"embedding": value}] * count}).encode()
+
+
+def test_each_fault_is_named_and_paid_answers_are_kept(party, registered, competitor, arbitrator):
+    suspect = {"url": competitor.url, "format": "infinity"}
+    elsewhere = {"Location": f"{competitor.url}/embeddings"}
+    for fault, cause in [
+        ((401, {}, json.dumps({"detail": f"Wrong key {KEY}"}).encode()), "Wrong key [the key]"),
+        ((307, elsewhere, b""), "redirect, which is never followed"),
+        ((429, {"Retry-After": 86400}, b"Tomorrow"), "answered 429: Tomorrow"),
+        ((200, {}, b"<html>"), "does not answer in the format infinity"),
+        (rows_of([1.0] * 128, 3), "one embedding for each"),
+        (rows_of([float("nan")] * 128), "NaN"),
+        ((200, {}, b" " * (33 << 20)), "too large"),
+    ]:
+        # Each attempt is told to send fewer, gets one answer, and then meets the fault.
+        competitor.requests, competitor.fault = [], lambda n, fault=fault: fault if n > 2 else None
+        claim = party.finished(party.submit(registered["id"], suspect, suspect_key=KEY))
+        assert (claim["status"], claim["result"], claim["resumable"]) == ("failed", None, True)
+        assert cause in claim["error"]
+        assert competitor.requests == [f"Bearer {KEY}"] * 3
+        assert party.http.get(f"/v1/claims/{claim['id']}/report").status_code == 409
+    competitor.fault = lambda _: None
+    verdict = party.finished(party.submit(registered["id"], suspect, suspect_key=KEY))["result"]
+    assert len(competitor.images) == verdict["remote"]["queries"] == 400
+    assert not files_holding(KEY, arbitrator.state)
+
+
+def test_answers_that_cannot_be_mended_are_not_resumed(party, registered, competitor):
+    suspect = {"url": competitor.url, "format": "infinity"}
+    competitor.fault = lambda number: rows_of([1, 2]) if number > 2 else None
+    claim = party.finished(party.submit(registered["id"], suspect))
+    assert ("dimension changed" in claim["error"], claim["resumable"]) == (True, False)
+    competitor.reset()
+    assert (
+        party.finished(party.submit(registered["id"], suspect))["result"]["counts"]["suspects"] == 2
+    )
+
+
+def test_asking_twice_joins_the_open_claim_which_holds_its_pool(party, registered, competitor):
+    suspect = {"url": competitor.url, "format": "infinity"}
+    competitor.gate.clear()
+    claim = party.submit(registered["id"], suspect)
+    wait_until(lambda: competitor.requests)
+    assert party.submit(registered["id"], suspect) == claim
+    (pool,) = party.http.get("/v1/datasets").json()["data"]
+    assert party.http.delete(f"/v1/datasets/{pool['id']}").status_code == 409
+    competitor.gate.set()
+    assert party.finished(claim)["status"] == "done"
+
+
+def test_mistakes_are_refused_before_anything_is_sent(cli, party, registered, competitor, bundle):
+    for words, cause in [
+        ([f"http://127.0.0.1:{free_port()}"], "--suspect-host 127.0.0.1:"),
+        ([f"{competitor.url}?key=1"], "no password, query or fragment"),
+        ([competitor.url, "--max-queries", 199], "at least 200"),
+        ([competitor.url, "--suspect-format", "other"], "'infinity' or 'jina'"),
+        ([competitor.url, "--suspect-key", "two words"], "characters that no key has"),
+        ([bundle, "--max-queries", 500], "for a suspect that is an API"),
+    ]:
+        assert cause in cli.refusal("claim", "registration.json", *words, *party.options)
+    assert not competitor.requests
+
+
+@pytest.mark.parametrize(
+    ("url", "api", "hosts", "endpoint"),
+    [
+        ("https://API.example", "jina", ["api.example"], "https://api.example/v1/embeddings"),
+        ("https://a.example/v1/", "jina", ["a.example:443"], "https://a.example/v1/embeddings"),
+        ("http://a.example:7/x", "infinity", ["a.example:7"], "http://a.example:7/x/embeddings"),
+        ("http://[::1]:7/embeddings", "jina", ["[::1]:7"], "http://[::1]:7/embeddings"),
+        ("https://a.example", "jina", [], None),
+        ("https://a.example:8443", "jina", ["a.example"], None),
+        ("https://a.example", "jina", ["a.example:80"], None),
+        ("https://a.example.b.example", "jina", ["a.example"], None),
+        ("https://a.example@b.example", "jina", ["a.example", "b.example"], None),
+        ("ftp://a.example", "jina", ["a.example"], None),
+    ],
+)
+def test_only_a_listed_host_and_port_is_allowed(url, api, hosts, endpoint):
+    """Nothing is sent here."""
+    suspect = RemoteSuspect(url=url, format=api)
+    if endpoint:
+        assert listed_endpoint(suspect, hosts) == endpoint
+    else:
+        with pytest.raises(ApiError):
+            listed_endpoint(suspect, hosts)
+
+
+@pytest.mark.parametrize(
+    "entry", ["", "https://a.example", "*.example", "a.example:port", "a:99999"]
+)
+def test_a_host_that_would_never_match_is_explained(entry):
+    with pytest.raises(EncoderGuardError, match="HOST or HOST:PORT"):
+        parse_host(entry)

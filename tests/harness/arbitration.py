@@ -1,0 +1,129 @@
+"""A party at a running arbitrator, and a competitor's API for it to query."""
+
+import base64
+import json
+import shutil
+import sqlite3
+import threading
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+
+from arbitrator.client import ArbitratorClient
+from arbitrator.registry import Registry
+from encoderguard.images.decoding import decode_image
+from tests.harness.processes import wait_until
+
+QUICK = ["--views", 4, "--reference-count", 1, "--reference-epochs", 1]
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+class Party:
+    def __init__(self, url, key):
+        self.key, self.options = key, ["--url", url, "--key", key]
+        self.http = httpx.Client(
+            base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=120
+        )
+        self.client = ArbitratorClient(url, key)
+
+    @classmethod
+    def new(cls, arbitrator, name):
+        return cls(arbitrator.url, Registry(arbitrator.state).create_party(name))
+
+    def upload(self, route, folder):
+        archive = Path(shutil.make_archive(f"{folder}-upload", "zip", folder))
+        return self.http.post(route, content=archive.read_bytes())
+
+    def submit(self, registration, suspect, **more):
+        response = self.http.post(
+            "/v1/claims", json={"registration": registration, "suspect": suspect, **more}
+        )
+        assert response.status_code == 202, response.text
+        return response.json()["id"]
+
+    def claim(self, claim_id):
+        return self.http.get(f"/v1/claims/{claim_id}").json()
+
+    def finished(self, claim_id):
+        wait_until(lambda: self.claim(claim_id)["status"] in ("done", "failed"))
+        return self.claim(claim_id)
+
+
+def released_state(folder):
+    """A state folder with registry layout 0001, in which `owner` has one finished claim."""
+    shutil.copytree(FIXTURES / "arbitrator-0001", folder)
+    with closing(sqlite3.connect(folder / "registry.sqlite")) as database:
+        database.executescript((folder / "registry.sql").read_text())
+    return folder
+
+
+def files_holding(text, folder):
+    return [
+        path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()
+    ]
+
+
+class Competitor(ThreadingHTTPServer):
+    """Infinity's API at /embeddings, and Jina's at /v1/embeddings. Answers have length one."""
+
+    def __init__(self, encoder):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.encoder, self.host = encoder, f"127.0.0.1:{self.server_port}"
+        self.url, self.gate = f"http://{self.host}", threading.Event()
+        self.reset()
+
+    def reset(self):
+        """`fault` takes the number of a request, and may give a status, headers and a body."""
+        self.requests, self.images, self.fault = [], [], lambda number: None
+        self.gate.set()
+
+    def handle_error(self, *_):
+        """Tests kill their clients."""
+
+    def answer(self, path, body):
+        if path == "/embeddings" and body.get("modality") == "image":
+            texts = [item.removeprefix("data:image/png;base64,") for item in body["input"]]
+        elif path == "/v1/embeddings" and body.get("model"):
+            texts = [item["image"] for item in body["input"]]
+        else:
+            return 404, {}, b'{"detail": "Not Found"}'
+        if len(texts) > 20:
+            return 413, {}, b'{"detail": "At most 20 inputs"}'
+        images = [decode_image(base64.b64decode(text), "input") for text in texts]
+        self.images += images
+        rows = self.encoder.embed(images)
+        rows /= (rows**2).sum(axis=1, keepdims=True) ** 0.5
+        data = [{"index": index, "embedding": row.tolist()} for index, row in enumerate(rows)]
+        return 200, {}, json.dumps({"data": data[::-1]}).encode()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server.requests.append(self.headers.get("Authorization"))
+        server.gate.wait(300)
+        status, headers, content = server.fault(len(server.requests)) or server.answer(
+            self.path, body
+        )
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def competitor_serving(encoder):
+    with Competitor(encoder) as competitor:
+        threading.Thread(target=competitor.serve_forever, daemon=True).start()
+        try:
+            yield competitor
+        finally:
+            competitor.gate.set()
+            competitor.shutdown()
