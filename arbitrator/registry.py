@@ -108,7 +108,7 @@ class Registry:
 
     def public_key_sha256(self, unless_known: str | None = None) -> str | None:
         """Of the arbitrator whose records these are. The first to name one decides."""
-        if unless_known:
+        if unless_known and not self.public_key_sha256():
             insert = self._arbitrator.insert().values(only_row=1, public_key_sha256=unless_known)
             with suppress(sa.exc.IntegrityError), self._engine.begin() as connection:
                 connection.execute(insert)

@@ -82,11 +82,9 @@ class Findings(Record):
     remote: RemoteAnswers | None = optional()
 
 
-class Verdict(Findings):
-    description = "a verdict"
-    newest_version = 2
+class _Ruling(Record):
+    """A base of its own, so that a verdict's file starts with these."""
 
-    format_version: int = 2
     verdict: Decision
     p: float
     """The smallest test's, multiplied by the number of tests."""
@@ -96,6 +94,13 @@ class Verdict(Findings):
     p_all_tries: float | None = optional()
     """Multiplied by the party's tries as well."""
     log10_p_all_tries: float | None = optional()
+
+
+class Verdict(Findings, _Ruling):
+    description = "a verdict"
+    newest_version = 2
+
+    format_version: int = 2
     party: str | None = optional()
     claim: Id
     registration: Id

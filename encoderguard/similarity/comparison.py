@@ -54,7 +54,7 @@ def compare(
 
     def rows_of(side: Comparable | Floats, name: str) -> Floats:
         if isinstance(side, np.ndarray):
-            rows = np.asarray(side[chosen], dtype=np.float32)
+            rows = np.asarray(side if count == len(chosen) else side[chosen], dtype=np.float32)
         elif images is None:
             raise DataError(f"Comparing {side.name} needs images to embed.")
         else:

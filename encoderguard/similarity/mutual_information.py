@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
-from encoderguard.similarity.entropy import distinct_rows, entropy_of_distinct, log_unit_ball
+from encoderguard.similarity.entropy import entropies, log_unit_ball
 
 # Between unit rows. One image, embedded in two batches, differs by less.
 _SAME_IMAGE = 1e-5
@@ -38,17 +37,12 @@ def mutual_information(
 ) -> MutualInformation | None:
     """`baseline` stands for no relation to the victim. None if too few rows are distinct."""
     parts = [unit_rows(rows - rows.mean(axis=0)) for rows in (victim, suspect, baseline)]
-    kept = reduce(np.intersect1d, (distinct_rows(rows, _SAME_IMAGE) for rows in parts))
-    if len(kept) < 3:
+    found = entropies(parts, [(0,), (1,), (2,), (0, 1), (0, 2)], _SAME_IMAGE)
+    if found is None or found[1] < 3:
         return None
-    victim, suspect, baseline = (rows[kept] for rows in parts)
-    victim_entropy = entropy_of_distinct(victim)
-
-    def shared_with(other: Floats) -> float:
-        joint = entropy_of_distinct(np.hstack([victim, other]))
-        return victim_entropy + entropy_of_distinct(other) - joint
-
-    minimum, maximum = shared_with(baseline), maximum_information(*victim.shape)
+    (of_victim, of_suspect, of_baseline, with_suspect, with_baseline), count = found
+    minimum = of_victim + of_baseline - with_baseline
+    maximum = maximum_information(count, victim.shape[1])
     if minimum >= maximum - 1e-3:
         return None
-    return MutualInformation(shared_with(suspect), minimum, maximum)
+    return MutualInformation(of_victim + of_suspect - with_suspect, minimum, maximum)

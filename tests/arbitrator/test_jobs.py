@@ -26,7 +26,7 @@ def assert_opens_whole(party, state):
     """What the earlier layout held is still there."""
     verdict = json.loads((state / "verdict.json").read_text())
     assert party.claim(verdict["claim"])["result"] == verdict
-    assert Verdict.read(state / "verdict.json").to_bytes() == (state / "verdict.json").read_bytes()
+    assert json.loads(Verdict.read(state / "verdict.json").to_bytes()) == verdict
     assert party.http.get(f"/v1/claims/{verdict['claim']}/report").status_code == 200
 
 

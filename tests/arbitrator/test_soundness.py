@@ -147,7 +147,7 @@ def test_an_own_split_never_convicts_and_is_checked_blindly(
     assert (verdict.verdict, verdict.p, verdict.tests) == ("inconclusive", 1, {})
     check = verdict.own_split.blind_check
     assert check.distinguishable == bool(telling)
-    assert not telling or check.features[telling].auc > 0.8
+    assert not telling or check.features[telling].log10_p < -3
 
 
 def test_an_own_split_does_not_convict_even_where_its_test_fires(owner, party):

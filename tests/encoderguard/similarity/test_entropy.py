@@ -46,9 +46,9 @@ def test_an_image_embedded_twice_counts_once_despite_rounding():
 def test_blocks_find_the_true_neighbours(monkeypatch):
     monkeypatch.setattr(module, "_BLOCK_VALUES", 7 * 100)
     points = normal(100, 5)
-    np.testing.assert_allclose(
-        nearest_neighbours(points)[1], KDTree(points).query(points, 2)[0][:, 1]
-    )
+    distances = nearest_neighbours([points[:, :2], points[:, 2:]], [(0,), (0, 1)])[1]
+    for found, joined in zip(distances, (points[:, :2], points), strict=True):
+        np.testing.assert_allclose(found, KDTree(joined).query(joined, 2)[0][:, 1])
 
 
 def test_the_maximum_at_the_papers_size():
