@@ -11,7 +11,7 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, Response, StreamingResponse
 
-from arbitrator import wire
+from arbitrator import datasets, wire
 from arbitrator.protocol import Arbitrator
 from arbitrator.report.page import render_report
 from encoderguard.api.application import binary_body, new_application
@@ -62,11 +62,11 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
 
     @app.get("/v1/datasets")
     def list_datasets(party: Party) -> wire.DatasetList:
-        return arbitrator.datasets(party)
+        return datasets.list_datasets(arbitrator.office, party)
 
     @app.delete("/v1/datasets/{dataset_id}")
     def delete_dataset(party: Party, dataset_id: str) -> wire.Dataset:
-        return arbitrator.delete_dataset(party, dataset_id)
+        return datasets.delete_dataset(arbitrator.office, party, dataset_id)
 
     @app.post("/v1/encoders", status_code=201, openapi_extra=zip_body)
     def upload_encoder(

@@ -54,7 +54,7 @@ def own_split_exhibit(office: Office, registration: Registration) -> Exhibit | N
     seed = office.secret.derive("own split", registration.id).as_seed()
     sets = map(office.uploads.images, (registration.members, registration.held_out))
     pool = Pool.from_sets(next(sets), next(sets), seed)
-    return Exhibit(pool.images, pool, registration.settings or Settings(), seed, registration.id)
+    return Exhibit(pool.images, pool, registration.settings, seed, registration.id)
 
 
 def exhibits_of(office: Office, party: str, registration: Registration) -> dict[str, Exhibit]:

@@ -5,19 +5,21 @@ from typing import IO
 
 from arbitrator import wire
 from arbitrator.counting import require_within, suspects_of
-from arbitrator.exhibits import delete_references, exhibits_of, own_split_exhibit
+from arbitrator.datasets import datasets_of, require_datasets
+from arbitrator.exhibits import exhibits_of, own_split_exhibit
 from arbitrator.jobs import Jobs
 from arbitrator.office import Office
 from arbitrator.ownership.duplicates import duplicate_groups
 from arbitrator.ownership.inference import TESTS
 from arbitrator.ownership.pool import MIN_IMAGES_PER_SIDE
-from arbitrator.registry import Records, new_id
+from arbitrator.ownership.results import Settings
+from arbitrator.registry import new_id
 from arbitrator.splitting import draw_split
 from arbitrator.suspects.answers import zip_answers
 from arbitrator.suspects.hosts import listed_endpoint
 from arbitrator.suspects.querying import exposure_of, within_budget
 from arbitrator.verdict import Verdict
-from arbitrator.work import JOB_KINDS, AnyJob
+from arbitrator.work import AnyJob
 from encoderguard.api.client import checked_key
 from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.images.archiving import zip_images
@@ -36,7 +38,7 @@ class Arbitrator:
 
     def enrol(self, party: str, request: wire.EnrolmentRequest) -> wire.Enrolment:
         with self._registry.records(party) as records:
-            (dataset,) = _datasets(records, request.dataset)
+            (dataset,) = require_datasets(records, request.dataset)
         hashes = self._uploads.hashes(dataset.id)
         groups = [hashes[first] for first in duplicate_groups(self._uploads.images(dataset.id))]
         _require_enough(len(set(groups)), "dataset")
@@ -61,8 +63,10 @@ class Arbitrator:
         zip_images(self._uploads.images(enrolment.dataset), file, enrolment.training)
 
     def register(self, party: str, request: wire.RegistrationRequest) -> wire.Registration:
+        if request.members and not request.settings:  # Fixed now, whatever later defaults are.
+            request = request.model_copy(update={"settings": Settings()})
         with self._registry.records(party) as records:
-            _datasets(records, *_datasets_of(records, request))
+            require_datasets(records, *datasets_of(records, request))
             probes = records.get(wire.Dataset, request.probes) if request.probes else None
             registration = wire.Registration(
                 id=new_id(wire.Registration),
@@ -88,7 +92,7 @@ class Arbitrator:
         """It also makes every check of a claim that needs no query."""
         with self._registry.records(party) as records:
             registration = records.get(wire.Registration, request.registration)
-            _datasets(records, *_datasets_of(records, registration))
+            require_datasets(records, *datasets_of(records, registration))
             if not isinstance(request.suspect, wire.RemoteSuspect):
                 records.get(wire.UploadedEncoder, request.suspect)
                 return wire.Exposure(images=0, queries=0)
@@ -143,61 +147,14 @@ class Arbitrator:
     def job(self, party: str, kind: type[AnyJob], job_id: str) -> AnyJob:
         return self._jobs.current(party, self._registry.get(party, kind, job_id))
 
-    def datasets(self, party: str) -> wire.DatasetList:
-        with self._registry.records(party) as records:
-            return wire.DatasetList(data=records.every(wire.Dataset))
-
-    def delete_dataset(self, party: str, dataset_id: str) -> wire.Dataset:
-        """Its images and their scores go. Its enrolments stay, and are still counted."""
-        with self._registry.records(party) as records:
-            dataset = records.get(wire.Dataset, dataset_id)
-            for job in (job for kind in JOB_KINDS.values() for job in records.every(kind)):
-                if not job.is_finished and dataset.id in _datasets_of(records, job.request):
-                    raise ApiError(409, "dataset_in_use", f"{job.id} is using it. Wait for that.")
-            scored = [
-                each.id for each in records.every(wire.Enrolment) if each.dataset == dataset.id
-            ]
-            scored += [
-                r.id for r in records.every(wire.Registration) if dataset.id in r.own_datasets
-            ]
-            self._uploads.delete(dataset.id)
-            for entry_id in scored:
-                delete_references(self.office, entry_id)
-            return records.change(dataset, deleted_at=dataset.deleted_at or wire.now())
-
     def _submit(self, party: str, job: AnyJob, *encoder_ids: str) -> AnyJob:
         with self._registry.records(party) as records:
             for encoder_id in encoder_ids:
                 records.get(wire.UploadedEncoder, encoder_id)
-            _datasets(records, *_datasets_of(records, job.request))
+            require_datasets(records, *datasets_of(records, job.request))
             records.add(job)
         self._jobs.enqueue(party, job)
         return job
-
-
-def _datasets_of(records: Records, request: object) -> list[str]:
-    """The ids of those that it needs."""
-    match request:
-        case wire.ClaimRequest():
-            return _datasets_of(records, records.get(wire.Registration, request.registration))
-        case wire.RegistrationRequest(enrolment=str(enrolment)):
-            return [records.get(wire.Enrolment, enrolment).dataset, *request.own_datasets]
-        case wire.RegistrationRequest():
-            return [*filter(None, [request.probes]), *request.own_datasets]
-        case wire.ComparisonRequest():
-            return [request.dataset]
-        case wire.InferenceRequest():
-            return [request.members, request.held_out]
-    raise TypeError(f"Not a request: {request!r}")
-
-
-def _datasets(records: Records, *dataset_ids: str) -> list[wire.Dataset]:
-    datasets = [records.get(wire.Dataset, dataset_id) for dataset_id in dataset_ids]
-    for dataset in datasets:
-        if dataset.deleted_at:
-            message = f"This needs the images of {dataset.id}, which your party has deleted."
-            raise ApiError(410, "dataset_deleted", message)
-    return datasets
 
 
 def _require_enough(images: int, param: str) -> None:

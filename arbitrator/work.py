@@ -42,9 +42,7 @@ class Work:
     def run(self, party: str, entry_id: str) -> None:
         kind = JOB_KINDS.get(entry_id.partition("_")[0])
         if kind is None:
-            # A fault here comes again in the first claim, which can tell the owner of it.
-            with suppress(EncoderGuardError):
-                self._casework.prepare(party, entry_id)
+            self._prepare(party, entry_id)
             return
         job = self._registry.get(party, kind, entry_id)
         if job.is_finished or job.attempts >= MAX_ATTEMPTS:
@@ -67,6 +65,14 @@ class Work:
             self._fail(party, job, "The arbitrator failed. Its log has the cause.")
         else:
             self._finish(party, job, status="done", result=result)
+
+    def _prepare(self, party: str, entry_id: str) -> None:
+        """What is not done here is done by the first claim, which can tell the owner of a fault."""
+        try:
+            with suppress(EncoderGuardError):
+                self._casework.prepare(party, entry_id)
+        except Exception:
+            logger.exception("The references of %s failed.", entry_id)
 
     def give_up(self, party: str, job: AnyJob) -> AnyJob:
         return self._fail(party, job, "The job was interrupted too often. Submit it again.")

@@ -25,7 +25,9 @@ def refuse_code(path: Path, name: str, *, known_as: str | None = None) -> None:
     """By a file's content. `known_as` stands for its path, where the reader has no use for that."""
     with reported_as(EncoderError, f"Cannot read {name}"):
         with path.open("rb") as file:
-            kind = _PICKLE if file.read(2) in _PICKLE_STARTS else None
+            start = file.read(9)
+        # A safetensors file starts with its header's length, which can look the same.
+        kind = _PICKLE if start[:2] in _PICKLE_STARTS and start[8:] != b"{" else None
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 members = {PurePath(member).name for member in archive.namelist()}

@@ -60,7 +60,7 @@ def test_a_missed_thief_is_admitted(miniature):
         assert any("missed the thief" in str(part) for part in shown) == missed
 
 
-@pytest.mark.parametrize(("count", "pool", "budget"), [(17_500, 1200, 8000), (200, 40, 107)])
+@pytest.mark.parametrize(("count", "pool", "budget"), [(17_500, 1200, 8000), (200, 50, 95)])
 def test_no_two_parties_share_an_image(count, pool, budget):
     shares = deal(load_images(f"sample[:{count}]"), 0, silent)
     parts = [shares.pool, shares.bystander, shares.queries, shares.test]

@@ -14,6 +14,7 @@ from arbitrator.limits import Limits
 from encoderguard.terminal.options import AsJson, Device
 from encoderguard.terminal.output import show, table
 from encoderguard.terminal.running import new_commands
+from workbench.commands import arbitrator_keys
 from workbench.commands import arbitrator_options as caps
 from workbench.commands.arbitrator_options import DEFAULTS, Database
 from workbench.commands.server_options import ARBITRATOR_STATE, Host, Port, State
@@ -23,10 +24,7 @@ if TYPE_CHECKING:
     from arbitrator.office import Office
 
 commands = new_commands("Run the third party that settles claims.")
-key_commands = new_commands("Manage the keys of the parties who may file claims.")
-commands.add_typer(key_commands, name="keys")
-
-Party = Annotated[str, typer.Argument(metavar="PARTY", help="The party's name.")]
+commands.add_typer(arbitrator_keys.commands, name="keys")
 
 _INTERRUPTED = 130
 
@@ -189,45 +187,3 @@ def hand_over(
 
     jobs = workers.hand_over(state, database, name, force=force)
     show({"worker": name, "jobs": jobs}, f"Queued {len(jobs)} job(s) again.", as_json=as_json)
-
-
-@key_commands.command()
-def create(
-    party: Party,
-    *,
-    state: State = ARBITRATOR_STATE,
-    database: Database = None,
-    as_json: AsJson = False,
-) -> None:
-    """Admit a party, and print its key.
-
-    The key is shown this once.
-
-    \b
-    Example:
-      KEY=$(encoderguard arbitrator keys create acme)
-    """
-    from arbitrator.registry import Registry
-
-    key = Registry(state, database).create_party(party)
-    show({"party": party, "key": key}, key, as_json=as_json)
-
-
-@key_commands.command()
-def rotate(
-    party: Party,
-    *,
-    state: State = ARBITRATOR_STATE,
-    database: Database = None,
-    as_json: AsJson = False,
-) -> None:
-    """Replace a party's key, and print the new one.
-
-    \b
-    Example:
-      KEY=$(encoderguard arbitrator keys rotate acme)
-    """
-    from arbitrator.registry import Registry
-
-    key = Registry(state, database).rotate_key(party)
-    show({"party": party, "key": key}, key, as_json=as_json)

@@ -19,6 +19,7 @@ _QUERIES = 8_400  # The thief asks for more than the budget, and is refused.
 _MIN_TEST, _MAX_TEST = 2_000, 10_000
 
 _MIN_IMAGES = 200
+_MIN_POOL = 2 * MIN_IMAGES_PER_SIDE + 10  # Near duplicates in it count once.
 _MAX_SIDE = 32
 
 
@@ -46,7 +47,7 @@ def deal(images: ImageSet, seed: int, progress: Progress) -> Shares:
             f"The demo needs at least {_MIN_IMAGES} distinct images, and {images.name} has "
             f"{len(small)}. Give more, or leave out --data."
         )
-    pool = _shrunk(POOL, len(small), full + _MIN_TEST, least=2 * MIN_IMAGES_PER_SIDE)
+    pool = _shrunk(POOL, len(small), full + _MIN_TEST, least=_MIN_POOL)
     queries = _shrunk(_QUERIES, len(small) - pool - pool // 2, _QUERIES + _MIN_TEST)
     sizes = (pool, pool // 2, queries, _MAX_TEST)
     parts = [small.select(slice(*ends)) for ends in pairwise([0, *accumulate(sizes)])]
