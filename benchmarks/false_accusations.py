@@ -131,14 +131,15 @@ def main(
         for name, make in suspects.items():
             if (row := f"{kind} ({len(images)} in {len(views)} groups) | {name}") not in results:
                 observation = observe(make(), views, silent)
-                results[row] = drawn.count_accusations(observation, references, row, splits)
+                counts = drawn.count_accusations(observation, references, row, splits)
+                results[row] = {"splits": splits, "counts": counts}
                 write_atomically(path, json.dumps(results, indent=2).encode())
 
-    print(f"Of {splits:,} splits, at the levels {LEVELS}:")
-    for row, counts in results.items():
-        cells = [" / ".join(map(str, each)) for each in counts.values()]
-        chance = chance_of(counts["verdict"][0], splits, LEVELS[0])
-        print("|", " | ".join([row, *cells, f"{chance:.2f}"]), "|")
+    print(f"Splits; density, consistency and verdict at the levels {LEVELS}; the last one's chance")
+    for row, result in results.items():
+        cells = [" / ".join(map(str, each)) for each in result["counts"].values()]
+        chance = chance_of(result["counts"]["verdict"][0], result["splits"], LEVELS[0])
+        print("|", " | ".join([row, f"{result['splits']:,}", *cells, f"{chance:.2f}"]), "|")
 
 
 if __name__ == "__main__":
