@@ -51,9 +51,11 @@ def enrolled_exhibit(office: Office, party: str, enrolment: Enrolment) -> Exhibi
 def own_split_exhibit(office: Office, registration: Registration) -> Exhibit | None:
     if not (registration.members and registration.held_out):
         return None
-    seed = office.secret.derive("own split", registration.id).as_seed()
-    sets = map(office.uploads.images, (registration.members, registration.held_out))
-    pool = Pool.from_sets(next(sets), next(sets), seed)
+    members, held_out = map(office.uploads.images, registration.own_datasets)
+    # By the images, so that registering them again is no new throw at the blind check.
+    hashes = map(office.uploads.hashes, registration.own_datasets)
+    seed = office.secret.derive("own split", *hashes).as_seed()
+    pool = Pool.from_sets(members, held_out, seed)
     return Exhibit(pool.images, pool, registration.settings, seed, registration.id)
 
 
