@@ -116,7 +116,7 @@ def other_classes(tmp_path):
 
 
 def other_formats(tmp_path):
-    for kind, images in (("JPEG", "sample[:100]"), ("PNG", "sample[100:200]")):
+    for kind, images in (("JPEG", "sample[:300]"), ("PNG", "sample[300:600]")):
         files = {f"{n}.{kind}": encode(image, kind) for n, image in enumerate(load_images(images))}
         yield load_images(write_files(tmp_path / kind, files))
 
