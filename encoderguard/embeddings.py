@@ -7,6 +7,7 @@ from encoderguard.errors import EncoderError
 
 # A few float32 rounding steps: rows that differ by less hold no information.
 _ROUNDING = 1e-6
+_FAINTEST = 1e-9  # Of the largest variance.
 
 
 def require_finite(embeddings: Floats, name: str) -> None:
@@ -31,6 +32,18 @@ def unit_rows(rows: Floats) -> Floats:
     lengths = np.sqrt(np.einsum("...d,...d->...", rows, rows, dtype=np.float64))[..., None]
     scaled: Floats = rows / np.where(lengths > 0, lengths, 1).astype(rows.dtype)
     return scaled
+
+
+def principal_axes(rows: Floats, most: int | None = None) -> tuple[Floats, Floats]:
+    """Variances from the largest down, and their axes as columns. Mere rounding is left out."""
+    centred = rows - rows.mean(axis=0, dtype=np.float64)
+    is_wide = centred.shape[1] > len(centred)
+    gram = (centred @ centred.T if is_wide else centred.T @ centred) / len(centred)
+    variances, axes = np.linalg.eigh(gram)
+    rounding = (_ROUNDING * float(np.abs(rows).max())) ** 2
+    kept = np.flatnonzero(variances > max(rounding, _FAINTEST * variances[-1]))[::-1][:most]
+    variances, axes = variances[kept], axes[:, kept]
+    return variances, centred.T @ axes / np.sqrt(variances * len(centred)) if is_wide else axes
 
 
 def row_cosines(first: Floats, second: Floats) -> Floats:

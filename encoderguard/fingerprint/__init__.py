@@ -1,0 +1,1 @@
+"""The keyed fingerprint: what the service adds to answers, and the arbitrator looks for."""

@@ -1,0 +1,102 @@
+"""What a mark costs customers, and the strongest one within a stated cost."""
+
+import math
+from itertools import count
+
+import numpy as np
+import torch
+
+from encoderguard.arrays import Floats, Indices
+from encoderguard.embeddings import row_cosines, unit_rows
+from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.fitting import UnmarkableError
+from encoderguard.fingerprint.marking import Marker
+from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.terms import COLLECTION, NEIGHBOURS, Allowance, Cost
+from encoderguard.progress import Progress, silent
+
+_STANDARD_ERRORS = 3  # So that other images and other slots keep to the allowance too.
+_PARTS = 4
+_MOST_CROWDING = 0.35
+_WEAKEST = 0.03  # Of the strength at which the cosine alone would stop.
+_STEPS = 7
+_BLOCK = 1024
+
+
+def _neighbours(embeddings: Floats) -> Indices:
+    rows = torch.from_numpy(unit_rows(embeddings.astype(np.float32)))
+    found = []
+    for start in range(0, len(rows), _BLOCK):
+        cosines = rows[start : start + _BLOCK] @ rows.T
+        cosines.diagonal(start).fill_(-2)
+        found.append(cosines.topk(min(NEIGHBOURS, len(rows) - 1)).indices.numpy())
+    return np.concatenate(found)
+
+
+class Meter:
+    """Compares marked answers with the clean ones that it was made with."""
+
+    def __init__(self, clean: Floats) -> None:
+        self._clean, self._neighbours = clean, _neighbours(clean)
+
+    def _each_image(self, marked: Floats) -> tuple[Floats, Floats]:
+        kept = (self._neighbours[:, :, None] == _neighbours(marked)[:, None, :]).any(axis=2)
+        return row_cosines(self._clean, marked), kept.mean(axis=1)
+
+    def cost(self, marked: Floats) -> Cost:
+        cosines, recalls = self._each_image(marked)
+        return Cost(cosine=cosines.mean(), recall=recalls.mean(), images=len(marked))
+
+    def share_used(self, marked: Floats, allowance: Allowance) -> float:
+        """Of the tighter limit, and about in proportion to the strength."""
+        cosines, recalls = self._each_image(marked)
+        cosine_lost, recall_lost = (
+            1 - each.mean() + _STANDARD_ERRORS * each.std() / math.sqrt(len(each))
+            for each in (cosines, recalls)
+        )
+        if len(marked) < COLLECTION:
+            recall_lost *= (COLLECTION / len(marked)) ** self._crowding(marked, recalls)
+        by_cosine = math.sqrt(max(0, cosine_lost) / (1 - allowance.cosine))
+        return float(max(by_cosine, recall_lost / (1 - allowance.recall)))
+
+    def _crowding(self, marked: Floats, recalls: Floats) -> float:
+        """Lost neighbours grow as a power of the collection's size, which its parts show."""
+        if len(marked) <= _PARTS * (NEIGHBOURS + 1):
+            return _MOST_CROWDING
+        in_parts = [
+            Meter(self._clean[start::_PARTS]).cost(marked[start::_PARTS]).recall
+            for start in range(_PARTS)
+        ]
+        growth = (1 - recalls.mean()) / max(1 - float(np.mean(in_parts)), 1e-9)
+        return min(_MOST_CROWDING, math.log(max(1, growth), _PARTS))
+
+
+def strongest(
+    basis: Basis, key: str, sample: Sample, allowance: Allowance, progress: Progress = silent
+) -> tuple[float, Floats]:
+    """With the sample's answers under it, as slot 0 would get them."""
+    clean, features = sample.embeddings, basis.features(sample.embeddings, sample.thumbnails)
+    meter = Meter(clean)
+    # Where the cosine alone would stop, since the amplitudes' squares add up to one.
+    strength = math.sqrt(2 * (1 - allowance.cosine) * np.square(clean, dtype=float).sum(1).mean())
+    best, too_strong, weakest = None, math.inf, _WEAKEST * strength
+    for step in count():
+        if strength < weakest:
+            break
+        marked = Marker(basis, key, strength).mark(clean, features, 0)
+        used = meter.share_used(marked, allowance)
+        if used <= 1:
+            best = strength, marked
+        else:
+            too_strong = strength
+        if best and (0.99 <= used <= 1 or step >= _STEPS):
+            progress("Setting the strength", _STEPS, _STEPS)
+            return best
+        progress("Setting the strength", min(step, _STEPS - 1), _STEPS)
+        strength *= 0.995 / max(used, 0.25)
+        if best and not best[0] < strength < too_strong:
+            strength = (best[0] + too_strong) / 2
+    raise UnmarkableError(
+        f"No useful mark keeps a recall of {allowance.recall:g} among these images. Give more "
+        "varied ones, or a lower --min-recall."
+    )

@@ -1,0 +1,96 @@
+"""What a later release must reproduce to read a mark that was served by this one."""
+
+import hashlib
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from encoderguard import load_images
+from encoderguard.errors import EncoderGuardError
+from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters, thumbnails
+from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.signs import common_signs, decoy_key, slot_signs
+from tests.harness.arbitration import FIXTURES
+from tests.harness.marks import KEY, marked
+
+STORED = FIXTURES / "registration-3"
+
+
+def test_signs_are_the_documented_bits():
+    def stream(purpose):
+        return hashlib.shake_256(b"encoderguard fingerprint 1\n" + bytes.fromhex(KEY) + purpose)
+
+    for signs, purpose in (
+        (common_signs(KEY, 21), b"common"),
+        (slot_signs(KEY, 12, 21), b"slot 12"),
+    ):
+        bits = "".join(f"{byte:08b}" for byte in stream(purpose).digest(3))
+        assert signs.tolist() == [-1 if bit == "1" else 1 for bit in bits[:21]]
+    assert decoy_key(KEY, 7) == stream(b"decoy 7").hexdigest(32)
+
+
+def test_a_stored_registration_gives_the_answers_that_it_gave():
+    mark = Mark.of_registration(STORED / "registration.json")
+    assert (
+        mark.basis.sha256 == json.loads((STORED / "registration.json").read_text())["basis_sha256"]
+    )
+    with np.load(STORED / "answers.npz") as stored:
+        sample = Sample.of(load_images("sample[:8]"), stored["clean"], mark.basis.preprocessing)
+        added = marked(mark, sample, 3) - stored["clean"]
+        expected = stored["slot_3"] - stored["clean"]
+    assert np.linalg.norm(added - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("side", [8, 32, 64, 224])
+def test_a_thumbnail_is_the_mean_over_each_area(side):
+    images = np.random.default_rng(0).integers(0, 256, (2, side, side, 3), dtype=np.uint8)
+    boxed = [Image.fromarray(each).resize((32, 32), Image.Resampling.BOX) for each in images]
+    assert 255 * (thumbnails(images) + 0.5) == pytest.approx(np.stack(boxed), abs=1.01)
+
+
+def test_pixel_statistics_are_the_documented_formula():
+    generator = np.random.default_rng(0)
+    first = square = generator.uniform(-0.5, 0.5, (32, 32, 3))
+    filters, expected = random_filters(generator), []
+    for weights, stride in zip(filters, (2, 1, 1), strict=True):
+        side, padded = len(square), np.pad(square, ((1, 1), (1, 1), (0, 0)), "edge")
+        places = range(0, side, stride)
+        patches = [[[*padded[y : y + 3, x : x + 3].ravel(), 1] for x in places] for y in places]
+        cell = len(places) // 4
+        responses = np.maximum(patches @ weights, 0).reshape(4, cell, 4, cell, 16)
+        expected += [*np.sqrt(responses.mean(axis=(1, 3)) + 0.01).ravel()]
+        last, square = square, square.reshape(side // 2, 2, side // 2, 2, 3).mean(axis=(1, 3))
+    found = pixel_statistics(first[None].astype(np.float32), filters)[0]
+    assert found == pytest.approx([*expected, *last.ravel()], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda b: {"slot_amplitudes": b.common_amplitudes}, "both common and a slot's"),
+        (lambda b: {"slot_amplitudes": 0 * b.slot_amplitudes}, "needs common signs and a slot's"),
+        (lambda b: {"pixel_mean": b.pixel_mean[1:]}, "pixel_mean must have the shape"),
+        (lambda b: {"directions": b.directions[0]}, "must be matrices"),
+        (lambda b: {"directions": b.directions * np.nan}, "finite numbers"),
+        (lambda b: {"common_amplitudes": 1.0 * ~b.slot_entries}, "along 16 directions"),
+        (lambda b: {"format_version": 2}, "Upgrade EncoderGuard"),
+    ],
+)
+def test_a_basis_that_does_not_fit_together_is_refused(change, cause):
+    basis = Mark.of_registration(STORED / "registration.json").basis
+    with pytest.raises(EncoderGuardError, match=cause):
+        Basis.parse(basis.model_copy(update=change(basis)).to_bytes(), "It")
+
+
+@pytest.mark.parametrize(
+    "array",
+    [None, [1], {"shape": [1]}, {"shape": "x", "float32": ""}, {"shape": [1], "float32": 3}],
+)
+def test_a_damaged_array_is_named(array):
+    fields = json.loads((STORED / "registration.json").read_text())["mark"]["basis"]
+    with pytest.raises(EncoderGuardError, match="filters"):
+        Basis.parse(json.dumps(fields | {"filters": array}).encode(), "It")

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from sklearn.neighbors import NearestNeighbors
+
+from encoderguard import load_encoder
+from encoderguard.embeddings import row_cosines, unit_rows
+from encoderguard.fingerprint.fitting import UnmarkableError, fit_basis
+from encoderguard.fingerprint.pixel_statistics import thumbnails
+from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.strength import Meter, strongest
+from encoderguard.fingerprint.terms import Allowance
+from tests.harness.marks import KEY, mark_for, marked, sample_of
+
+
+@pytest.fixture(scope="module")
+def encoder(bundle):
+    return load_encoder(bundle)
+
+
+@pytest.fixture(scope="module")
+def sample(encoder):
+    return sample_of(encoder, "sample[:1500]")
+
+
+@pytest.fixture(scope="module")
+def mark(encoder, sample):
+    return mark_for(encoder, sample)
+
+
+@pytest.fixture(scope="module")
+def others(encoder):
+    return sample_of(encoder, "sample[5000:10000]")
+
+
+def test_the_default_holds_among_5000_other_images_and_for_other_slots(mark, others):
+    answers = marked(mark, others, 999)
+    before, after = (
+        NearestNeighbors(n_neighbors=10, metric="cosine").fit(rows).kneighbors()[1]
+        for rows in (others.embeddings, answers)
+    )
+    recall = np.mean([len(set(a) & set(b)) / 10 for a, b in zip(before, after, strict=True)])
+    cosine = row_cosines(others.embeddings, answers).mean()
+    assert cosine >= 0.995
+    assert recall >= 0.9
+    assert cosine < 0.996 or recall < 0.92  # It is no weaker than it must be.
+    cost = Meter(others.embeddings).cost(answers)
+    assert (cost.cosine, cost.recall) == pytest.approx((cosine, recall), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("allowance", "binding"),
+    [(Allowance(cosine=0.98, recall=0), "cosine"), (Allowance(cosine=0.5, recall=0.8), "recall")],
+)
+def test_either_limit_can_set_the_strength(mark, others, allowance, binding):
+    cost = Meter(others.embeddings).cost(strongest(mark.basis, KEY, others, allowance)[1])
+    lost, allowed = (1 - getattr(each, binding) for each in (cost, allowance))
+    assert 0.8 * allowed < lost <= allowed
+
+
+def test_an_image_unlike_the_owners_gets_a_bounded_mark(encoder, mark):
+    noise = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), dtype=np.uint8)
+    features = mark.basis.features(encoder.embed(noise), thumbnails(noise))
+    assert np.sqrt(np.square(features).mean(axis=1)) == pytest.approx(2, abs=0.2)
+
+
+def test_answers_of_length_one_stay_so(encoder, sample):
+    units = Sample(unit_rows(sample.embeddings), sample.thumbnails)
+    answers = marked(mark_for(encoder, units), units, 0)
+    assert np.linalg.norm(answers, axis=1) == pytest.approx(1, abs=1e-5)
+    assert 0.995 <= row_cosines(units.embeddings, answers).mean() < 0.9999
+
+
+def test_what_cannot_carry_a_mark_is_told_why(encoder, sample):
+    for rows, squares, cause in [
+        (sample.embeddings[:, :15], sample.thumbnails, "vary in 1[0-5]"),
+        (sample.embeddings, 0 * sample.thumbnails, "differ as thumbnails"),
+    ]:
+        with pytest.raises(UnmarkableError, match=cause):
+            fit_basis(Sample(rows, squares), encoder.spec.preprocessing, 0)
+    ties = Sample(sample.embeddings[np.arange(1500) % 50], sample.thumbnails)
+    with pytest.raises(UnmarkableError, match="No useful mark"):
+        mark_for(encoder, ties)
