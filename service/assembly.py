@@ -10,10 +10,12 @@ from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from encoderguard.api.wire import Limits, ModelCard
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loading import load_encoder
+from encoderguard.fingerprint.marking import Mark
 from encoderguard.images.decoding import MAX_PIXELS
 from encoderguard.images.loading import load_images
 from encoderguard.records import canonical_json
@@ -23,12 +25,14 @@ from service.batcher import Batcher
 from service.billing import Billing
 from service.engines.choosing import prepare_device, start_engine
 from service.engines.engine import Engine
+from service.fingerprinting import Fingerprinting
 from service.ledger.interface import Ledger
 from service.ledger.refusals import LedgerUnavailableError
 from service.metrics import Metrics
 from service.pipeline import Pipeline
 from service.replicas import Replicas
 from service.settings import EngineSettings, Settings
+from service.stages import Stage
 
 logger = logging.getLogger(__name__)
 
@@ -37,16 +41,23 @@ _MAX_SECONDS_BETWEEN_CHORES = 2
 
 class Service:
     def __init__(
-        self, encoder: Encoder, engine: Engine, ledger: Ledger, settings: Settings
+        self,
+        encoder: Encoder,
+        engine: Engine,
+        ledger: Ledger,
+        settings: Settings,
+        mark: Mark | None = None,
     ) -> None:
+        fingerprinting = Fingerprinting(mark) if mark else None
+        stages: list[Stage] = [fingerprinting] if fingerprinting else []
         self.engine = engine
-        self.model = _describe(encoder, engine, settings)
+        self.model = _describe(encoder, engine, stages, settings)
         self.preprocessing = encoder.spec.preprocessing
         self.metrics = Metrics()
         self.billing = Billing(ledger, settings.lease_seconds)
         self._settings = settings
         self._replicas = Replicas(ledger, self.model.revision)
-        batcher = Batcher(engine, self.metrics.batches.observe)
+        batcher = Batcher(engine, stages, self.metrics.batches.observe)
         self._pipeline = Pipeline(engine, batcher, torch.get_num_threads())
         queue = Queue(Room(settings.queue_bytes), Room(settings.queue_images))
         self.answerer = Answerer(self.model, queue, self._pipeline, self.billing)
@@ -55,13 +66,31 @@ class Service:
         self.metrics.watch(
             "revisions", "Revisions served on this ledger.", lambda: len(self._replicas.revisions)
         )
+        if fingerprinting:
+            self.metrics.watch(
+                "untraceable_accounts",
+                "Accounts served whose slots are beyond the registration's.",
+                lambda: len(fingerprinting.untraceable),
+            )
 
     @classmethod
-    def load(cls, encoder: str, ledger: Ledger, engine: EngineSettings, settings: Settings) -> Self:
+    def load(
+        cls,
+        encoder: str,
+        ledger: Ledger,
+        engine: EngineSettings,
+        settings: Settings,
+        mark: Mark | None = None,
+    ) -> Self:
         """Nothing keeps the encoder afterwards, so its weights are in memory once."""
         calibration = None if engine.calibration is None else load_images(engine.calibration)
         loaded = load_encoder(encoder, device=prepare_device(engine))
-        service = cls(loaded, start_engine(loaded, engine, calibration), ledger, settings)
+        if mark:
+            mark.require_made_for(loaded.identity, adapter_identity=None)
+        service = cls(loaded, start_engine(loaded, engine, calibration), ledger, settings, mark)
+        if mark:
+            # The mark's products are small, and NumPy's idle threads would spin beside the engine.
+            ThreadpoolController().select(internal_api="openblas").limit(limits=1)
         if service.engine.runtime == "onnx":
             torch.set_num_threads(1)  # What is left for it runs in the decoders, an image to each.
         del loaded
@@ -107,11 +136,14 @@ class Service:
             logger.exception("Renewing leases failed, and will be tried again.")
 
 
-def _describe(encoder: Encoder, engine: Engine, settings: Settings) -> ModelCard:
+def _describe(
+    encoder: Encoder, engine: Engine, stages: list[Stage], settings: Settings
+) -> ModelCard:
     # Whatever changes an answer belongs here. The hash does not give the identity away.
     decisive = {"encoder": encoder.identity, "precision": engine.precision}
     if engine.calibration:
         decisive["calibration"] = engine.calibration
+    decisive |= {stage.name: stage.identity for stage in stages}
     return ModelCard(
         id=settings.model_name,
         created=int(time.time()),

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -12,12 +12,14 @@ import numpy as np
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError
 from service.engines.engine import Engine, Network
+from service.stages import Batch, Stage, run_stages
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class _Job:
+    slot: int
     pixels: Pixels
     result: Future[Floats] = field(default_factory=Future)
 
@@ -25,8 +27,10 @@ class _Job:
 class Batcher:
     """A free lane takes what is waiting. It never waits for more, so a lone image goes at once."""
 
-    def __init__(self, engine: Engine, on_batch: Callable[[int], None]) -> None:
-        self._engine = engine
+    def __init__(
+        self, engine: Engine, stages: Sequence[Stage], on_batch: Callable[[int], None]
+    ) -> None:
+        self._engine, self._stages = engine, stages
         self._on_batch = on_batch
         self._lines: OrderedDict[int, deque[_Job]] = OrderedDict()
         self._changed = threading.Condition()
@@ -41,7 +45,7 @@ class Batcher:
 
     def submit(self, slot: int, pixels: Pixels) -> Future[Floats]:
         """At most one batch of prepared images. Cancelling the future takes them out of line."""
-        job = _Job(pixels)
+        job = _Job(slot, pixels)
         with self._changed:
             self._lines.setdefault(slot, deque()).append(job)
             self._changed.notify()
@@ -88,6 +92,8 @@ class Batcher:
             rows = network(pixels)
             if len(rows) != len(pixels):
                 raise ValueError(f"{len(rows)} embeddings came back for {len(pixels)} images.")
+            slots = np.repeat([job.slot for job in jobs], [len(job.pixels) for job in jobs])
+            rows = run_stages(self._stages, Batch(rows, pixels, slots))
         except Exception:
             if len(jobs) == 1:
                 logger.exception("The encoder failed.")

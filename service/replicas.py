@@ -25,7 +25,8 @@ class Replicas:
             return None
         return (
             f"This replica serves revision {self._revision}, and others on its ledger serve "
-            f"{others}. Their embeddings do not mix. Give all the same encoder and precision."
+            f"{others}. Their embeddings do not mix. Give all the same encoder, precision and "
+            "registration."
         )
 
     async def announce(self) -> None:

@@ -4,6 +4,12 @@ from pathlib import Path
 
 from service.ledger.interface import Ledger
 
+SQLITE_FILE = "ledger.sqlite"
+
+
+def has_ledger(state: Path) -> bool:
+    return (state / SQLITE_FILE).is_file()
+
 
 def open_ledger(state: Path, redis_url: str | None = None) -> Ledger:
     if redis_url:

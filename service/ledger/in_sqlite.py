@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from encoderguard.database.opening import open_database
-from service.ledger import sqlite_charging
+from service.ledger import SQLITE_FILE, sqlite_charging
 from service.ledger.interface import Account, Lease, Ledger
 from service.ledger.refusals import LedgerUnavailableError
 
@@ -19,7 +19,7 @@ class SqliteLedger(Ledger):
     reads_at_once = True
 
     def __init__(self, state: Path) -> None:
-        self._engine = open_database(state / "ledger.sqlite", Path(__file__).parent / "migrations")
+        self._engine = open_database(state / SQLITE_FILE, Path(__file__).parent / "migrations")
         self._writing = threading.Lock()  # SQLite's own wait for a writer sleeps and polls.
 
     @contextmanager

@@ -77,7 +77,9 @@ _QUEUED = "encoderguard_queued_images"
 
 
 @contextmanager
-def service_in_thread(encoder, ledger, engine=None, *, network=None, batch_size=4, **settings):
+def service_in_thread(
+    encoder, ledger, engine=None, *, network=None, batch_size=4, mark=None, **settings
+):
     engine = engine or Engine(
         encoder.spec.preprocessing.prepare,
         network or encoder.embed_prepared,
@@ -93,6 +95,7 @@ def service_in_thread(encoder, ledger, engine=None, *, network=None, batch_size=
         replace(engine, network=held, lone_network=None),
         ledger,
         replace(SETTINGS, **settings),
+        mark,
     )
     config = uvicorn.Config(create_app(service), http="h11", ws="none", log_config=None)
     server = uvicorn.Server(config)

@@ -33,6 +33,10 @@ def serve(
     port: server_options.Port = 8000,
     state: server_options.State = server_options.SERVICE_STATE,
     redis: server_options.Redis = None,
+    registration: Annotated[
+        Path | None,
+        _option("registration", "Mark every answer with this file's fingerprint.", metavar="FILE"),
+    ] = None,
     model_name: Annotated[str, _option("model-name", "What customers see it called.")] = "default",
     device: options.Device = "auto",
     precision: Annotated[
@@ -83,6 +87,7 @@ def serve(
       encoderguard serve --encoder hf:timm/resnet18.a1_in1k --port 8000
     """
     from encoderguard.api.listening import Listener
+    from encoderguard.fingerprint.marking import Mark
     from service.ledger import open_ledger
     from service.logs import structured_logs
 
@@ -100,14 +105,16 @@ def serve(
         drain_seconds=drain_seconds,
     )
     with _sigterm_as_success(), structured_logs(log_level):
+        mark = Mark.of_registration(registration.expanduser()) if registration else None
         listener, ledger = Listener(host, port), open_ledger(state, redis)
 
         from service.app import create_app
         from service.assembly import Service
 
-        service = Service.load(encoder, ledger, engine_settings, settings)
+        service = Service.load(encoder, ledger, engine_settings, settings, mark)
         app = create_app(service)
-        _announce(service, encoder, listener.url, as_json)
+        slots = (mark.slots, len(ledger.accounts())) if mark else None
+        _announce(service, encoder, listener.url, slots, as_json)
         seconds = drain_seconds + _SECONDS_TO_REFUSE
         listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
 
@@ -122,7 +129,10 @@ def _sigterm_as_success() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _announce(service: "Service", encoder: str, url: str, as_json: bool) -> None:
+def _announce(
+    service: "Service", encoder: str, url: str, slots: tuple[int, int] | None, as_json: bool
+) -> None:
+    """`slots` is how many a fingerprint has, and how many accounts there are."""
     engine, revision = service.engine, service.model.revision
     lines = [
         f"Serving {encoder} on {url}",
@@ -133,6 +143,10 @@ def _announce(service: "Service", encoder: str, url: str, as_json: bool) -> None
             f"Cosine to fp32 on {cost.images} held-out calibration images: "
             f"mean {cost.mean_cosine:.4f}, least {cost.least_cosine:.4f}."
         )
+    if slots:
+        lines.append(f"Every answer is marked. {slots[1]:,} account(s), and {slots[0]:,} slots.")
+        if slots[1] > slots[0]:
+            lines.append("Those beyond the slots cannot be traced. Register with more --slots.")
     fields = {
         "url": url,
         "engine": engine.runtime,
@@ -140,5 +154,6 @@ def _announce(service: "Service", encoder: str, url: str, as_json: bool) -> None
         "device": engine.device,
         "revision": revision,
         "cost": cost and asdict(cost),
+        "slots": slots and slots[0],
     }
     show(fields, lines, as_json=as_json)
