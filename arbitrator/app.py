@@ -18,7 +18,7 @@ from encoderguard.api.application import binary_body, new_application
 from encoderguard.api.gate import caller
 
 _MAX_JSON_BYTES = 64 << 10
-_UPLOAD_ROUTES = ("/v1/datasets", "/v1/encoders")
+_MAX_BASIS_BYTES = 32 << 20
 
 Party = Annotated[str, Depends(caller)]
 
@@ -38,10 +38,15 @@ def _zip_response(write: Callable[[IO[bytes]], None]) -> StreamingResponse:
 def create_app(arbitrator: Arbitrator) -> FastAPI:
     registry, uploads = arbitrator.office.registry, arbitrator.office.uploads
     upload_limit = arbitrator.office.limits.max_upload_bytes
+    body_limits = {
+        "/v1/datasets": upload_limit,
+        "/v1/encoders": upload_limit,
+        "/v1/bases": min(upload_limit, _MAX_BASIS_BYTES),
+    }
     app = new_application(
         "arbitrator",
         authenticate=lambda key: run_in_threadpool(registry.authenticate, key),
-        body_limit=lambda path: upload_limit if path in _UPLOAD_ROUTES else _MAX_JSON_BYTES,
+        body_limit=lambda path: body_limits.get(path, _MAX_JSON_BYTES),
         check_ready=lambda: run_in_threadpool(registry.ping),
         public=["/v1/public-key"],
     )
@@ -74,6 +79,12 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     ) -> wire.UploadedEncoder:
         return registry.add(party, uploads.accept_encoder(body))
 
+    @app.post("/v1/bases", status_code=201, openapi_extra=binary_body("application/json"))
+    def upload_basis(
+        party: Party, body: Annotated[Path, Depends(body_on_disk)]
+    ) -> wire.UploadedBasis:
+        return registry.add(party, uploads.accept_basis(body))
+
     @app.post("/v1/enrolments", status_code=201)
     def enrol(party: Party, request: wire.EnrolmentRequest) -> wire.Enrolment:
         return arbitrator.enrol(party, request)
@@ -83,7 +94,7 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
         return _zip_response(partial(arbitrator.write_training_set, party, enrolment_id))
 
     @app.post("/v1/registrations", status_code=201)
-    def register(party: Party, request: wire.RegistrationRequest) -> wire.Registration:
+    def register(party: Party, request: wire.RegistrationRequest) -> wire.IssuedRegistration:
         return arbitrator.register(party, request)
 
     @app.post("/v1/claims", status_code=202)

@@ -5,10 +5,10 @@ from importlib.metadata import version
 
 from filelock import FileLock
 
-from arbitrator.counting import counts_of
+from arbitrator.counting import counts_of, suspect_of
 from arbitrator.examining import Examination
 from arbitrator.exhibits import (
-    delete_references,
+    delete_kept,
     enrolled_exhibit,
     own_split_exhibit,
     references_of,
@@ -25,8 +25,6 @@ from arbitrator.wire import (
     Enrolment,
     InferenceJob,
     Registration,
-    RemoteSuspect,
-    UploadedEncoder,
 )
 from encoderguard.progress import Progress, silent
 from encoderguard.similarity.comparison import compare
@@ -52,7 +50,7 @@ class Casework:
             exhibit = own
         references_of(self._office, exhibit, silent)
         if not all(map(self._uploads.exists, datasets)):  # Deleted in the meantime.
-            delete_references(self._office, entry_id)
+            delete_kept(self._office, entry_id)
 
     def judge(self, party: str, claim: Claim, progress: Progress) -> Verdict:
         registration = self._registry.get(party, Registration, claim.request.registration)
@@ -76,12 +74,8 @@ class Casework:
         self, party: str, claim: Claim, registration: Registration, progress: Progress
     ) -> Findings:
         """The first findings on a suspect stand. Another CPU could round its way to others."""
-        suspect = claim.request.suspect
-        name = (
-            claim.first
-            if isinstance(suspect, RemoteSuspect)
-            else self._registry.get(party, UploadedEncoder, suspect).identity
-        )
+        with self._registry.records(party) as records:
+            name = suspect_of(records, claim)
         folder = self._office.state / "findings" / registration.id
         path = folder / f"{name}-{version('encoderguard')}.json"
         if not path.exists():

@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel
 
 from arbitrator import wire
+from arbitrator.fingerprint.results import Terms
 from arbitrator.ownership.results import Inference, Settings
 from arbitrator.verdict import Verdict
 from encoderguard.api.client import ApiClient, Body
@@ -22,6 +23,7 @@ from encoderguard.similarity.scores import Similarity
 
 if TYPE_CHECKING:
     from encoderguard.encoders.encoder import Encoder
+    from encoderguard.fingerprint.basis import Basis
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +36,10 @@ _QUEUED = wire.Stage(name="Waiting for earlier jobs", done=0, total=1)
 
 class ArbitratorClient(ApiClient):
     patience_seconds = 3600  # It decodes every image of an upload before it answers.
+
+    def require_party(self) -> None:
+        """So that a wrong address or key is found before any long work."""
+        self.get("/v1/datasets", wire.DatasetList)
 
     def upload_images(self, images: ImageSet) -> str:
         images.hashes()  # Decodes each, so that a corrupt one is named as its owner knows it.
@@ -62,7 +68,8 @@ class ArbitratorClient(ApiClient):
         *,
         probes: ImageSet | None = None,
         own_split: tuple[ImageSet, ImageSet, Settings] | None = None,
-    ) -> wire.Registration:
+        fingerprint: tuple["Basis", Terms] | None = None,
+    ) -> wire.IssuedRegistration:
         request = wire.RegistrationRequest(
             encoder=self.upload_encoder(encoder),
             enrolment=enrolment.id if enrolment else None,
@@ -71,8 +78,13 @@ class ArbitratorClient(ApiClient):
             held_out=self.upload_images(own_split[1]) if own_split else None,
             settings=own_split[2] if own_split else None,
             level=level,
+            fingerprint=self._commit(*fingerprint) if fingerprint else None,
         )
-        return self.post("/v1/registrations", request, wire.Registration)
+        return self.post("/v1/registrations", request, wire.IssuedRegistration)
+
+    def _commit(self, basis: "Basis", terms: Terms) -> wire.Fingerprint:
+        upload = self.post("/v1/bases", basis, wire.UploadedBasis)
+        return wire.Fingerprint(basis=upload.id, **dict(terms))
 
     def exposure(self, registration: wire.Registration, api: wire.RemoteSuspect) -> wire.Exposure:
         request = wire.ClaimRequest(registration=registration.id, suspect=api)

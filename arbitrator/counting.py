@@ -6,15 +6,16 @@ from arbitrator.wire import Claim, Enrolment, Registration, RemoteSuspect, Uploa
 from encoderguard.errors import ApiError
 
 
-def suspects_of(records: Records, *more: Claim) -> set[str]:
+def suspect_of(records: Records, claim: Claim) -> str:
     """A bundle counts once by its identity. An API may change, so each set of queries counts."""
-    identities = {upload.id: upload.identity for upload in records.every(UploadedEncoder)}
-    return {
-        claim.first
-        if isinstance(named := claim.request.suspect, RemoteSuspect)
-        else identities[named]
-        for claim in [*records.every(Claim), *more]
-    }
+    named = claim.request.suspect
+    if isinstance(named, RemoteSuspect):
+        return claim.first
+    return records.get(UploadedEncoder, named).identity
+
+
+def suspects_of(records: Records, *more: Claim) -> set[str]:
+    return {suspect_of(records, claim) for claim in [*records.every(Claim), *more]}
 
 
 def counts_of(records: Records) -> Counts:

@@ -7,27 +7,38 @@ from dataclasses import dataclass
 import numpy as np
 
 from arbitrator.exhibits import exhibits_of, references_of
+from arbitrator.fingerprint.evidence import Evidence
+from arbitrator.fingerprint.keys import key_of
+from arbitrator.fingerprint.readings import read
+from arbitrator.fingerprint.results import TEST_NAME, FingerprintOutcome, TracedSlot, Tracing
+from arbitrator.fingerprint.scoring import find_mark, trace
 from arbitrator.likeness import find_match, similarity_histograms
 from arbitrator.office import Office
 from arbitrator.ownership.inference import TESTS, Trial, check_blindly, run_tests
-from arbitrator.ownership.observation import Observation, embed_plain, observe
-from arbitrator.ownership.references import References
-from arbitrator.ownership.results import Settings
+from arbitrator.ownership.observation import Observation, observe
+from arbitrator.ownership.results import Outcome
+from arbitrator.plain_answers import PlainAnswers, beside_registered
 from arbitrator.suspects.answers import Answers, UnusableAnswersError
 from arbitrator.suspects.hosts import listed_endpoint
-from arbitrator.suspects.querying import Showing, exposure_of, query, within_budget
+from arbitrator.suspects.querying import (
+    MORE_PROBES,
+    MOST_PROBES,
+    Showing,
+    exposure_of,
+    query,
+    within_budget,
+)
 from arbitrator.suspects.remote_api import RemoteApi
 from arbitrator.verdict import Findings, Match, OwnSplit, RemoteAnswers, SimilarityHistograms
-from arbitrator.wire import Claim, Dataset, Registration, RemoteSuspect
+from arbitrator.wire import Claim, Dataset, Fingerprint, Registration, RemoteSuspect
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import EncoderError
+from encoderguard.fingerprint.sample import Sample
 from encoderguard.progress import Progress, renamed
 from encoderguard.seeds import derive_seed
 from encoderguard.similarity.comparison import score_embeddings
 from encoderguard.similarity.scores import Similarity
-
-_MOST_COMPARED = 4000  # Mutual information is quadratic in it.
 
 
 @dataclass(frozen=True)
@@ -53,15 +64,17 @@ class Examination:
         self._office, self._party, self._progress = office, party, progress
         self._claim, self._registration = claim, registration
         self._exhibits = exhibits_of(office, party, registration)
+        self._first = next(iter(self._exhibits.values()))
         self._references = {
             role: references_of(office, exhibit, progress)
             for role, exhibit in self._exhibits.items()
-            if exhibit.pool
+            if exhibit.sides
         }
 
     def findings(self) -> Findings:
         suspect = self._claim.request.suspect
         seen = self._query(suspect) if isinstance(suspect, RemoteSuspect) else self._run(suspect)
+        answers = self._plain_answers(seen)
         self._progress("Testing", 0, 1)
         trials = {
             role: Trial(
@@ -73,14 +86,25 @@ class Examination:
             for role, showing in seen.showings.items()
             if showing.pool
         }
-        similarity, histograms, match = self._compare(seen)
-        enrolled, own = trials.get("enrolled"), trials.get("own split")
+        tests: dict[str, Outcome | FingerprintOutcome] = {}
+        traced = tracing = None
+        if terms := self._registration.fingerprint:
+            tests[TEST_NAME], traced, tracing = self._read_fingerprint(terms, answers)
+        if enrolled := trials.get("enrolled"):
+            tests |= run_tests(
+                enrolled, [name for name in self._registration.tests if name in TESTS]
+            )
+        similarity, histograms = self._compare(answers)
+        own = trials.get("own split")
         return Findings(
-            tests=run_tests(enrolled, self._registration.tests) if enrolled else {},
+            format_version=2 if terms else 1,
+            tests=tests,
+            traced=traced,
+            tracing=tracing,
             own_split=self._support(own) if own else None,
             similarity=similarity,
             similarity_histograms=histograms,
-            match=match,
+            match=self._match(seen, answers.registered, answers.suspect),
             suspect_identity=seen.identity,
             suspect_architecture=seen.architecture,
             remote=seen.remote,
@@ -100,7 +124,7 @@ class Examination:
 
     def _query(self, suspect: RemoteSuspect) -> Seen:
         office, first = self._office, self._claim.first
-        showings = within_budget(self._exhibits, suspect.max_queries)
+        showings = within_budget(self._exhibits, suspect.max_queries, self._registration)
         endpoint = listed_endpoint(suspect, office.limits.suspect_hosts)
         observations, digest = {}, hashlib.sha256()
         with RemoteApi(endpoint, suspect, office.suspect_keys.get(self._claim.id)) as api:
@@ -131,45 +155,60 @@ class Examination:
             self._office.registry.get(self._party, Dataset, dataset or "").sha256
             for dataset in (registration.members, registration.held_out)
         )
-        pool = exhibit.pool or trial.pool
+        assert exhibit.sides
         return OwnSplit(
             tests=run_tests(trial, list(TESTS)),
-            blind_check=check_blindly(pool, self._references["own split"], trial.seed),
+            blind_check=check_blindly(
+                exhibit.sides.pool, self._references["own split"], trial.seed
+            ),
             members_sha256=members,
             held_out_sha256=held_out,
-            settings=exhibit.settings or Settings(),
+            settings=exhibit.sides.settings,
         )
 
-    def _compare(self, seen: Seen) -> tuple[Similarity, SimilarityHistograms, Match | None]:
-        role, showing = next(iter(seen.showings.items()))
-        views, seed = showing.exhibit.views, showing.exhibit.seed
-        generator = np.random.default_rng(derive_seed(seed, "comparison"))
-        chosen = np.sort(generator.permutation(len(showing.rows))[:_MOST_COMPARED])
-        rows, suspect = showing.rows[chosen], np.asarray(seen.observations[role].plain[chosen])
-        name = "The registered encoder"
-        with self._office.uploads.encoder(self._registration.encoder, name) as encoder:
-            registered = embed_plain(encoder, views, rows)
-            twin = encoder.untrained(derive_seed(seed, "baseline"))
-            unrelated = (
-                embed_plain(twin, views, rows) if twin else generator.permutation(registered)
-            )
-        require_informative(registered, name)
+    def _plain_answers(self, seen: Seen) -> PlainAnswers:
+        first = next(iter(seen.showings))
+        roles = [first, *seen.showings.keys() & {MORE_PROBES}]
+        rows = np.concatenate([seen.showings[role].rows for role in roles])
+        order = np.random.default_rng(derive_seed(self._first.seed, "comparison"))
+        chosen = np.sort(order.permutation(len(rows))[:MOST_PROBES])
+        plain = [seen.observations[role].plain for role in roles]
+        suspect = np.asarray((np.concatenate(plain) if plain[1:] else plain[0])[chosen])
+        self._progress("Running the registered encoder", 0, 1)
+        return beside_registered(
+            self._office, self._registration, self._first, rows[chosen], suspect
+        )
 
-        baseline = unrelated, "an untrained encoder" if twin else "other images' embeddings"
-        trained = self._trained_reference(role)
-        if trained and (
-            suspect.shape != registered.shape or trained.embeddings.shape[1] == suspect.shape[1]
-        ):
-            baseline = trained.embeddings[rows], "an encoder trained independently on the pool"
+    def _read_fingerprint(
+        self, terms: Fingerprint, answers: PlainAnswers
+    ) -> tuple[FingerprintOutcome, list[TracedSlot], Tracing]:
+        office, registration = self._office, self._registration
+        basis = office.uploads.basis(terms.basis)
+        images = self._first.views.originals[answers.rows]
+        probes = Sample.of(images, answers.registered, basis.preprocessing)
+        readings = read(Evidence.of(basis, probes, answers.suspect), terms.readings)
+        # The readings are fixed, and only now is the key derived.
+        with office.registry.records(self._party) as records:
+            key = key_of(office.secret, self._party, records, registration)
+        share = registration.level / len(registration.tests)
         return (
-            score_embeddings(registered, suspect, unrelated),
-            similarity_histograms(registered, suspect, *baseline),
-            self._match(seen, registered, suspect),
+            find_mark(readings.common, key, len(probes), share),
+            *trace(readings.slot, key, terms.slots, registration.level),
         )
 
-    def _trained_reference(self, role: str) -> References | None:
-        settings = self._exhibits[role].settings
-        return self._references[role] if settings and settings.references else None
+    def _compare(self, answers: PlainAnswers) -> tuple[Similarity, SimilarityHistograms]:
+        registered, suspect = answers.registered, answers.suspect
+        if answers.untrained is None:
+            order = np.random.default_rng(derive_seed(self._first.seed, "baseline"))
+            baseline = order.permutation(registered), "other images' embeddings"
+        else:
+            baseline = answers.untrained, "an untrained encoder"
+        similarity = score_embeddings(registered, suspect, baseline[0])
+        if self._first.sides and self._first.sides.settings.references:
+            trained = self._references[next(iter(self._exhibits))].embeddings
+            if suspect.shape != registered.shape or trained.shape[1] == suspect.shape[1]:
+                baseline = trained[answers.rows], "an encoder trained independently on the pool"
+        return similarity, similarity_histograms(registered, suspect, *baseline)
 
     def _match(self, seen: Seen, registered: Floats, suspect: Floats) -> Match | None:
         finding = f"matches the encoder registered on {self._registration.created_at:%Y-%m-%d}"

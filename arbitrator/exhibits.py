@@ -20,18 +20,22 @@ _SCORES_FOLDER = "reference-scores"
 
 
 @dataclass(frozen=True)
-class Exhibit:
-    """Probes have no `pool` and no `settings`: they are only shown plain, and not tested."""
+class Sides:
+    pool: Pool
+    settings: Settings
 
+
+@dataclass(frozen=True)
+class Exhibit:
     images: ImageSet
-    pool: Pool | None
-    settings: Settings | None
+    sides: Sides | None
+    """For dataset inference. Probes have none, and are only shown plain."""
     seed: int
     entry_id: str
 
     @property
     def per_image(self) -> int:
-        return 1 + (self.settings.views if self.settings else 0)
+        return 1 + (self.sides.settings.views if self.sides else 0)
 
     @cached_property
     def views(self) -> Views:
@@ -43,24 +47,23 @@ def enrolled_exhibit(office: Office, party: str, enrolment: Enrolment) -> Exhibi
     pool = Pool.from_indices(images, enrolment.members, enrolment.held_out)
     # For views and references: as secret as the split, and independent of it.
     secret = office.secret.for_enrolment(party, enrolment.number, enrolment.dataset_sha256)
-    return Exhibit(
-        pool.images, pool, enrolment.settings, secret.derive("tests").as_seed(), enrolment.id
-    )
+    seed = secret.derive("tests").as_seed()
+    return Exhibit(pool.images, Sides(pool, enrolment.settings), seed, enrolment.id)
 
 
 def own_split_exhibit(office: Office, registration: Registration) -> Exhibit | None:
-    if not (registration.members and registration.held_out):
+    if not (registration.members and registration.held_out and registration.settings):
         return None
     members, held_out = map(office.uploads.images, registration.own_datasets)
     # By the images, so that registering them again is no new throw at the blind check.
     hashes = map(office.uploads.hashes, registration.own_datasets)
     seed = office.secret.derive("own split", *hashes).as_seed()
     pool = Pool.from_sets(members, held_out, seed)
-    return Exhibit(pool.images, pool, registration.settings, seed, registration.id)
+    return Exhibit(pool.images, Sides(pool, registration.settings), seed, registration.id)
 
 
 def exhibits_of(office: Office, party: str, registration: Registration) -> dict[str, Exhibit]:
-    """By role. The suspect is compared with the registered encoder on the first."""
+    """By role. The first holds the probes, for the fingerprint and the comparison."""
     exhibits = {}
     if registration.enrolment:
         enrolment = office.registry.get(party, Enrolment, registration.enrolment)
@@ -69,26 +72,28 @@ def exhibits_of(office: Office, party: str, registration: Registration) -> dict[
         seed = office.secret.derive("probes", registration.id).as_seed()
         probes = office.uploads.images(registration.probes)
         distinct = probes.select(list(probes.distinct().values()))
-        exhibits["probes"] = Exhibit(distinct, None, None, seed, registration.id)
+        exhibits["probes"] = Exhibit(distinct, None, seed, registration.id)
     if own := own_split_exhibit(office, registration):
         exhibits["own split"] = own
     return exhibits
 
 
-def _scores_path(office: Office, entry_id: str) -> Path:
-    return office.state / _SCORES_FOLDER / f"{entry_id}.v{references.FORMAT_VERSION}.npz"
+def kept_path(office: Office, entry_id: str, name: str) -> Path:
+    """For what is computed from an entry's images, and deleted with them."""
+    return office.state / _SCORES_FOLDER / f"{entry_id}.{name}.npz"
 
 
 def references_of(office: Office, exhibit: Exhibit, progress: Progress) -> References:
     """Computed once, and kept. A second worker that needs them waits for the first."""
-    path = _scores_path(office, exhibit.entry_id)
+    assert exhibit.sides
+    path = kept_path(office, exhibit.entry_id, f"v{references.FORMAT_VERSION}")
     if not path.exists():
         progress("Waiting for the references", 0, 1)
         with FileLock(path.with_name(f".{exhibit.entry_id}.lock")):
             if not path.exists():
                 trained = train_references(
                     exhibit.views,
-                    exhibit.settings or Settings(),
+                    exhibit.sides.settings,
                     seed=exhibit.seed,
                     device=office.device,
                     progress=progress,
@@ -97,6 +102,6 @@ def references_of(office: Office, exhibit: Exhibit, progress: Progress) -> Refer
     return References.read(path)
 
 
-def delete_references(office: Office, entry_id: str) -> None:
+def delete_kept(office: Office, entry_id: str) -> None:
     for path in (office.state / _SCORES_FOLDER).glob(f"{entry_id}.*"):
         path.unlink(missing_ok=True)

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable
 from importlib.metadata import version
 
+from arbitrator.fingerprint.results import FingerprintOutcome
 from arbitrator.ownership.results import Outcome
 from arbitrator.ownership.significance import corrected
 from arbitrator.verdict import Counts, Decision, Findings, Verdict
 from arbitrator.wire import Claim, Enrolment, Registration, now
 
 
-def decide(tests: Iterable[Outcome], level: float) -> tuple[Decision, float]:
+def decide(tests: Iterable[Outcome | FingerprintOutcome], level: float) -> tuple[Decision, float]:
     """With log10 of the corrected p. Without a test there is no evidence, and p is 1."""
     logs = [test.log10_p for test in tests]
     log10_p = corrected(min(logs), len(logs)) if logs else 0.0
@@ -26,11 +27,14 @@ def reach_verdict(
     registration: Registration,
     enrolment: Enrolment | None,
 ) -> Verdict:
-    """Only the tests on the arbitrator's own split decide."""
+    """Only the tests on the arbitrator's own split and key decide."""
     decision, log10_p = decide(findings.tests.values(), registration.level)
     over_all_tries = corrected(log10_p, counts.tries)
+    fields = dict(findings) | {"format_version": 3 if findings.fingerprint else 2}
+    if findings.traced and decision != "stolen":
+        fields["traced"] = []
     return Verdict(
-        **{name: value for name, value in findings if name != "format_version"},
+        **fields,
         verdict=decision,
         p=10**log10_p,
         log10_p=log10_p,
@@ -49,6 +53,7 @@ def reach_verdict(
         settings=enrolment.settings if enrolment else None,
         enrolled_at=enrolment.created_at if enrolment else None,
         probes_sha256=registration.probes_sha256,
+        basis_sha256=registration.basis_sha256,
         registered_at=registration.created_at,
         claimed_at=claim.created_at,
         decided_at=now(),

@@ -5,15 +5,17 @@ from typing import IO
 
 from arbitrator import wire
 from arbitrator.counting import require_within, suspects_of
-from arbitrator.datasets import datasets_of, require_datasets
 from arbitrator.exhibits import exhibits_of, own_split_exhibit
+from arbitrator.fingerprint.keys import key_of
+from arbitrator.fingerprint.results import TEST_NAME
 from arbitrator.jobs import Jobs
+from arbitrator.needs import datasets_of, require_datasets
 from arbitrator.office import Office
 from arbitrator.ownership.duplicates import duplicate_groups
 from arbitrator.ownership.inference import TESTS
-from arbitrator.ownership.pool import MIN_IMAGES_PER_SIDE
+from arbitrator.ownership.pool import MIN_IMAGES
 from arbitrator.ownership.results import Settings
-from arbitrator.registry import new_id
+from arbitrator.registry import Records, new_id
 from arbitrator.splitting import draw_split
 from arbitrator.suspects.answers import zip_answers
 from arbitrator.suspects.hosts import listed_endpoint
@@ -23,8 +25,6 @@ from arbitrator.work import AnyJob
 from encoderguard.api.client import checked_key
 from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.images.archiving import zip_images
-
-_LEAST_IMAGES = 2 * MIN_IMAGES_PER_SIDE
 
 
 class Arbitrator:
@@ -62,15 +62,17 @@ class Arbitrator:
         enrolment = self._registry.get(party, wire.Enrolment, enrolment_id)
         zip_images(self._uploads.images(enrolment.dataset), file, enrolment.training)
 
-    def register(self, party: str, request: wire.RegistrationRequest) -> wire.Registration:
+    def register(self, party: str, request: wire.RegistrationRequest) -> wire.IssuedRegistration:
         if request.members and not request.settings:  # Fixed now, whatever later defaults are.
             request = request.model_copy(update={"settings": Settings()})
         with self._registry.records(party) as records:
             require_datasets(records, *datasets_of(records, request))
             probes = records.get(wire.Dataset, request.probes) if request.probes else None
+            encoder = records.get(wire.UploadedEncoder, request.encoder)
+            basis = _basis_for(records, request, encoder)
             registration = wire.Registration(
                 id=new_id(wire.Registration),
-                encoder_identity=records.get(wire.UploadedEncoder, request.encoder).identity,
+                encoder_identity=encoder.identity,
                 probes_sha256=probes.sha256 if probes else None,
                 tests=records.get(wire.Enrolment, request.enrolment).tests
                 if request.enrolment
@@ -83,10 +85,19 @@ class Arbitrator:
         with self._registry.records(party) as records:
             count = records.count(wire.Registration) + 1
             require_within(count, self._limits.max_registrations, "registrations")
+            if basis:
+                fingerprinted = {
+                    "format_version": 3,
+                    "tests": [TEST_NAME, *registration.tests],
+                    "basis_sha256": basis.sha256,
+                    "number": count,
+                }
+                registration = registration.model_copy(update=fingerprinted)
             records.add(registration)
+            key = key_of(self.office.secret, party, records, registration) if basis else None
         if own_split:
             self._jobs.enqueue(party, registration)
-        return registration
+        return wire.IssuedRegistration(**dict(registration), key=key)
 
     def exposure(self, party: str, request: wire.ClaimRequest) -> wire.Exposure:
         """It also makes every check of a claim that needs no query."""
@@ -98,7 +109,7 @@ class Arbitrator:
                 return wire.Exposure(images=0, queries=0)
         listed_endpoint(request.suspect, self._limits.suspect_hosts)
         exhibits = exhibits_of(self.office, party, registration)
-        return exposure_of(within_budget(exhibits, request.suspect.max_queries))
+        return exposure_of(within_budget(exhibits, request.suspect.max_queries, registration))
 
     def claim(self, party: str, submission: wire.ClaimSubmission) -> wire.Claim:
         """The same request to an API joins a claim that is open, and resumes one that failed."""
@@ -157,10 +168,25 @@ class Arbitrator:
         return job
 
 
-def _require_enough(images: int, param: str) -> None:
-    if images < _LEAST_IMAGES:
+def _basis_for(
+    records: Records, request: wire.RegistrationRequest, encoder: wire.UploadedEncoder
+) -> wire.UploadedBasis | None:
+    if request.fingerprint is None:
+        return None
+    basis = records.get(wire.UploadedBasis, request.fingerprint.basis)
+    if basis.dimension != encoder.dimension:
         message = (
-            f"It takes at least {_LEAST_IMAGES} distinct images, and these are {images}, counting "
+            f"The basis is for dimension {basis.dimension}, and the encoder has "
+            f"{encoder.dimension}. Fit it on this encoder."
+        )
+        raise ApiError(400, "invalid_request", message, param="fingerprint")
+    return basis
+
+
+def _require_enough(images: int, param: str) -> None:
+    if images < MIN_IMAGES:
+        message = (
+            f"It takes at least {MIN_IMAGES} distinct images, and these are {images}, counting "
             "near duplicates once. A few thousand give the tests their power."
         )
         raise ApiError(400, "pool_too_small", message, param=param)

@@ -1,4 +1,4 @@
-"""Uploaded datasets and encoders: checking them, keeping them, and opening them again."""
+"""Uploaded datasets, encoders and bases: checking them, keeping them, and opening them again."""
 
 import hashlib
 import secrets
@@ -11,10 +11,11 @@ from pathlib import Path
 from arbitrator.limits import MAX_IMAGES, Limits
 from arbitrator.registry import new_id
 from arbitrator.suspects.isolation import IsolatedEncoder, Isolation
-from arbitrator.wire import Dataset, UploadedEncoder
+from arbitrator.wire import Dataset, UploadedBasis, UploadedEncoder
 from encoderguard.encoders.code_files import refuse_code
 from encoderguard.errors import ApiError, DataError, EncoderError, EncoderGuardError, reported_as
 from encoderguard.files import write_atomically
+from encoderguard.fingerprint.basis import Basis
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers import containers, image_files, numpy_files
 
@@ -77,6 +78,20 @@ class Uploads:
             )
         path.replace(self._folder / upload.id)
         return upload
+
+    def accept_basis(self, path: Path) -> UploadedBasis:
+        try:
+            basis = Basis.parse(path.read_bytes(), "The body")
+        except EncoderGuardError as error:
+            raise ApiError(400, "invalid_basis", str(error)) from None
+        upload = UploadedBasis(
+            id=new_id(UploadedBasis), sha256=basis.sha256, dimension=basis.dimension
+        )
+        path.replace(self._folder / upload.id)
+        return upload
+
+    def basis(self, basis_id: str) -> Basis:
+        return Basis.read(self._folder / basis_id)
 
     def images(self, dataset_id: str) -> ImageSet:
         if not self.exists(dataset_id):

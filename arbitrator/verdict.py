@@ -9,9 +9,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from arbitrator.fingerprint.results import FingerprintOutcome, TracedSlot, Tracing
 from arbitrator.ownership.results import Histogram, Inference, Outcome, Settings
 from encoderguard.records import Frozen, Record, optional
 from encoderguard.similarity.scores import Similarity
+
+VERDICT_FILE = "verdict.json"
 
 Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{24}$")]
 Decision = Literal["stolen", "inconclusive"]
@@ -69,8 +72,12 @@ class Findings(Record):
     """All that comes from looking at the suspect."""
 
     description = "a claim's findings"
+    newest_version = 2
 
-    tests: dict[str, Outcome]
+    tests: dict[str, Outcome | FingerprintOutcome]
+    traced: list[TracedSlot] | None = optional()
+    """A verdict keeps them only if it is `stolen`."""
+    tracing: Tracing | None = optional()
     similarity: Similarity
     """Of the registered encoder and the suspect. It decides nothing."""
     similarity_histograms: SimilarityHistograms | None = optional()
@@ -80,6 +87,14 @@ class Findings(Record):
     """A bundle's identity, or the hash of an API's answers."""
     suspect_architecture: str | None = optional()
     remote: RemoteAnswers | None = optional()
+
+    @property
+    def fingerprint(self) -> FingerprintOutcome | None:
+        return next((t for t in self.tests.values() if isinstance(t, FingerprintOutcome)), None)
+
+    @property
+    def inference(self) -> dict[str, Outcome]:
+        return {name: test for name, test in self.tests.items() if isinstance(test, Outcome)}
 
 
 class _Ruling(Record):
@@ -98,9 +113,10 @@ class _Ruling(Record):
 
 class Verdict(Findings, _Ruling):
     description = "a verdict"
-    newest_version = 2
+    newest_version = 3
 
     format_version: int = 2
+    """3 with a fingerprint."""
     party: str | None = optional()
     claim: Id
     registration: Id
@@ -113,6 +129,7 @@ class Verdict(Findings, _Ruling):
     enrolled_at: datetime | None
     """These three are None without an enrolment."""
     probes_sha256: str | None = optional()
+    basis_sha256: str | None = optional()
     registered_at: datetime
     claimed_at: datetime | None = optional()
     decided_at: datetime

@@ -5,9 +5,11 @@ from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
+from arbitrator.fingerprint.results import Terms
 from arbitrator.ownership.results import MAX_REFERENCES, Inference, Settings
 from arbitrator.verdict import ApiFormat, Id, Verdict
 from encoderguard.errors import reported_as
+from encoderguard.fingerprint.terms import Key
 from encoderguard.records import Frozen, Record, optional
 from encoderguard.similarity.scores import Similarity
 
@@ -54,6 +56,13 @@ class UploadedEncoder(Entry):
     dimension: int
 
 
+class UploadedBasis(Entry):
+    kind = "basis"
+
+    sha256: str
+    dimension: int
+
+
 class EnrolmentRequest(Frozen):
     dataset: Id
     settings: Settings = Settings()
@@ -76,17 +85,22 @@ class Enrolment(Entry, EnrolmentRequest):
     """These two are what is tested: one image for each group of duplicates, in equal numbers."""
 
 
+class Fingerprint(Terms):
+    basis: Id
+
+
 class RegistrationRequest(Frozen):
     encoder: Id
     enrolment: Id | None = None
     probes: Id | None = optional()
-    """Images on which a suspect is compared with the encoder, where there is no enrolment."""
+    """The images that a suspect is shown. By default those of the enrolment, or of the split."""
     members: Id | None = optional()
     held_out: Id | None = optional()
     """These two are the owner's own split."""
     settings: Settings | None = optional()
     """For that split. An enrolment's were fixed when it was made."""
     level: float = Field(default=DEFAULT_LEVEL, gt=0, le=MAX_LEVEL)
+    fingerprint: Fingerprint | None = optional()
 
     @property
     def own_datasets(self) -> list[str]:
@@ -108,12 +122,21 @@ class RegistrationRequest(Frozen):
 class Registration(Entry, RegistrationRequest):
     kind = "registration"
     description = "a registration"
-    newest_version = 2
+    newest_version = 3
 
     format_version: int = 2
+    """3 with a fingerprint."""
     encoder_identity: str
     probes_sha256: str | None = optional()
     tests: list[str]
+    basis_sha256: str | None = optional()
+    number: int | None = optional()
+    """The party's count of registrations, this one included. These two are a fingerprint's."""
+
+
+class IssuedRegistration(Registration):
+    key: Key | None = optional(repr=False)
+    """The fingerprint's. It is sent this once."""
 
 
 class RemoteSuspect(Frozen):

@@ -8,12 +8,13 @@ from workbench.commands import (
     analysis,
     arbitrator,
     claims,
-    commitments,
     demo,
     encoders,
+    enrolments,
     importing,
     keys,
     laundering,
+    register,
     serve,
 )
 
@@ -31,11 +32,11 @@ for command in (
     laundering.launder,
     analysis.compare,
     analysis.infer,
-    commitments.enrol,
-    commitments.register,
+    enrolments.enrol,
+    register.register,
     claims.claim,
     claims.verify,
-    commitments.delete_pool,
+    enrolments.delete_pool,
 ):
     commands.command()(command)
 commands.command("import")(importing.import_)

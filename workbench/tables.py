@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 from rich.table import Table
 
+from arbitrator.fingerprint.results import FingerprintOutcome
 from arbitrator.ownership.results import Inference, Outcome
 from arbitrator.verdict import Verdict
 from encoderguard.similarity.scores import Similarity
 from encoderguard.terminal.output import figure, p_value, table
+from workbench.naming import NamedLedger
 
 
 def similarity_table(similarity: Similarity) -> list[str | Table]:
@@ -51,11 +53,31 @@ def describe_inference(inference: Inference) -> list[str | Table]:
     return parts
 
 
-def verdict_sentences(verdict: Verdict) -> list[str]:
-    figures = f"corrected p = {p_value(verdict.log10_p)}, level {verdict.level:g}"
-    lines = [
-        f"Verdict: {verdict.verdict} ({figures if verdict.tests else 'no enrolment to test'})."
+def fingerprint_table(outcome: FingerprintOutcome) -> Table:
+    rows = [
+        [name, p_value(score.log10_p), figure(score.statistic, 1)]
+        for name, score in outcome.readings.items()
     ]
+    return table([f"Fingerprint, on {outcome.probes:,} probes", "p", "Statistic"], rows)
+
+
+def _tracing_sentences(verdict: Verdict, ledger: NamedLedger | None) -> list[str]:
+    if verdict.traced is None or verdict.verdict != "stolen":
+        return []
+    lines = []
+    for traced in verdict.traced:
+        line = f"Traced to slot {traced.slot} (corrected p = {p_value(traced.log10_p)})"
+        if ledger:
+            name = ledger.names.get(traced.slot)
+            line += f": {f'the account {name}' if name else 'no account'} in {ledger.place}"
+        lines.append(f"{line}.")
+    return lines or ["No account could be traced."]
+
+
+def verdict_sentences(verdict: Verdict, ledger: NamedLedger | None = None) -> list[str]:
+    figures = f"corrected p = {p_value(verdict.log10_p)}, level {verdict.level:g}"
+    basis = figures if verdict.tests else "no enrolment to test, and no fingerprint"
+    lines = [f"Verdict: {verdict.verdict} ({basis})."]
     if verdict.verdict != "stolen":
         lines[0] += " That does not show the suspect to be independent."
     if verdict.tests and (counts := verdict.counts) and counts.tries > 1:
@@ -64,17 +86,22 @@ def verdict_sentences(verdict: Verdict) -> list[str]:
             f"registration(s) and {counts.suspects} suspect(s), "
             f"p = {p_value(verdict.log10_p_all_tries or 0)}."
         )
+    lines += _tracing_sentences(verdict, ledger)
     if verdict.match:
         lines.append(f"Separate finding: the suspect {verdict.match.finding}.")
     return lines
 
 
-def describe_verdict(verdict: Verdict) -> list[str | Table]:
-    parts: list[str | Table] = [tests_table(verdict.tests), ""] if verdict.tests else []
+def describe_verdict(verdict: Verdict, ledger: NamedLedger | None) -> list[str | Table]:
+    parts: list[str | Table] = []
+    if verdict.fingerprint:
+        parts += [fingerprint_table(verdict.fingerprint), ""]
+    if verdict.inference:
+        parts += [tests_table(verdict.inference), ""]
     if verdict.own_split:
         parts += [
             f"Your own split, {verdict.own_split.status}:",
             *describe_inference(verdict.own_split),
             "",
         ]
-    return [*parts, *similarity_table(verdict.similarity), "", *verdict_sentences(verdict)]
+    return [*parts, *similarity_table(verdict.similarity), "", *verdict_sentences(verdict, ledger)]

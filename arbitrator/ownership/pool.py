@@ -11,6 +11,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.seeds import derive_seed
 
 MIN_IMAGES_PER_SIDE = 20
+MIN_IMAGES = 2 * MIN_IMAGES_PER_SIDE
 
 
 @dataclass(frozen=True)

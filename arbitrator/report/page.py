@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from arbitrator.fingerprint.results import Crowd
 from arbitrator.ownership.results import Histogram
 from arbitrator.verdict import Verdict
 from encoderguard.reports.pages import render_page
@@ -14,5 +15,20 @@ def _plot(histogram: Histogram, first: str, second: str, axis_label: str) -> str
     return histogram_plot(histogram.low, histogram.high, series, axis_label)
 
 
+def _plot_crowd(crowd: Crowd, counted: str, singled_out: list[float], label: str) -> str:
+    from encoderguard.reports.plots import crowd_plot
+
+    return crowd_plot(
+        crowd.low,
+        crowd.high,
+        crowd.counts,
+        counted=counted,
+        singled_out=singled_out,
+        singled_label=label,
+        threshold=crowd.threshold,
+    )
+
+
 def render_report(verdict: Verdict) -> str:
-    return render_page(Path(__file__).with_name("verdict.html"), v=verdict, plot=_plot)
+    template = Path(__file__).with_name("verdict.html")
+    return render_page(template, v=verdict, plot=_plot, plot_crowd=_plot_crowd)

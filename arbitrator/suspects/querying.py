@@ -2,16 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from arbitrator.exhibits import Exhibit
 from arbitrator.ownership.observation import Observation
-from arbitrator.ownership.pool import MIN_IMAGES_PER_SIDE, Pool
+from arbitrator.ownership.pool import MIN_IMAGES, Pool
 from arbitrator.suspects.answers import Answers
 from arbitrator.suspects.remote_api import RemoteApi
-from arbitrator.wire import Exposure
+from arbitrator.wire import Exposure, Registration
 from encoderguard.arrays import Indices
 from encoderguard.errors import ApiError
 from encoderguard.progress import Progress, silent
@@ -19,8 +19,8 @@ from encoderguard.seeds import derive_seed
 
 _IMAGES_PER_REQUEST = 32
 _TOO_MANY = (400, 413, 422)
-_LEAST_IMAGES = 2 * MIN_IMAGES_PER_SIDE
-_MOST_PROBES = 4000
+MOST_PROBES = 4000  # Mutual information is quadratic in it.
+MORE_PROBES = "more probes"
 
 
 @dataclass(frozen=True)
@@ -34,30 +34,54 @@ class Showing:
     @classmethod
     def of(cls, exhibit: Exhibit, most_images: int | None = None) -> "Showing":
         count = min(len(exhibit.images), most_images or len(exhibit.images))
-        if exhibit.pool:
-            return cls(exhibit, *exhibit.pool.sample(count // 2, exhibit.seed))
+        if exhibit.sides:
+            return cls(exhibit, *exhibit.sides.pool.sample(count // 2, exhibit.seed))
         order = np.random.default_rng(exhibit.seed).permutation(len(exhibit.images))
-        return cls(exhibit, np.sort(order[: min(count, _MOST_PROBES)]), None)
+        return cls(exhibit, np.sort(order[: min(count, MOST_PROBES)]), None)
 
     @property
     def queries(self) -> int:
         return len(self.rows) * self.exhibit.per_image
 
 
-def within_budget(exhibits: Mapping[str, Exhibit], max_queries: int) -> dict[str, Showing]:
+def within_budget(
+    exhibits: Mapping[str, Exhibit], max_queries: int, registration: Registration
+) -> dict[str, Showing]:
     """The first exhibit is served first. A later one gets what is left, if that is enough."""
     showings: dict[str, Showing] = {}
     for role, exhibit in exhibits.items():
         left = max_queries - sum(showing.queries for showing in showings.values())
-        if left // exhibit.per_image >= _LEAST_IMAGES:
-            showings[role] = Showing.of(exhibit, left // exhibit.per_image)
+        fitting = left // exhibit.per_image
+        if (
+            registration.fingerprint
+            and not showings
+            and MIN_IMAGES <= fitting < len(exhibit.images)
+        ):
+            showings = _with_more_probes(role, exhibit, left)
+        elif fitting >= MIN_IMAGES:
+            showings[role] = Showing.of(exhibit, fitting)
         elif not showings:
             message = (
-                f"--max-queries must be at least {_LEAST_IMAGES * exhibit.per_image:,}: "
-                f"{_LEAST_IMAGES} images, at {exhibit.per_image} queries each."
+                f"--max-queries must be at least {MIN_IMAGES * exhibit.per_image:,}: "
+                f"{MIN_IMAGES} images, at {exhibit.per_image} queries each."
             )
             raise ApiError(400, "too_few_queries", message, param="suspect")
     return showings
+
+
+def _with_more_probes(role: str, exhibit: Exhibit, queries: int) -> dict[str, Showing]:
+    """Views would use up the queries on few images, so up to half go on others, shown plain."""
+    if not exhibit.sides:
+        return {role: Showing.of(exhibit, queries)}
+    probes = min(len(exhibit.images), MOST_PROBES)
+    with_views = max(MIN_IMAGES, (queries - min(probes, queries // 2)) // exhibit.per_image)
+    first = Showing.of(exhibit, with_views)
+    others = np.setdiff1d(np.arange(len(exhibit.images)), first.rows)
+    count = min(probes - len(first.rows), queries - first.queries)
+    if count <= 0:
+        return {role: first}
+    rows = np.sort(np.random.default_rng(exhibit.seed).permutation(others)[:count])
+    return {role: first, MORE_PROBES: Showing(replace(exhibit, sides=None), rows, None)}
 
 
 def exposure_of(showings: Mapping[str, Showing]) -> Exposure:

@@ -111,7 +111,7 @@ def test_the_report_in_a_browser(cli, arbitrator, competitor, bundle):
         assert page.inner_text("h1") == f"Verdict: {verdict['verdict']}"
         assert "matches the encoder registered on" in page.inner_text("#match")
         assert "could not be told apart" in page.inner_text("#blind-check")
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 6
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 8
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert text.count(MARKUP) == 2
     assert "What it does not show" in text

@@ -42,7 +42,7 @@ def test_a_claim_gives_the_same_full_verdict_twice(
     verdict = cli.json(*command, "--out", "verdict")
     assert verdict == json.loads(Path("verdict/verdict.json").read_text())
     assert (verdict["verdict"], verdict["level"]) == ("inconclusive", 0.01)
-    assert verdict["tests"].keys() == {"density", "consistency"}
+    assert verdict["tests"].keys() == {"fingerprint", "density", "consistency"}
     assert verdict["suspect_identity"] == load_encoder(other_bundle).identity
     assert verdict["encoder_identity"] == registered["encoder_identity"]
     assert verdict["enrolled_at"] < verdict["registered_at"] < verdict["decided_at"]
@@ -189,11 +189,11 @@ def test_a_deleted_pool_is_gone_and_still_counted(cli, party, arbitrator, regist
     def files():
         return [
             p
-            for name in (pool["id"], registered["enrolment"])
+            for name in (pool["id"], registered["enrolment"], f"{registered['id']}.")
             for p in arbitrator.state.rglob(f"{name}*")
         ]
 
-    assert len(files()) == 3
+    assert len(files()) == 4
     for _ in range(2):
         assert cli.json("delete-pool", "enrolment", *party.options)["deleted_at"]
     assert not files()
@@ -232,7 +232,7 @@ def test_the_operator_caps_each_count(cli, party, registered, tmp_path):
     assert "--max-suspects" in cli.refusal(*command)
 
 
-def test_without_an_enrolment_only_a_match_can_be_found(cli, party, bundle):
+def test_without_an_enrolment_or_a_fingerprint_only_a_match_can_be_found(cli, party, bundle):
     register = ["register", bundle, "--out", "registration.json", *party.options]
     for options, cause in [
         ([], "either --enrolment or"),
@@ -242,10 +242,10 @@ def test_without_an_enrolment_only_a_match_can_be_found(cli, party, bundle):
         (["--data", "sample[:90]", "--views", 2], "are for --members"),
     ]:
         assert cause in cli.refusal(*register, *options)
-    finished = cli.run(*register, "--data", "sample[:300]")
+    finished = cli.run(*register, "--data", "sample[:300]", "--no-fingerprint")
     assert "300 of the 300 images will go to the arbitrator" in finished.err
-    assert "cannot convict a copy" in finished.out
+    assert "cannot convict leaked weights or a copy" in finished.out
     cli.json("launder", bundle, "--shuffle", "--scale", 5, "--out", "leak")
     text = cli.text("claim", "registration.json", "leak", *party.options)
-    assert "Verdict: inconclusive (no enrolment to test)" in text
+    assert "Verdict: inconclusive (no enrolment to test, and no fingerprint)" in text
     assert "the suspect matches the encoder registered on" in text

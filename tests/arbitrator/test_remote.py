@@ -58,11 +58,12 @@ def test_a_quota_fails_the_claim_and_a_top_up_resumes_it(
     assert service.ledger.account("short").used == 96
     service.ledger.top_up("short", 1000)
     verdict = cli.json(*command)
-    assert service.ledger.account("short").used == verdict["remote"]["queries"] == 250
+    assert service.ledger.account("short").used == verdict["remote"]["queries"] == 240
+    assert verdict["tests"]["fingerprint"]["probes"] == verdict["remote"]["images"] == 80
     assert (
         verdict["tests"]["consistency"]["members"]
         == verdict["tests"]["consistency"]["held_out"]
-        == 25
+        == 20
     )
     assert verdict["counts"]["suspects"] == 1
 

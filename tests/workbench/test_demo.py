@@ -38,6 +38,17 @@ def test_the_miniature_convicts_the_leak_and_not_the_bystander(miniature):
     assert abs(summary.independent.verdict.similarity.cosine) < 0.3
 
 
+def test_it_ends_by_naming_the_thief_among_ten_accounts(miniature):
+    out, finished = miniature
+    summary = Summary.read(out / "summary.json")
+    accounts = summary.accounts
+    assert len(accounts.used) == 10
+    assert all(accounts.used.values())
+    assert (summary.thief.verdict.verdict, accounts.named) == ("stolen", [accounts.thief])
+    assert f"traced to {accounts.thief}" in finished.stdout.splitlines()[-1]
+    assert summary.leaked.verdict.traced == summary.independent.verdict.traced == []
+
+
 def test_it_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
     out, finished = miniature
     summary = json.loads((out / "summary.json").read_text())

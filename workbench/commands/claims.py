@@ -8,18 +8,19 @@ from typing import Annotated, Any
 import typer
 
 import encoderguard
-from arbitrator.wire import DEFAULT_MAX_QUERIES, Registration, RemoteSuspect
+from arbitrator.verdict import VERDICT_FILE
+from arbitrator.wire import DEFAULT_MAX_QUERIES, RemoteSuspect
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.files import check_output_file, write_atomically
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
-from workbench.commands.commitments import Url
+from workbench.commands.enrolments import Url
+from workbench.naming import NamedLedger
 from workbench.tables import describe_verdict, verdict_sentences
 
 logger = logging.getLogger(__name__)
 
-VERDICT_FILE = "verdict.json"
 REPORT_FILE = "report.html"
 
 
@@ -71,10 +72,17 @@ def claim(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say what would be sent to that API.")
     ] = False,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The service's, to turn traced slots into accounts."),
+    ] = None,
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", help="Instead, the service's ledger in Redis.")
+    ] = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Ask an arbitrator whether a suspect came from your encoder.
+    """Ask an arbitrator whether a suspect came from your encoder, and through which account.
 
     The exit status is 0 for either verdict. Run it again to resume a claim on an API.
 
@@ -83,6 +91,7 @@ def claim(
       encoderguard claim registration.json copy --url http://127.0.0.1:8001 --key $KEY
     """
     from arbitrator.client import ArbitratorClient
+    from workbench.registering import RegistrationFile
 
     api = _as_api(suspect, model=suspect_model, format=suspect_format, max_queries=max_queries)
     if dry_run and not api:
@@ -90,7 +99,8 @@ def claim(
     for name in (VERDICT_FILE, REPORT_FILE):
         # Without --out they get a new folder, and so can overwrite nothing.
         check_output_file((out or Path()) / name, force=force or out is None)
-    registered = Registration.read(registration)
+    registered = RegistrationFile.read(registration)
+    ledger = NamedLedger.open(state, redis) if state or redis else None
     with ArbitratorClient(url, key) as client, showing_progress() as progress:
         if api:
             exposure = client.exposure(registered, api)
@@ -108,8 +118,14 @@ def claim(
         folder = out or Path(verdict.claim)
         verdict.write(folder / VERDICT_FILE)
         write_atomically(folder / REPORT_FILE, client.report(verdict))
-    text = [*describe_verdict(verdict), f"Wrote {folder / VERDICT_FILE} and {folder / REPORT_FILE}"]
-    show(verdict.model_dump(mode="json"), text, as_json=as_json)
+    if verdict.traced:
+        ledger = ledger or NamedLedger.usual()
+    fields = verdict.model_dump(mode="json")
+    if ledger:
+        for traced in fields.get("traced", ()):
+            traced["account"] = ledger.names.get(traced["slot"])
+    wrote = f"Wrote {folder / VERDICT_FILE} and {folder / REPORT_FILE}"
+    show(fields, [*describe_verdict(verdict, ledger), wrote], as_json=as_json)
 
 
 def verify(

@@ -1,6 +1,8 @@
 """`keys`: the service's accounts."""
 
+import logging
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,6 +15,8 @@ from workbench.commands.server_options import SERVICE_STATE, Redis, State
 
 if TYPE_CHECKING:
     from service.ledger.interface import Account
+
+logger = logging.getLogger(__name__)
 
 commands = new_commands("Manage the service's accounts, keys and budgets.")
 
@@ -54,7 +58,13 @@ def create(
 
 @commands.command("list")
 def list_accounts(
-    *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+    *,
+    verdict: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Show only the accounts that it traced.")
+    ] = None,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show every account's slot, budget and usage.
 
@@ -63,6 +73,14 @@ def list_accounts(
       encoderguard keys list --json
     """
     accounts = open_ledger(state, redis).accounts()
+    if verdict:
+        from arbitrator.verdict import VERDICT_FILE, Verdict
+
+        traced = Verdict.read(verdict / VERDICT_FILE if verdict.is_dir() else verdict).traced
+        slots = {each.slot for each in traced or ()}
+        if unknown := slots - {account.slot for account in accounts}:
+            logger.warning(f"This ledger has no slot {min(unknown)}. Check --state or --redis.")
+        accounts = [account for account in accounts if account.slot in slots]
     rows = [
         [
             account.name,

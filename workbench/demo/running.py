@@ -67,6 +67,8 @@ def run_demo(
         members=ending.members,
         queries=ending.queries,
         cut_off=ending.cut_off,
+        accounts=ending.accounts,
+        cost=ending.cost,
         test_images=len(shares.test),
         **{suspect: ending.suspects[bundle] for suspect, bundle in _BUNDLE_OF_SUSPECT.items()},
     )

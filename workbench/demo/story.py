@@ -2,26 +2,31 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from arbitrator.client import ArbitratorClient
+from arbitrator.fingerprint.results import Terms
 from arbitrator.ownership.results import MAX_REFERENCE_EPOCHS, Settings
 from arbitrator.registry import Registry
 from arbitrator.secret import Secret
-from arbitrator.wire import DEFAULT_LEVEL, Registration
+from arbitrator.wire import DEFAULT_LEVEL, Enrolment, Registration
+from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loading import load_encoder
 from encoderguard.evaluation import evaluate
+from encoderguard.fingerprint.terms import Allowance, Cost
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, only, silent
 from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
 from workbench.children import Child, Children
 from workbench.demo.shares import POOL, Shares
-from workbench.demo.summary import Suspect
+from workbench.demo.summary import Accounts, Suspect
+from workbench.registering import Draft, RegistrationFile, file_of
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +36,8 @@ _REFERENCE_EPOCHS = 50
 _THIEF_EPOCHS = 15
 _MAX_STRETCH = 4
 _VIEWS = 32
+_ACCOUNTS = [f"customer-{letter}" for letter in "abcdefghij"]
+_PURCHASE = 200
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Ending:
     members: int
     queries: int
     cut_off: bool
+    accounts: Accounts
+    cost: Cost | None
 
 
 @dataclass(frozen=True)
@@ -66,17 +75,24 @@ class Story:
             }
             # Step 4 depends on nothing, and takes the core that the owner has just left.
             bystander = self._train("independent", self._save("bystander", self.shares.bystander))
-            registration = arbitrator.register(encoders["owner"], enrolment, DEFAULT_LEVEL)
+            registration = self._register(arbitrator, encoders["owner"], enrolment)
 
-            logger.info("2. The service serves it, with a budget of %d images.", self.shares.budget)
+            logger.info(
+                "2. The service sells marked answers to %d accounts, with budgets of %d images.",
+                len(_ACCOUNTS),
+                self.shares.budget,
+            )
             ledger = open_ledger(self.scratch / "service")
-            key = ledger.create("customer", self.shares.budget)
+            keys = {name: ledger.create(name, self.shares.budget) for name in _ACCOUNTS}
+            culprit = _ACCOUNTS[derive_seed(self.seed, "culprit") % len(_ACCOUNTS)]
             # Exporting so small an encoder would take longer than all of its answers.
             serving = ["serve", "--encoder", self.scratch / "owner", "--engine", "torch"]
+            serving += ["--registration", self.scratch / "registration.json"]
             url = self._start_server("service", *serving, "--precision", "fp32")
 
-            logger.info("3. The thief spends that budget, and trains a copy from the answers.")
-            thief = self._steal(url, key)
+            logger.info("3. One of them spends its budget, and trains a copy from the answers.")
+            thief = self._steal(url, keys.pop(culprit))
+            self._shop(url, list(keys.values()))
 
             logger.info("4. Meanwhile, someone else trains an encoder on other images.")
             logger.info("5. The owner files a claim against each encoder, as soon as it exists.")
@@ -84,13 +100,39 @@ class Story:
             for name, child in (("independent", bystander), ("thief", thief)):
                 encoders[name] = self._collect(child)
                 suspects[name] = self._accuse(arbitrator, registration, encoders[name], name)
+        names = {account.slot: account.name for account in ledger.accounts()}
+        traced = suspects["thief"].verdict.traced or []
         return Ending(
             encoders,
             suspects,
             members=len(enrolment.training),
-            queries=ledger.account("customer").used,
+            queries=ledger.account(culprit).used,
             cut_off=thief.report()["cut_off"],
+            accounts=Accounts(
+                used={account.name: account.used for account in ledger.accounts()},
+                thief=culprit,
+                named=[names.get(each.slot) for each in traced],
+            ),
+            cost=registration.cost,
         )
+
+    def _register(
+        self, arbitrator: ArbitratorClient, encoder: Encoder, enrolment: Enrolment
+    ) -> RegistrationFile:
+        members = self.shares.pool.select(enrolment.training)
+        draft = Draft.fit(encoder, replace(members, labels=None), Allowance(), self.seed, silent)
+        fingerprint = draft.basis, Terms()
+        issued = arbitrator.register(encoder, enrolment, DEFAULT_LEVEL, fingerprint=fingerprint)
+        registration = file_of(issued, draft)
+        registration.write(self.scratch / "registration.json", mode=0o600)
+        return registration
+
+    def _shop(self, url: str, keys: list[str]) -> None:
+        """The honest accounts each embed some images of their own."""
+        for number, key in enumerate(keys):
+            images = self.shares.test.select(slice(number, None, len(keys)))
+            with EmbeddingsClient(url, key) as client:
+                client.embed(np.stack(list(islice(images, _PURCHASE))))
 
     def _epochs(self, full: int) -> int:
         """Smaller shares get more passes, or training would end before anything is memorised."""

@@ -5,8 +5,11 @@ from pathlib import Path
 from rich.table import Table
 
 from arbitrator.verdict import Verdict
-from encoderguard.records import Frozen, Record
+from encoderguard.fingerprint.terms import NEIGHBOURS, Cost
+from encoderguard.records import Frozen, Record, optional
 from encoderguard.terminal.output import figure, p_value, table
+
+_TEST_ORDER = ["density", "consistency", "fingerprint"]
 
 
 class Suspect(Frozen):
@@ -16,9 +19,19 @@ class Suspect(Frozen):
     verdict: Verdict
 
 
+class Accounts(Frozen):
+    used: dict[str, int]
+    thief: str
+    """The truth, which the arbitrator is not told."""
+    named: list[str | None]
+    """For each slot that was traced in the thief's copy. None is a slot without an account."""
+
+
 class Summary(Record):
     description = "a demo's summary"
+    newest_version = 2
 
+    format_version: int = 2
     data: str
     seed: int
     seconds: float
@@ -32,6 +45,9 @@ class Summary(Record):
     """The owner's own weights, and so also the victim's accuracy."""
     thief: Suspect
     independent: Suspect
+    accounts: Accounts | None = optional()
+    cost: Cost | None = optional()
+    """Of the mark. Version 1 has neither of these two."""
 
 
 def describe(summary: Summary, out: Path) -> list[str | Table]:
@@ -40,6 +56,7 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
         "Thief": summary.thief,
         "Independent": summary.independent,
     }
+    tests = sorted(summary.leaked.verdict.tests, key=_TEST_ORDER.index)
     rows = [
         [
             name,
@@ -47,36 +64,59 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
             figure(suspect.verdict.similarity.cosine, 2),
             figure(suspect.verdict.similarity.mutual_information_score, 2),
             figure(suspect.verdict.similarity.cka, 2),
-            p_value(suspect.verdict.tests["density"].log10_p),
-            p_value(suspect.verdict.tests["consistency"].log10_p),
+            *(p_value(suspect.verdict.tests[test].log10_p) for test in tests),
             suspect.verdict.verdict,
         ]
         for name, suspect in suspects.items()
     ]
-    header = ["Suspect", "Probe %", "Cosine", "MI", "CKA", "Density p", "Consistency p", "Verdict"]
+    header = ["Suspect", "Probe %", "Cosine", "MI", "CKA"]
+    header += [*(f"{test.title()} p" for test in tests), "Verdict"]
     return [
         f"The owner trained on {summary.members:,} images. The thief bought "
         f"{summary.queries:,} answers{', and was cut off' if summary.cut_off else ''}.",
+        *_cost(summary.cost),
         "",
         table(header, rows),
         "",
         *_remarks(summary),
         f"Bundles, verdicts, reports and summary.json are in {out} ({summary.seconds:.0f} s).",
+        *_naming(summary),
     ]
+
+
+def _cost(cost: Cost | None) -> list[str]:
+    if cost is None:
+        return []
+    kept = f"a cosine of {cost.cosine:.4f} and a recall@{NEIGHBOURS} of {cost.recall:.2f}"
+    return [f"Marked answers keep {kept}."]
+
+
+def _naming(summary: Summary) -> list[str]:
+    if (accounts := summary.accounts) is None:
+        return []
+    lines = [
+        f"The copy is traced to {name or 'a slot without an account'} "
+        f"(slot {traced.slot}, corrected p = {p_value(traced.log10_p)})"
+        + (", which is the thief." if name == accounts.thief else ", falsely.")
+        for name, traced in zip(accounts.named, summary.thief.verdict.traced or [], strict=False)
+    ]
+    if accounts.thief not in accounts.named:
+        lines.append(f"The thief was {accounts.thief}, and could not be traced.")
+    return ["", f"{len(accounts.used)} accounts bought answers.", *lines]
 
 
 def _remarks(summary: Summary) -> list[str]:
     """Says so wherever a verdict differs from what the demo knows to be true."""
     level = summary.leaked.verdict.level
-    remarks = [f"`stolen` takes p ≤ {level / len(summary.leaked.verdict.tests):g} in either test."]
+    share = level / len(summary.leaked.verdict.tests)
+    remarks = [f"`stolen` takes p ≤ {share:.2g} in any test. Leaked weights carry no mark."]
     if summary.leaked.verdict.verdict != "stolen":
         remarks.append(
             "Dataset inference missed the leaked weights: it needs more images or effort."
         )
     if summary.thief.verdict.verdict != "stolen":
         remarks.append(
-            "Dataset inference missed the thief: the copy kept too little of what the owner's\n"
-            "encoder memorised. Similarity alone never convicts."
+            "The tests missed the thief: the copy learnt too little. Similarity never convicts."
         )
     if summary.independent.verdict.verdict == "stolen":
         remarks.append(f"The independent encoder was falsely accused, as up to {level:.0%} are.")

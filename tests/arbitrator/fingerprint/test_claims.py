@@ -1,0 +1,239 @@
+"""A fingerprint's life, through the commands and real servers."""
+
+import json
+import math
+import shutil
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+from arbitrator.fingerprint.evidence import Evidence
+from arbitrator.fingerprint.readings import read
+from arbitrator.fingerprint.results import Terms
+from arbitrator.fingerprint.scoring import find_mark
+from arbitrator.report.page import render_report
+from arbitrator.signing import read_public_key, verify
+from arbitrator.verdict import Verdict
+from encoderguard import load_encoder, load_images
+from encoderguard.fingerprint.fitting import fit_basis
+from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.signs import common_signs
+from encoderguard.progress import silent
+from service.ledger import open_ledger
+from tests.harness.arbitration import FIXTURES, files_holding
+from tests.harness.marks import marked, sample_of
+from tests.harness.processes import server
+from tests.harness.samples import linear_onnx_bundle
+
+PROBES = "sample[:600]"
+THIEF = "<b>mallory</b> [red]"
+
+
+@dataclass
+class Reseller:
+    """An API that passes on what one account is answered."""
+
+    encoder: object
+    mark: Mark
+    slot: int
+
+    def embed(self, images):
+        sample = Sample.of(images, self.encoder.embed(images), self.mark.basis.preprocessing)
+        return marked(self.mark, sample, self.slot)
+
+
+def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bundle):
+    finished = cli.run("register", bundle, "--data", PROBES, "--out", "r.json", *party.options)
+    assert "600 of the 600 images will go to the arbitrator" in finished.err
+    assert all(word in finished.out for word in ("mean cosine 0.99", "recall@10 0.9", "points)"))
+    mark = Mark.of_registration(Path("r.json"))
+    assert stat.S_IMODE(Path("r.json").stat().st_mode) == 0o600
+    assert not files_holding(mark.key, arbitrator.state)
+
+    ledger = open_ledger(Path("shop"))
+    for name in ("a", "b", THIEF, "c"):
+        ledger.create(name)
+    serving = ["--encoder", bundle, "--registration", "r.json", "--engine", "torch"]
+    with server("serve", *serving, "--state", "shop") as service:
+        queries = ["--queries", "sample[2000:]", "--budget", 600, "--batch-size", 32]
+        cli.json(
+            "steal", "--url", service.url, "--key", ledger.rotate(THIEF), *queries, "--out", "c"
+        )
+    shutil.rmtree("c/answers")
+
+    claim = ["claim", "r.json", "c", *party.options]
+    assert "no ledger in" in cli.refusal(*claim, "--state", "elsewhere")
+    verdict = cli.json(*claim, "--state", "shop", "--out", "case")
+    assert (verdict["verdict"], verdict["p"] < 1e-6) == ("stolen", True)
+    assert [(each["slot"], each["account"]) for each in verdict["traced"]] == [(2, THIEF)]
+    assert not files_holding("mallory", Path("case"))
+    assert not files_holding(mark.key, Path("case"))
+    assert "Traced to slot 2." in Path("case/report.html").read_text()
+    assert f"the account {THIEF} in shop" in cli.text(*claim, "--state", "shop")
+    listed = cli.json("keys", "list", "--verdict", "case", "--state", "shop")["accounts"]
+    assert [account["name"] for account in listed] == [THIEF]
+    Path("key.pem").write_bytes(httpx.get(f"{arbitrator.url}/v1/public-key").content)
+    assert "Traced to slot 2" in cli.text("verify", "case", "--public-key", "key.pem")
+
+    # A new encoder gets a new registration and key, and the old one still convicts.
+    newer = cli.json("register", other_bundle, "--data", PROBES, "--out", "n.json", *party.options)
+    assert "mark" not in newer
+    assert Mark.of_registration(Path("n.json")).key != mark.key
+    assert cli.json("claim", "n.json", "c", *party.options)["verdict"] == "inconclusive"
+    again = cli.json(*claim)
+    assert (again["p"], again["counts"]["registrations"]) == (verdict["p"], 2)
+    assert "account" not in again["traced"][0]
+    leak = cli.json("claim", "r.json", bundle, *party.options)
+    assert (leak["verdict"], leak["traced"], leak["match"]["by"]) == (
+        "inconclusive",
+        [],
+        "identity",
+    )
+
+
+def test_an_api_is_traced_within_the_slots_and_convicted_beyond_them(
+    cli, party, bundle, competitor, monkeypatch
+):
+    cli.json("register", bundle, "--data", PROBES, "--slots", 5, "--out", "r.json", *party.options)
+    mark, encoder = Mark.of_registration(Path("r.json")), competitor.encoder
+    api = [competitor.url, "--suspect-format", "infinity", "--max-queries", 200, *party.options]
+    for slot, traced in ((4, [4]), (5, [])):
+        monkeypatch.setattr(competitor, "encoder", Reseller(encoder, mark, slot))
+        verdict = cli.json("claim", "r.json", *api)
+        assert (verdict["verdict"], verdict["tests"]["fingerprint"]["probes"]) == ("stolen", 200)
+        assert [each["slot"] for each in verdict["traced"]] == traced
+
+
+def test_with_an_enrolment_all_three_tests_share_the_level(
+    cli, party, registered, bundle, competitor, monkeypatch
+):
+    shutil.copy("enrolment/enrolment.json", "alone.json")  # Without its training set.
+    cli.json("register", bundle, "--enrolment", "alone.json", "--out", "r.json", *party.options)
+    reseller = Reseller(competitor.encoder, Mark.of_registration(Path("r.json")), 0)
+    monkeypatch.setattr(competitor, "encoder", reseller)
+    api = [competitor.url, "--suspect-format", "infinity", *party.options]
+    verdict = cli.json("claim", "r.json", *api)
+    assert verdict["log10_p"] == pytest.approx(
+        verdict["tests"]["fingerprint"]["log10_p"] + math.log10(3)
+    )
+    assert verdict["verdict"] == "stolen"
+
+
+def reading_of(basis, sample, suspect):
+    rows = suspect.embed(load_images(PROBES))
+    return read(Evidence.of(basis, sample, rows), Terms().readings).common
+
+
+def register_and_accuse(party, encoder, basis, suspect):
+    issued = party.client.register(
+        encoder, None, 0.01, probes=load_images(PROBES), fingerprint=(basis, Terms())
+    )
+    return issued.key, party.client.claim(issued, suspect, silent)
+
+
+def test_the_reading_never_sees_the_key(party, bundle, other_bundle):
+    """A reading from before either key existed gives the arbitrator's statistics under both."""
+    encoder, suspect = load_encoder(bundle), load_encoder(other_bundle)
+    sample = sample_of(encoder, PROBES)
+    basis = fit_basis(sample, encoder.spec.preprocessing, 0)
+    forms, keys = reading_of(basis, sample, suspect), set()
+    for _ in range(2):
+        key, verdict = register_and_accuse(party, encoder, basis, suspect)
+        signs = common_signs(key, basis.common_entries.sum())[None]
+        assert {name: score.statistic for name, score in verdict.fingerprint.readings.items()} == (
+            pytest.approx(
+                {name: form.statistics(signs)[0] for name, form in forms.items()}, abs=0.01
+            )
+        )
+        keys.add(key)
+    assert len(keys) == 2
+
+
+def test_an_owner_who_suits_the_basis_and_probes_to_the_suspect_gains_nothing(
+    party, bundle, other_bundle
+):
+    encoder, suspect = load_encoder(bundle), load_encoder(other_bundle)
+    images = load_images("sample[:1200]")
+    sample, answers = sample_of(encoder, "sample[:1200]"), suspect.embed(images)
+    honest = fit_basis(sample, encoder.spec.preprocessing, 0)
+    first = party.client.register(encoder, None, 0.01, probes=images, fingerprint=(honest, Terms()))
+
+    # With the one key that it has seen, the owner keeps the probes that agree with it most.
+    mark = Mark(encoder_identity="", slots=1, key=first.key, strength=1, basis=honest)
+    agreement = np.sum(
+        (marked(mark, sample, 0) - sample.embeddings) * (answers - answers.mean(0)), 1
+    )
+    probes = images.select(np.sort(np.argsort(-agreement)[:600]))
+    chosen = Sample.of(probes, encoder.embed(probes), honest.preprocessing)
+
+    def direct(basis):
+        return read(Evidence.of(basis, chosen, suspect.embed(probes)), ["direct"]).common
+
+    # And it turns down every entry of the basis that disagrees.
+    entries = honest.common_entries
+    agrees = direct(honest)["direct"].linear * common_signs(first.key, entries.sum()) > 0
+    amplitudes = honest.common_amplitudes.copy()
+    amplitudes[entries] *= np.where(agrees, 1, 1e-6)
+    rigged = honest.model_copy(update={"common_amplitudes": amplitudes})
+    assert find_mark(direct(rigged), first.key, 600, 0.01).p < 1e-20
+
+    second = party.client.register(
+        encoder, None, 0.01, probes=probes, fingerprint=(rigged, Terms())
+    )
+    for registration in (first, second):
+        verdict = party.client.claim(registration, suspect, silent)
+        assert (verdict.verdict, verdict.traced) == ("inconclusive", [])
+    assert verdict.counts.registrations == 2
+
+
+def test_bad_terms_and_bases_are_refused_and_not_counted(cli, party, arbitrator, bundle):
+    stored = json.loads((FIXTURES / "registration-3/registration.json").read_text())["mark"][
+        "basis"
+    ]
+    assert "not a fingerprint's basis" in party.http.post("/v1/bases", content=b"[]").text
+    request = {
+        "encoder": party.client.upload_encoder(load_encoder(bundle)),
+        "probes": party.client.upload_images(load_images("sample[:50]")),
+    }
+    basis = party.http.post("/v1/bases", json=stored).json()["id"]
+    for terms, status, cause in [
+        ({}, 400, "dimension 24"),
+        ({"slots": 0}, 400, "slots"),
+        ({"readings": ["direct", "direct"]}, 400, "twice"),
+        ({"readings": ["geometry"]}, 400, "tracing needs"),
+        ({"key": "00" * 32}, 400, "key"),
+        ({"basis": f"basis_{'0' * 24}"}, 404, "no basis"),
+    ]:
+        body = request | {"fingerprint": {"basis": basis} | terms}
+        response = party.http.post("/v1/registrations", json=body)
+        assert (response.status_code, cause in response.text) == (status, True), response.text
+    register = ["register", bundle, "--data", "sample[:50]", "--out", "r.json", *party.options]
+    for option, value in (("--min-cosine", 1), ("--min-cosine", "nan"), ("--min-recall", -1)):
+        assert "between 0 and 1" in cli.refusal(*register, option, value)
+    assert cli.json(*register)["number"] == 1
+
+
+def test_an_encoder_too_narrow_for_a_mark_is_registered_without_one(cli, party, tmp_path):
+    narrow = linear_onnx_bundle(tmp_path / "narrow")
+    finished = cli.run(
+        "register", narrow, "--data", "sample[:50]", "--out", "r.json", *party.options
+    )
+    assert (finished.status, "will have no fingerprint" in finished.err) == (0, True)
+    insisting = ["--data", "sample[:50]", "--slots", 9, "--out", "s.json", *party.options]
+    assert "vary in 16 directions" in cli.refusal("register", narrow, *insisting)
+    assert "has no fingerprint to serve" in cli.refusal(
+        "serve", "--encoder", narrow, "--registration", "r.json"
+    )
+
+
+def test_a_stored_verdict_with_a_fingerprint_verifies_and_renders():
+    folder = FIXTURES / "registration-3"
+    content = (folder / "verdict.json").read_bytes()
+    key = read_public_key((folder / "public-key.pem").read_bytes(), "The key")
+    assert verify(content, key, "It").to_bytes() == content
+    assert "Traced to slot 3." in render_report(Verdict.parse(content, "It"))

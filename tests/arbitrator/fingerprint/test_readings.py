@@ -1,0 +1,126 @@
+"""The readings, on stand-ins for copies: marked answers with an error."""
+
+import math
+
+import numpy as np
+import pytest
+
+from arbitrator.fingerprint.evidence import Evidence
+from arbitrator.fingerprint.readings import read
+from arbitrator.fingerprint.results import Terms
+from arbitrator.fingerprint.scoring import find_mark, statistics_of, trace
+from encoderguard import load_encoder
+from encoderguard.embeddings import principal_axes, unit_rows
+from encoderguard.fingerprint.signs import common_signs, decoy_key
+from tests.harness.marks import KEY, mark_for, marked, sample_of
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture(scope="module")
+def sample(bundle):
+    return sample_of(load_encoder(bundle), "sample[:1500]")
+
+
+@pytest.fixture(scope="module")
+def mark(bundle, sample):
+    return mark_for(load_encoder(bundle), sample)
+
+
+def rough(answers):
+    noise = np.random.default_rng(1).normal(size=answers.shape)
+    return answers + 0.03 * answers.std(axis=0).mean() * noise
+
+
+def judge(mark, sample, suspect, basis=None):
+    readings = read(Evidence.of(basis or mark.basis, sample, suspect), Terms().readings)
+    traced, _ = trace(readings.slot, KEY, 1000, 0.01)
+    return find_mark(readings.common, KEY, len(sample), 0.01), [each.slot for each in traced]
+
+
+def whitened(rows):
+    variances, axes = principal_axes(rows)
+    return rows @ axes / np.sqrt(variances)
+
+
+DISGUISES = {
+    "none": (lambda rows: rows, "direct"),
+    "length one": (unit_rows, "direct"),
+    "shuffled, padded, each scaled and shifted": (
+        lambda rows: (
+            RANDOM.permutation(np.pad(rows, ((0, 0), (0, 30))), axis=1)
+            * RANDOM.choice([-9, 0.1, 3], 158)
+            + 5
+        ),
+        "direct",
+    ),
+    "half of the coordinates": (lambda rows: rows[:, ::2], "direct"),
+    "rotated": (lambda rows: rows @ np.linalg.qr(RANDOM.normal(size=(128, 128)))[0], "geometry"),
+    "whitened": (whitened, "span"),
+}
+
+
+@pytest.mark.parametrize(("disguise", "reading"), DISGUISES.values(), ids=DISGUISES)
+def test_each_disguise_has_its_reading_and_no_clean_copy_is_taken_for_it(
+    mark, sample, disguise, reading
+):
+    outcome, slots = judge(mark, sample, disguise(rough(marked(mark, sample, 617))))
+    assert outcome.readings[reading].p < 1e-7
+    assert slots == [617]
+    outcome, slots = judge(mark, sample, disguise(rough(sample.embeddings)))
+    assert (outcome.p > 0.01, slots) == (True, [])
+
+
+def test_four_accounts_are_all_traced_and_no_fifth(mark, sample):
+    mean = np.mean([marked(mark, sample, slot) for slot in (0, 5, 6, 999)], axis=0)
+    assert sorted(judge(mark, sample, rough(mean))[1]) == [0, 5, 6, 999]
+
+
+def test_p_is_corrected_for_readings_and_slots(mark, sample):
+    evidence = Evidence.of(mark.basis, sample, rough(marked(mark, sample, 3)))
+    readings = read(evidence, Terms().readings)
+    outcome = find_mark(readings.common, KEY, len(sample), 0.01)
+    least = min(score.log10_p for score in outcome.readings.values())
+    assert outcome.log10_p == pytest.approx(least + math.log10(4))
+    assert sum(outcome.decoys.counts) == 1000
+    assert outcome.decoys.high < outcome.statistic
+    (traced,), tracing = trace(readings.slot, KEY, 50, 0.01)
+    hoeffding = -(traced.statistic**2) / 2 / math.log(10)
+    assert traced.log10_p == pytest.approx(hoeffding + math.log10(50 * 2))
+    assert sum(tracing.scores.counts) == 50
+
+
+def test_other_keys_convict_no_more_often_than_the_level(mark, sample):
+    forms = read(Evidence.of(mark.basis, sample, marked(mark, sample, 0)), Terms().readings).common
+    found = statistics_of(forms, lambda n, size: common_signs(decoy_key(KEY, n), size), 4000)
+    for name, statistics in found.items():
+        assert (statistics.mean(), statistics.var()) == pytest.approx((0, 1), abs=0.2)
+        for level in (0.01, 0.1):
+            assert np.mean(forms[name].log10_p(statistics) <= math.log10(level)) <= level
+
+
+@pytest.mark.parametrize(
+    "suspect",
+    [
+        lambda rows: rows,
+        lambda rows: rows[:, 5:6],
+        lambda rows: rows * 1e30,
+        lambda rows: rows * 1e-30,
+        lambda rows: np.tile(rows, 13),
+        lambda rows: 1 + 1e-7 * rows,
+    ],
+    ids=["the clean encoder", "one number", "huge", "tiny", "wider than the probes", "rounding"],
+)
+def test_an_odd_suspect_is_read_and_not_convicted(mark, sample, suspect):
+    outcome, slots = judge(mark, sample, suspect(sample.embeddings))
+    assert (outcome.p > 0.01, slots) == (True, [])
+
+
+@pytest.mark.parametrize(
+    "part", ["embedding_whitening", "pixel_whitening", "filters", "directions"]
+)
+@pytest.mark.parametrize("factor", [0, 1e35])
+def test_an_odd_basis_is_read_and_convicts_nobody(mark, sample, part, factor):
+    scaled = getattr(mark.basis, part) / np.abs(getattr(mark.basis, part)).max() * factor
+    basis = mark.basis.model_copy(update={part: scaled})
+    assert judge(mark, sample, rough(sample.embeddings), basis)[0].p > 0.01

@@ -1,0 +1,98 @@
+"""The owner's side of a fingerprint: drafting it before the key exists, and the file it ends in."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arbitrator.wire import IssuedRegistration, Registration
+from encoderguard.arrays import Floats
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.evaluation import linear_probe
+from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.fitting import fit_basis
+from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.strength import Meter, strongest
+from encoderguard.fingerprint.terms import COLLECTION, Allowance, Cost
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress, silent
+from encoderguard.records import optional
+from encoderguard.seeds import derive_seed
+
+_REHEARSAL_KEY = "00" * 32
+
+
+class RegistrationFile(Registration):
+    """With a mark it is a secret: whoever reads it can remove the mark, or forge any slot's."""
+
+    cost: Cost | None = optional()
+    mark: Mark | None = optional(repr=False)
+
+    def public_fields(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"mark"})
+
+
+@dataclass(frozen=True)
+class Draft:
+    basis: Basis
+    sample: Sample
+    labels: NDArray[Any] | None
+    allowance: Allowance
+
+    @classmethod
+    def fit(
+        cls, encoder: Encoder, images: ImageSet, allowance: Allowance, seed: int, progress: Progress
+    ) -> Self:
+        images = images.sample(COLLECTION, seed)
+        images = images.select(list(images.distinct().values()))
+        preprocessing = encoder.spec.preprocessing
+        sample = Sample.of(images, encoder.embed(images, progress), preprocessing)
+        # With what a thief lacks, or the default seed would tell it the filters.
+        private = derive_seed(seed, "basis", encoder.identity, *images.hashes())
+        basis = fit_basis(sample, preprocessing, private)
+        # A key is issued once, so whatever can fail must fail before it is asked for.
+        strongest(basis, _REHEARSAL_KEY, sample, allowance, progress)
+        return cls(basis, sample, images.labels, allowance)
+
+    def cost(self, marked: Floats) -> Cost:
+        cost = Meter(self.sample.embeddings).cost(marked)
+        if self.labels is None:
+            return cost
+        probes = {
+            "clean_probe": halved_probe(self.sample.embeddings, self.labels),
+            "marked_probe": halved_probe(marked, self.labels),
+        }
+        return cost.model_copy(update=probes)
+
+
+def halved_probe(embeddings: Floats, labels: NDArray[Any]) -> float | None:
+    """Each half is tested with a probe from the other. None unless both hold two classes."""
+    order = np.argsort(labels, kind="stable")
+    halves = order[::2], order[1::2]
+    if any(len(set(labels[half])) < 2 for half in halves):
+        return None
+    return float(
+        np.mean(
+            [
+                linear_probe(embeddings[train], labels[train], embeddings[test], labels[test])
+                for train, test in (halves, halves[::-1])
+            ]
+        )
+    )
+
+
+def file_of(issued: IssuedRegistration, draft: Draft | None) -> RegistrationFile:
+    fields = {name: value for name, value in issued if name != "key"}
+    if not (draft and issued.key and issued.fingerprint):
+        return RegistrationFile(**fields)
+    strength, marked = strongest(draft.basis, issued.key, draft.sample, draft.allowance, silent)
+    mark = Mark(
+        encoder_identity=issued.encoder_identity,
+        slots=issued.fingerprint.slots,
+        key=issued.key,
+        strength=strength,
+        basis=draft.basis,
+    )
+    return RegistrationFile(**fields, cost=draft.cost(marked), mark=mark)
