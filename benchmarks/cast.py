@@ -25,12 +25,17 @@ from encoderguard.training.distillation import train_copy
 VICTIM = Schedule(epochs=120, batch_size=64)
 
 
+def thief_schedule(queries: int) -> Schedule:
+    """With few answers a thief can afford many passes over them."""
+    return Schedule(epochs=max(15, round(4500 / queries**0.55)), batch_size=64, learning_rate=0.01)
+
+
 def secret_of(*purpose: object) -> Secret:
     return Secret(key=hashlib.sha256(repr(purpose).encode()).hexdigest())
 
 
 def in_memory(images: ImageSet) -> ImageSet:
-    return ImageSet.from_array(np.stack(list(images)), name=images.name)
+    return ImageSet.from_array(np.stack(list(images)), images.labels, name=images.name)
 
 
 def kept(folder: Path, make: Callable[[], Encoder]) -> Encoder:

@@ -19,7 +19,7 @@ from arbitrator.ownership.pool import Pool
 from arbitrator.ownership.results import Settings
 from arbitrator.ownership.views import Views
 from attacker_client.laundering.recipe import Recipe, launder
-from benchmarks.cast import Cast, in_memory, kept, kept_references
+from benchmarks.cast import Cast, in_memory, kept, kept_references, thief_schedule
 from encoderguard import Encoder, ImageSet, Schedule, load_images
 from encoderguard.embeddings import row_cosines
 from encoderguard.files import write_atomically
@@ -28,11 +28,6 @@ from encoderguard.seeds import derive_seed
 from encoderguard.terminal.output import p_value
 
 Suspects = Iterator[tuple[str, Callable[[], Encoder]]]
-
-
-def thief_schedule(queries: int) -> Schedule:
-    """With few answers a thief can afford many passes over them."""
-    return Schedule(epochs=max(15, round(4500 / queries**0.55)), batch_size=64, learning_rate=0.01)
 
 
 def thieves(cast: Cast, kind: str, counts: list[int], draw: Callable[[int], ImageSet]) -> Suspects:

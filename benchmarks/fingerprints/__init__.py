@@ -1,0 +1,1 @@
+"""The fingerprint against thieves, and against the innocent."""

@@ -1,0 +1,98 @@
+"""Thieves that `steal` has no option for: pretrained ones, and those who know the scheme."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.linear_model import LinearRegression, RidgeCV
+
+from attacker_client.attacks import find_attack
+from benchmarks.cast import kept, thief_schedule
+from encoderguard import Encoder, ImageSet, Schedule, load_encoder
+from encoderguard.devices import resolve_device
+from encoderguard.embeddings import principal_axes
+from encoderguard.encoders.architectures import new_spec
+from encoderguard.encoders.encoder import normalise
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters, thumbnails
+from encoderguard.images.tensors import to_tensor
+from encoderguard.training.distillation import train_copy
+from encoderguard.training.loop import fit
+
+PRETRAINED = {
+    "resnet18": ("hf:timm/resnet18.a1_in1k", 64),
+    "dinov2-small": ("hf:facebook/dinov2-small", 70),
+}
+_FINE_TUNING = Schedule(epochs=2, batch_size=64, learning_rate=1e-3)
+_PIXEL_FEATURES = 320  # Twice the mark's.
+
+
+def _at_size(name: str, input_size: int) -> TorchEncoder:
+    published = load_encoder(name)
+    sizes = {"input_size": input_size, "resize": input_size}
+    preprocessing = published.spec.preprocessing.model_copy(update=sizes)
+    spec = published.spec.model_copy(update={"preprocessing": preprocessing})
+    tensors = dict(published.stored_tensors())
+    return TorchEncoder.from_tensors(spec, tensors, name=name, device=published.device)
+
+
+def pretrained_bundle(name: str, out: Path) -> Encoder:
+    return kept(out / name, partial(_at_size, *PRETRAINED[name]))
+
+
+def tiny_copy(images: ImageSet, answers: np.ndarray, seed: int) -> Encoder:
+    spec, schedule = new_spec("tiny", images), thief_schedule(len(images))
+    targets, loss = answers.astype(np.float32), find_attack("mse")
+    return train_copy(images, targets, spec, loss, schedule, seed=seed, device=resolve_device())
+
+
+def with_new_head(backbone: TorchEncoder, images: ImageSet, answers: np.ndarray) -> TorchEncoder:
+    """The best linear head there is: ridge regression, with a cross-validated penalty."""
+    head = RidgeCV(np.logspace(-2, 4, 13)).fit(backbone.embed(images).astype(float), answers)
+    spec = backbone.spec.model_copy(update={"head": "linear", "dimension": answers.shape[1]})
+    added = {"head.weight": head.coef_, "head.bias": head.intercept_}
+    tensors = dict(backbone.stored_tensors())
+    tensors |= {key: torch.from_numpy(value).float() for key, value in added.items()}
+    return TorchEncoder.from_tensors(spec, tensors, name="The copy", device=backbone.device)
+
+
+def fine_tuned(copy: TorchEncoder, images: ImageSet, answers: np.ndarray, seed: int) -> Encoder:
+    preprocessing, device = copy.spec.preprocessing, copy.device
+    pixels, targets = preprocessing.prepare_all(images), torch.from_numpy(answers).to(device)
+
+    def batch_loss(batch: np.ndarray, _: torch.Generator) -> torch.Tensor:
+        outputs = copy.network(normalise(to_tensor(pixels[batch], device), preprocessing))
+        return find_attack("mse")(outputs, targets[batch])
+
+    fit(copy.network, batch_loss, len(pixels), _FINE_TUNING, seed=seed, recipe="fine-tuning")
+    return TorchEncoder(copy.spec, copy.network, name="The copy", device=device)
+
+
+def without_pixel_features(
+    images: ImageSet, answers: np.ndarray, seed: int, *, spared: int = 0
+) -> np.ndarray:
+    """Regresses out the scheme's own kind of features, but along the `spared` leading axes."""
+    filters = random_filters(np.random.default_rng(seed))
+    statistics = pixel_statistics(thumbnails(np.stack(list(images))), filters)
+    statistics /= statistics.std(axis=0) + 1e-3
+    features = statistics @ principal_axes(statistics, _PIXEL_FEATURES)[1]
+    centred = answers - answers.mean(axis=0)
+    explained = LinearRegression().fit(features, centred).predict(features)
+    axes = principal_axes(answers)[1][:, spared:]
+    return answers - explained @ axes @ axes.T
+
+
+def without_differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Two accounts' mean answer, less every direction in which they differ."""
+    variances, axes = principal_axes(first - second)
+    axes = axes[:, variances > 1e-6 * variances[0]]
+    mean = (first + second) / 2
+    return mean - (mean - mean.mean(axis=0)) @ axes @ axes.T
+
+
+def whitening(copy: Encoder, images: ImageSet, seed: int) -> np.ndarray:
+    """With a rotation after it, this is the linear map that keeps no angle at all."""
+    variances, axes = principal_axes(copy.embed(images))
+    rotation = np.linalg.qr(np.random.default_rng(seed).normal(size=(len(variances),) * 2))[0]
+    return axes / np.sqrt(variances) @ rotation
