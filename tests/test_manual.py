@@ -27,7 +27,7 @@ def test_the_readmes_embedding_and_claim(tmp_path):
     smaller = {
         "8000": free_port(),
         "8001": free_port(),
-        "[0:1200]": "[0:40]",
+        "[0:1200]": "[0:200]",
         "epochs 120": "epochs 2",
     }
     assert all(old in script for old in smaller)
@@ -44,6 +44,7 @@ def test_the_readmes_embedding_and_claim(tmp_path):
     assert len(embedding["data"][0]["embedding"]) == 128
     assert claim["status"] == "done"
     assert claim["result"]["suspect_identity"] == claim["result"]["encoder_identity"]
+    assert "fingerprint" in json.loads((tmp_path / "case/verdict.json").read_text())["tests"]
 
 
 def test_the_python_example(tmp_path, monkeypatch, capsys):

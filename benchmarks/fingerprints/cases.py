@@ -1,7 +1,7 @@
 """Each row of the table: a suspect, and how it is made."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from attacker_client.laundering.recipe import Recipe, launder
 from benchmarks.fingerprints import thieves
 from benchmarks.fingerprints.market import Market
 from encoderguard import Encoder, ImageSet, Schedule
+from encoderguard.embeddings import principal_axes
 from encoderguard.seeds import derive_seed
 
 Maker = Callable[[], Encoder]
@@ -92,7 +93,13 @@ def of_tiny(market: Market, loot: Loot) -> Iterator[Case]:
     images = loot.first(4000)
     first, second = (partial(market.buy, f"4000-{n}", images, market.thieves[n]) for n in (0, 1))
     scrubbed = partial(thieves.without_pixel_features, images, seed=market.seed)
-    yield trained("4000", images, first, is_probed=True)
+    plain = trained("4000", images, first, is_probed=True)
+    yield plain
+
+    def leading() -> Recipe:
+        return Recipe(linear_map=principal_axes(plain.make().embed(images), 32)[1])
+
+    yield replace(_laundered(market, plain, "32 components", leading), is_probed=True)
     yield trained("4000, regressed", images, lambda: scrubbed(first()), is_probed=True)
     yield trained(
         "4000, two accounts compared",
