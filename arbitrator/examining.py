@@ -7,12 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from arbitrator.exhibits import exhibits_of, references_of
-from arbitrator.fingerprint.evidence import Evidence
-from arbitrator.fingerprint.keys import key_of
-from arbitrator.fingerprint.readings import read
-from arbitrator.fingerprint.results import TEST_NAME, FingerprintOutcome, TracedSlot, Tracing
-from arbitrator.fingerprint.scoring import find_mark, trace
-from arbitrator.likeness import find_match, similarity_histograms
+from arbitrator.fingerprint.examining import examine_for_mark
+from arbitrator.fingerprint.results import TEST_NAME, FingerprintOutcome
 from arbitrator.office import Office
 from arbitrator.ownership.inference import TESTS, Trial, check_blindly, run_tests
 from arbitrator.ownership.observation import Observation, observe
@@ -29,16 +25,13 @@ from arbitrator.suspects.querying import (
     within_budget,
 )
 from arbitrator.suspects.remote_api import RemoteApi
-from arbitrator.verdict import Findings, Match, OwnSplit, RemoteAnswers, SimilarityHistograms
-from arbitrator.wire import Claim, Dataset, Fingerprint, Registration, RemoteSuspect
+from arbitrator.verdict import Findings, OwnSplit, RemoteAnswers
+from arbitrator.wire import Claim, Dataset, Registration, RemoteSuspect
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import EncoderError
-from encoderguard.fingerprint.sample import Sample
 from encoderguard.progress import Progress, renamed
 from encoderguard.seeds import derive_seed
-from encoderguard.similarity.comparison import score_embeddings
-from encoderguard.similarity.scores import Similarity
 
 
 @dataclass(frozen=True)
@@ -88,23 +81,25 @@ class Examination:
         }
         tests: dict[str, Outcome | FingerprintOutcome] = {}
         traced = tracing = None
-        if terms := self._registration.fingerprint:
-            tests[TEST_NAME], traced, tracing = self._read_fingerprint(terms, answers)
+        if self._registration.fingerprint:
+            tests[TEST_NAME], traced, tracing = examine_for_mark(
+                self._office, self._party, self._registration, answers
+            )
         if enrolled := trials.get("enrolled"):
             tests |= run_tests(
                 enrolled, [name for name in self._registration.tests if name in TESTS]
             )
-        similarity, histograms = self._compare(answers)
+        similarity, histograms = answers.compared(self._trained_reference())
         own = trials.get("own split")
         return Findings(
-            format_version=2 if terms else 1,
+            format_version=2 if tracing else 1,
             tests=tests,
             traced=traced,
             tracing=tracing,
             own_split=self._support(own) if own else None,
             similarity=similarity,
             similarity_histograms=histograms,
-            match=self._match(seen, answers.registered, answers.suspect),
+            match=answers.match(self._registration, seen.identity),
             suspect_identity=seen.identity,
             suspect_architecture=seen.architecture,
             remote=seen.remote,
@@ -166,6 +161,11 @@ class Examination:
             settings=exhibit.sides.settings,
         )
 
+    def _trained_reference(self) -> Floats | None:
+        """Its embeddings of the first exhibit."""
+        role, sides = next(iter(self._exhibits)), self._first.sides
+        return self._references[role].embeddings if sides and sides.settings.references else None
+
     def _plain_answers(self, seen: Seen) -> PlainAnswers:
         first = next(iter(seen.showings))
         roles = [first, *seen.showings.keys() & {MORE_PROBES}]
@@ -178,41 +178,3 @@ class Examination:
         return beside_registered(
             self._office, self._registration, self._first, rows[chosen], suspect
         )
-
-    def _read_fingerprint(
-        self, terms: Fingerprint, answers: PlainAnswers
-    ) -> tuple[FingerprintOutcome, list[TracedSlot], Tracing]:
-        office, registration = self._office, self._registration
-        basis = office.uploads.basis(terms.basis)
-        images = self._first.views.originals[answers.rows]
-        probes = Sample.of(images, answers.registered, basis.preprocessing)
-        readings = read(Evidence.of(basis, probes, answers.suspect), terms.readings)
-        # The readings are fixed, and only now is the key derived.
-        with office.registry.records(self._party) as records:
-            key = key_of(office.secret, self._party, records, registration)
-        share = registration.level / len(registration.tests)
-        return (
-            find_mark(readings.common, key, len(probes), share),
-            *trace(readings.slot, key, terms.slots, registration.level),
-        )
-
-    def _compare(self, answers: PlainAnswers) -> tuple[Similarity, SimilarityHistograms]:
-        registered, suspect = answers.registered, answers.suspect
-        if answers.untrained is None:
-            order = np.random.default_rng(derive_seed(self._first.seed, "baseline"))
-            baseline = order.permutation(registered), "other images' embeddings"
-        else:
-            baseline = answers.untrained, "an untrained encoder"
-        similarity = score_embeddings(registered, suspect, baseline[0])
-        if self._first.sides and self._first.sides.settings.references:
-            trained = self._references[next(iter(self._exhibits))].embeddings
-            if suspect.shape != registered.shape or trained.shape[1] == suspect.shape[1]:
-                baseline = trained[answers.rows], "an encoder trained independently on the pool"
-        return similarity, similarity_histograms(registered, suspect, *baseline)
-
-    def _match(self, seen: Seen, registered: Floats, suspect: Floats) -> Match | None:
-        finding = f"matches the encoder registered on {self._registration.created_at:%Y-%m-%d}"
-        if seen.identity == self._registration.encoder_identity:
-            return Match(finding=finding, by="identity", explained_variance=1)
-        found = find_match(registered, suspect)
-        return Match(finding=finding, by=found[0], explained_variance=found[1]) if found else None

@@ -6,25 +6,50 @@ from dataclasses import dataclass
 import numpy as np
 
 from arbitrator.exhibits import Exhibit, kept_path
+from arbitrator.likeness import find_match, similarity_histograms
 from arbitrator.office import Office
 from arbitrator.ownership.observation import embed_plain
+from arbitrator.verdict import Match, SimilarityHistograms
 from arbitrator.wire import Registration
 from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import require_informative
 from encoderguard.files import atomic_write
 from encoderguard.seeds import derive_seed
+from encoderguard.similarity.comparison import score_embeddings
+from encoderguard.similarity.scores import Similarity
 
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class PlainAnswers:
+    exhibit: Exhibit
     rows: Indices
-    """Of the first exhibit."""
     suspect: Floats
     registered: Floats
     untrained: Floats | None
     """The registered architecture's with fresh weights, if it can be built."""
+
+    def compared(self, trained_reference: Floats | None) -> tuple[Similarity, SimilarityHistograms]:
+        registered, suspect = self.registered, self.suspect
+        if self.untrained is None:
+            order = np.random.default_rng(derive_seed(self.exhibit.seed, "baseline"))
+            baseline = order.permutation(registered), "other images' embeddings"
+        else:
+            baseline = self.untrained, "an untrained encoder"
+        similarity = score_embeddings(registered, suspect, baseline[0])
+        if trained_reference is not None and (
+            suspect.shape != registered.shape or trained_reference.shape[1] == suspect.shape[1]
+        ):
+            baseline = trained_reference[self.rows], "an encoder trained independently on the pool"
+        return similarity, similarity_histograms(registered, suspect, *baseline)
+
+    def match(self, registration: Registration, suspect_identity: str) -> Match | None:
+        finding = f"matches the encoder registered on {registration.created_at:%Y-%m-%d}"
+        if suspect_identity == registration.encoder_identity:
+            return Match(finding=finding, by="identity", explained_variance=1)
+        found = find_match(self.registered, self.suspect)
+        return Match(finding=finding, by=found[0], explained_variance=found[1]) if found else None
 
 
 def beside_registered(
@@ -43,4 +68,4 @@ def beside_registered(
         with atomic_write(path) as file:
             np.savez(file, allow_pickle=False, **arrays)
     with np.load(path) as stored:
-        return PlainAnswers(rows, suspect, stored["registered"], stored.get("untrained"))
+        return PlainAnswers(exhibit, rows, suspect, stored["registered"], stored.get("untrained"))

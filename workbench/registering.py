@@ -1,5 +1,6 @@
 """The owner's side of a fingerprint: drafting it before the key exists, and the file it ends in."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,15 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arbitrator.wire import IssuedRegistration, Registration
-from encoderguard.arrays import Floats
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.evaluation import linear_probe
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.fitting import fit_basis
 from encoderguard.fingerprint.marking import Mark
-from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.pixel_statistics import thumbnails
+from encoderguard.fingerprint.sample import Sample, in_batches
 from encoderguard.fingerprint.strength import Meter, strongest
 from encoderguard.fingerprint.terms import COLLECTION, Allowance, Cost
+from encoderguard.images.decoding import pixel_hash
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, silent
 from encoderguard.records import optional
@@ -46,15 +49,13 @@ class Draft:
         cls, encoder: Encoder, images: ImageSet, allowance: Allowance, seed: int, progress: Progress
     ) -> Self:
         images = images.sample(COLLECTION, seed)
-        images = images.select(list(images.distinct().values()))
-        preprocessing = encoder.spec.preprocessing
-        sample = Sample.of(images, encoder.embed(images, progress), preprocessing)
+        sample, distinct = _sample_of(encoder, images, progress)
         # With what a thief lacks, or the default seed would tell it the filters.
-        private = derive_seed(seed, "basis", encoder.identity, *images.hashes())
-        basis = fit_basis(sample, preprocessing, private)
+        private = derive_seed(seed, "basis", encoder.identity, *distinct)
+        basis = fit_basis(sample, encoder.spec.preprocessing, private)
         # A key is issued once, so whatever can fail must fail before it is asked for.
         strongest(basis, _REHEARSAL_KEY, sample, allowance, progress)
-        return cls(basis, sample, images.labels, allowance)
+        return cls(basis, sample, images.select(list(distinct.values())).labels, allowance)
 
     def cost(self, marked: Floats) -> Cost:
         cost = Meter(self.sample.embeddings).cost(marked)
@@ -65,6 +66,22 @@ class Draft:
             "marked_probe": halved_probe(marked, self.labels),
         }
         return cost.model_copy(update=probes)
+
+
+def _sample_of(
+    encoder: Encoder, images: ImageSet, progress: Progress
+) -> tuple[Sample, dict[str, int]]:
+    """Of the distinct images, with their hashes and places. Each photo is decoded once."""
+    distinct: dict[str, int] = {}
+
+    def prepared() -> Iterator[Pixels]:
+        for place, image in enumerate(images):
+            if distinct.setdefault(pixel_hash(image), place) == place:
+                yield encoder.spec.preprocessing.prepare(image)
+            progress("Embedding", place + 1, len(images))
+
+    parts = [(encoder.embed_prepared(each), thumbnails(each)) for each in in_batches(prepared())]
+    return Sample(*map(np.concatenate, zip(*parts, strict=True))), distinct
 
 
 def halved_probe(embeddings: Floats, labels: NDArray[Any]) -> float | None:

@@ -1,6 +1,8 @@
 """Adding the mark to embeddings, and the secret record that says how."""
 
 import json
+import logging
+import stat
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -15,6 +17,8 @@ from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.signs import common_signs, slot_signs
 from encoderguard.fingerprint.terms import MAX_SLOTS, Key
 from encoderguard.records import Record, optional
+
+logger = logging.getLogger(__name__)
 
 _SLOTS_KEPT = 256
 
@@ -65,6 +69,8 @@ class Mark(Record):
                 f"{path} has no fingerprint to serve. Run `register` again to get one. "
                 "This registration stays claimable."
             )
+        if path.stat().st_mode & stat.S_IROTH:
+            logger.warning(f"Anyone on this machine can read the key in {path}. Use chmod 600.")
         return cls.parse(json.dumps(fields["mark"]).encode(), f"The mark in {path}")
 
     def require_made_for(self, encoder_identity: str, adapter_identity: str | None) -> None:

@@ -1,5 +1,6 @@
 """The owner's images, as a basis is fitted on them and a mark's cost is measured."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Self
@@ -14,6 +15,11 @@ from encoderguard.images.preprocessing import Preprocessing
 _PIXELS_PER_BATCH = 1 << 19
 
 
+def in_batches(prepared: Iterator[Pixels]) -> Iterator[Pixels]:
+    for first in prepared:
+        yield np.stack([first, *islice(prepared, _PIXELS_PER_BATCH // len(first) ** 2)])
+
+
 @dataclass(frozen=True)
 class Sample:
     embeddings: Floats
@@ -24,9 +30,7 @@ class Sample:
     def of(
         cls, images: ImageSet | Pixels, embeddings: Floats, preprocessing: Preprocessing
     ) -> Self:
-        prepared = map(preprocessing.prepare, images)
-        size = max(1, _PIXELS_PER_BATCH // preprocessing.input_size**2)
-        batches = (np.stack(list(islice(prepared, size))) for _ in range(0, len(images), size))
+        batches = in_batches(map(preprocessing.prepare, images))
         return cls(np.asarray(embeddings), np.concatenate([thumbnails(each) for each in batches]))
 
     def __len__(self) -> int:

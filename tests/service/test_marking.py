@@ -108,6 +108,14 @@ def test_a_registration_serves_only_the_encoder_and_adapter_that_it_names(cli, b
         mark.require_made_for(mark.encoder_identity, "ad" * 32)
 
 
+@pytest.mark.parametrize(("mode", "warns"), [(0o600, False), (0o644, True)])
+def test_a_registration_that_anyone_can_read_is_warned_of(tmp_path, caplog, mode, warns):
+    (path := tmp_path / "r.json").write_bytes(STORED.read_bytes())
+    path.chmod(mode)
+    Mark.of_registration(path)
+    assert ("chmod 600" in caplog.text) == warns
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_registration_opens_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "r.json").write_text(STORED.read_text(), encoding, newline="\r\n")

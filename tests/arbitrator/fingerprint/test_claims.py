@@ -215,7 +215,9 @@ def test_bad_terms_and_bases_are_refused_and_not_counted(cli, party, arbitrator,
     register = ["register", bundle, "--data", "sample[:50]", "--out", "r.json", *party.options]
     for option, value in (("--min-cosine", 1), ("--min-cosine", "nan"), ("--min-recall", -1)):
         assert "between 0 and 1" in cli.refusal(*register, option, value)
-    assert cli.json(*register)["number"] == 1
+    np.save("twice.npy", np.stack([*load_images("sample[:50]")] * 2))
+    registered = cli.json(*register, "--data", "twice.npy")
+    assert (registered["number"], registered["cost"]["images"]) == (1, 50)
 
 
 def test_an_encoder_too_narrow_for_a_mark_is_registered_without_one(cli, party, tmp_path):
