@@ -43,14 +43,14 @@ def examine(market: Market, case: cases.Case, test: ImageSet) -> dict:
     return market.claim(suspect, case.thieves) | {"probe": probe}
 
 
+def describe_cost(name: str, runs: list[dict]) -> str:
+    changes = ", ".join(f"{run['probe'][1] - run['probe'][0]:+.2f}" for run in runs)
+    cosine, recall = (min(run[key] for run in runs) for key in ("cosine", "recall"))
+    clean = np.mean([run["probe"][0] for run in runs])
+    return f"| {name} | {cosine:.4f} | {recall:.3f} | {clean:.1f} | {changes} |"
+
+
 def describe(name: str, runs: list[dict]) -> str:
-    if "cosine" in runs[0]:
-        changes = ", ".join(f"{run['probe'][1] - run['probe'][0]:+.2f}" for run in runs)
-        least = {key: min(run[key] for run in runs) for key in ("cosine", "recall")}
-        clean = np.mean([run["probe"][0] for run in runs])
-        return (
-            f"| {name} | {least['cosine']:.4f} | {least['recall']:.3f} | {clean:.1f} | {changes} |"
-        )
     named = f"{sum(len(run['named']) for run in runs)} of {sum(run['thieves'] for run in runs)}"
     probes = [run["probe"] for run in runs if run["probe"]]
     cells = [
@@ -72,7 +72,7 @@ def main(
     victim: Annotated[list[str] | None, typer.Option(help="By default all three.")] = None,
 ) -> None:
     images, customers = load_images(data), in_memory(load_images(test))
-    results = defaultdict(list)
+    costs, results = defaultdict(list), defaultdict(list)
     for each in seed or [0, 1, 2]:
         cast = Cast(images, 4000, each, out / f"seed-{each}")
         others = cast.others(17_000)
@@ -96,10 +96,12 @@ def main(
                     )
                 )
                 cost = market.record("cost", partial(customers_cost, market, customers))
-                results[f"{name}: cosine, recall, probe, its changes"].append(cost)
+                costs[name].append(cost)
                 for case in rows:
                     found = market.record(case.name, partial(examine, market, case, customers))
                     results[f"{name}: {case.name}"].append(found)
+    print("| Victim | Least cosine | Least recall | Probe | Its change in each seed |")
+    print("\n".join(describe_cost(name, runs) for name, runs in costs.items()), end="\n\n")
     print("| Case | Largest p | Thieves named | Innocents named | Copy's probe |")
     print("\n".join(describe(name, runs) for name, runs in results.items()))
 
