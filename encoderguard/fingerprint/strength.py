@@ -1,7 +1,7 @@
 """What a mark costs customers, and the strongest one within a stated cost."""
 
 import math
-from itertools import count
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -18,8 +18,10 @@ from encoderguard.progress import Progress, silent
 _STANDARD_ERRORS = 3  # So that other images and other slots keep to the allowance too.
 _PARTS = 4
 _MOST_CROWDING = 0.35
-_WEAKEST = 0.03  # Of the strength at which the cosine alone would stop.
-_STEPS = 7
+# Among few images, one near tie at the tenth place would decide the strength.
+_FEW_IMAGES, _PLACES_AROUND = 500, range(NEIGHBOURS - 4, NEIGHBOURS + 5)
+_WEAKEST = 3e-4  # Of the embeddings' spread.
+_STEPS, _MOST_STEPS = 7, 100
 _BLOCK = 1024
 
 
@@ -29,7 +31,7 @@ def _neighbours(embeddings: Floats) -> Indices:
     for start in range(0, len(rows), _BLOCK):
         cosines = rows[start : start + _BLOCK] @ rows.T
         cosines.diagonal(start).fill_(-2)
-        found.append(cosines.topk(min(NEIGHBOURS, len(rows) - 1)).indices.numpy())
+        found.append(cosines.topk(min(max(_PLACES_AROUND), len(rows) - 1)).indices.numpy())
     return np.concatenate(found)
 
 
@@ -39,17 +41,20 @@ class Meter:
     def __init__(self, clean: Floats) -> None:
         self._clean, self._neighbours = clean, _neighbours(clean)
 
-    def _each_image(self, marked: Floats) -> tuple[Floats, Floats]:
-        kept = (self._neighbours[:, :, None] == _neighbours(marked)[:, None, :]).any(axis=2)
-        return row_cosines(self._clean, marked), kept.mean(axis=1)
+    def _each_image(self, marked: Floats, counts: Sequence[int]) -> tuple[Floats, Floats]:
+        """Its cosine, and its mean recall over these counts of neighbours."""
+        same = self._neighbours[:, :, None] == _neighbours(marked)[:, None, :]
+        recalls = [same[:, :count, :count].any(axis=2).mean(axis=1) for count in counts]
+        return row_cosines(self._clean, marked), np.mean(recalls, axis=0)
 
     def cost(self, marked: Floats) -> Cost:
-        cosines, recalls = self._each_image(marked)
+        cosines, recalls = self._each_image(marked, [NEIGHBOURS])
         return Cost(cosine=cosines.mean(), recall=recalls.mean(), images=len(marked))
 
     def share_used(self, marked: Floats, allowance: Allowance) -> float:
         """Of the tighter limit, and about in proportion to the strength."""
-        cosines, recalls = self._each_image(marked)
+        counts = _PLACES_AROUND if len(marked) < _FEW_IMAGES else [NEIGHBOURS]
+        cosines, recalls = self._each_image(marked, counts)
         cosine_lost, recall_lost = (
             1 - each.mean() + _STANDARD_ERRORS * each.std() / math.sqrt(len(each))
             for each in (cosines, recalls)
@@ -79,8 +84,9 @@ def strongest(
     meter = Meter(clean)
     # Where the cosine alone would stop, since the amplitudes' squares add up to one.
     strength = math.sqrt(2 * (1 - allowance.cosine) * np.square(clean, dtype=float).sum(1).mean())
-    best, too_strong, weakest = None, math.inf, _WEAKEST * strength
-    for step in count():
+    weakest = _WEAKEST * math.sqrt(clean.var(axis=0, dtype=float).sum())
+    best, too_strong = None, math.inf
+    for step in range(_MOST_STEPS):
         if strength < weakest:
             break
         marked = Marker(basis, key, strength).mark(clean, features, 0)
@@ -93,7 +99,7 @@ def strongest(
             progress("Setting the strength", _STEPS, _STEPS)
             return best
         progress("Setting the strength", min(step, _STEPS - 1), _STEPS)
-        strength *= 0.995 / max(used, 0.25)
+        strength *= 0.995 / min(max(used, 0.25), 4)
         if best and not best[0] < strength < too_strong:
             strength = (best[0] + too_strong) / 2
     raise UnmarkableError(

@@ -119,8 +119,8 @@ class Story:
     def _register(
         self, arbitrator: ArbitratorClient, encoder: Encoder, enrolment: Enrolment
     ) -> RegistrationFile:
-        members = self.shares.pool.select(enrolment.training)
-        draft = Draft.fit(encoder, replace(members, labels=None), Allowance(), self.seed, silent)
+        owned = replace(self.shares.pool, labels=None)
+        draft = Draft.fit(encoder, owned, Allowance(), self.seed, silent)
         fingerprint = draft.basis, Terms()
         issued = arbitrator.register(encoder, enrolment, DEFAULT_LEVEL, fingerprint=fingerprint)
         registration = file_of(issued, draft)

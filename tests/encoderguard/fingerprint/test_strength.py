@@ -57,6 +57,12 @@ def test_either_limit_can_set_the_strength(mark, others, allowance, binding):
     assert 0.8 * allowed < lost <= allowed
 
 
+@pytest.mark.parametrize("start", range(0, 400, 50))
+def test_fifty_images_give_a_rough_strength_and_not_a_vanishing_one(encoder, mark, sample, start):
+    few = Sample(sample.embeddings[start : start + 50], sample.thumbnails[start : start + 50])
+    assert 0.3 < mark_for(encoder, few).strength / mark.strength < 2
+
+
 def test_an_image_unlike_the_owners_gets_a_bounded_mark(encoder, mark):
     noise = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), dtype=np.uint8)
     features = mark.basis.features(encoder.embed(noise), thumbnails(noise))
