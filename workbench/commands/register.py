@@ -79,7 +79,7 @@ def _describe_cost(cost: Cost) -> list[str]:
             f"({cost.marked_probe - cost.clean_probe:+z.1f} points)."
         )
     if cost.images < _FEW_IMAGES:
-        lines.append("So few images give a rough cost and a weaker test. A few thousand are best.")
+        lines.append("So few images give a rough cost, and mostly a weak mark. Give thousands.")
     return lines
 
 
