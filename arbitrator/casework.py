@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from filelock import FileLock
 
-from arbitrator.counting import counts_of, suspect_of
+from arbitrator.counting import counts_of, name_suspects
 from arbitrator.examining import Examination
 from arbitrator.exhibits import (
     delete_kept,
@@ -75,7 +75,7 @@ class Casework:
     ) -> Findings:
         """The first findings on a suspect stand. Another CPU could round its way to others."""
         with self._registry.records(party) as records:
-            name = suspect_of(records, claim)
+            (name,) = name_suspects(records, [claim])
         folder = self._office.state / "findings" / registration.id
         path = folder / f"{name}-{version('encoderguard')}.json"
         if not path.exists():

@@ -1,21 +1,26 @@
 """A party's tries: counted for its verdicts, and capped by the operator."""
 
+from collections.abc import Iterable
+
 from arbitrator.registry import Records
 from arbitrator.verdict import Counts
 from arbitrator.wire import Claim, Enrolment, Registration, RemoteSuspect, UploadedEncoder
 from encoderguard.errors import ApiError
 
 
-def suspect_of(records: Records, claim: Claim) -> str:
+def name_suspects(records: Records, claims: Iterable[Claim]) -> list[str]:
     """A bundle counts once by its identity. An API may change, so each set of queries counts."""
-    named = claim.request.suspect
-    if isinstance(named, RemoteSuspect):
-        return claim.first
-    return records.get(UploadedEncoder, named).identity
+    identities = {upload.id: upload.identity for upload in records.every(UploadedEncoder)}
+    return [
+        claim.first
+        if isinstance(named := claim.request.suspect, RemoteSuspect)
+        else identities[named]
+        for claim in claims
+    ]
 
 
 def suspects_of(records: Records, *more: Claim) -> set[str]:
-    return {suspect_of(records, claim) for claim in [*records.every(Claim), *more]}
+    return set(name_suspects(records, [*records.every(Claim), *more]))
 
 
 def counts_of(records: Records) -> Counts:

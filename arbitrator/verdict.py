@@ -5,6 +5,7 @@ were signed without it would no longer verify once they are read and written aga
 """
 
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -19,6 +20,10 @@ VERDICT_FILE = "verdict.json"
 Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{24}$")]
 Decision = Literal["stolen", "inconclusive"]
 ApiFormat = Literal["encoderguard", "infinity", "jina"]
+
+
+def verdict_file(file_or_folder: Path) -> Path:
+    return file_or_folder / VERDICT_FILE if file_or_folder.is_dir() else file_or_folder
 
 
 class Counts(Frozen):

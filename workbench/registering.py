@@ -15,11 +15,12 @@ from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.fitting import fit_basis
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.fingerprint.pixel_statistics import thumbnails
-from encoderguard.fingerprint.sample import Sample, in_batches
+from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.strength import Meter, strongest
 from encoderguard.fingerprint.terms import COLLECTION, Allowance, Cost
 from encoderguard.images.decoding import pixel_hash
 from encoderguard.images.image_set import ImageSet
+from encoderguard.images.preprocessing import in_batches
 from encoderguard.progress import Progress, silent
 from encoderguard.records import optional
 from encoderguard.seeds import derive_seed

@@ -16,6 +16,7 @@ from arbitrator.fingerprint.results import (
     TracedSlot,
     Tracing,
 )
+from arbitrator.ownership.significance import corrected
 from encoderguard.arrays import Floats
 from encoderguard.fingerprint.signs import common_signs, decoy_key, slot_signs
 
@@ -65,13 +66,13 @@ def find_mark(forms: Forms, key: str, probes: int, level: float) -> FingerprintO
         for name, found in statistics.items()
     }
     best = min(readings, key=lambda name: (readings[name].log10_p, -readings[name].statistic))
-    correction = math.log10(len(readings))
+    needed = math.log10(level / len(readings))
     return FingerprintOutcome(
-        **dict(_score(readings[best].statistic, readings[best].log10_p + correction)),
+        **dict(_score(readings[best].statistic, corrected(readings[best].log10_p, len(readings)))),
         reading=best,
         readings=readings,
         probes=probes,
-        decoys=_crowd(best, forms[best], statistics[best][1:], math.log10(level) - correction),
+        decoys=_crowd(best, forms[best], statistics[best][1:], needed),
     )
 
 

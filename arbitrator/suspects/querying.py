@@ -52,11 +52,8 @@ def within_budget(
     for role, exhibit in exhibits.items():
         left = max_queries - sum(showing.queries for showing in showings.values())
         fitting = left // exhibit.per_image
-        if (
-            registration.fingerprint
-            and not showings
-            and MIN_IMAGES <= fitting < len(exhibit.images)
-        ):
+        serves_both = registration.fingerprint and exhibit.sides and not showings
+        if serves_both and MIN_IMAGES <= fitting < len(exhibit.images):
             showings = _with_more_probes(role, exhibit, left)
         elif fitting >= MIN_IMAGES:
             showings[role] = Showing.of(exhibit, fitting)
@@ -71,8 +68,6 @@ def within_budget(
 
 def _with_more_probes(role: str, exhibit: Exhibit, queries: int) -> dict[str, Showing]:
     """Views would use up the queries on few images, so up to half go on others, shown plain."""
-    if not exhibit.sides:
-        return {role: Showing.of(exhibit, queries)}
     probes = min(len(exhibit.images), MOST_PROBES)
     with_views = max(MIN_IMAGES, (queries - min(probes, queries // 2)) // exhibit.per_image)
     first = Showing.of(exhibit, with_views)

@@ -4,7 +4,6 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 import torch
@@ -15,13 +14,10 @@ from encoderguard.embeddings import require_finite, require_informative
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import DataError, EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing
+from encoderguard.images.preprocessing import Preprocessing, in_batches
 from encoderguard.images.scratch import scratch_array
 from encoderguard.progress import Progress, silent
 from encoderguard.records import canonical_json
-
-_PIXELS_PER_BATCH = 16 * 224 * 224
-_MAX_BATCH = 256
 
 
 def normalise(images: Tensor, preprocessing: Preprocessing) -> Tensor:
@@ -71,14 +67,11 @@ class Encoder(ABC):
             images = ImageSet.from_array(images)
         if len(images) == 0:
             raise DataError("There are no images to embed.")
-        preprocessing = self.spec.preprocessing
-        size = int(np.clip(_PIXELS_PER_BATCH // preprocessing.input_size**2, 1, _MAX_BATCH))
-        prepared = map(preprocessing.prepare, images)
-        embeddings = scratch_array((len(images), self.spec.dimension), np.float32)
-        for start in range(0, len(images), size):
-            batch = np.stack(list(islice(prepared, size)))
-            embeddings[start : start + size] = self.embed_prepared(batch)
-            progress("Embedding", start + len(batch), len(images))
+        embeddings, done = scratch_array((len(images), self.spec.dimension), np.float32), 0
+        for batch in in_batches(map(self.spec.preprocessing.prepare, images)):
+            embeddings[done : done + len(batch)] = self.embed_prepared(batch)
+            done += len(batch)
+            progress("Embedding", done, len(images))
         return embeddings
 
     def embed_batches(self, batches: Iterable[Pixels]) -> Iterator[Floats]:

@@ -1,8 +1,6 @@
 """The owner's images, as a basis is fitted on them and a mark's cost is measured."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -10,14 +8,7 @@ import numpy as np
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.fingerprint.pixel_statistics import thumbnails
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing
-
-_PIXELS_PER_BATCH = 1 << 19
-
-
-def in_batches(prepared: Iterator[Pixels]) -> Iterator[Pixels]:
-    for first in prepared:
-        yield np.stack([first, *islice(prepared, _PIXELS_PER_BATCH // len(first) ** 2)])
+from encoderguard.images.preprocessing import Preprocessing, in_batches
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -64,14 +65,15 @@ class Meter:
         by_cosine = math.sqrt(max(0, cosine_lost) / (1 - allowance.cosine))
         return float(max(by_cosine, recall_lost / (1 - allowance.recall)))
 
+    @cached_property
+    def _parts(self) -> list["Meter"]:
+        return [Meter(self._clean[start::_PARTS]) for start in range(_PARTS)]
+
     def _crowding(self, marked: Floats, recalls: Floats) -> float:
         """Lost neighbours grow as a power of the collection's size, which its parts show."""
         if len(marked) <= _PARTS * (NEIGHBOURS + 1):
             return _MOST_CROWDING
-        in_parts = [
-            Meter(self._clean[start::_PARTS]).cost(marked[start::_PARTS]).recall
-            for start in range(_PARTS)
-        ]
+        in_parts = [part.cost(marked[n::_PARTS]).recall for n, part in enumerate(self._parts)]
         growth = (1 - recalls.mean()) / max(1 - float(np.mean(in_parts)), 1e-9)
         return min(_MOST_CROWDING, math.log(max(1, growth), _PARTS))
 

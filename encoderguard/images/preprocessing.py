@@ -1,6 +1,6 @@
 """From an image of any size to the square that an encoder takes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Annotated, Literal, Self
 
@@ -20,6 +20,8 @@ Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 
 # Past this aspect ratio, scaling the whole image before the crop could take gigabytes.
 _MAX_SCALED_ASPECT = 16
+_PIXELS_PER_BATCH = 16 * 224 * 224
+_MAX_BATCH = 256
 
 
 class Preprocessing(Frozen):
@@ -82,6 +84,13 @@ class Preprocessing(Frozen):
             prepared[index] = self.prepare(image)
             progress("Reading images", index + 1, len(images))
         return prepared
+
+
+def in_batches(prepared: Iterator[Pixels]) -> Iterator[Pixels]:
+    """Squares of one size, stacked as many at a time as an encoder should take."""
+    for first in prepared:
+        size = int(np.clip(_PIXELS_PER_BATCH // len(first) ** 2, 1, _MAX_BATCH))
+        yield np.stack([first, *islice(prepared, size - 1)])
 
 
 def fitting_size(images: Iterable[Pixels], at_most: int) -> int:

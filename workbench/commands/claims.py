@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import encoderguard
-from arbitrator.verdict import VERDICT_FILE
+from arbitrator.verdict import VERDICT_FILE, verdict_file
 from arbitrator.wire import DEFAULT_MAX_QUERIES, RemoteSuspect
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.files import check_output_file, write_atomically
@@ -147,7 +147,7 @@ def verify(
     """
     from arbitrator import signing
 
-    path = verdict / VERDICT_FILE if verdict.is_dir() else verdict
+    path = verdict_file(verdict)
     signer = signing.read_public_key(public_key.read_bytes(), str(public_key))
     checked = signing.verify(path.read_bytes(), signer, str(path))
     fields = {"valid": True, "claim": checked.claim, "verdict": checked.verdict}

@@ -74,9 +74,9 @@ def list_accounts(
     """
     accounts = open_ledger(state, redis).accounts()
     if verdict:
-        from arbitrator.verdict import VERDICT_FILE, Verdict
+        from arbitrator.verdict import Verdict, verdict_file
 
-        traced = Verdict.read(verdict / VERDICT_FILE if verdict.is_dir() else verdict).traced
+        traced = Verdict.read(verdict_file(verdict)).traced
         slots = {each.slot for each in traced or ()}
         if unknown := slots - {account.slot for account in accounts}:
             logger.warning(f"This ledger has no slot {min(unknown)}. Check --state or --redis.")
