@@ -16,20 +16,14 @@ from arbitrator.ownership.results import Outcome
 from arbitrator.plain_answers import PlainAnswers, beside_registered
 from arbitrator.suspects.answers import Answers, UnusableAnswersError
 from arbitrator.suspects.hosts import listed_endpoint
-from arbitrator.suspects.querying import (
-    MORE_PROBES,
-    MOST_PROBES,
-    Showing,
-    exposure_of,
-    query,
-    within_budget,
-)
+from arbitrator.suspects.querying import MORE_PROBES, Showing, exposure_of, query, within_budget
 from arbitrator.suspects.remote_api import RemoteApi
 from arbitrator.verdict import Findings, OwnSplit, RemoteAnswers
 from arbitrator.wire import Claim, Dataset, Registration, RemoteSuspect
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import EncoderError
+from encoderguard.fingerprint.terms import MOST_PROBES
 from encoderguard.progress import Progress, renamed
 from encoderguard.seeds import derive_seed
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from filelock import FileLock
 from pydantic import Field
 
+from encoderguard.fingerprint.terms import Key
 from encoderguard.records import Record, canonical_json
 
 SECRET_FILE = "secret.json"
@@ -16,7 +17,7 @@ SECRET_FILE = "secret.json"
 class Secret(Record):
     description = "an arbitrator's secret"
 
-    key: str = Field(pattern=r"^[0-9a-f]{64}$", repr=False)
+    key: Key = Field(repr=False)
 
     @classmethod
     def of_arbitrator(cls, state: Path) -> Self:

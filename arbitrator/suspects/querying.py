@@ -14,12 +14,12 @@ from arbitrator.suspects.remote_api import RemoteApi
 from arbitrator.wire import Exposure, Registration
 from encoderguard.arrays import Indices
 from encoderguard.errors import ApiError
+from encoderguard.fingerprint.terms import MOST_PROBES
 from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
 
 _IMAGES_PER_REQUEST = 32
 _TOO_MANY = (400, 413, 422)
-MOST_PROBES = 4000  # Mutual information is quadratic in it.
 MORE_PROBES = "more probes"
 
 

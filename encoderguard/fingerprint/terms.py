@@ -8,6 +8,7 @@ from encoderguard.records import Frozen, optional
 
 DEFAULT_SLOTS = 1_000
 MAX_SLOTS = 100_000
+MOST_PROBES = 4_000  # Mutual information is quadratic in it.
 NEIGHBOURS = 10
 COLLECTION = 5_000
 

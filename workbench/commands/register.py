@@ -16,7 +16,14 @@ from arbitrator.ownership.results import Settings
 from arbitrator.wire import DEFAULT_LEVEL, MAX_LEVEL, Enrolment, Registration
 from encoderguard.errors import EncoderGuardError
 from encoderguard.files import check_output_file
-from encoderguard.fingerprint.terms import DEFAULT_SLOTS, MAX_SLOTS, NEIGHBOURS, Allowance, Cost
+from encoderguard.fingerprint.terms import (
+    DEFAULT_SLOTS,
+    MAX_SLOTS,
+    MOST_PROBES,
+    NEIGHBOURS,
+    Allowance,
+    Cost,
+)
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
@@ -30,13 +37,12 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MOST_SENT = 4000
 _FEW_IMAGES = 1000
 _ALLOWANCE = Allowance()
 
 
 def _images_to_send(images: "ImageSet", what: str, seed: int) -> "ImageSet":
-    sample = images.sample(_MOST_SENT, seed)
+    sample = images.sample(MOST_PROBES, seed)
     logger.info(f"{len(sample):,} of the {len(images):,} {what} will go to the arbitrator.")
     return sample
 
