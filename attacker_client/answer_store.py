@@ -1,4 +1,4 @@
-"""Every answer that was paid for, on disk, by the hash of the image that was sent."""
+"""Every answer that was paid for, on disk, by the name of its query."""
 
 import secrets
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from encoderguard.api.wire import ModelCard
 from encoderguard.arrays import Floats
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.files import atomic_write
-from encoderguard.records import Frozen, Record
+from encoderguard.records import Frozen, Record, optional
 
 
 class Order(Frozen):
@@ -18,10 +18,13 @@ class Order(Frozen):
 
     idempotency_key: str
     hashes: list[str]
+    account: int | None = optional()
+    """Its place among the thief's keys, unless it is the first."""
 
 
 class _Index(Record):
     description = "the index of an answer store"
+    newest_version = 2
 
     revision: str
     open_order: Order | None = None
@@ -60,9 +63,11 @@ class AnswerStore:
         order = self._index.open_order
         return order if order and order.hashes[0] not in self else None
 
-    def place(self, hashes: Sequence[str]) -> Order:
+    def place(self, hashes: Sequence[str], account: int = 0) -> Order:
         """Note a request before it is sent."""
-        order = Order(idempotency_key=secrets.token_hex(16), hashes=list(hashes))
+        order = Order(
+            idempotency_key=secrets.token_hex(16), hashes=list(hashes), account=account or None
+        )
         self._set_order(order)
         return order
 
@@ -76,5 +81,8 @@ class AnswerStore:
         self._answers.update(zip(order.hashes, answers, strict=True))
 
     def _set_order(self, order: Order | None) -> None:
-        self._index = _Index(revision=self._index.revision, open_order=order)
+        version = 2 if order and order.account else 1
+        self._index = _Index(
+            format_version=version, revision=self._index.revision, open_order=order
+        )
         self._index.write(self._index_path)

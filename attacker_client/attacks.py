@@ -1,19 +1,51 @@
-"""The attacks by name. Each is a loss between the copy's embeddings and the answers."""
+"""The attacks by name."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from encoderguard.errors import EncoderGuardError
-from encoderguard.training.losses import info_nce, mse
+from attacker_client.condensing import condense
+from encoderguard.arrays import Floats
+from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.plugins import load_plugin, source_hash
+from encoderguard.training import losses, objectives
+from encoderguard.training.objectives import Copy, Objective
 
-Attack: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
-ATTACKS: dict[str, Attack] = {"mse": mse, "infonce": info_nce}
+@dataclass(frozen=True)
+class Attack:
+    recipe: str
+    """By which a checkpoint knows its run."""
+    objective: Objective
+    targets: Callable[[Floats], Floats] | None = None
+    """What to train on instead of the answers. The head is then fitted to those afterwards."""
+
+
+ATTACKS = {
+    "principal": Attack("principal", objectives.regression, condense),
+    "cont-steal": Attack("cont_steal", objectives.cont_steal),
+    "stolen-encoder": Attack("stolen_encoder", objectives.stolen_encoder),
+    "mse": Attack("mse", objectives.on_plain_images(losses.mse)),
+    "infonce": Attack("info_nce", objectives.on_plain_images(losses.info_nce)),
+}
 
 
 def find_attack(name: str) -> Attack:
-    if name not in ATTACKS:
-        raise EncoderGuardError(f"Unknown attack {name!r}. Use one of {', '.join(ATTACKS)}.")
-    return ATTACKS[name]
+    if name in ATTACKS:
+        return ATTACKS[name]
+    if ":" not in name:
+        raise EncoderGuardError(
+            f"Unknown attack {name!r}. Use one of {', '.join(ATTACKS)}, or MODULE:OBJECT."
+        )
+    plugin = load_plugin(name, "attack")
+
+    def checked(copy: Copy, images: Tensor, answers: Tensor, generator: torch.Generator) -> Tensor:
+        with reported_as(EncoderGuardError, f"The attack {name} failed"):
+            loss = plugin(copy, images, answers, generator)
+            if not (isinstance(loss, Tensor) and loss.ndim == 0 and loss.requires_grad):
+                raise TypeError("it must return one number, as a tensor that depends on the copy")
+        return loss
+
+    return Attack(name + source_hash(name), checked)

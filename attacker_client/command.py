@@ -1,14 +1,25 @@
 """The `steal` command."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from attacker_client.tactics import DEFAULT_ATTACK, Tactics
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
+
+ATTACK_HELP = "principal, cont-steal, stolen-encoder, mse, infonce, or your own as MODULE:OBJECT."
+Architecture = Annotated[
+    str,
+    typer.Option("--arch", help="As for `train`, or an ENCODER to start from its weights."),
+]
+Epochs = Annotated[
+    int | None, typer.Option(min=0, help="By default 30, and up to 120 for few queries.")
+]
 
 
 def steal(
@@ -18,12 +29,36 @@ def steal(
     queries: Annotated[str, typer.Option(metavar="DATA", help=options.DATA_HELP)],
     budget: Annotated[int, typer.Option(min=2, help="The most images to send.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the copy and the paid answers.")],
-    attack: Annotated[str, typer.Option(help="mse or infonce.")] = "mse",
-    architecture: options.Architecture = "tiny",
+    attack: Annotated[str, typer.Option(help=ATTACK_HELP)] = DEFAULT_ATTACK,
+    architecture: Architecture = "tiny",
     input_size: options.InputSize = None,
-    epochs: options.Epochs = 30,
+    other_key: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="ENCODERGUARD_OTHER_KEY", help="Another account, to take a share of the queries."
+        ),
+    ] = None,
+    views: Annotated[
+        int, typer.Option(min=1, help="Of each image to send: itself, and then crops.")
+    ] = 1,
+    repeats: Annotated[
+        int, typer.Option(min=1, help="Send each view so often, and average the answers.")
+    ] = 1,
+    jitter: Annotated[
+        int, typer.Option(min=0, max=255, help="The most that a repeat's pixel values differ.")
+    ] = Tactics.jitter,
+    discard_noisy: Annotated[
+        bool, typer.Option("--discard-noisy", help="Leave out answers unlike the first ones.")
+    ] = False,
+    drop_directions: Annotated[
+        int, typer.Option(min=0, help="Remove so many of the answers' largest directions.")
+    ] = 0,
+    whiten: Annotated[bool, typer.Option("--whiten", help="Whiten the answers.")] = False,
+    epochs: Epochs = None,
     batch_size: options.BatchSize = 128,
-    learning_rate: options.LearningRate = 0.01,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="By default 0.01, or 0.0003 from pretrained weights.")
+    ] = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
@@ -41,22 +76,32 @@ def steal(
     from attacker_client import theft
     from encoderguard.api.embeddings_client import EmbeddingsClient
     from encoderguard.images.loading import load_images
-    from encoderguard.training.loop import Schedule
 
-    with EmbeddingsClient(url, key) as client, showing_progress() as progress:
+    images = load_images(queries)
+    tactics = Tactics(views, repeats, jitter, discard_noisy, drop_directions, whiten)
+    most = min(budget, len(images) * views * repeats)
+    with ExitStack() as stack, showing_progress() as progress:
+        client, *others = (
+            stack.enter_context(EmbeddingsClient(url, each)) for each in [key, *(other_key or ())]
+        )
         result = theft.steal(
             client,
-            load_images(queries),
+            images,
             out,
             budget=budget,
             attack=attack,
             architecture=architecture,
             input_size=input_size,
-            schedule=Schedule(epochs, batch_size, learning_rate),
+            schedule=theft.schedule_for(most, architecture, epochs, batch_size, learning_rate),
             seed=seed,
             device=device,
             force=force,
             progress=progress,
+            tactics=tactics,
+            other_accounts=others,
         )
-    text = f"Trained a copy on {result.queries:,} answers ({result.new_queries:,} new): {out}"
+    text = (
+        f"Trained a copy on {result.queries:,} answers ({result.new_queries:,} new) "
+        f"to {result.distinct_images:,} images: {out}"
+    )
     show(asdict(result), text, as_json=as_json)

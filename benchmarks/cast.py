@@ -14,13 +14,13 @@ from arbitrator.ownership.results import Settings
 from arbitrator.ownership.views import Views
 from arbitrator.secret import Secret
 from arbitrator.splitting import Split, draw_split
-from attacker_client.attacks import find_attack
 from encoderguard import Encoder, ImageSet, Schedule, load_encoder, save_bundle, train_simclr
 from encoderguard.devices import resolve_device
 from encoderguard.encoders.architectures import new_spec
 from encoderguard.progress import silent
 from encoderguard.seeds import derive_seed
 from encoderguard.training.distillation import train_copy
+from encoderguard.training.losses import mse
 
 VICTIM = Schedule(epochs=120, batch_size=64)
 
@@ -80,7 +80,7 @@ class Cast:
         return self.train("victim", lambda: self.pool.select(self.split.training), VICTIM)
 
     def copy(self, name: str, queries: Callable[[], ImageSet], schedule: Schedule) -> Encoder:
-        """`steal`'s training with its default attack, on what the service would answer."""
+        """`steal`'s training with `mse`, on what the service would answer."""
 
         def make() -> Encoder:
             images = queries()
@@ -88,7 +88,7 @@ class Cast:
                 images,
                 self.victim.embed(images),
                 new_spec("tiny", images),
-                find_attack("mse"),
+                mse,
                 schedule,
                 seed=derive_seed(self.seed, name),
                 device=resolve_device(),

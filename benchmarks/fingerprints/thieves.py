@@ -1,24 +1,22 @@
-"""Thieves that `steal` has no option for: pretrained ones, and those who know the scheme."""
+"""Thieves who train on answers that they have bought before, and those who know the scheme."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from sklearn.linear_model import LinearRegression, RidgeCV
 
-from attacker_client.attacks import find_attack
+from attacker_client.laundering.in_torch import as_trained
 from benchmarks.cast import kept, thief_schedule
 from encoderguard import Encoder, ImageSet, Schedule, load_encoder
 from encoderguard.devices import resolve_device
 from encoderguard.embeddings import principal_axes
 from encoderguard.encoders.architectures import new_spec
-from encoderguard.encoders.encoder import normalise
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters, thumbnails
-from encoderguard.images.tensors import to_tensor
-from encoderguard.training.distillation import train_copy
-from encoderguard.training.loop import fit
+from encoderguard.training.distillation import fit_copy, train_copy
+from encoderguard.training.losses import mse
+from encoderguard.training.objectives import on_plain_images
 
 PRETRAINED = {
     "resnet18": ("hf:timm/resnet18.a1_in1k", 64),
@@ -28,23 +26,15 @@ _FINE_TUNING = Schedule(epochs=2, batch_size=64, learning_rate=1e-3)
 _PIXEL_FEATURES = 320  # Twice the mark's.
 
 
-def _at_size(name: str, input_size: int) -> TorchEncoder:
-    published = load_encoder(name)
-    sizes = {"input_size": input_size, "resize": input_size}
-    preprocessing = published.spec.preprocessing.model_copy(update=sizes)
-    spec = published.spec.model_copy(update={"preprocessing": preprocessing})
-    tensors = dict(published.stored_tensors())
-    return TorchEncoder.from_tensors(spec, tensors, name=name, device=published.device)
-
-
 def pretrained_bundle(name: str, out: Path) -> Encoder:
-    return kept(out / name, partial(_at_size, *PRETRAINED[name]))
+    published, input_size = PRETRAINED[name]
+    return kept(out / name, lambda: load_encoder(published).at_size(input_size))
 
 
 def tiny_copy(images: ImageSet, answers: np.ndarray, seed: int) -> Encoder:
     spec, schedule = new_spec("tiny", images), thief_schedule(len(images))
-    targets, loss = answers.astype(np.float32), find_attack("mse")
-    return train_copy(images, targets, spec, loss, schedule, seed=seed, device=resolve_device())
+    targets = answers.astype(np.float32)
+    return train_copy(images, targets, spec, mse, schedule, seed=seed, device=resolve_device())
 
 
 def with_new_head(backbone: TorchEncoder, images: ImageSet, answers: np.ndarray) -> TorchEncoder:
@@ -58,15 +48,8 @@ def with_new_head(backbone: TorchEncoder, images: ImageSet, answers: np.ndarray)
 
 
 def fine_tuned(copy: TorchEncoder, images: ImageSet, answers: np.ndarray, seed: int) -> Encoder:
-    preprocessing, device = copy.spec.preprocessing, copy.device
-    pixels, targets = preprocessing.prepare_all(images), torch.from_numpy(answers).to(device)
-
-    def batch_loss(batch: np.ndarray, _: torch.Generator) -> torch.Tensor:
-        outputs = copy.network(normalise(to_tensor(pixels[batch], device), preprocessing))
-        return find_attack("mse")(outputs, targets[batch])
-
-    fit(copy.network, batch_loss, len(pixels), _FINE_TUNING, seed=seed, recipe="fine-tuning")
-    return TorchEncoder(copy.spec, copy.network, name="The copy", device=device)
+    fit_copy(copy, images, answers, on_plain_images(mse), _FINE_TUNING, seed=seed, recipe="mse")
+    return as_trained(copy)
 
 
 def without_pixel_features(

@@ -4,9 +4,18 @@ import numpy as np
 
 from encoderguard.api.client import ApiClient
 from encoderguard.api.npy import from_npy, to_npy
-from encoderguard.api.wire import NPY_MEDIA_TYPE, ModelCard, ModelList, Usage
+from encoderguard.api.wire import NPY_MEDIA_TYPE, Limits, ModelCard, ModelList, Usage
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderError
+
+_NPY_HEADER_BYTES = 256
+
+
+def most_in_a_request(image: Pixels, limits: Limits) -> int:
+    bounds = [limits.max_images, (limits.max_body_bytes - _NPY_HEADER_BYTES) // image.nbytes]
+    if limits.max_request_pixels:
+        bounds.append(limits.max_request_pixels // (image.shape[0] * image.shape[1]))
+    return max(1, min(bounds))
 
 
 class EmbeddingsClient(ApiClient):

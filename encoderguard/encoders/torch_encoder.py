@@ -67,6 +67,16 @@ class TorchEncoder(Encoder):
         network = build_network(self.spec, seed)
         return TorchEncoder(self.spec, network, name=f"{self.name}, untrained", device=self.device)
 
+    def at_size(self, input_size: int) -> TorchEncoder:
+        """The same weights, on whole images that are scaled to another size."""
+        sizes = {"input_size": input_size, "resize": input_size}
+        preprocessing = self.spec.preprocessing.model_copy(update=sizes)
+        spec = self.spec.model_copy(update={"preprocessing": preprocessing})
+        tensors = dict(self.stored_tensors())
+        resized = TorchEncoder.from_tensors(spec, tensors, name=self.name, device=self.device)
+        resized.check()
+        return resized
+
     def _forward(self, pixels: Pixels) -> Floats:
         inputs = normalise(to_tensor(pixels, self.device), self.spec.preprocessing)
         with torch.inference_mode():

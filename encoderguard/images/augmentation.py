@@ -67,6 +67,24 @@ class Augmentation:
         return coloured.clamp_(0, 1).view(images.shape)
 
 
+def shift_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
+    """By up to a sixteenth of the side: so little that an image's embedding still describes it."""
+    count, _, height, width = images.shape
+    most = min(height, width) // 16
+    draws = torch.randint(-most, most + 1, (2, count, 1), generator=generator)
+    rows, columns = (
+        _reflected(torch.arange(size) + shift, size)
+        for size, shift in zip((height, width), draws, strict=True)
+    )
+    columns = torch.where(torch.rand(count, 1, generator=generator) < 0.5, columns.flip(1), columns)
+    places = torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
+    return images.permute(0, 2, 3, 1)[places].permute(0, 3, 1, 2)
+
+
+def _reflected(places: Tensor, size: int) -> Tensor:
+    return size - 1 - (size - 1 - places.abs()).abs()
+
+
 def _resampling(start: Tensor, extent: Tensor, size: int) -> Tensor:
     """N×size×size bilinear weights that stretch a share of one axis over all of it."""
     steps = torch.arange(size, device=start.device, dtype=start.dtype)

@@ -9,13 +9,14 @@ from encoderguard.arrays import Floats, Indices
 from encoderguard.encoders.architectures import build_network
 from encoderguard.encoders.encoder import normalise
 from encoderguard.encoders.spec import EncoderSpec
-from encoderguard.encoders.torch_encoder import TorchEncoder, place
+from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.tensors import to_tensor
 from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
 from encoderguard.training.checkpoint import Checkpoint, recipe_hash
 from encoderguard.training.loop import Schedule, fit
+from encoderguard.training.objectives import Objective, on_plain_images
 
 
 def train_copy(
@@ -30,18 +31,57 @@ def train_copy(
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> TorchEncoder:
+    copy = blank_copy(backbone, embeddings, seed, device)
+    fit_copy(
+        copy,
+        images,
+        embeddings,
+        on_plain_images(loss),
+        schedule,
+        seed=seed,
+        recipe=loss.__name__,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
+    return copy
+
+
+def blank_copy(
+    backbone: EncoderSpec, embeddings: Floats, seed: int, device: torch.device
+) -> TorchEncoder:
     """The backbone gets a linear head, so that any architecture can give the right dimension."""
     spec = backbone.model_copy(update={"head": "linear", "dimension": embeddings.shape[1]})
-    pixels = spec.preprocessing.prepare_all(images)
-    answers = torch.from_numpy(embeddings).to(device)
-    network = place(build_network(spec, derive_seed(seed, "copy")), device)
+    network = build_network(spec, derive_seed(seed, "copy"))
     with torch.no_grad():
         # Starting at the mean answer leaves every step for what differs between images.
-        network.get_parameter("head.bias").copy_(answers.mean(dim=0))
+        network.get_parameter("head.bias").copy_(torch.from_numpy(embeddings).mean(dim=0))
+    return TorchEncoder(spec, network, name="The copy", device=device)
 
-    def batch_loss(batch: Indices, _: torch.Generator) -> Tensor:
-        outputs = network(normalise(to_tensor(pixels[batch], device), spec.preprocessing))
-        return loss(outputs, answers[torch.from_numpy(batch)])
+
+def fit_copy(
+    copy: TorchEncoder,
+    images: ImageSet,
+    embeddings: Floats,
+    objective: Objective,
+    schedule: Schedule,
+    *,
+    seed: int,
+    recipe: str,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = silent,
+) -> None:
+    """Train the copy's network in place. `recipe` names the objective."""
+    preprocessing, network, device = copy.spec.preprocessing, copy.network, copy.device
+    pixels = preprocessing.prepare_all(images)
+    answers = torch.from_numpy(embeddings).to(device)
+
+    def batch_loss(batch: Indices, generator: torch.Generator) -> Tensor:
+        return objective(
+            lambda views: network(normalise(views, preprocessing)),
+            to_tensor(pixels[batch], device),
+            answers[torch.from_numpy(batch)],
+            generator,
+        )
 
     fit(
         network,
@@ -49,8 +89,7 @@ def train_copy(
         len(pixels),
         schedule,
         seed=seed,
-        recipe=recipe_hash(loss.__name__, spec, pixels, embeddings),
+        recipe=recipe_hash(recipe, copy.spec, pixels, embeddings),
         checkpoint=checkpoint,
         progress=progress,
     )
-    return TorchEncoder(spec, network, name="The copy", device=device)
