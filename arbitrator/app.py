@@ -18,7 +18,7 @@ from encoderguard.api.application import binary_body, new_application
 from encoderguard.api.gate import caller
 
 _MAX_JSON_BYTES = 64 << 10
-_MAX_BASIS_BYTES = 32 << 20
+_MAX_RECORD_BYTES = 32 << 20
 
 Party = Annotated[str, Depends(caller)]
 
@@ -41,7 +41,8 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     body_limits = {
         "/v1/datasets": upload_limit,
         "/v1/encoders": upload_limit,
-        "/v1/bases": min(upload_limit, _MAX_BASIS_BYTES),
+        "/v1/bases": min(upload_limit, _MAX_RECORD_BYTES),
+        "/v1/adapters": min(upload_limit, _MAX_RECORD_BYTES),
     }
     app = new_application(
         "arbitrator",
@@ -84,6 +85,12 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
         party: Party, body: Annotated[Path, Depends(body_on_disk)]
     ) -> wire.UploadedBasis:
         return registry.add(party, uploads.accept_basis(body))
+
+    @app.post("/v1/adapters", status_code=201, openapi_extra=binary_body("application/json"))
+    def upload_adapter(
+        party: Party, body: Annotated[Path, Depends(body_on_disk)]
+    ) -> wire.UploadedAdapter:
+        return registry.add(party, uploads.accept_adapter(body))
 
     @app.post("/v1/enrolments", status_code=201)
     def enrol(party: Party, request: wire.EnrolmentRequest) -> wire.Enrolment:

@@ -22,6 +22,7 @@ from encoderguard.progress import Progress
 from encoderguard.similarity.scores import Similarity
 
 if TYPE_CHECKING:
+    from encoderguard.emma.adapter import Adapter
     from encoderguard.encoders.encoder import Encoder
     from encoderguard.fingerprint.basis import Basis
 
@@ -69,6 +70,7 @@ class ArbitratorClient(ApiClient):
         probes: ImageSet | None = None,
         own_split: tuple[ImageSet, ImageSet, Settings] | None = None,
         fingerprint: tuple["Basis", Terms] | None = None,
+        adapter: "Adapter | None" = None,
     ) -> wire.IssuedRegistration:
         request = wire.RegistrationRequest(
             encoder=self.upload_encoder(encoder),
@@ -79,6 +81,9 @@ class ArbitratorClient(ApiClient):
             settings=own_split[2] if own_split else None,
             level=level,
             fingerprint=self._commit(*fingerprint) if fingerprint else None,
+            adapter=self.post("/v1/adapters", adapter, wire.UploadedAdapter).id
+            if adapter
+            else None,
         )
         return self.post("/v1/registrations", request, wire.IssuedRegistration)
 

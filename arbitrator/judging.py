@@ -30,7 +30,7 @@ def reach_verdict(
     """Only the tests on the arbitrator's own split and key decide."""
     decision, log10_p = decide(findings.tests.values(), registration.level)
     over_all_tries = corrected(log10_p, counts.tries)
-    fields = dict(findings) | {"format_version": 3 if findings.fingerprint else 2}
+    fields = dict(findings) | {"format_version": max(2, registration.format_version)}
     if findings.traced and decision != "stolen":
         fields["traced"] = []
     return Verdict(
@@ -46,6 +46,7 @@ def reach_verdict(
         claim=claim.id,
         registration=registration.id,
         encoder_identity=registration.encoder_identity,
+        adapter_identity=registration.adapter_identity,
         suspect_origin="queried by the arbitrator"
         if findings.remote
         else "supplied by the claimant",

@@ -13,6 +13,8 @@ from arbitrator.verdict import Match, SimilarityHistograms
 from arbitrator.wire import Registration
 from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import require_informative
+from encoderguard.emma.adapter import Adapter
+from encoderguard.errors import EncoderError
 from encoderguard.files import atomic_write
 from encoderguard.seeds import derive_seed
 from encoderguard.similarity.comparison import score_embeddings
@@ -29,6 +31,8 @@ class PlainAnswers:
     registered: Floats
     untrained: Floats | None
     """The registered architecture's with fresh weights, if it can be built."""
+    adapted: Floats | None = None
+    """The registered encoder's, behind the registered adapter."""
 
     def compared(self, trained_reference: Floats | None) -> tuple[Similarity, SimilarityHistograms]:
         registered, suspect = self.registered, self.suspect
@@ -49,6 +53,9 @@ class PlainAnswers:
         if suspect_identity == registration.encoder_identity:
             return Match(finding=finding, by="identity", explained_variance=1)
         found = find_match(self.registered, self.suspect)
+        if not found and self.adapted is not None:
+            found = find_match(self.adapted, self.suspect)
+            finding += ", behind its adapter"
         return Match(finding=finding, by=found[0], explained_variance=found[1]) if found else None
 
 
@@ -68,4 +75,20 @@ def beside_registered(
         with atomic_write(path) as file:
             np.savez(file, allow_pickle=False, **arrays)
     with np.load(path) as stored:
-        return PlainAnswers(exhibit, rows, suspect, stored["registered"], stored.get("untrained"))
+        registered, untrained = stored["registered"], stored.get("untrained")
+    adapter = office.uploads.adapter(registration.adapter) if registration.adapter else None
+    return PlainAnswers(
+        exhibit, rows, suspect, registered, untrained, adapted_by(adapter, registered)
+    )
+
+
+def adapted_by(adapter: Adapter | None, embeddings: Floats) -> Floats | None:
+    """None also where the answers are of no use, since the adapter is the claimant's."""
+    if adapter is None:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            require_informative(adapted := adapter.apply(embeddings), "The adapter")
+    except EncoderError:
+        return None
+    return adapted

@@ -70,9 +70,11 @@ class Arbitrator:
             probes = records.get(wire.Dataset, request.probes) if request.probes else None
             encoder = records.get(wire.UploadedEncoder, request.encoder)
             basis = _basis_for(records, request, encoder)
+            adapter = _adapter_for(records, request, encoder)
             registration = wire.Registration(
                 id=new_id(wire.Registration),
                 encoder_identity=encoder.identity,
+                adapter_identity=adapter.identity if adapter else None,
                 probes_sha256=probes.sha256 if probes else None,
                 tests=records.get(wire.Enrolment, request.enrolment).tests
                 if request.enrolment
@@ -93,6 +95,8 @@ class Arbitrator:
                     "number": count,
                 }
                 registration = registration.model_copy(update=fingerprinted)
+            if adapter:
+                registration = registration.model_copy(update={"format_version": 4})
             records.add(registration)
             key = key_of(self.office.secret, party, records, registration) if basis else None
         if own_split:
@@ -181,6 +185,18 @@ def _basis_for(
         )
         raise ApiError(400, "invalid_request", message, param="fingerprint")
     return basis
+
+
+def _adapter_for(
+    records: Records, request: wire.RegistrationRequest, encoder: wire.UploadedEncoder
+) -> wire.UploadedAdapter | None:
+    if request.adapter is None:
+        return None
+    adapter = records.get(wire.UploadedAdapter, request.adapter)
+    if (adapter.encoder_identity, adapter.dimension) != (encoder.identity, encoder.dimension):
+        message = "The adapter is for another encoder. Run `emma` for this one."
+        raise ApiError(400, "invalid_request", message, param="adapter")
+    return adapter
 
 
 def _require_enough(images: int, param: str) -> None:

@@ -1,4 +1,4 @@
-"""Uploaded datasets, encoders and bases: checking them, keeping them, and opening them again."""
+"""Uploaded datasets, encoders, bases and adapters: checking, keeping and opening them."""
 
 import hashlib
 import secrets
@@ -7,17 +7,22 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from arbitrator.limits import MAX_IMAGES, Limits
 from arbitrator.registry import new_id
 from arbitrator.suspects.isolation import IsolatedEncoder, Isolation
-from arbitrator.wire import Dataset, UploadedBasis, UploadedEncoder
+from arbitrator.wire import Dataset, UploadedAdapter, UploadedBasis, UploadedEncoder
+from encoderguard.emma.adapter import Adapter
 from encoderguard.encoders.code_files import refuse_code
 from encoderguard.errors import ApiError, DataError, EncoderError, EncoderGuardError, reported_as
 from encoderguard.files import write_atomically
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers import containers, image_files, numpy_files
+from encoderguard.records import Record
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 _SECONDS_TO_ADMIT = 240
 
@@ -80,10 +85,7 @@ class Uploads:
         return upload
 
     def accept_basis(self, path: Path) -> UploadedBasis:
-        try:
-            basis = Basis.parse(path.read_bytes(), "The body")
-        except EncoderGuardError as error:
-            raise ApiError(400, "invalid_basis", str(error)) from None
+        basis = _parse(Basis, path, "invalid_basis")
         upload = UploadedBasis(
             id=new_id(UploadedBasis), sha256=basis.sha256, dimension=basis.dimension
         )
@@ -92,6 +94,20 @@ class Uploads:
 
     def basis(self, basis_id: str) -> Basis:
         return Basis.read(self._folder / basis_id)
+
+    def accept_adapter(self, path: Path) -> UploadedAdapter:
+        adapter = _parse(Adapter, path, "invalid_adapter")
+        upload = UploadedAdapter(
+            id=new_id(UploadedAdapter),
+            identity=adapter.identity,
+            encoder_identity=adapter.encoder_identity,
+            dimension=adapter.dimension,
+        )
+        path.replace(self._folder / upload.id)
+        return upload
+
+    def adapter(self, adapter_id: str) -> Adapter:
+        return Adapter.read(self._folder / adapter_id)
 
     def images(self, dataset_id: str) -> ImageSet:
         if not self.exists(dataset_id):
@@ -118,6 +134,13 @@ class Uploads:
         with reported_as(error, f"The body must be {wanted}"), zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > limit:
                 raise error(f"Unpacked, {name} is over the limit of {limit:,} bytes.")
+
+
+def _parse(kind: type[AnyRecord], path: Path, code: str) -> AnyRecord:
+    try:
+        return kind.parse(path.read_bytes(), "The body")
+    except EncoderGuardError as error:
+        raise ApiError(400, code, str(error)) from None
 
 
 def _read_images(path: Path, name: str) -> ImageSet:

@@ -118,14 +118,15 @@ class _Ruling(Record):
 
 class Verdict(Findings, _Ruling):
     description = "a verdict"
-    newest_version = 3
+    newest_version = 4
 
     format_version: int = 2
-    """3 with a fingerprint."""
+    """3 with a fingerprint, and 4 with an adapter."""
     party: str | None = optional()
     claim: Id
     registration: Id
     encoder_identity: str
+    adapter_identity: str | None = optional()
     suspect_origin: Literal["supplied by the claimant", "queried by the arbitrator"] = (
         "supplied by the claimant"
     )

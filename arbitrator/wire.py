@@ -63,6 +63,14 @@ class UploadedBasis(Entry):
     dimension: int
 
 
+class UploadedAdapter(Entry):
+    kind = "adapter"
+
+    identity: str
+    encoder_identity: str
+    dimension: int
+
+
 class EnrolmentRequest(Frozen):
     dataset: Id
     settings: Settings = Settings()
@@ -101,6 +109,8 @@ class RegistrationRequest(Frozen):
     """For that split. An enrolment's were fixed when it was made."""
     level: float = Field(default=DEFAULT_LEVEL, gt=0, le=MAX_LEVEL)
     fingerprint: Fingerprint | None = optional()
+    adapter: Id | None = optional()
+    """The EMMA adapter that the encoder will be served behind."""
 
     @property
     def own_datasets(self) -> list[str]:
@@ -122,11 +132,12 @@ class RegistrationRequest(Frozen):
 class Registration(Entry, RegistrationRequest):
     kind = "registration"
     description = "a registration"
-    newest_version = 3
+    newest_version = 4
 
     format_version: int = 2
-    """3 with a fingerprint."""
+    """3 with a fingerprint, and 4 with an adapter."""
     encoder_identity: str
+    adapter_identity: str | None = optional()
     probes_sha256: str | None = optional()
     tests: list[str]
     basis_sha256: str | None = optional()

@@ -15,7 +15,7 @@ from encoderguard.errors import ApiError
 from service.admission import Room
 from service.billing import Billing
 from service.formats.submission import Submission
-from service.ledger.interface import Receipt
+from service.ledger.interface import Account, Receipt
 from service.pipeline import Pipeline
 from service.receiving import hung_up, read_body, wait_for_hang_up
 
@@ -50,10 +50,11 @@ class Answerer:
         self, request: Request, read: Callable[[bytes], Submission], *, is_quick: bool = False
     ) -> Response:
         """`read` parses the route's kind of body, and `is_quick` if it looks at no image."""
-        slot, key = request.state.caller.slot, _idempotency_key(request)
+        account: Account = request.state.caller
+        slot, key = account.slot, _idempotency_key(request)
 
         def open_body(body: bytes) -> tuple[Submission, Receipt | None]:
-            return read(body), self._receipt(key, body)
+            return read(body), self._receipt(account, key, body)
 
         with (
             self._queue.bytes.claim(slot) as claim_bytes,
@@ -69,17 +70,18 @@ class Answerer:
             count = request.state.images = len(submission.images)
             claim_images(count)
             async with self._billing.charging(slot, count, receipt):
-                return await self._while_wanted(request, self._respond(slot, submission))
+                return await self._while_wanted(request, self._respond(account, submission))
 
-    def _receipt(self, key: str | None, body: bytes) -> Receipt | None:
+    def _receipt(self, account: Account, key: str | None, body: bytes) -> Receipt | None:
         if not key:
             return None
-        # Under another revision the answer is new, and so not free.
-        revised = f"{self._model.revision}:{key}".encode()
+        # Under another revision the answer is new, and so not free. So it is once exempt.
+        revised = f"{self._model.revision}{'!' * account.exempt}:{key}".encode()
         return Receipt(hashlib.sha256(revised).hexdigest(), hashlib.sha256(body).hexdigest())
 
-    async def _respond(self, slot: int, submission: Submission) -> Response:
-        embeddings = await self._pipeline.embed(slot, submission)
+    async def _respond(self, account: Account, submission: Submission) -> Response:
+        slot = account.slot
+        embeddings = await self._pipeline.embed(slot, submission, account.exempt)
         is_finite = np.isfinite(embeddings).all(axis=1)
         if not is_finite.all():
             message = (

@@ -5,7 +5,7 @@ import gc
 import hashlib
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
@@ -13,16 +13,21 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from encoderguard.api.wire import Limits, ModelCard
+from encoderguard.emma.adapter import Adapter
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loading import load_encoder
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.images.decoding import MAX_PIXELS
 from encoderguard.images.loading import load_images
 from encoderguard.records import canonical_json
+from service.adapting import Adapting
 from service.admission import Room
 from service.answering import Answerer, Queue
 from service.batcher import Batcher
 from service.billing import Billing
+from service.defences.choosing import build_defences
+from service.defences.context import Context
+from service.defences.coverage import CoverageWarning
 from service.engines.choosing import prepare_device, start_engine
 from service.engines.engine import Engine
 from service.fingerprinting import Fingerprinting
@@ -32,7 +37,7 @@ from service.metrics import Metrics
 from service.pipeline import Pipeline
 from service.replicas import Replicas
 from service.settings import EngineSettings, Settings
-from service.stages import Stage
+from service.stages import SparingExempt, Stage
 
 logger = logging.getLogger(__name__)
 
@@ -47,11 +52,18 @@ class Service:
         ledger: Ledger,
         settings: Settings,
         mark: Mark | None = None,
+        adapter: Adapter | None = None,
+        defences: Sequence[Stage] = (),
     ) -> None:
         fingerprinting = Fingerprinting(mark) if mark else None
-        stages: list[Stage] = [fingerprinting] if fingerprinting else []
+        first: list[Stage] = []
+        if adapter:
+            first.append(SparingExempt(Adapting(adapter, is_marked_next=mark is not None)))
+        if fingerprinting:
+            first.append(fingerprinting)
+        stages = [*first, *map(SparingExempt, defences)]
         self.engine = engine
-        self.model = _describe(encoder, engine, stages, settings)
+        self.model = _describe(encoder, engine, first, defences, settings)
         self.preprocessing = encoder.spec.preprocessing
         self.metrics = Metrics()
         self.billing = Billing(ledger, settings.lease_seconds)
@@ -72,6 +84,9 @@ class Service:
                 "Accounts served whose slots are beyond the registration's.",
                 lambda: len(fingerprinting.untraceable),
             )
+        for defence in defences:
+            if isinstance(defence, CoverageWarning):
+                defence.show_in(self.metrics)
 
     @classmethod
     def load(
@@ -81,15 +96,21 @@ class Service:
         engine: EngineSettings,
         settings: Settings,
         mark: Mark | None = None,
+        adapter: Adapter | None = None,
+        defences: Sequence[str] = (),
     ) -> Self:
         """Nothing keeps the encoder afterwards, so its weights are in memory once."""
         calibration = None if engine.calibration is None else load_images(engine.calibration)
         loaded = load_encoder(encoder, device=prepare_device(engine))
+        if adapter:
+            adapter.require_made_for(loaded.identity)
         if mark:
-            mark.require_made_for(loaded.identity, adapter_identity=None)
-        service = cls(loaded, start_engine(loaded, engine, calibration), ledger, settings, mark)
-        if mark:
-            # The mark's products are small, and NumPy's idle threads would spin beside the engine.
+            mark.require_made_for(loaded.identity, adapter.identity if adapter else None)
+        stages = build_defences(defences, Context(loaded.identity, loaded.spec.dimension, ledger))
+        started = start_engine(loaded, engine, calibration)
+        service = cls(loaded, started, ledger, settings, mark, adapter, stages)
+        if mark or adapter or stages:
+            # Their products are small, and NumPy's idle threads would spin beside the engine.
             ThreadpoolController().select(internal_api="openblas").limit(limits=1)
         if service.engine.runtime == "onnx":
             torch.set_num_threads(1)  # What is left for it runs in the decoders, an image to each.
@@ -137,13 +158,19 @@ class Service:
 
 
 def _describe(
-    encoder: Encoder, engine: Engine, stages: list[Stage], settings: Settings
+    encoder: Encoder,
+    engine: Engine,
+    stages: list[Stage],
+    defences: Sequence[Stage],
+    settings: Settings,
 ) -> ModelCard:
     # Whatever changes an answer belongs here. The hash does not give the identity away.
     decisive = {"encoder": encoder.identity, "precision": engine.precision}
     if engine.calibration:
         decisive["calibration"] = engine.calibration
     decisive |= {stage.name: stage.identity for stage in stages}
+    if changing := [defence.identity for defence in defences if defence.identity]:
+        decisive["defences"] = ",".join(changing)
     return ModelCard(
         id=settings.model_name,
         created=int(time.time()),

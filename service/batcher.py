@@ -12,6 +12,7 @@ import numpy as np
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError
 from service.engines.engine import Engine, Network
+from service.ledger.refusals import LedgerUnavailableError
 from service.stages import Batch, Stage, run_stages
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 class _Job:
     slot: int
     pixels: Pixels
+    exempt: bool
     result: Future[Floats] = field(default_factory=Future)
 
 
@@ -43,9 +45,9 @@ class Batcher:
         for lane in self._lanes:
             lane.start()
 
-    def submit(self, slot: int, pixels: Pixels) -> Future[Floats]:
+    def submit(self, slot: int, pixels: Pixels, exempt: bool = False) -> Future[Floats]:
         """At most one batch of prepared images. Cancelling the future takes them out of line."""
-        job = _Job(slot, pixels)
+        job = _Job(slot, pixels, exempt)
         with self._changed:
             self._lines.setdefault(slot, deque()).append(job)
             self._changed.notify()
@@ -92,13 +94,17 @@ class Batcher:
             rows = network(pixels)
             if len(rows) != len(pixels):
                 raise ValueError(f"{len(rows)} embeddings came back for {len(pixels)} images.")
-            slots = np.repeat([job.slot for job in jobs], [len(job.pixels) for job in jobs])
-            rows = run_stages(self._stages, Batch(rows, pixels, slots))
-        except Exception:
+            counts = [len(job.pixels) for job in jobs]
+            slots = np.repeat([job.slot for job in jobs], counts)
+            exempt = np.repeat([job.exempt for job in jobs], counts)
+            rows = run_stages(self._stages, Batch(rows, pixels, slots, exempt))
+        except LedgerUnavailableError as error:  # Each job alone would only wait as long again.
+            for job in jobs:
+                job.result.set_exception(error)
+            return
+        except Exception as error:
             if len(jobs) == 1:
-                logger.exception("The encoder failed.")
-                message = "The encoder failed. Nothing was charged."
-                jobs[0].result.set_exception(ApiError(500, "encoder_failed", message))
+                jobs[0].result.set_exception(_refusal(error))
                 return
             for job in jobs:
                 self._run([job], network)
@@ -107,3 +113,10 @@ class Batcher:
         for job in jobs:
             job.result.set_result(rows[: len(job.pixels)])
             rows = rows[len(job.pixels) :]
+
+
+def _refusal(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    logger.error("The encoder failed.", exc_info=error)
+    return ApiError(500, "encoder_failed", "The encoder failed. Nothing was charged.")

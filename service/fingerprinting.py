@@ -27,7 +27,7 @@ class Fingerprinting:
     def __call__(self, batch: Batch) -> Floats:
         marked = np.empty(batch.embeddings.shape, np.float32)
         with np.errstate(invalid="ignore"):  # An encoder's NaN is reported with its image's number.
-            features = self._basis.features(batch.embeddings, thumbnails(batch.pixels))
+            features = self._basis.features(batch.clean, thumbnails(batch.pixels))
             for slot in set(batch.slots.tolist()):
                 rows = batch.slots == slot
                 marked[rows] = self._marker.mark(batch.embeddings[rows], features[rows], slot)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -47,18 +48,19 @@ class Pipeline:
         ):
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    async def embed(self, slot: int, submission: Submission) -> Floats:
+    async def embed(self, slot: int, submission: Submission, exempt: bool = False) -> Floats:
         """Of several bad images, the first is the one reported."""
         parts = list(self._parts(submission.pixel_counts, submission.prepared is not None))
+        embed_part = partial(self._embed_part, slot, exempt, submission)
         if len(parts) == 1:
-            return await self._embed_part(slot, submission, parts[0])
+            return await embed_part(parts[0])
         done: list[Floats] = []
         running: deque[asyncio.Task[Floats]] = deque()
         try:
             for part in parts:
                 while running and part.stop - parts[len(done)].start > self._lead:
                     done.append(await running.popleft())
-                running.append(asyncio.create_task(self._embed_part(slot, submission, part)))
+                running.append(asyncio.create_task(embed_part(part)))
             while running:
                 done.append(await running.popleft())
         finally:
@@ -76,7 +78,9 @@ class Pipeline:
             yield slice(start, stop)
             start = stop
 
-    async def _embed_part(self, slot: int, submission: Submission, part: slice) -> Floats:
+    async def _embed_part(
+        self, slot: int, exempt: bool, submission: Submission, part: slice
+    ) -> Floats:
         def decode() -> Pixels:
             return np.stack([self._prepare(i) for i in submission.images.select(part)])
 
@@ -85,4 +89,4 @@ class Pipeline:
                 pixels = await self.in_thread(slot, decode, sum(submission.pixel_counts[part]))
             else:
                 pixels = submission.prepared[part]
-            return await asyncio.wrap_future(self._batcher.submit(slot, pixels))
+            return await asyncio.wrap_future(self._batcher.submit(slot, pixels, exempt))

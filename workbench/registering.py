@@ -108,6 +108,7 @@ def file_of(issued: IssuedRegistration, draft: Draft | None) -> RegistrationFile
     strength, marked = strongest(draft.basis, issued.key, draft.sample, draft.allowance, silent)
     mark = Mark(
         encoder_identity=issued.encoder_identity,
+        adapter_identity=issued.adapter_identity,
         slots=issued.fingerprint.slots,
         key=issued.key,
         strength=strength,

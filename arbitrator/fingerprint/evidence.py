@@ -10,6 +10,7 @@ from encoderguard.arrays import Floats
 from encoderguard.embeddings import principal_axes
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.sample import Sample
+from encoderguard.similarity.alignment import linear_cka
 
 _MOST_AXES = 512
 
@@ -24,11 +25,20 @@ class Evidence:
     suspect: Floats
 
     @classmethod
-    def of(cls, basis: Basis, probes: Sample, suspect: Floats) -> Self:
+    def of(
+        cls, basis: Basis, probes: Sample, suspect: Floats, adapted: Floats | None = None
+    ) -> Self:
+        """`adapted` stands in for the clean embeddings, if the suspect is more like it.
+
+        An exempt account's answers, or a thief who undid the adapter, are more like the clean.
+        """
+        unmarked = probes.embeddings
+        if adapted is not None and linear_cka(adapted, suspect) > linear_cka(unmarked, suspect):
+            unmarked = adapted
         with np.errstate(all="ignore"):  # The basis is the claimant's, and may overflow.
             features = basis.features(probes.embeddings, probes.thumbnails)
         features = np.nan_to_num(features, posinf=0, neginf=0)
-        arrays = (features, probes.embeddings, suspect)
+        arrays = (features, unmarked, suspect)
         return cls(basis, *(rows - rows.mean(axis=0, dtype=np.float64) for rows in arrays))
 
     def __len__(self) -> int:

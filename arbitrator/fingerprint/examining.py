@@ -19,7 +19,7 @@ def examine_for_mark(
     basis = office.uploads.basis(terms.basis)
     images = answers.exhibit.views.originals[answers.rows]
     probes = Sample.of(images, answers.registered, basis.preprocessing)
-    readings = read(Evidence.of(basis, probes, answers.suspect), terms.readings)
+    readings = read(Evidence.of(basis, probes, answers.suspect, answers.adapted), terms.readings)
     # The readings are fixed, and only now is the key derived.
     with office.registry.records(party) as records:
         key = key_of(office.secret, party, records, registration)

@@ -18,4 +18,5 @@ def key_of(secret: Secret, party: str, records: Records, registration: Registrat
         registration.basis_sha256,
         images,
         terms and [terms.slots, terms.readings],
+        *filter(None, [registration.adapter_identity]),
     ).key

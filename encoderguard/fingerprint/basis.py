@@ -1,18 +1,17 @@
 """All of a fingerprint but its signs. The owner commits to it before the key exists."""
 
-import base64
 import hashlib
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PlainSerializer, PlainValidator, model_validator
+from pydantic import model_validator
 
 from encoderguard.arrays import Floats
-from encoderguard.errors import reported_as
 from encoderguard.fingerprint import pixel_statistics
 from encoderguard.images.preprocessing import Preprocessing
+from encoderguard.record_arrays import Array
 from encoderguard.records import Record, canonical_json
 
 MAX_FEATURES = 256
@@ -21,25 +20,6 @@ MAX_PIXEL_DIRECTIONS = 16
 MAX_SIGNS = 20_000
 
 _LONGEST = 2  # Times the usual length of an image's features.
-
-
-def _read_array(value: Any) -> Floats:
-    if isinstance(value, dict):
-        if value.keys() != {"shape", "float32"}:
-            raise ValueError("an array has a shape and float32")
-        with reported_as(ValueError, "it is not an array"):
-            content = base64.b64decode(value["float32"], validate=True)
-            value = np.frombuffer(content, "<f4").reshape(value["shape"])
-    if not isinstance(value, np.ndarray) or not np.isfinite(value).all():
-        raise ValueError("it is not an array of finite numbers")
-    return np.ascontiguousarray(value, np.float32)
-
-
-def _write_array(array: Floats) -> dict[str, Any]:
-    return {"shape": array.shape, "float32": base64.b64encode(array.astype("<f4").data).decode()}
-
-
-Array = Annotated[Floats, PlainValidator(_read_array), PlainSerializer(_write_array)]
 
 
 class Basis(Record):

@@ -1,7 +1,8 @@
 """The ledger in Redis, for several replicas. Each change is one script, and so atomic."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import secrets
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ from service.ledger.refusals import (
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OUTCOME_SECONDS = 15 * 60
 
 _VERSION = "encoderguard:format_version"
@@ -41,8 +42,10 @@ _RECEIPT = "encoderguard:receipt:"
 _RESERVATIONS = "encoderguard:reservations:"
 _OUTCOME = "encoderguard:outcome:"
 _REPLICAS = "encoderguard:replicas"
+_COVERAGE = "encoderguard:coverage:"
+_NOISE_SECRET = "encoderguard:noise_secret"
 
-# Version 2 only adds keys and fields, so its number is the whole migration.
+# Each version only adds keys and fields, so its number is the whole migration.
 _UPGRADE = """
 local found = tonumber(redis.call('GET', KEYS[1])) or 0
 if found < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
@@ -74,6 +77,22 @@ local now = redis.call('TIME')[1]
 redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
 return redis.call('ZRANGE', KEYS[1], 0, -1)
+"""
+
+# A field for each grid, with a character for each bucket.
+_COVER = """
+local coverage, account, grid, size = KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2])
+local before = redis.call('HGET', coverage, grid) or string.rep('0', size)
+local after = before
+for place = 3, #ARGV do
+    after = after:sub(1, ARGV[place]) .. '1' .. after:sub(ARGV[place] + 2)
+end
+local _, filled = after:gsub('1', '1')
+if after ~= before then
+    redis.call('HSET', coverage, grid, after)
+    redis.call('HSET', account, 'coverage', filled / size)
+end
+return filled
 """
 
 
@@ -133,7 +152,9 @@ class RedisLedger(Ledger):
             int(fields[limit]) if fields.get(limit) else None for limit in ("budget", "rate_limit")
         )
         used, revoked = int(fields["used"]), not fields["key_hash"]
-        return Account(fields["name"], slot, budget, used, revoked, rate_limit)
+        exempt = bool(fields.get("exempt"))
+        coverage = float(fields["coverage"]) if "coverage" in fields else None
+        return Account(fields["name"], slot, budget, used, revoked, rate_limit, exempt, coverage)
 
     def _look_up(self, index: str, value: str) -> Account | None:
         with self._connection() as connection:
@@ -170,6 +191,23 @@ class RedisLedger(Ledger):
         fields = {"rate_limit": rate_limit or "", "bucket_full_at": ""}
         with self._connection() as connection:
             connection.hset(f"{_ACCOUNT}{slot}", mapping=fields)
+
+    def _set_exempt(self, slot: int, exempt: bool) -> None:
+        with self._connection() as connection:
+            connection.hset(f"{_ACCOUNT}{slot}", "exempt", "1" if exempt else "")
+
+    def _clear_coverage(self, slot: int) -> None:
+        with self._connection() as connection, connection.pipeline() as pipeline:
+            pipeline.delete(f"{_COVERAGE}{slot}").hdel(f"{_ACCOUNT}{slot}", "coverage").execute()
+
+    def cover(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:
+        keys = [f"{_COVERAGE}{slot}", f"{_ACCOUNT}{slot}"]
+        return int(self._run(_COVER, keys, [grid, size, *set(buckets)]))
+
+    def noise_secret(self) -> str:
+        with self._connection() as connection:
+            connection.setnx(_NOISE_SECRET, secrets.token_hex(32))
+            return str(connection.get(_NOISE_SECRET))
 
     def reserve(self, lease: Lease) -> None:
         self._take_step("reserve", lease)

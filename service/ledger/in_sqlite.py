@@ -1,9 +1,10 @@
 """The ledger in a SQLite file, for one host."""
 
+import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,12 +41,13 @@ class SqliteLedger(Ledger):
             yield database
 
     def _select(self, condition: str, *values: object) -> list[Account]:
-        query = "SELECT name, slot, budget, used, key_hash, rate_limit FROM accounts"
+        columns = "name, slot, budget, used, key_hash, rate_limit, exempt, coverage"
+        query = f"SELECT {columns} FROM accounts WHERE {condition} ORDER BY slot"
         with self._connection() as database:
-            rows = database.execute(f"{query} WHERE {condition} ORDER BY slot", values).fetchall()
+            rows = database.execute(query, values).fetchall()
         return [
-            Account(name, slot, budget, used, key_hash is None, rate_limit)
-            for name, slot, budget, used, key_hash, rate_limit in rows
+            Account(name, slot, budget, used, key is None, rate_limit, bool(exempt), coverage)
+            for name, slot, budget, used, key, rate_limit, exempt, coverage in rows
         ]
 
     def _update(self, slot: int, change: str, value: object) -> None:
@@ -81,6 +83,39 @@ class SqliteLedger(Ledger):
 
     def _set_rate_limit(self, slot: int, rate_limit: int | None) -> None:
         self._update(slot, "rate_limit = ?, bucket_full_at = NULL", rate_limit)
+
+    def _set_exempt(self, slot: int, exempt: bool) -> None:
+        self._update(slot, "exempt = ?", exempt)
+
+    def _clear_coverage(self, slot: int) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM coverage WHERE slot = ?", (slot,))
+            database.execute("UPDATE accounts SET coverage = NULL WHERE slot = ?", (slot,))
+
+    def cover(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:
+        def filled(database: sqlite3.Connection) -> int:
+            query = "SELECT buckets FROM coverage WHERE slot = ? AND grid = ?"
+            row = database.execute(query, (slot, grid)).fetchone()
+            return int.from_bytes(row[0], "little") if row else 0
+
+        hit = sum(1 << bucket for bucket in set(buckets))
+        with self._connection() as database:
+            bits = filled(database)
+        if hit & ~bits:  # Most batches fill nothing new, and so wait for no writer.
+            with self._transaction(is_lasting=False) as database:
+                bits = filled(database) | hit
+                row = slot, grid, bits.to_bytes((size + 7) // 8, "little")
+                database.execute("REPLACE INTO coverage VALUES (?, ?, ?)", row)
+                share = bits.bit_count() / size
+                database.execute("UPDATE accounts SET coverage = ? WHERE slot = ?", (share, slot))
+        return bits.bit_count()
+
+    def noise_secret(self) -> str:
+        with self._transaction() as database:
+            drawn = secrets.token_hex(32)
+            database.execute("INSERT OR IGNORE INTO secrets VALUES ('noise', ?)", (drawn,))
+            query = "SELECT value FROM secrets WHERE name = 'noise'"
+            return str(database.execute(query).fetchone()[0])
 
     def reserve(self, lease: Lease) -> None:
         with self._transaction(is_lasting=False) as database:

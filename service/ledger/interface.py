@@ -2,7 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from encoderguard.api.keys import check_name, hash_key, new_key
@@ -24,6 +24,10 @@ class Account:
     used: int
     revoked: bool
     rate_limit: int | None
+    exempt: bool = False
+    """From perturbation. Its answers are still marked."""
+    coverage: float | None = None
+    """The share of buckets that it has filled, where a service has counted them."""
 
     @property
     def remaining(self) -> int | None:
@@ -93,6 +97,14 @@ class Ledger(ABC):
         """List a replica for so many seconds. Returns the revision of each one that is listed."""
 
     @abstractmethod
+    def cover(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:
+        """Fill some of a grid's `size` buckets. Returns how many the account has filled in all."""
+
+    @abstractmethod
+    def noise_secret(self) -> str:
+        """Drawn once for the ledger, so that replicas and restarts add the same noise."""
+
+    @abstractmethod
     def ping(self) -> None:
         """Raise `LedgerUnavailableError` if the store does not answer."""
 
@@ -115,6 +127,12 @@ class Ledger(ABC):
     @abstractmethod
     def _set_rate_limit(self, slot: int, rate_limit: int | None) -> None:
         """With a full bucket."""
+
+    @abstractmethod
+    def _set_exempt(self, slot: int, exempt: bool) -> None: ...
+
+    @abstractmethod
+    def _clear_coverage(self, slot: int) -> None: ...
 
     def authenticate(self, key: str) -> Account | None:
         return self._by_key(hash_key(key))
@@ -161,6 +179,12 @@ class Ledger(ABC):
     def limit_rate(self, name: str, rate_limit: int | None) -> None:
         _check_rate_limit(rate_limit)
         self._set_rate_limit(self.account(name).slot, rate_limit)
+
+    def exempt(self, name: str, exempt: bool = True) -> None:
+        self._set_exempt(self.account(name).slot, exempt)
+
+    def reset_coverage(self, name: str) -> None:
+        self._clear_coverage(self.account(name).slot)
 
 
 def _check_budget(images: int) -> None:

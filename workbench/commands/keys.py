@@ -39,6 +39,7 @@ def create(
     rate_limit: Annotated[
         int | None, typer.Option(help="In images a minute. By default, no limit.")
     ] = None,
+    exempt: Annotated[bool, typer.Option("--exempt", help="Never perturb its answers.")] = False,
     state: State = SERVICE_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
@@ -53,6 +54,8 @@ def create(
     """
     ledger = open_ledger(state, redis)
     key = ledger.create(account, budget, rate_limit)
+    if exempt:
+        ledger.exempt(account)
     show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
 
 
@@ -66,7 +69,7 @@ def list_accounts(
     redis: Redis = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show every account's slot, budget and usage.
+    """Show every account's slot, budget, usage and coverage.
 
     \b
     Example:
@@ -89,10 +92,13 @@ def list_accounts(
             f"{account.used:,}",
             "revoked" if account.revoked else "active",
             _limit(account.rate_limit),
+            "n/a" if account.coverage is None else f"{account.coverage:.0%}",
+            "yes" if account.exempt else "no",
         ]
         for account in accounts
     ]
-    listing = table(["Account", "Slot", "Budget", "Used", "Key", "Images a minute"], rows)
+    header = ["Account", "Slot", "Budget", "Used", "Key", "Images a minute", "Coverage", "Exempt"]
+    listing = table(header, rows)
     show({"accounts": [_fields(account) for account in accounts]}, [listing], as_json=as_json)
 
 
@@ -169,3 +175,41 @@ def rate_limit(
     after = ledger.account(account)
     text = f"Images a minute for {account}: {_limit(after.rate_limit)}."
     show(_fields(after), text, as_json=as_json)
+
+
+@commands.command()
+def exempt(
+    account: Name,
+    *,
+    off: Annotated[bool, typer.Option("--off", help="End the exemption.")] = False,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Spare an account the adapter and every defence. Its answers are still marked.
+
+    Its vectors from before will not mix with those from after.
+
+    \b
+    Example:
+      encoderguard keys exempt acme
+    """
+    ledger = open_ledger(state, redis)
+    ledger.exempt(account, not off)
+    text = f"{account} is {'no longer ' if off else ''}exempt from perturbation."
+    show(_fields(ledger.account(account)), text, as_json=as_json)
+
+
+@commands.command()
+def reset_coverage(
+    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+) -> None:
+    """Empty an account's buckets, which ends its noise from coverage.
+
+    \b
+    Example:
+      encoderguard keys reset-coverage acme
+    """
+    ledger = open_ledger(state, redis)
+    ledger.reset_coverage(account)
+    show(_fields(ledger.account(account)), f"Reset the coverage of {account}.", as_json=as_json)

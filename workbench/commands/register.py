@@ -126,6 +126,9 @@ def register(
             "--data", metavar="DATA", help="Without an enrolment: images like your customers'."
         ),
     ] = None,
+    emma: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The adapter that you will serve it behind.")
+    ] = None,
     members: Annotated[
         str | None, typer.Option(metavar="DATA", help="Your own split: what it was trained on.")
     ] = None,
@@ -164,6 +167,7 @@ def register(
         --url http://127.0.0.1:8001 --key $KEY --out registration.json
     """
     from arbitrator.client import ArbitratorClient
+    from encoderguard.emma.adapter import Adapter
     from workbench.registering import file_of
 
     settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
@@ -185,6 +189,7 @@ def register(
         )
     check_output_file(out, force=force)
     enrolled = read_enrolment(enrolment) if enrolment else None
+    adapter = Adapter.load(emma) if emma else None
     images = probes = own_split = None
     if members and held_out:
         images = encoderguard.load_images(members)
@@ -197,6 +202,8 @@ def register(
     with ArbitratorClient(url, key) as client, ExitStack() as stack:
         client.require_party()
         loaded = encoderguard.load_encoder(encoder, device=device)
+        if adapter:
+            adapter.require_made_for(loaded.identity)
         if fingerprint and enrolment and enrolled:
             logger.info("The enrolled images will be the probes, so no more leave this machine.")
             images = stack.enter_context(_training_set(client, enrolled, enrolment))
@@ -210,6 +217,7 @@ def register(
             probes=probes,
             own_split=own_split,
             fingerprint=(draft.basis, Terms(slots=slots)) if draft else None,
+            adapter=adapter,
         )
     registration = file_of(issued, draft)
     registration.write(out, mode=0o600)
@@ -217,5 +225,6 @@ def register(
     if registration.cost:
         text[1:1] = _describe_cost(registration.cost)
         serving = shlex.join(["serve", "--encoder", encoder, "--registration", str(out)])
+        serving += f" --emma {shlex.quote(str(emma))}" if emma else ""
         text += ["Keep the file secret, and back it up.", f"Next: encoderguard {serving}"]
     show(registration.public_fields(), text, as_json=as_json)

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from service.assembly import Service
 
 _SECONDS_TO_REFUSE = 5  # After the drain, for the refusals of what is left to be sent.
+_DEFENCE_HELP = (
+    "noise:SHARE, round:DECIMALS, top-k:K, coverage:FILE, coverage-warning:FILE, or your own as "
+    "MODULE:OBJECT. Repeat it to stack them, in that order."
+)
 
 
 def _option(name: str, text: str, **details: Any) -> Any:
@@ -36,6 +40,12 @@ def serve(
     registration: Annotated[
         Path | None,
         _option("registration", "Mark every answer with this file's fingerprint.", metavar="FILE"),
+    ] = None,
+    emma: Annotated[
+        Path | None, _option("emma", "Apply the adapter that `emma` wrote.", metavar="DIR")
+    ] = None,
+    defence: Annotated[
+        list[str] | None, _option("defence", _DEFENCE_HELP, metavar="NAME[:VALUE]")
     ] = None,
     model_name: Annotated[str, _option("model-name", "What customers see it called.")] = "default",
     device: options.Device = "auto",
@@ -87,6 +97,7 @@ def serve(
       encoderguard serve --encoder hf:timm/resnet18.a1_in1k --port 8000
     """
     from encoderguard.api.listening import Listener
+    from encoderguard.emma.adapter import Adapter
     from encoderguard.fingerprint.marking import Mark
     from service.ledger import open_ledger
     from service.logs import structured_logs
@@ -106,15 +117,17 @@ def serve(
     )
     with _sigterm_as_success(), structured_logs(log_level):
         mark = Mark.of_registration(registration.expanduser()) if registration else None
+        adapter, defences = Adapter.load(emma) if emma else None, defence or []
         listener, ledger = Listener(host, port), open_ledger(state, redis)
 
         from service.app import create_app
         from service.assembly import Service
 
-        service = Service.load(encoder, ledger, engine_settings, settings, mark)
+        service = Service.load(encoder, ledger, engine_settings, settings, mark, adapter, defences)
         app = create_app(service)
         slots = (mark.slots, len(ledger.accounts())) if mark else None
-        _announce(service, encoder, listener.url, slots, as_json)
+        perturbations = ["emma"] * bool(adapter) + defences
+        _announce(service, encoder, listener.url, slots, perturbations, as_json)
         seconds = drain_seconds + _SECONDS_TO_REFUSE
         listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
 
@@ -130,7 +143,12 @@ def _sigterm_as_success() -> Iterator[None]:
 
 
 def _announce(
-    service: "Service", encoder: str, url: str, slots: tuple[int, int] | None, as_json: bool
+    service: "Service",
+    encoder: str,
+    url: str,
+    slots: tuple[int, int] | None,
+    defences: list[str],
+    as_json: bool,
 ) -> None:
     """`slots` is how many a fingerprint has, and how many accounts there are."""
     engine, revision = service.engine, service.model.revision
@@ -147,6 +165,8 @@ def _announce(
         lines.append(f"Every answer is marked. {slots[1]:,} account(s), and {slots[0]:,} slots.")
         if slots[1] > slots[0]:
             lines.append("Those beyond the slots cannot be traced. Register with more --slots.")
+    if defences:
+        lines.append(f"Defences, for all but exempt accounts: {', '.join(defences)}.")
     fields = {
         "url": url,
         "engine": engine.runtime,
@@ -155,5 +175,6 @@ def _announce(
         "revision": revision,
         "cost": cost and asdict(cost),
         "slots": slots and slots[0],
+        "defences": defences,
     }
     show(fields, lines, as_json=as_json)

@@ -1,0 +1,83 @@
+"""A trained adapter, as it is stored, served and committed."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from encoderguard.arrays import Floats
+from encoderguard.embeddings import unit_rows
+from encoderguard.errors import EncoderGuardError
+from encoderguard.record_arrays import Array
+from encoderguard.records import Record, canonical_json
+
+ADAPTER_FILE = "adapter.json"
+
+
+class Adapter(Record):
+    """g(z) = z + max(0, z · hidden + hidden_bias) · output + output_bias."""
+
+    description = "an EMMA adapter"
+
+    encoder_identity: str
+    unit_length: bool
+    """Whether the encoder's answers have length one, which adapted answers then keep."""
+    hidden: Array
+    hidden_bias: Array
+    output: Array
+    output_bias: Array
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.hidden.ndim != 2 or not self.hidden.size:
+            raise ValueError("hidden must be a matrix")
+        dimension, width = self.hidden.shape
+        shapes = {
+            "hidden_bias": (width,),
+            "output": (width, dimension),
+            "output_bias": (dimension,),
+        }
+        for name, shape in shapes.items():
+            if getattr(self, name).shape != shape:
+                raise ValueError(f"{name} must have the shape {shape}")
+        return self
+
+    @classmethod
+    def load(cls, folder_or_file: Path) -> Self:
+        path = folder_or_file.expanduser()
+        return cls.read(path if path.is_file() else path / ADAPTER_FILE)
+
+    @property
+    def dimension(self) -> int:
+        return len(self.hidden)
+
+    @cached_property
+    def identity(self) -> str:
+        return hashlib.sha256(canonical_json(self.model_dump(mode="json"))).hexdigest()
+
+    def require_made_for(self, encoder_identity: str) -> None:
+        if self.encoder_identity != encoder_identity:
+            raise EncoderGuardError(
+                f"The adapter is for another encoder ({self.encoder_identity[:12]}, and this is "
+                f"{encoder_identity[:12]}). Run `emma` for this one."
+            )
+
+    def scaled(self, factor: float) -> Self:
+        """With so many times the change."""
+        changed = {"output": self.output * factor, "output_bias": self.output_bias * factor}
+        return type(self)(
+            **{name: getattr(self, name) for name in type(self).model_fields} | changed
+        )
+
+    def shifted(self, embeddings: Floats) -> Floats:
+        """Before any scaling to length one."""
+        hidden = np.maximum(embeddings @ self.hidden + self.hidden_bias, 0)
+        shifted: Floats = embeddings + hidden @ self.output + self.output_bias
+        return shifted
+
+    def apply(self, embeddings: Floats) -> Floats:
+        shifted = self.shifted(embeddings)
+        return unit_rows(shifted) if self.unit_length else shifted

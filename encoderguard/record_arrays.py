@@ -1,0 +1,29 @@
+"""An array as a field of a record: its shape, and little-endian float32 in base64."""
+
+import base64
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator
+
+from encoderguard.arrays import Floats
+from encoderguard.errors import reported_as
+
+
+def _read_array(value: Any) -> Floats:
+    if isinstance(value, dict):
+        if value.keys() != {"shape", "float32"}:
+            raise ValueError("an array has a shape and float32")
+        with reported_as(ValueError, "it is not an array"):
+            content = base64.b64decode(value["float32"], validate=True)
+            value = np.frombuffer(content, "<f4").reshape(value["shape"])
+    if not isinstance(value, np.ndarray) or not np.isfinite(value).all():
+        raise ValueError("it is not an array of finite numbers")
+    return np.ascontiguousarray(value, np.float32)
+
+
+def _write_array(array: Floats) -> dict[str, Any]:
+    return {"shape": array.shape, "float32": base64.b64encode(array.astype("<f4").data).decode()}
+
+
+Array = Annotated[Floats, PlainValidator(_read_array), PlainSerializer(_write_array)]

@@ -1,0 +1,1 @@
+"""What an owner can do to answers after they are marked."""

@@ -1,0 +1,1 @@
+"""`audit`: every defence against every thief, through the real service."""

@@ -1,0 +1,55 @@
+"""An encoder that runs once for each image, however many services answer with it."""
+
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from encoderguard.arrays import Floats, Pixels
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.files import atomic_write
+from encoderguard.images.decoding import pixel_hash
+
+FORMAT_VERSION = 1
+_ROWS_IN_A_FILE = 2_000
+
+
+class Remembering(Encoder):
+    """For one thread at a time."""
+
+    def __init__(self, encoder: Encoder, folder: Path) -> None:
+        super().__init__(encoder.spec, encoder.name, encoder.device)
+        self._encoder, self.weights_file = encoder, encoder.weights_file
+        self._folder = folder / f"{encoder.identity[:16]}.v{FORMAT_VERSION}"
+        self._known: dict[str, Floats] = {}
+        self._unsaved: list[str] = []
+        for path in self._folder.glob("*.npz"):
+            with reported_as(EncoderGuardError, f"Delete {path}"), np.load(path) as stored:
+                self._known.update(zip(stored["hashes"].tolist(), stored["rows"], strict=True))
+
+    def weights(self) -> bytes:
+        return self._encoder.weights()
+
+    def untrained(self, seed: int) -> Encoder | None:
+        return self._encoder.untrained(seed)
+
+    def _identifying_bytes(self) -> Iterator[bytes]:
+        return self._encoder._identifying_bytes()
+
+    def _forward(self, pixels: Pixels) -> Floats:
+        hashes = [pixel_hash(image) for image in pixels]
+        if new := {each: row for row, each in enumerate(hashes) if each not in self._known}:
+            rows = self._encoder.embed_prepared(pixels[list(new.values())])
+            self._known.update(zip(new, rows, strict=True))
+            self._unsaved += new
+        if len(self._unsaved) >= _ROWS_IN_A_FILE:
+            self.save()
+        return np.stack([self._known[each] for each in hashes])
+
+    def save(self) -> None:
+        if hashes := self._unsaved:
+            with atomic_write(self._folder / f"{secrets.token_hex(8)}.npz") as file:
+                np.savez(file, hashes=hashes, rows=np.stack([self._known[h] for h in hashes]))
+            self._unsaved = []
