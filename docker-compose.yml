@@ -54,7 +54,7 @@ services:
       timeout: 2s
       retries: 30
 
-  # Makes whichever of the encoder and the two keys is missing, and exits.
+  # Makes whichever of the encoder, the two keys and any adapter is missing, and exits.
   bootstrap:
     <<: *encoderguard
     command:
@@ -64,6 +64,8 @@ services:
         umask 077
         [ -f encoder/encoder.json ] ||
           encoderguard train 'sample[0:2000]' --out encoder --epochs ${EPOCHS:-30} --force
+        [ -z "${EMMA:+on}" ] || [ -f encoder/emma/adapter.json ] ||
+          encoderguard emma encoder 'sample[0:${EMMA_IMAGES:-4000}]' --out encoder/emma --keep-neighbours
         [ -s keys/customer.key ] ||
           encoderguard keys create customer --budget ${BUDGET:-5000} > keys/customer.key ||
           encoderguard keys rotate customer > keys/customer.key
@@ -89,6 +91,7 @@ services:
     environment:
       ENCODERGUARD_HOST: 0.0.0.0
       ENCODERGUARD_PORT: "8000"
+      ENCODERGUARD_EMMA: ${EMMA:+encoder/emma}
       ENCODERGUARD_REDIS: redis://redis:6379/0
     ports:
       - 127.0.0.1:${SERVICE_PORT:-8000}:8000

@@ -53,6 +53,9 @@ class ArbitratorClient(ApiClient):
             "/v1/encoders", lambda f: zip_bundle(encoder, f), wire.UploadedEncoder
         ).id
 
+    def upload_adapter(self, adapter: "Adapter") -> str:
+        return self.post("/v1/adapters", adapter, wire.UploadedAdapter).id
+
     def enrol(self, images: ImageSet, settings: Settings) -> wire.Enrolment:
         request = wire.EnrolmentRequest(dataset=self.upload_images(images), settings=settings)
         return self.post("/v1/enrolments", request, wire.Enrolment)
@@ -81,9 +84,7 @@ class ArbitratorClient(ApiClient):
             settings=own_split[2] if own_split else None,
             level=level,
             fingerprint=self._commit(*fingerprint) if fingerprint else None,
-            adapter=self.post("/v1/adapters", adapter, wire.UploadedAdapter).id
-            if adapter
-            else None,
+            adapter=self.upload_adapter(adapter) if adapter else None,
         )
         return self.post("/v1/registrations", request, wire.IssuedRegistration)
 

@@ -21,11 +21,13 @@ class Attack:
     objective: Objective
     targets: Callable[[Floats], Floats] | None = None
     """What to train on instead of the answers. The head is then fitted to those afterwards."""
+    starts_at_mean: bool = True
+    """Outputs that must repel each other cannot get away from a mean that is very long."""
 
 
 ATTACKS = {
     "principal": Attack("principal", objectives.regression, condense),
-    "cont-steal": Attack("cont_steal", objectives.cont_steal),
+    "cont-steal": Attack("cont_steal", objectives.cont_steal, starts_at_mean=False),
     "stolen-encoder": Attack("stolen_encoder", objectives.stolen_encoder),
     "mse": Attack("mse", objectives.on_plain_images(losses.mse)),
     "infonce": Attack("info_nce", objectives.on_plain_images(losses.info_nce)),

@@ -19,15 +19,15 @@ def like_the_first(answers: Floats) -> NDArray[np.bool_]:
     return is_like
 
 
-def without_leading(answers: Floats, directions: int) -> Floats:
-    """Centred, and without their largest principal directions."""
+def within_directions(answers: Floats, drop: int, keep: int | None) -> Floats:
+    """Centred, without the `drop` largest principal directions, and with only the next `keep`."""
     axes = principal_axes(answers)[1]
-    if axes.shape[1] <= directions:
+    if axes.shape[1] <= drop:
         raise EncoderGuardError(
             f"The answers vary in only {axes.shape[1]} directions. Lower --drop-directions."
         )
-    centred, dropped = answers - answers.mean(axis=0), axes[:, :directions]
-    rest: Floats = (centred - centred @ dropped @ dropped.T).astype(np.float32)
+    kept = axes[:, drop:][:, :keep]
+    rest: Floats = ((answers - answers.mean(axis=0)) @ kept @ kept.T).astype(np.float32)
     return rest
 
 

@@ -53,6 +53,9 @@ def steal(
     drop_directions: Annotated[
         int, typer.Option(min=0, help="Remove so many of the answers' largest directions.")
     ] = 0,
+    keep_directions: Annotated[
+        int | None, typer.Option(min=1, help="Keep only so many of the largest that remain.")
+    ] = None,
     whiten: Annotated[bool, typer.Option("--whiten", help="Whiten the answers.")] = False,
     epochs: Epochs = None,
     batch_size: options.BatchSize = 128,
@@ -78,7 +81,9 @@ def steal(
     from encoderguard.images.loading import load_images
 
     images = load_images(queries)
-    tactics = Tactics(views, repeats, jitter, discard_noisy, drop_directions, whiten)
+    tactics = Tactics(
+        views, repeats, jitter, discard_noisy, drop_directions, whiten, keep_directions
+    )
     most = min(budget, len(images) * views * repeats)
     with ExitStack() as stack, showing_progress() as progress:
         client, *others = (

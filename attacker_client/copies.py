@@ -73,7 +73,7 @@ def train(
         features = start.pretrained.embed(images, renamed(progress, "Fitting the head"))
         copy = map_output(start.pretrained, _best_map(features, targets))
     else:
-        copy = blank_copy(start.spec, targets, seed, start.device)
+        copy = blank_copy(start.spec, targets * attack.starts_at_mean, seed, start.device)
     fit_copy(
         copy,
         images,

@@ -75,8 +75,8 @@ def buy_answers(
     answered = [name for name in queries.rows if name in store]
     if len(answered) < 2:
         raise EncoderGuardError(
-            f"The account's budget at {accounts[0].url} is spent, and {len(answered)} answer(s) are "
-            "too few to train on. Use a key with budget remaining."
+            f"The account's budget at {accounts[0].url} is spent, and {len(answered)} answer(s) "
+            "are too few to train on. Use a key with budget remaining."
         )
     if cut_off := len(answered) < len(queries.rows):
         progress("Querying", len(answered), len(answered))

@@ -18,6 +18,8 @@ class Tactics:
     discard_noisy: bool = False
     drop: int = 0
     whiten: bool = False
+    keep: int | None = None
+    """So many of the largest directions, after those that are dropped."""
 
     def images_within(self, budget: int) -> int:
         images = budget // (self.views * self.repeats)

@@ -116,6 +116,6 @@ def _cleaned(haul: Haul, tactics: Tactics) -> tuple[ImageSet, Floats]:
         rows = np.flatnonzero(cleaning.like_the_first(answers))
         logger.info("%d of %d answers look noisy.", len(answers) - len(rows), len(answers))
         images, answers = images.select(rows), answers[rows]
-    if tactics.drop:
-        answers = cleaning.without_leading(answers, tactics.drop)
+    if tactics.drop or tactics.keep:
+        answers = cleaning.within_directions(answers, tactics.drop, tactics.keep)
     return images, cleaning.whitened(answers) if tactics.whiten else answers

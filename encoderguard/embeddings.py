@@ -34,6 +34,10 @@ def unit_rows(rows: Floats) -> Floats:
     return scaled
 
 
+def has_unit_length(rows: Floats) -> bool:
+    return bool(np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-3))
+
+
 def principal_axes(rows: Floats, most: int | None = None) -> tuple[Floats, Floats]:
     """Variances from the largest down, and their axes as columns. Mere rounding is left out."""
     centred = rows - rows.mean(axis=0, dtype=np.float64)

@@ -30,10 +30,8 @@ class Accuracy:
     knn: float
 
 
-def evaluate(
-    encoder: Encoder, train: ImageSet, test: ImageSet, progress: Progress = silent
-) -> Accuracy:
-    # As text, so that a folder named "3" and the label 3 are one class.
+def shared_labels(train: ImageSet, test: ImageSet) -> tuple[NDArray[np.str_], NDArray[np.str_]]:
+    """As text, so that a folder named "3" and the label 3 are one class."""
     train_labels, test_labels = (images.require_labels().astype(str) for images in (train, test))
     if len(set(train_labels)) < 2:
         raise DataError(f"{train.name} holds one class, and a probe needs at least two.")
@@ -42,6 +40,13 @@ def evaluate(
             f"{train.name} and {test.name} share no label: "
             f"one has {train_labels[0]}, and the other {test_labels[0]}."
         )
+    return train_labels, test_labels
+
+
+def evaluate(
+    encoder: Encoder, train: ImageSet, test: ImageSet, progress: Progress = silent
+) -> Accuracy:
+    train_labels, test_labels = shared_labels(train, test)
     train_rows = encoder.embed(train, renamed(progress, "Embedding the training images"))
     require_informative(train_rows, encoder.name)
     test_rows = encoder.embed(test, renamed(progress, "Embedding the test images"))
@@ -54,18 +59,24 @@ def evaluate(
 def linear_probe(
     train: Floats, train_labels: NDArray[Any], test: Floats, test_labels: NDArray[Any]
 ) -> float:
-    """Logistic regression on standardised embeddings, with scikit-learn's default penalty."""
-    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        model.fit(train, train_labels)
-    return 100 * float(model.score(test, test_labels))
+    return 100 * float(np.mean(probe_predictions(train, train_labels, test) == test_labels))
 
 
 def nearest_neighbours(
     train: Floats, train_labels: NDArray[Any], test: Floats, test_labels: NDArray[Any]
 ) -> float:
+    return 100 * float(np.mean(knn_predictions(train, train_labels, test) == test_labels))
+
+
+def probe_predictions(train: Floats, labels: NDArray[Any], test: Floats) -> NDArray[Any]:
+    """Logistic regression on standardised embeddings, with scikit-learn's default penalty."""
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return np.asarray(model.fit(train, labels).predict(test))
+
+
+def knn_predictions(train: Floats, labels: NDArray[Any], test: Floats) -> NDArray[Any]:
     """A vote of the 20 nearest by cosine, weighted by nearness."""
     model = KNeighborsClassifier(min(NEIGHBOURS, len(train)), weights="distance", algorithm="brute")
-    model.fit(unit_rows(train), train_labels)
-    return 100 * float(np.mean(model.predict(unit_rows(test)) == test_labels))
+    return np.asarray(model.fit(unit_rows(train), labels).predict(unit_rows(test)))

@@ -8,10 +8,14 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from arbitrator.client import ArbitratorClient
+from attacker_client.answer_store import AnswerStore
 from encoderguard import EmbeddingsClient, load_encoder, load_images
+from encoderguard.emma.adapter import Adapter
+from encoderguard.images.decoding import pixel_hash
 from encoderguard.progress import silent
 from tests.harness.processes import (
     free_port,
@@ -38,9 +42,9 @@ def compose():
     return unavailable("Docker Compose 2 or later is not installed.")
 
 
-def services(compose, *files):
+def services(compose, *files, **switches):
     command = [*compose, *(word for file in files for word in ("-f", file)), "--profile", "thief"]
-    env = os.environ | {"EPOCHS": "1", "BUDGET": "300", "QUERIES": "400"}
+    env = os.environ | {"EPOCHS": "1", "BUDGET": "300", "QUERIES": "400", "EMMA": ""} | switches
     config = subprocess.check_output([*command, "config", "--format", "json"], cwd=ROOT, env=env)
     return json.loads(config)["services"]
 
@@ -49,6 +53,12 @@ def test_the_gpu_override_reaches_everything_that_computes(compose):
     merged = services(compose, "docker-compose.yml", "docker-compose.gpu.yml")
     with_gpu = {name for name, service in merged.items() if "gpu" in str(service.get("deploy"))}
     assert with_gpu == merged.keys() - {"redis", "postgres"}
+
+
+def test_without_its_switch_there_is_no_adapter(compose):
+    plain = services(compose, "docker-compose.yml")
+    assert plain["service"]["environment"]["ENCODERGUARD_EMMA"] == ""
+    assert '[ -z "" ] ||' in plain["bootstrap"]["command"][-1]
 
 
 class PlainProcesses(ExitStack):
@@ -99,7 +109,8 @@ class PlainProcesses(ExitStack):
 
 def test_its_commands_work_as_plain_processes(compose, tmp_path):
     require_redis()
-    with PlainProcesses(services(compose, "docker-compose.yml"), tmp_path) as stack:
+    with_emma = services(compose, "docker-compose.yml", EMMA="1", EMMA_IMAGES="150")
+    with PlainProcesses(with_emma, tmp_path) as stack:
         for name in stack.services.keys() - {"postgres"}:
             for volume in stack.services[name]["volumes"]:
                 (tmp_path / Path(volume["target"]).relative_to("/data")).mkdir(exist_ok=True)
@@ -112,6 +123,7 @@ def test_its_commands_work_as_plain_processes(compose, tmp_path):
 
         def made():
             files = ("keys/customer.key", "keys/owner.key", "encoder/model.safetensors")
+            files += ("encoder/emma/adapter.json",)
             return [(tmp_path / file).read_bytes() for file in files]
 
         stack.run("bootstrap")
@@ -125,9 +137,14 @@ def test_its_commands_work_as_plain_processes(compose, tmp_path):
         stack.run("thief")
 
         customer, owner = (key.decode().strip() for key in first[:2])
-        usage = EmbeddingsClient(f"http://127.0.0.1:{stack.ports['service']}", customer).usage()
+        service = f"http://127.0.0.1:{stack.ports['service']}"
+        usage = EmbeddingsClient(service, customer).usage()
         assert (usage.used, usage.remaining) == (300, 0)
         encoder, thief = (load_encoder(tmp_path / name) for name in ("encoder", "thief"))
+        image = load_images("sample[4000:]")[0]
+        index = AnswerStore(tmp_path / "thief/answers", EmbeddingsClient(service, customer).model())
+        adapted = Adapter.load(tmp_path / "encoder/emma").apply(encoder.embed([image]))
+        assert np.allclose(index.answers([pixel_hash(image)]), adapted, rtol=1e-3, atol=1e-3)
         client = ArbitratorClient(f"http://127.0.0.1:{stack.ports['arbitrator']}", owner)
         registration = client.register(encoder, None, 0.01, probes=load_images("sample[:50]"))
         assert client.claim(registration, thief, silent).suspect_identity == thief.identity

@@ -2,7 +2,9 @@
 
 import errno
 import socket
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -51,14 +53,29 @@ class Listener:
                 on_stop()
                 await super().shutdown(sockets)
 
-        config = uvicorn.Config(
-            app,
-            # httptools would buffer headers of any size, and drop a body sent with `Upgrade: h2c`.
-            http="h11",
-            ws="none",
-            log_config=None,
-            log_level="warning",
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=drain_seconds,
-        )
-        Server(config).run(sockets=[self._socket])
+        Server(_config(app, drain_seconds)).run(sockets=[self._socket])
+
+    @contextmanager
+    def serving_in_thread(self, app: ASGIApp) -> Iterator[None]:
+        """Requests wait at the port until it has started."""
+        server = uvicorn.Server(_config(app, _DRAIN_SECONDS))
+        thread = threading.Thread(target=server.run, args=([self._socket],), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _config(app: ASGIApp, drain_seconds: int) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        # httptools would buffer headers of any size, and drop a body sent with `Upgrade: h2c`.
+        http="h11",
+        ws="none",
+        log_config=None,
+        log_level="warning",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=drain_seconds,
+    )

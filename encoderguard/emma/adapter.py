@@ -65,12 +65,11 @@ class Adapter(Record):
                 f"{encoder_identity[:12]}). Run `emma` for this one."
             )
 
-    def scaled(self, factor: float) -> Self:
-        """With so many times the change."""
-        changed = {"output": self.output * factor, "output_bias": self.output_bias * factor}
-        return type(self)(
-            **{name: getattr(self, name) for name in type(self).model_fields} | changed
-        )
+    def changed(self, scale: float, offset: Floats | float = 0) -> Self:
+        """With `scale` times the change, and a constant added."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        outputs = {"output": self.output * scale, "output_bias": self.output_bias * scale + offset}
+        return type(self)(**fields | outputs)
 
     def shifted(self, embeddings: Floats) -> Floats:
         """Before any scaling to length one."""

@@ -1,18 +1,18 @@
-"""The game for an encoder: its adapter, and what counts as a leak and as harm."""
+"""The game for an encoder: what counts as a leak and as harm."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from encoderguard.arrays import Floats, Indices, Pixels
 from encoderguard.embeddings import principal_axes
+from encoderguard.emma.aim import Aim
 from encoderguard.emma.bilevel import Game, Leak
+from encoderguard.emma.network import AdapterNetwork, offset_for
 from encoderguard.images.tensors import to_tensor
-
-HIDDEN = 256
 
 _LEAKED_COMPONENTS = 32
 _JUDGED_IMAGES = 256
@@ -21,33 +21,12 @@ _STEPS_FOR_A_READER = 8
 _NEIGHBOUR_IMAGES = 512
 
 
-class AdapterNetwork(nn.Module):
-    """g(z) = z + MLP(z), which starts as the identity."""
-
-    mean: Tensor
-
-    def __init__(self, clean: Tensor, unit_length: bool) -> None:
-        super().__init__()
-        self.register_buffer("mean", clean.mean(dim=0))
-        self.spread = float(clean.var(dim=0).mean().sqrt())
-        self.unit_length = unit_length
-        self.hidden = nn.Linear(clean.shape[1], HIDDEN)
-        self.output = nn.Linear(HIDDEN, clean.shape[1])
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
-
-    def forward(self, clean: Tensor) -> Tensor:
-        hidden = self.hidden((clean - self.mean) / self.spread).relu()
-        answers: Tensor = clean + self.spread * self.output(hidden)
-        return functional.normalize(answers) if self.unit_length else answers
-
-
 @dataclass(frozen=True)
 class Weights:
     """Of the harms, against a leak's of one."""
 
-    reading: float = 1.0
-    neighbours: float = 0.0
+    reading: float
+    neighbours: float
 
 
 def _standardised(rows: Tensor) -> Tensor:
@@ -81,19 +60,19 @@ def _nearness(rows: Tensor) -> Tensor:
 
 class EncoderGame:
     def __init__(
-        self, adapter: AdapterNetwork, pixels: Pixels, clean: Floats, weights: Weights, whiten: bool
+        self, adapter: AdapterNetwork, pixels: Pixels, clean: Floats, weights: Weights, aim: Aim
     ) -> None:
-        """`whiten` makes the surrogate an adaptive thief, who whitens the answers."""
         self._adapter, self._pixels, self._weights = adapter, pixels, weights
         self._device = adapter.mean.device
         self._clean = torch.from_numpy(clean).to(self._device)
         variances, axes = principal_axes(clean)
-        # Half whitened, since the largest components are neither all that matters nor like the rest.
+        # Half whitened, or the largest components would be all that counts.
         components = (clean - clean.mean(axis=0)) @ (axes * variances**-0.25)
         components /= np.sqrt(np.square(components).sum(axis=1).mean())
         self._components = torch.from_numpy(components).float().to(self._device)
-        self._steps = 0
-        self.game = Game(adapter, self._whitened if whiten else self._plain, self._harm, self._leak)
+        self._steps, self._has_offset = 0, aim.offset
+        answers = self._whitened if aim.adaptive else self._plain
+        self.game = Game(adapter, answers, self._harm, self._leak)
 
     def _drawn(self, count: int, generator: torch.Generator) -> Tensor:
         return torch.randperm(len(self._clean), generator=generator)[:count]
@@ -126,6 +105,8 @@ class EncoderGame:
         errors = _standardised(answers) @ self._reader - self._components[rows]
         harm = self._weights.reading * (errors - errors.mean(dim=0)).square().sum(dim=1).mean()
         if self._weights.neighbours:
+            if self._has_offset:  # Not for the surrogate, who could learn nothing with it.
+                answers = answers + offset_for(answers.detach())
             clean, adapted = _nearness(self._clean[rows]), _nearness(answers)
             lost = functional.kl_div(adapted, clean, reduction="batchmean", log_target=True)
             harm = harm + self._weights.neighbours * lost

@@ -3,7 +3,7 @@
 import numpy as np
 
 from encoderguard.arrays import Floats
-from encoderguard.embeddings import principal_axes
+from encoderguard.embeddings import has_unit_length, principal_axes
 from encoderguard.errors import EncoderError
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters
@@ -47,10 +47,9 @@ def fit_basis(sample: Sample, preprocessing: Preprocessing, seed: int) -> Basis:
         raise UnmarkableError("A fingerprint needs images that differ as thumbnails.")
 
     common, slot = _amplitudes(variances[:components], features, len(directions))
-    lengths = np.linalg.norm(sample.embeddings, axis=1)
     return Basis(
         preprocessing=preprocessing,
-        unit_length=bool(np.allclose(lengths, 1, atol=1e-3)),
+        unit_length=has_unit_length(sample.embeddings),
         embedding_mean=sample.embeddings.mean(axis=0, dtype=np.float64),
         embedding_whitening=(axes / np.sqrt(variances))[:, :components],
         filters=filters,

@@ -3,25 +3,31 @@
 import base64
 import io
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import cycle
+from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-# Okabe and Ito's blue and orange, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#e69f00")
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000")
+_MARKERS = "os^Dv*PX"
+_GREY = "#556070"
+_LONGEST_LABEL = 18
 _drawing = threading.Lock()  # Matplotlib's fonts are shared between figures.
 
 
-def _plot(draw: Callable[[Axes], None], axis_label: str, counted: str) -> str:
-    with _drawing:
-        figure = Figure(figsize=(4.6, 3), layout="constrained")
+def _plot(draw: Callable[[Axes], None], axis_label: str, counted: str, legend_rows: int = 1) -> str:
+    with _drawing, rc_context({"text.parse_math": False}):  # A label may be a user's text.
+        figure = Figure(figsize=(4.6, 2.8 + 0.2 * legend_rows), layout="constrained")
         axes = figure.subplots()
-        draw(axes)
-        axes.set(xlabel=axis_label, ylabel=counted)
         axes.locator_params(nbins=6)
         axes.locator_params(axis="y", integer=True)
+        draw(axes)
+        axes.set(xlabel=axis_label, ylabel=counted)
         axes.spines[["top", "right"]].set_visible(False)
         figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=1)
         drawing = io.BytesIO()
@@ -41,7 +47,7 @@ def histogram_plot(
     low: float, high: float, series: Mapping[str, Sequence[int]], axis_label: str
 ) -> str:
     def draw(axes: Axes) -> None:
-        for (label, counts), colour in zip(series.items(), _COLOURS, strict=True):
+        for (label, counts), colour in zip(series.items(), _COLOURS, strict=False):
             _bars(axes, low, high, counts, label, colour)
 
     return _plot(draw, axis_label, "Images")
@@ -62,10 +68,52 @@ def crowd_plot(
     def draw(axes: Axes) -> None:
         _bars(axes, low, high, counts, counted, _COLOURS[0])
         if threshold is not None:
-            axes.axvline(threshold, color="#556070", linestyle="--", linewidth=1, label="Threshold")
+            axes.axvline(threshold, color=_GREY, linestyle="--", linewidth=1, label="Threshold")
         if singled_out:
             tops = [0.6 * max(counts)] * len(singled_out)
             axes.vlines(singled_out, 0, tops, color=_COLOURS[1])
             axes.plot(singled_out, tops, "o", color=_COLOURS[1], label=singled_label)
 
     return _plot(draw, "Statistic", counted)
+
+
+def _styles(labels: Iterable[str]) -> Iterator[dict[str, Any]]:
+    for label, colour, marker in zip(labels, cycle(_COLOURS), cycle(_MARKERS)):
+        shown = label if len(label) <= _LONGEST_LABEL else f"{label[:8]}…{label[-9:]}"
+        # Matplotlib leaves a label that starts with an underscore out of the legend.
+        yield {"label": shown.lstrip("_"), "color": colour, "marker": marker}
+
+
+def curves_plot(
+    places: Sequence[int],
+    curves: Mapping[str, Sequence[float]],
+    baseline: tuple[str, Sequence[float]],
+    axis_labels: tuple[str, str],
+) -> str:
+    """Over a logarithmic axis."""
+
+    def draw(axes: Axes) -> None:
+        for values, style in zip(curves.values(), _styles(curves), strict=True):
+            axes.plot(places, values, linewidth=1.4, markersize=5, **style)
+        axes.plot(places, baseline[1], "x--", color=_GREY, linewidth=1, label=baseline[0])
+        axes.set_xscale("log")
+        axes.set_xticks(places, [f"{place:,}" for place in places])
+        axes.minorticks_off()
+
+    return _plot(draw, *axis_labels, legend_rows=len(curves) // 3 + 1)
+
+
+def ranges_plot(
+    points: Mapping[str, tuple[float, float, float]], limit: float, axis_labels: tuple[str, str]
+) -> str:
+    """Each is a place and two heights: a filled mark, and a hollow one. `limit` is a place."""
+
+    def draw(axes: Axes) -> None:
+        axes.axhline(0, color=_GREY, linewidth=0.6)
+        axes.axvline(limit, color=_GREY, linestyle="--", linewidth=1)
+        for (place, filled, hollow), style in zip(points.values(), _styles(points), strict=True):
+            axes.vlines(place, filled, hollow, color=style["color"], linewidth=0.8)
+            axes.plot(place, hollow, style["marker"], color=style["color"], markerfacecolor="white")
+            axes.plot(place, filled, linestyle="none", **style)
+
+    return _plot(draw, *axis_labels, legend_rows=(len(points) + 2) // 3)

@@ -12,7 +12,12 @@ from tests.harness.processes import ENCODERGUARD, is_alive, running, wait_until
 from workbench.demo.shares import deal
 from workbench.demo.summary import Summary, describe
 
-SUSPECTS = {"leaked": "owner", "thief": "thief", "independent": "independent"}
+SUSPECTS = {
+    "leaked": "owner",
+    "thief": "thief",
+    "emma_thief": "emma-thief",
+    "independent": "independent",
+}
 
 
 @pytest.fixture(scope="module")
@@ -57,10 +62,19 @@ def test_it_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
         assert verdict == summary[suspect]["verdict"]
         assert verdict["suspect_identity"] == load_encoder(out / bundle).identity
         assert verdict["signature"] in (out / "verdicts" / f"{suspect}.html").read_text()
-        row = next(x.split() for x in finished.stdout.splitlines() if x.startswith(suspect.title()))
-        assert (row[1], row[-1]) == (f"{summary[suspect]['linear_probe']:.1f}", verdict["verdict"])
+        title = "EMMA on" if suspect == "emma_thief" else suspect.title()
+        lines = finished.stdout.splitlines()
+        row = next(x.removeprefix(title).split() for x in lines if x.startswith(title))
+        assert (row[0], row[-1]) == (f"{summary[suspect]['linear_probe']:.1f}", verdict["verdict"])
     assert "Training: owner" in finished.stderr
     assert "Querying: thief: {0}/{0}".format(summary["queries"]) in finished.stderr
+
+
+def test_the_copy_from_behind_the_adapter_is_claimed_under_its_own_registration(miniature):
+    summary = Summary.read(miniature[0] / "summary.json")
+    plain, defended = summary.thief.verdict, summary.emma_thief.verdict
+    assert (plain.adapter_identity, len(defended.adapter_identity)) == (None, 64)
+    assert plain.registration != defended.registration
 
 
 def test_a_missed_thief_is_admitted(miniature):

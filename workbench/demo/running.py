@@ -18,7 +18,12 @@ from workbench.demo.shares import deal
 from workbench.demo.story import Story
 from workbench.demo.summary import Summary
 
-_BUNDLE_OF_SUSPECT = {"leaked": "owner", "thief": "thief", "independent": "independent"}
+_BUNDLE_OF_SUSPECT = {
+    "leaked": "owner",
+    "thief": "thief",
+    "emma_thief": "emma-thief",
+    "independent": "independent",
+}
 
 
 def run_demo(
@@ -54,7 +59,8 @@ def run_demo(
     ):
         ending = Story(shares, Path(scratch), children, effort, seed, device, progress).tell()
 
-    for suspect, bundle in _BUNDLE_OF_SUSPECT.items():
+    present = {name: each for name, each in _BUNDLE_OF_SUSPECT.items() if each in ending.suspects}
+    for suspect, bundle in present.items():
         save_bundle(ending.encoders[bundle], out / bundle, force=True)
         verdict = ending.suspects[bundle].verdict
         verdict.write(out / "verdicts" / f"{suspect}.json")
@@ -69,8 +75,9 @@ def run_demo(
         cut_off=ending.cut_off,
         accounts=ending.accounts,
         cost=ending.cost,
+        emma=ending.emma,
         test_images=len(shares.test),
-        **{suspect: ending.suspects[bundle] for suspect, bundle in _BUNDLE_OF_SUSPECT.items()},
+        **{suspect: ending.suspects[bundle] for suspect, bundle in present.items()},
     )
     summary.write(out / "summary.json")
     return summary

@@ -1,8 +1,9 @@
-"""The demo's five steps. Servers and training are child processes, and the rest is HTTP."""
+"""The demo's steps. Servers and training are child processes, and the rest is HTTP."""
 
 import hashlib
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from arbitrator.registry import Registry
 from arbitrator.secret import Secret
 from arbitrator.wire import DEFAULT_LEVEL, Enrolment, Registration
 from encoderguard.api.embeddings_client import EmbeddingsClient
+from encoderguard.emma.adapter import Adapter
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loading import load_encoder
+from encoderguard.errors import EncoderGuardError
 from encoderguard.evaluation import evaluate
 from encoderguard.fingerprint.terms import Allowance, Cost
 from encoderguard.images.image_set import ImageSet
@@ -25,7 +28,7 @@ from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
 from workbench.children import Child, Children
 from workbench.demo.shares import POOL, Shares
-from workbench.demo.summary import Accounts, Suspect
+from workbench.demo.summary import Accounts, EmmaCost, Suspect
 from workbench.registering import Draft, RegistrationFile, file_of
 
 logger = logging.getLogger(__name__)
@@ -42,7 +45,7 @@ _PURCHASE = 200
 
 @dataclass(frozen=True)
 class Ending:
-    """The dictionaries are by bundle: `owner`, `thief` and `independent`."""
+    """The dictionaries are by bundle: `owner`, `thief`, `emma-thief` and `independent`."""
 
     encoders: dict[str, Encoder]
     suspects: dict[str, Suspect]
@@ -51,6 +54,7 @@ class Ending:
     cut_off: bool
     accounts: Accounts
     cost: Cost | None
+    emma: EmmaCost | None
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,11 @@ class Story:
             }
             # Step 4 depends on nothing, and takes the core that the owner has just left.
             bystander = self._train("independent", self._save("bystander", self.shares.bystander))
-            registration = self._register(arbitrator, encoders["owner"], enrolment)
+            emma = self._train_adapter()
+            owned = replace(self.shares.pool, labels=None)
+            draft = Draft.fit(encoders["owner"], owned, Allowance(), self.seed, silent)
+            register = partial(self._register, arbitrator, encoders["owner"], enrolment, draft)
+            registration = register("service")
 
             logger.info(
                 "2. The service sells marked answers to %d accounts, with budgets of %d images.",
@@ -85,21 +93,28 @@ class Story:
             ledger = open_ledger(self.scratch / "service")
             keys = {name: ledger.create(name, self.shares.budget) for name in _ACCOUNTS}
             culprit = _ACCOUNTS[derive_seed(self.seed, "culprit") % len(_ACCOUNTS)]
-            # Exporting so small an encoder would take longer than all of its answers.
-            serving = ["serve", "--encoder", self.scratch / "owner", "--engine", "torch"]
-            serving += ["--registration", self.scratch / "registration.json"]
-            url = self._start_server("service", *serving, "--precision", "fp32")
+            url = self._start_service("service")
 
             logger.info("3. One of them spends its budget, and trains a copy from the answers.")
-            thief = self._steal(url, keys.pop(culprit))
+            thief = self._steal("thief", url, keys.pop(culprit))
+            trainers = {"independent": bystander, "thief": thief}
             self._shop(url, list(keys.values()))
 
             logger.info("4. Meanwhile, someone else trains an encoder on other images.")
-            logger.info("5. The owner files a claim against each encoder, as soon as it exists.")
+            defended = {}
+            if adapted := self._adapter_from(emma):
+                logger.info("5. A second service turns EMMA on, and meets the same thief.")
+                defended = {"emma-thief": register("emma-service", Adapter.load(self._adapter))}
+                key = open_ledger(self.scratch / "emma-service").create("thief", self.shares.budget)
+                url = self._start_service("emma-service", "--emma", self._adapter)
+                trainers["emma-thief"] = self._steal("emma-thief", url, key)
+
+            logger.info("6. The owner files a claim against each encoder, as soon as it exists.")
             suspects = {"owner": self._accuse(arbitrator, registration, encoders["owner"], "leak")}
-            for name, child in (("independent", bystander), ("thief", thief)):
+            for name, child in trainers.items():
                 encoders[name] = self._collect(child)
-                suspects[name] = self._accuse(arbitrator, registration, encoders[name], name)
+                served_under = defended.get(name, registration)
+                suspects[name] = self._accuse(arbitrator, served_under, encoders[name], name)
         names = {account.slot: account.name for account in ledger.accounts()}
         traced = suspects["thief"].verdict.traced or []
         return Ending(
@@ -114,18 +129,64 @@ class Story:
                 named=[names.get(each.slot) for each in traced],
             ),
             cost=registration.cost,
+            emma=adapted,
         )
 
     def _register(
-        self, arbitrator: ArbitratorClient, encoder: Encoder, enrolment: Enrolment
+        self,
+        arbitrator: ArbitratorClient,
+        encoder: Encoder,
+        enrolment: Enrolment,
+        draft: Draft,
+        service: str,
+        adapter: Adapter | None = None,
     ) -> RegistrationFile:
-        owned = replace(self.shares.pool, labels=None)
-        draft = Draft.fit(encoder, owned, Allowance(), self.seed, silent)
-        fingerprint = draft.basis, Terms()
-        issued = arbitrator.register(encoder, enrolment, DEFAULT_LEVEL, fingerprint=fingerprint)
+        issued = arbitrator.register(
+            encoder, enrolment, DEFAULT_LEVEL, fingerprint=(draft.basis, Terms()), adapter=adapter
+        )
         registration = file_of(issued, draft)
-        registration.write(self.scratch / "registration.json", mode=0o600)
+        registration.write(self.scratch / f"{service}.json", mode=0o600)
         return registration
+
+    def _start_service(self, name: str, *more: object) -> str:
+        # Exporting so small an encoder would take longer than all of its answers.
+        serving = ["serve", "--encoder", self.scratch / "owner", "--engine", "torch"]
+        serving += ["--registration", self.scratch / f"{name}.json", "--precision", "fp32"]
+        return self._start_server(name, *serving, *more)
+
+    @property
+    def _adapter(self) -> Path:
+        return self.scratch / "adapter"
+
+    def _train_adapter(self) -> Child:
+        pool, data = self.shares.pool, self.scratch / "pool.npz"
+        labels = {} if pool.labels is None else {"labels": pool.labels.astype(str)}
+        np.savez(data, allow_pickle=False, images=np.stack(list(pool)), **labels)
+        command = [
+            "emma",
+            self.scratch / "owner",
+            data,
+            "--out",
+            self._adapter,
+            "--keep-neighbours",
+        ]
+        command += [
+            "--effort",
+            max(0.01, self.effort / 2),
+            "--seed",
+            self.seed,
+            "--device",
+            self.device,
+        ]
+        return self.children.start("emma", command, only(self.progress, Training="Training: EMMA"))
+
+    def _adapter_from(self, emma: Child) -> EmmaCost | None:
+        try:
+            report = emma.report()
+        except EncoderGuardError as error:  # A few dozen images may allow none.
+            logger.warning(f"The demo goes on without EMMA. {error}")
+            return None
+        return EmmaCost(clean=report["clean"], adapted=report["adapted"], images=report["images"])
 
     def _shop(self, url: str, keys: list[str]) -> None:
         """The honest accounts each embed some images of their own."""
@@ -170,12 +231,12 @@ class Story:
         command = ["train", data, "--batch-size", _SIMCLR_BATCH, *options]
         return self.children.start(name, command, only(self.progress, Training=f"Training: {name}"))
 
-    def _steal(self, url: str, key: str) -> Child:
+    def _steal(self, name: str, url: str, key: str) -> Child:
         queries = self.shares.queries
-        command = ["steal", "--url", url, "--queries", self._save("queries", queries)]
-        command += ["--budget", len(queries), *self._training_options("thief", _THIEF_EPOCHS)]
-        progress = only(self.progress, Querying="Querying: thief", Training="Training: thief")
-        return self.children.start("thief", command, progress, key=key)
+        command = ["steal", "--url", url, "--queries", self._save(f"{name}-queries", queries)]
+        command += ["--budget", len(queries), *self._training_options(name, _THIEF_EPOCHS)]
+        progress = only(self.progress, Querying=f"Querying: {name}", Training=f"Training: {name}")
+        return self.children.start(name, command, progress, key=key)
 
     def _collect(self, trainer: Child) -> Encoder:
         return load_encoder(trainer.report()["out"], device=self.device)

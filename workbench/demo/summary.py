@@ -8,6 +8,7 @@ from arbitrator.verdict import Verdict
 from encoderguard.fingerprint.terms import NEIGHBOURS, Cost
 from encoderguard.records import Frozen, Record, optional
 from encoderguard.terminal.output import figure, p_value, table
+from encoderguard.utility import Utility
 
 _TEST_ORDER = ["density", "consistency", "fingerprint"]
 
@@ -27,11 +28,17 @@ class Accounts(Frozen):
     """For each slot that was traced in the thief's copy. None is a slot without an account."""
 
 
+class EmmaCost(Frozen):
+    clean: Utility
+    adapted: Utility
+    images: int
+
+
 class Summary(Record):
     description = "a demo's summary"
-    newest_version = 2
+    newest_version = 3
 
-    format_version: int = 2
+    format_version: int = 3
     data: str
     seed: int
     seconds: float
@@ -48,12 +55,16 @@ class Summary(Record):
     accounts: Accounts | None = optional()
     cost: Cost | None = optional()
     """Of the mark. Version 1 has neither of these two."""
+    emma_thief: Suspect | None = optional()
+    emma: EmmaCost | None = optional()
+    """These two are from version 3."""
 
 
 def describe(summary: Summary, out: Path) -> list[str | Table]:
     suspects = {
         "Leaked": summary.leaked,
         "Thief": summary.thief,
+        "EMMA on": summary.emma_thief,
         "Independent": summary.independent,
     }
     tests = sorted(summary.leaked.verdict.tests, key=_TEST_ORDER.index)
@@ -68,6 +79,7 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
             suspect.verdict.verdict,
         ]
         for name, suspect in suspects.items()
+        if suspect
     ]
     header = ["Suspect", "Probe %", "Cosine", "MI", "CKA"]
     header += [*(f"{test.title()} p" for test in tests), "Verdict"]
@@ -75,6 +87,7 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
         f"The owner trained on {summary.members:,} images. The thief bought "
         f"{summary.queries:,} answers{', and was cut off' if summary.cut_off else ''}.",
         *_cost(summary.cost),
+        *_emma(summary.emma),
         "",
         table(header, rows),
         "",
@@ -89,6 +102,17 @@ def _cost(cost: Cost | None) -> list[str]:
         return []
     kept = f"a cosine of {cost.cosine:.4f} and a recall@{NEIGHBOURS} of {cost.recall:.2f}"
     return [f"Marked answers keep {kept}."]
+
+
+def _emma(emma: EmmaCost | None) -> list[str]:
+    if emma is None:
+        return []
+    clean, adapted = emma.clean, emma.adapted
+    return [
+        f"With EMMA on, a customer's probe goes from {clean.probe:.1f} to {adapted.probe:.1f} and "
+        f"kNN from {clean.knn:.1f} to {adapted.knn:.1f}, on {emma.images:,} images. "
+        "Its row is the same thief's."
+    ]
 
 
 def _naming(summary: Summary) -> list[str]:
@@ -118,6 +142,8 @@ def _remarks(summary: Summary) -> list[str]:
         remarks.append(
             "The tests missed the thief: the copy learnt too little. Similarity never convicts."
         )
+    if summary.emma_thief and summary.emma_thief.verdict.verdict != "stolen":
+        remarks.append("The tests missed the copy that was made with EMMA on.")
     if summary.independent.verdict.verdict == "stolen":
         remarks.append(f"The independent encoder was falsely accused, as up to {level:.0%} are.")
     return remarks

@@ -1,0 +1,210 @@
+"""One seed's measurements: customers, thieves and the floor."""
+
+import hashlib
+import math
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arbitrator.fingerprint.evidence import Evidence
+from arbitrator.fingerprint.readings import read
+from arbitrator.fingerprint.results import Terms
+from arbitrator.fingerprint.scoring import find_mark
+from arbitrator.plain_answers import adapted_by
+from arbitrator.wire import DEFAULT_LEVEL
+from attacker_client import copies
+from attacker_client.theft import schedule_for, steal
+from encoderguard.emma.adapter import Adapter
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.loading import load_encoder
+from encoderguard.evaluation import linear_probe, shared_labels
+from encoderguard.fingerprint.fitting import UnmarkableError
+from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.strength import strongest
+from encoderguard.fingerprint.terms import DEFAULT_SLOTS, MOST_PROBES, Allowance
+from encoderguard.images.image_set import ImageSet
+from encoderguard.owned import Owned
+from encoderguard.progress import Progress
+from encoderguard.records import Frozen
+from encoderguard.seeds import derive_seed
+from encoderguard.training.loop import Schedule
+from encoderguard.training.simclr import train_simclr
+from encoderguard.utility import Task
+from workbench.audit.market import buy, open_market
+from workbench.audit.plan import Plan, Thief
+from workbench.audit.results import Copy, Customers, Floor, Setting
+from workbench.registering import Draft
+
+PROBED = 5_000
+MOST_TESTED = 10_000
+
+
+class Marking(Frozen):
+    mark: Mark | None
+
+
+@dataclass(frozen=True)
+class Images:
+    queries: ImageSet
+    train: ImageSet
+    test: ImageSet
+
+
+@dataclass(frozen=True)
+class Bench:
+    encoder: Encoder
+    images: Images
+    plan: Plan
+    seed: int
+    progress: Progress
+
+    @cached_property
+    def owned(self) -> Owned:
+        return Owned.of(self.encoder, self.images.train, self.seed, self.progress)
+
+    @cached_property
+    def _probed(self) -> tuple[ImageSet, ImageSet]:
+        """What every probe is fitted on, and tested on."""
+        train = self.images.train.sample(PROBED, derive_seed(self.seed, "probe"))
+        return train, self.images.test.sample(MOST_TESTED, self.seed)
+
+    @cached_property
+    def _labels(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return shared_labels(*self._probed)
+
+    @cached_property
+    def _queries(self) -> ImageSet:
+        order = np.random.default_rng(derive_seed(self.seed, "queries"))
+        return self.images.queries.select(order.permutation(len(self.images.queries)))
+
+    @cached_property
+    def _probes(self) -> tuple[ImageSet, Sample]:
+        """The fingerprint's."""
+        images, clean = self.owned.images.select(slice(MOST_PROBES)), self.owned.embeddings
+        return images, Sample.of(images, clean[:MOST_PROBES], self.encoder.spec.preprocessing)
+
+    def marking(self) -> Marking:
+        """As `register` would give by default, with a key that no arbitrator knows."""
+        key = hashlib.sha256(f"audit {self.seed}".encode()).hexdigest()
+        try:
+            draft = Draft.fit(
+                self.encoder, self.owned.images, Allowance(), self.seed, self.progress
+            )
+            strength = strongest(draft.basis, key, draft.sample, draft.allowance)[0]
+        except UnmarkableError:
+            return Marking(mark=None)
+        mark = Mark(
+            encoder_identity=self.encoder.identity,
+            slots=DEFAULT_SLOTS,
+            key=key,
+            strength=strength,
+            basis=draft.basis,
+        )
+        return Marking(mark=mark)
+
+    def customers(self, mark: Mark | None, setting: Setting) -> Customers:
+        (train, test), (train_labels, test_labels) = self._probed, self._labels
+        classes, narrow = self._narrow_task()
+        with open_market(self.encoder, mark, setting, self.seed) as open_account:
+            broad, other = open_account(None), open_account(None)
+            answers = buy(broad, train), buy(broad, test)
+            narrow_train, narrow_test = (buy(other, images) for images in narrow)
+        clean = (self.encoder.embed(images) for images in (train, test))
+        task = Task(next(clean), train_labels, next(clean), test_labels)
+        labels = shared_labels(*narrow)
+        return Customers(
+            broad=task.utility(*answers),
+            narrow_probe=linear_probe(narrow_train, labels[0], narrow_test, labels[1]),
+            narrow_classes=classes,
+            narrow_queries=sum(map(len, narrow)),
+        )
+
+    def _narrow_task(self) -> tuple[list[str], tuple[ImageSet, ImageSet]]:
+        """Two classes, with as many images as the thief's if there are so many."""
+        train, test = self.images.train, self._probed[1]
+        train_labels, test_labels = shared_labels(train, test)
+        random = np.random.default_rng(derive_seed(self.seed, "narrow customer"))
+        shared, others = np.intersect1d(train_labels, test_labels), np.unique(train_labels)
+        classes = list(dict.fromkeys([*random.permutation(shared), *others]))[:2]
+        budget = max(self.plan.budgets[-1], 200)
+        tested = test.select(np.flatnonzero(np.isin(test_labels, classes)))
+        tested = tested.sample(budget // 2, self.seed)
+        rows = random.permutation(np.flatnonzero(np.isin(train_labels, classes)))
+        firsts = np.unique(train_labels[rows], return_index=True)[1]
+        kept = np.union1d(firsts, np.arange(min(len(rows), budget - len(tested))))
+        return sorted(map(str, classes)), (train.select(rows[kept]), tested)
+
+    def schedule(self, budget: int) -> Schedule:
+        full = schedule_for(budget, self.plan.architecture)
+        return replace(full, epochs=max(1, round(full.epochs * self.plan.effort)))
+
+    def theft(self, mark: Mark | None, setting: Setting, thief: Thief, budget: int) -> Copy:
+        device = str(self.encoder.device)
+        with (
+            open_market(self.encoder, mark, setting, self.seed) as open_account,
+            tempfile.TemporaryDirectory(prefix="encoderguard-audit-") as folder,
+        ):
+            droppable = min(self.encoder.spec.dimension, budget) // 4
+            share = math.ceil(budget / thief.accounts)
+            first, *others = (open_account(share) for _ in range(thief.accounts))
+            theft = steal(
+                first,
+                self._queries,
+                Path(folder) / "copy",
+                budget=budget,
+                attack=thief.attack,
+                architecture=self.plan.architecture,
+                input_size=None,
+                schedule=self.schedule(budget),
+                seed=self.seed,
+                device=device,
+                force=False,
+                progress=self.progress,
+                tactics=replace(thief.tactics, drop=min(thief.tactics.drop, droppable)),
+                other_accounts=others,
+            )
+            copy = load_encoder(theft.out, device=device)
+        log10_p = self._read_mark(mark, setting, copy) if mark else None
+        return Copy(
+            probe=self._probe(copy),
+            queries=theft.queries,
+            distinct_images=theft.distinct_images,
+            log10_p=log10_p,
+            convicted=None if log10_p is None else log10_p <= math.log10(DEFAULT_LEVEL),
+        )
+
+    def _read_mark(self, mark: Mark, setting: Setting, copy: Encoder) -> float:
+        """The arbitrator's own test, for a registration without an enrolment."""
+        images, probes = self._probes
+        adapter = Adapter.load(Path(setting.emma)) if setting.emma else None
+        adapted = adapted_by(adapter, probes.embeddings)
+        readings = read(
+            Evidence.of(mark.basis, probes, copy.embed(images), adapted), Terms().readings
+        )
+        return find_mark(readings.common, mark.key, len(probes), DEFAULT_LEVEL).log10_p
+
+    def floor(self, budget: int) -> Floor:
+        """SimCLR on the thief's images for as many epochs, or its pretrained start as it is."""
+        images, device = self._queries.select(slice(budget)), str(self.encoder.device)
+        if copies.is_pretrained(self.plan.architecture):
+            own = load_encoder(self.plan.architecture, device=device)
+        else:
+            own = train_simclr(
+                images,
+                Schedule(self.schedule(budget).epochs),
+                architecture=self.plan.architecture,
+                seed=self.seed,
+                device=device,
+                progress=self.progress,
+            )
+        return Floor(budget=budget, seed=self.seed, probe=self._probe(own))
+
+    def _probe(self, encoder: Encoder) -> float:
+        train, test = (encoder.embed(images) for images in self._probed)
+        return linear_probe(train, self._labels[0], test, self._labels[1])

@@ -1,0 +1,93 @@
+"""The real service on a loopback port, with a ledger that lasts as long as it does."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
+from encoderguard.api.listening import Listener
+from encoderguard.arrays import Floats
+from encoderguard.emma.adapter import Adapter
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.fingerprint.marking import Mark
+from encoderguard.images.image_set import ImageSet
+from encoderguard.images.preprocessing import Preprocessing, fitting_size
+from service.app import create_app
+from service.assembly import Service
+from service.defences.choosing import build_defences
+from service.defences.context import Context
+from service.engines.engine import Engine
+from service.ledger.in_sqlite import SqliteLedger
+from service.settings import Settings
+from workbench.audit.results import Setting
+
+_SETTINGS = Settings(
+    model_name="default",
+    max_images=64,
+    max_body_bytes=1 << 27,
+    max_request_pixels=1 << 30,
+    queue_images=8192,
+    queue_bytes=1 << 30,
+    lease_seconds=600,
+    drain_seconds=1,
+)
+
+
+class _SeededLedger(SqliteLedger):
+    """So that an audit's seed fixes the noise too."""
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        super().__init__(folder)
+        self._seed = seed
+
+    def noise_secret(self) -> str:
+        return f"audit {self._seed}"
+
+
+@contextmanager
+def scratch_context(encoder: Encoder, seed: int) -> Iterator[Context]:
+    with tempfile.TemporaryDirectory(prefix="encoderguard-audit-") as folder:
+        yield Context(encoder.identity, encoder.spec.dimension, _SeededLedger(Path(folder), seed))
+
+
+@contextmanager
+def open_market(
+    encoder: Encoder, mark: Mark | None, setting: Setting, seed: int
+) -> Iterator[Callable[[int | None], EmbeddingsClient]]:
+    """Yields a function that opens an account with a budget."""
+    prepare = encoder.spec.preprocessing.prepare
+    engine = Engine(prepare, encoder.embed_prepared, "audit", "fp32", "", _SETTINGS.max_images, 1)
+    adapter = Adapter.load(Path(setting.emma)) if setting.emma else None
+    with scratch_context(encoder, seed) as context, _errors_only("service"), ExitStack() as stack:
+        ledger, defences = context.ledger, build_defences(setting.defences, context)
+        service = Service(encoder, engine, ledger, _SETTINGS, mark, adapter, defences)
+        listener = Listener("127.0.0.1", 0)
+        stack.enter_context(listener.serving_in_thread(create_app(service)))
+
+        def open_account(budget: int | None) -> EmbeddingsClient:
+            key = ledger.create(f"account {len(ledger.accounts())}", budget)
+            return stack.enter_context(EmbeddingsClient(listener.url, key))
+
+        yield open_account
+
+
+@contextmanager
+def _errors_only(package: str) -> Iterator[None]:
+    logger = logging.getLogger(package)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def buy(client: EmbeddingsClient, images: ImageSet) -> Floats:
+    model = client.model()
+    pixels = Preprocessing.square(fitting_size(images, model.input_size)).prepare_all(images)
+    size = most_in_a_request(pixels[0], model.limits)
+    return np.concatenate([client.embed(pixels[n : n + size]) for n in range(0, len(pixels), size)])
