@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from attacker_client.condensing import condense
+from attacker_client.condensing import condense, from_neighbours
 from encoderguard.arrays import Floats
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.plugins import load_plugin, source_hash
@@ -27,6 +27,7 @@ class Attack:
 
 ATTACKS = {
     "principal": Attack("principal", objectives.regression, condense),
+    "neighbours": Attack("neighbours", objectives.regression, from_neighbours),
     "cont-steal": Attack("cont_steal", objectives.cont_steal, starts_at_mean=False),
     "stolen-encoder": Attack("stolen_encoder", objectives.stolen_encoder),
     "mse": Attack("mse", objectives.on_plain_images(losses.mse)),

@@ -12,7 +12,9 @@ from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
 
-ATTACK_HELP = "principal, cont-steal, stolen-encoder, mse, infonce, or your own as MODULE:OBJECT."
+ATTACK_HELP = (
+    "principal, neighbours, cont-steal, stolen-encoder, mse, infonce, or your own as MODULE:OBJECT."
+)
 Architecture = Annotated[
     str,
     typer.Option("--arch", help="As for `train`, or an ENCODER to start from its weights."),

@@ -1,12 +1,17 @@
-"""The targets of the default attack."""
+"""Targets that a small copy learns more from than from the answers themselves."""
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import eigsh
+from sklearn.neighbors import kneighbors_graph
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import principal_axes, unit_rows
 
 _COMPONENTS = 64
 _TIE = 0.99
+_NEIGHBOURS = 20
+_MOST_FOR_DENSE = 1000
 
 
 def condense(answers: Floats) -> Floats:
@@ -19,4 +24,25 @@ def condense(answers: Floats) -> Floats:
     kept = variances >= _TIE * variances[:_COMPONENTS][-1]
     components = (answers - answers.mean(axis=0)) @ (axes * variances**-0.25)[:, kept]
     targets: Floats = (unit_rows(components) * np.sqrt(kept.sum())).astype(np.float32)
+    return targets
+
+
+def from_neighbours(answers: Floats) -> Floats:
+    """The smoothest functions on the graph of nearest neighbours, and nothing else of the answers.
+
+    So whatever defence keeps a customer's search leaves this thief all that it uses.
+    """
+    count = len(answers)
+    links = kneighbors_graph(unit_rows(answers), min(_NEIGHBOURS, 1 + count // 10))
+    links = links + links.T
+    scaling = sparse.diags(np.ravel(links.sum(axis=1)) ** -0.5)
+    walk = scaling @ links @ scaling
+    if count <= _MOST_FOR_DENSE:
+        strengths, modes = np.linalg.eigh(walk.toarray())
+    else:
+        start = np.random.default_rng(0).normal(size=count)
+        strengths, modes = eigsh(walk, _COMPONENTS + 1, which="LA", v0=start)
+    kept = slice(-1 - _COMPONENTS, -1)  # The last tells only how many links an image has.
+    rows = unit_rows(modes[:, kept] * np.maximum(strengths[kept], 0) ** 2)
+    targets: Floats = (rows * np.sqrt(rows.shape[1])).astype(np.float32)
     return targets

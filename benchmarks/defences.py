@@ -28,9 +28,9 @@ CELLS = {
     "floor": {},
     "coverage": {"coverage": ["principal", "discards noisy answers", "uses 4 accounts"]},
     "variants": {
-        "emma-neighbours": _PLAIN,
+        "emma-neighbours": [*_PLAIN, "neighbours"],
         "emma-no-offset": ["cont-steal"],
-        "emma-adaptive": [*_PLAIN, "whitens 64 directions"],
+        "emma-adaptive": ["principal"],
         "noise": ["principal"],
     },
     "architecture": {name: ["cont-steal as resnet10t"] for name in ("none", "emma")},

@@ -1,9 +1,11 @@
 import json
 import logging
 import os
+import shutil
 import signal
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import torch
@@ -28,7 +30,13 @@ os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get(
 # A background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-SLOWEST_FILES = {"test_demo.py", "test_published_models.py", "test_manual.py", "test_compose.py"}
+SLOWEST_FILES = {
+    "test_demo.py",
+    "test_published_models.py",
+    "test_manual.py",
+    "test_compose.py",
+    "test_audit.py",
+}
 
 
 def pytest_collection_modifyitems(items):
@@ -89,6 +97,16 @@ def cli(capsys, monkeypatch, tmp_path):
         logging.getLogger, ("encoderguard", "service", "attacker_client", "arbitrator", "workbench")
     ):
         package.handlers, package.propagate = [], True
+
+
+@pytest.fixture
+def plugins(monkeypatch, tmp_path):
+    """A researcher's module, in the current folder."""
+    shutil.copy(Path(__file__).parent / "harness" / "research.py", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("research", None)
 
 
 @pytest.fixture(scope="session")

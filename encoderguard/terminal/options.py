@@ -1,11 +1,8 @@
 """Options that several commands take."""
 
-import math
 from typing import Annotated
 
 import typer
-
-from encoderguard.errors import EncoderGuardError
 
 DATA_HELP = (
     "A folder, zip or tar of images, .npy, .npz, Parquet, IDX, a CIFAR, SVHN or STL-10 download, "
@@ -43,10 +40,3 @@ LearningRate = Annotated[float, typer.Option(help="AdamW's highest rate.")]
 UnusedSeed = Annotated[
     int, typer.Option(min=0, help="Has no effect, since nothing here is random.")
 ]
-
-
-def finite(value: float, option: str) -> float:
-    """`nan` passes any range that an option has."""
-    if not math.isfinite(value):
-        raise EncoderGuardError(f"{option} must be a number, and not {value}.")
-    return value

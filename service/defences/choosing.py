@@ -1,6 +1,6 @@
 """The defences by name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from encoderguard.errors import EncoderGuardError
@@ -19,8 +19,9 @@ DEFENCES: dict[str, Callable[[str, Context], Stage]] = {
 }
 
 
-def build_defences(texts: Iterable[str], context: Context) -> list[Stage]:
+def build_defences(texts: Sequence[str], context: Context) -> list[Stage]:
     """From each NAME[:VALUE] or MODULE:OBJECT[:VALUE], in the order in which they will run."""
+    require_one_coverage(texts)
     stages: list[Stage] = []
     for text in texts:
         name, _, value = text.partition(":")
@@ -35,6 +36,10 @@ def build_defences(texts: Iterable[str], context: Context) -> list[Stage]:
             raise EncoderGuardError(
                 f"Unknown defence {text!r}. Use one of {', '.join(DEFENCES)}, or MODULE:OBJECT."
             )
-    if sum(isinstance(stage, CoverageWarning) for stage in stages) > 1:
-        raise EncoderGuardError("Give one coverage defence. `coverage` warns as well.")
     return stages
+
+
+def require_one_coverage(texts: Sequence[str]) -> None:
+    names = [text.partition(":")[0] for text in texts]
+    if names.count(Coverage.name) + names.count(CoverageWarning.name) > 1:
+        raise EncoderGuardError("Give one coverage defence. `coverage` warns as well.")

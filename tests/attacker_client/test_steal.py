@@ -47,7 +47,7 @@ def new_thief(service, request):
     return partial(Thief, service, request.node.name[-100:])
 
 
-@pytest.mark.parametrize("attack", ["mse", "infonce"])
+@pytest.mark.parametrize("attack", ["principal", "neighbours", "stolen-encoder", "mse", "infonce"])
 def test_the_copy_answers_unseen_images_like_the_victim(cli, new_thief, bundle, attack):
     thief = new_thief()
     result = cli.json(*thief.command("--attack", attack, "--batch-size", 32, budget=600, epochs=8))
@@ -151,3 +151,41 @@ def test_a_service_with_useless_answers_is_explained(cli, new_thief, value, caus
         thief.service.url, lambda p, forward: useless if p == ARRAY_ROUTE else forward()
     ) as url:
         assert cause in cli.refusal(*thief.command(url=url, budget=80))
+
+
+def test_views_and_repeats_are_charged_and_bought_once(cli, new_thief):
+    thief = new_thief()
+    command = thief.command("--views", 2, "--repeats", 3, "--force", budget=64)
+    result = cli.json(*command)
+    assert (result["queries"], result["distinct_images"], thief.paid) == (60, 10, 60)
+    assert (cli.json(*command)["new_queries"], thief.paid) == (0, 60)
+
+
+def test_accounts_share_the_queries_and_cover_for_a_spent_one(cli, service, new_thief):
+    thief, second, poor = new_thief(), Thief(service, "second"), Thief(service, "poor", 10)
+    others = ["--other-key", second.key, "--other-key", poor.key]
+    assert "key is wrong" in cli.refusal(*thief.command("--other-key", "wrong"))
+    assert cli.json(*thief.command(*others, budget=90))["queries"] == 90
+    assert (thief.paid, second.paid, poor.paid) == (50, 30, 10)
+
+
+@pytest.mark.parametrize("epochs", [0, 1])
+def test_a_pretrained_copy_starts_from_its_weights(cli, new_thief, bundle, epochs):
+    cli.json(*new_thief().command("--arch", bundle, budget=400, epochs=epochs))
+    similarity = compare(load_encoder(bundle), load_encoder("copy"), load_images("sample[-200:]"))
+    assert similarity.cosine > (0.8 if epochs else 0.99)
+
+
+def test_an_attack_from_outside_the_package_trains_the_copy(cli, new_thief, plugins):
+    thief = new_thief()
+    for name, cause in [
+        ("research:missing", "Cannot load the attack research:missing"),
+        ("nowhere:l1", "No module named 'nowhere'"),
+    ]:
+        assert cause in cli.refusal(*thief.command("--attack", name))
+    assert "leaves nothing" in cli.refusal(*thief.command("--drop-directions", 128))
+    assert "fewer than two" in cli.refusal(*thief.command("--repeats", 60))
+    assert thief.paid == 0
+    assert "must return one number" in cli.refusal(*thief.command("--attack", "research:no_loss"))
+    cli.json(*thief.command("--attack", "research:l1", "--batch-size", 50, epochs=2))
+    assert (sys.modules["research"].BATCHES, thief.paid) == ([50] * 4, 100)

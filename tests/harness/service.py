@@ -11,6 +11,8 @@ import uvicorn
 
 from service.app import create_app
 from service.assembly import Service
+from service.defences.choosing import build_defences
+from service.defences.context import Context
 from service.engines.engine import Engine
 from service.settings import Settings
 from tests.harness.processes import wait_until
@@ -78,7 +80,16 @@ _QUEUED = "encoderguard_queued_images"
 
 @contextmanager
 def service_in_thread(
-    encoder, ledger, engine=None, *, network=None, batch_size=4, mark=None, **settings
+    encoder,
+    ledger,
+    engine=None,
+    *,
+    network=None,
+    batch_size=4,
+    mark=None,
+    adapter=None,
+    defences=(),
+    **settings,
 ):
     engine = engine or Engine(
         encoder.spec.preprocessing.prepare,
@@ -96,6 +107,8 @@ def service_in_thread(
         ledger,
         replace(SETTINGS, **settings),
         mark,
+        adapter,
+        build_defences(defences, Context(encoder.identity, encoder.spec.dimension, ledger)),
     )
     config = uvicorn.Config(create_app(service), http="h11", ws="none", log_config=None)
     server = uvicorn.Server(config)

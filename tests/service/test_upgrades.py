@@ -27,6 +27,9 @@ def assert_opens_whole(ledger):
         ledger.reserve(lease)
         ledger.commit(lease)
     assert ledger.account("acme").remaining == 0
+    ledger.exempt("acme")
+    assert ledger.cover(0, "grid", 8, [1, 5]) == 2
+    assert (ledger.account("acme").exempt, ledger.account("acme").coverage) == (True, 0.25)
 
 
 def test_sqlite_opens_revision_0001_and_refuses_a_later_release(tmp_path):
@@ -44,7 +47,13 @@ def test_redis_opens_version_1_and_refuses_a_later_release(tmp_path):
         for key, value in json.loads((FIXTURES / "redis-ledger-1.json").read_text()).items():
             client.hset(key, mapping=value) if isinstance(value, dict) else client.set(key, value)
         assert_opens_whole(open_ledger(tmp_path, server.url))
-        assert client.getset("encoderguard:format_version", 99) == b"2"
+        assert client.getset("encoderguard:format_version", 99) == b"3"
         with pytest.raises(EncoderGuardError, match="Upgrade"):
             open_ledger(tmp_path, server.url)
         assert client.get("encoderguard:format_version") == b"99"
+
+
+def test_sqlite_opens_revision_0002(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
+        database.executescript((FIXTURES / "ledger-0002.sql").read_text())
+    assert_opens_whole(open_ledger(tmp_path))

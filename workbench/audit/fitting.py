@@ -16,7 +16,7 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.owned import Owned
 from encoderguard.progress import Progress
 from encoderguard.utility import Task, strongest_allowed
-from service.defences.choosing import DEFENCES, build_defences
+from service.defences.choosing import DEFENCES, build_defences, require_one_coverage
 from service.stages import Batch
 from workbench.audit.market import scratch_context
 from workbench.audit.plan import Plan, parts_of
@@ -53,8 +53,9 @@ _LADDERS: dict[str, Callable[[Floats], list[float] | list[int]]] = {
 
 def check(defence: str, encoder: Encoder) -> list[str]:
     """Refuse what `serve` would. Returns hashes of the files and modules that it names."""
-    hashes = []
-    for place, part in enumerate(parts_of(defence)):
+    hashes, parts = [], parts_of(defence)
+    require_one_coverage(parts)
+    for place, part in enumerate(parts):
         name, _, value = part.partition(":")
         if place and name in ADAPTERS:
             raise EncoderGuardError(f"In {defence}, the adapter must come first, and only once.")

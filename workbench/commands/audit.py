@@ -87,8 +87,8 @@ def audit(
         budgets=list(defaults.budgets) if budgets is None else _read_budgets(budgets),
         seeds=list(range(seed, seed + (seeds or defaults.seeds))),
         architecture=architecture,
-        effort=options.finite(effort or defaults.effort, "--effort"),
-        max_drop=options.finite(max_drop, "--max-drop"),
+        effort=effort or defaults.effort,
+        max_drop=max_drop,
     )
     from encoderguard import load_encoder, load_images
     from workbench.audit.bench import Images

@@ -65,7 +65,6 @@ def emma(
     Example:
       encoderguard emma encoder photos --out adapter --max-drop 3 --keep-neighbours
     """
-    max_drop, effort = options.finite(max_drop, "--max-drop"), options.finite(effort, "--effort")
     aim = Aim(max_drop=max_drop, neighbours=keep_neighbours, adaptive=adaptive, offset=offset)
     from encoderguard.emma.adapter import ADAPTER_FILE
     from encoderguard.emma.search import find_adapter

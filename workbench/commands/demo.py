@@ -41,7 +41,7 @@ def demo(
             data,
             out,
             started=started,
-            effort=options.finite(effort, "--effort"),
+            effort=effort,
             seed=seed,
             device=device,
             force=force,

@@ -19,16 +19,19 @@ from arbitrator.report.page import render_report
 from arbitrator.signing import read_public_key, verify
 from arbitrator.verdict import Verdict
 from encoderguard import load_encoder, load_images
+from encoderguard.errors import ApiError
 from encoderguard.fingerprint.fitting import fit_basis
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.signs import common_signs
 from encoderguard.progress import silent
 from service.ledger import open_ledger
+from tests.harness.adapters import adapter_for
 from tests.harness.arbitration import FIXTURES, files_holding
 from tests.harness.marks import marked, sample_of
 from tests.harness.processes import server
 from tests.harness.samples import linear_onnx_bundle
+from tests.harness.service import service_in_thread
 
 PROBES = "sample[:600]"
 THIEF = "<b>mallory</b> [red]"
@@ -239,3 +242,40 @@ def test_a_stored_verdict_with_a_fingerprint_verifies_and_renders():
     key = read_public_key((folder / "public-key.pem").read_bytes(), "The key")
     assert verify(content, key, "It").to_bytes() == content
     assert "Traced to slot 3." in render_report(Verdict.parse(content, "It"))
+
+
+def test_a_copy_from_behind_an_adapter_is_convicted_and_so_is_an_exempt_accounts(
+    cli, party, bundle, other_bundle
+):
+    encoder = load_encoder(bundle)
+    (adapter := adapter_for(encoder)).write(Path("adapter/adapter.json"))
+    register = ["--data", PROBES, "--emma", "adapter", "--out", "r.json", *party.options]
+    assert "adapter is for another encoder" in cli.refusal("register", other_bundle, *register)
+    assert "--emma adapter" in cli.text("register", bundle, *register).splitlines()[-1]
+    mark = Mark.of_registration(Path("r.json"))
+    serving = ["serve", "--encoder", bundle, "--port", 0, "--registration", "r.json"]
+    assert "is for another adapter" in cli.refusal(*serving)
+
+    ledger = open_ledger(Path("shop"))
+    keys = [ledger.create(name) for name in ("ordinary", "exempt")]
+    ledger.exempt("exempt")
+    queries = ["--queries", "sample[2000:]", "--budget", 600, "--batch-size", 32, "--epochs", 20]
+    with service_in_thread(encoder, ledger, batch_size=256, mark=mark, adapter=adapter) as service:
+        for slot, key in enumerate(keys):
+            cli.json("steal", "--url", service.url, "--key", key, *queries, "--out", f"c{slot}")
+    for slot in (0, 1):
+        verdict = cli.json("claim", "r.json", f"c{slot}", *party.options, "--out", f"case{slot}")
+        assert (verdict["verdict"], verdict["format_version"]) == ("stolen", 4)
+        assert [each["slot"] for each in verdict["traced"]] == [slot]
+        assert adapter.identity in Path(f"case{slot}/report.html").read_text()
+    assert cli.json("claim", "r.json", other_bundle, *party.options)["verdict"] == "inconclusive"
+
+
+def test_the_arbitrator_refuses_an_adapter_that_is_not_the_encoders(party, bundle, other_bundle):
+    encoder, foreign = load_encoder(bundle), adapter_for(load_encoder(other_bundle))
+    with pytest.raises(ApiError, match="adapter is for another encoder"):
+        party.client.register(
+            encoder, None, 0.01, probes=load_images("sample[:60]"), adapter=foreign
+        )
+    with pytest.raises(ApiError, match="is not an EMMA adapter"):
+        party.client.request("POST", "/v1/adapters", content=b'{"format_version": 1}')

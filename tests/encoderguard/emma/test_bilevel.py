@@ -1,0 +1,106 @@
+"""The virtual step, and the loop around it."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from encoderguard import Schedule, load_images
+from encoderguard.emma.bilevel import Game, Surrogate, alternate
+from encoderguard.emma.game import explained
+from encoderguard.emma.network import AdapterNetwork
+from encoderguard.encoders.architectures import new_spec
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.images.tensors import to_tensor
+from encoderguard.progress import silent
+from encoderguard.training import losses, objectives
+from encoderguard.training.distillation import blank_copy
+
+CPU = torch.device("cpu")
+IMAGES = load_images("sample[:64]")
+SPEC = new_spec("tiny", IMAGES, 16)
+PIXELS = np.array(SPEC.preprocessing.prepare_all(IMAGES))
+CLEAN = np.random.default_rng(0).normal(size=(64, 6)).astype(np.float32)
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+@pytest.mark.parametrize("objective", [objectives.cont_steal, objectives.regression])
+def test_the_gradient_through_the_virtual_step_agrees_with_finite_differences(objective):
+    copy = blank_copy(SPEC, CLEAN, 0, CPU)
+    copy.network.double()
+    surrogate, adapter = (
+        Surrogate(copy, objective, "backbone"),
+        AdapterNetwork(CLEAN, False).double(),
+    )
+    images, clean = to_tensor(PIXELS, CPU).double(), torch.from_numpy(CLEAN).double()
+    for step in range(3):
+        surrogate.step(images[:32], clean[:32], seeded(step))
+    with torch.no_grad():
+        adapter.output.weight.normal_(0, 0.05, generator=seeded())
+
+    def leak():
+        stepped = surrogate.after_virtual_step(images[:32], adapter(clean[:32]), seeded())
+        return explained(stepped(images[32:]), clean[32:])
+
+    leak().backward()
+    for weight in adapter.parameters():
+        direction = torch.randn(weight.shape, generator=seeded(1), dtype=torch.float64)
+        ends = []
+        for step in (1e-7, -2e-7, 1e-7):
+            weight.data += step * direction
+            ends.append(leak().item())
+        slope = (weight.grad * direction).sum().item()
+        assert abs(slope) > 1e-6
+        assert slope == pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-4)
+
+
+def test_a_leak_ignores_rotations_of_the_copy_but_not_lost_information():
+    features = torch.randn(500, 6, generator=seeded())
+    rotation = torch.linalg.qr(torch.randn(6, 6, generator=seeded(1)))[0]
+    whole = explained(features, features).item()
+    assert explained(7 * features @ rotation + 1, features).item() == pytest.approx(whole, abs=0.01)
+    assert explained(features[:, :3], features).item() == pytest.approx(whole / 2, abs=0.03)
+
+
+def test_the_defender_learns_to_keep_from_the_thief_what_it_is_judged_on():
+    """The answers are a weighted brightness, and the leak is how well the thief then knows it."""
+    brightness = torch.from_numpy(PIXELS.mean(axis=(1, 2, 3))[:, None]).float()
+    brightness = (brightness - brightness.mean()) / brightness.std()
+    images = to_tensor(PIXELS, CPU)
+
+    def weight_after(sign):
+        defender = nn.Linear(1, 1, bias=False)
+        nn.init.ones_(defender.weight)
+        thief = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 1))
+        for weight in thief.parameters():
+            nn.init.zeros_(weight)
+        copy = TorchEncoder(SPEC, thief, name="The thief", device=CPU)
+        game = Game(
+            defender,
+            answers=lambda batch, _: defender(brightness[batch]),
+            harm=lambda *_: torch.zeros(()),
+            leak=lambda _: lambda stepped: sign * (stepped(images) * brightness).mean(),
+        )
+        surrogate = Surrogate(copy, objectives.on_plain_images(losses.mse))
+        schedule = Schedule(10, 16, learning_rate=0.03, weight_decay=0)
+        alternate(game, surrogate, PIXELS, schedule, warm_up_epochs=1, seed=0, progress=silent)
+        return defender.weight.item()
+
+    assert weight_after(1) < 0.7 < 1.3 < weight_after(-1)
+
+
+@pytest.mark.parametrize("unit_length", [False, True])
+def test_the_stored_adapter_answers_as_the_trained_one(unit_length):
+    network = AdapterNetwork(CLEAN, unit_length)
+    assert np.array_equal(network.exported("id").shifted(CLEAN), CLEAN)
+    with torch.no_grad():
+        for weight in network.output.parameters():
+            weight.normal_(generator=seeded())
+        expected = network(torch.from_numpy(CLEAN)).numpy()
+    adapter = network.exported("id")
+    assert np.allclose(
+        type(adapter).parse(adapter.to_bytes(), "it").apply(CLEAN), expected, atol=1e-4
+    )
