@@ -15,7 +15,7 @@ from encoderguard.seeds import derive_seed
 
 Maker = Callable[[], Encoder]
 
-STEALS_DEFAULT = Schedule(epochs=30, learning_rate=0.01)
+BRIEFLY = Schedule(epochs=30, learning_rate=0.01)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def of_tiny(market: Market, loot: Loot) -> Iterator[Case]:
     for count in (100, 1000):
         for attack in ("mse", "infonce"):
             yield stolen(f"{count} {attack}", loot.first(count), attack)
-        yield stolen(f"{count} mse, 30 epochs", loot.first(count), "mse", STEALS_DEFAULT)
+        yield stolen(f"{count} mse, 30 epochs", loot.first(count), "mse", BRIEFLY)
     yield stolen("2000 foreign", loot.foreign.sample(2000, market.seed))
 
     copy = stolen("8000", loot.first(8000))
