@@ -1,4 +1,4 @@
-"""What marking costs the service: the same model and photos, with a registration and without."""
+"""What marking and the defences cost the service, with the same model and photos."""
 
 import argparse
 import base64
@@ -11,17 +11,26 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from benchmarks import servers
 from benchmarks.photos import race
 from encoderguard import Encoder, ImageSet, load_encoder, load_images
+from encoderguard.embeddings import unit_rows
+from encoderguard.emma.adapter import ADAPTER_FILE, Adapter
+from encoderguard.emma.network import AdapterNetwork
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.fingerprint.terms import DEFAULT_SLOTS, Allowance
 from encoderguard.progress import silent
+from service.adapting import Adapting
+from service.defences.choosing import build_defences
+from service.defences.context import Context
+from service.defences.grid import Grid
 from service.fingerprinting import Fingerprinting
-from service.stages import Batch
+from service.ledger import open_ledger
+from service.stages import Batch, Stage
 from workbench.registering import Draft
 
 MODEL = "hf:timm/resnet18.a1_in1k"
@@ -40,13 +49,30 @@ def mark_for(encoder: Encoder) -> Mark:
     )
 
 
-def seconds_to_mark_one(encoder: Encoder, mark: Mark, photos: ImageSet) -> float:
+def fitted_defences(encoder: Encoder, folder: Path) -> tuple[Adapter, list[str]]:
+    """Of full size. Coverage spares nobody, so that every answer gets its noise."""
+    images, dimension = load_images(_FITTED_ON), encoder.spec.dimension
+    clean = np.array(encoder.embed(images))
+    network = AdapterNetwork(clean, unit_length=False)
+    torch.nn.init.normal_(network.output.weight, std=0.01)
+    (adapter := network.exported(encoder.identity)).write(folder / ADAPTER_FILE)
+    mean = clean.mean(axis=0)
+    Grid(
+        encoder_identity=encoder.identity,
+        mean=mean,
+        centres=unit_rows(clean[:256] - mean),
+        spared=0.001,
+        spared_noise=1,
+        most_noise=1,
+    ).write(grid := folder / "coverage.json")
+    return adapter, [f"coverage:{grid}", "noise:0.1", "round:2", f"top-k:{dimension // 2}"]
+
+
+def seconds_for_one(encoder: Encoder, stage: Stage, photos: ImageSet) -> float:
     pixels = encoder.spec.preprocessing.prepare(photos[0])[None]
     batch = Batch(encoder.embed_prepared(pixels), pixels, np.zeros(1, int))
     with threadpool_limits(1):
-        return float(
-            np.median(timeit.repeat(partial(Fingerprinting(mark), batch), number=1, repeat=200))
-        )
+        return float(np.median(timeit.repeat(partial(stage, batch), number=1, repeat=200)))
 
 
 def main() -> None:
@@ -59,19 +85,33 @@ def main() -> None:
     files = (base64.b64encode(photos.encoded(n)).decode() for n in range(len(photos)))
     bodies = [json.dumps({"input": each}).encode() for each in files]
     mark = mark_for(encoder)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "registration.json"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, plain = Path(scratch), partial(servers.encoderguard, MODEL)
+        path = folder / "registration.json"
         path.write_text(json.dumps({"id": "registration", "mark": mark.model_dump(mode="json")}))
-        plain = partial(servers.encoderguard, MODEL)
-        starts = {"plain": plain, "marked": partial(plain, "--registration", path)}
+        adapter, defences = fitted_defences(encoder, folder)
+        stack = ["--emma", folder, *(word for each in defences for word in ("--defence", each))]
+        starts = {
+            "plain": plain,
+            "marked": partial(plain, "--registration", path),
+            "every defence at once": partial(plain, *stack),
+        }
         turns = race(starts, bodies, chosen.seconds, chosen.rounds)
-    logs = np.log(turns["marked"].rates / turns["plain"].rates)
-    low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
-    rate, seconds = np.median(turns["plain"].rates), seconds_to_mark_one(encoder, mark, photos)
-    print(f"Unmarked: {rate:.1f} images/s")
-    print(f"Marked: {np.exp(logs.mean()):.3f} of that (95% interval {low:.3f} to {high:.3f})")
-    share = seconds * rate / (os.cpu_count() or 1)
-    print(f"Marking one image alone: {1000 * seconds:.2f} ms, or {share:.1%} of the cores' time")
+        rates = turns.pop("plain").rates
+        print(f"Plain: {np.median(rates):.1f} images/s")
+        for name, each in turns.items():
+            logs = np.log(each.rates / rates)
+            low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
+            print(f"{name}: {np.exp(logs.mean()):.3f} of that (95%: {low:.3f} to {high:.3f})")
+        (ledger := open_ledger(folder)).create("customer")
+        context = Context(encoder.identity, encoder.spec.dimension, ledger)
+        first = [Fingerprinting(mark), Adapting(adapter, is_marked_next=False)]
+        for stage in (*first, *build_defences(defences, context)):
+            seconds = seconds_for_one(encoder, stage, photos)
+            share = seconds * np.median(rates) / (os.cpu_count() or 1)
+            print(
+                f"{stage.name}, one image: {1000 * seconds:.2f} ms, {share:.2%} of the cores' time"
+            )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.embeddings import unit_rows
@@ -49,8 +50,8 @@ def test_noise_is_the_same_for_an_account_and_image_on_any_replica_and_route(
 
 
 def test_keyed_noise_is_normal_and_the_same_in_every_release():
-    noise = keyed_noise("secret", map(str, range(100)), 200)
-    assert [noise.mean(), noise.std(), (noise**4).mean()] == pytest.approx([0, 1, 3], abs=0.1)
+    noise = keyed_noise("secret", map(str, range(500)), 200)
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 0.001
     assert noise[0, :3] == pytest.approx([0.44225, -0.95022, -0.84929], abs=1e-5)
 
 
