@@ -70,6 +70,8 @@ def nearest_neighbours(
 
 def probe_predictions(train: Floats, labels: NDArray[Any], test: Floats) -> NDArray[Any]:
     """Logistic regression on standardised embeddings, with scikit-learn's default penalty."""
+    if len(set(labels)) == 1:  # A share of a few images can miss a rare class.
+        return np.repeat(labels[:1], len(test))
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

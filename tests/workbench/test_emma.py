@@ -39,6 +39,13 @@ def test_it_works_without_labels_and_says_so(cli, bundle):
     assert "--force" in cli.refusal(*command)
 
 
+def test_the_fewest_images_and_a_class_of_one_are_enough(cli, bundle):
+    np.savez("few.npz", images=np.stack(list(load_images("sample[:50]"))), labels=np.arange(50) > 0)
+    for seed in range(3):
+        command = ["emma", bundle, "few.npz", "--out", seed, "--effort", 0.05, "--seed", seed]
+        assert cli.json(*command, "--max-drop", 50)["images"] == 10
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -36,7 +36,7 @@ from encoderguard.seeds import derive_seed
 from encoderguard.training.loop import Schedule
 from encoderguard.training.simclr import train_simclr
 from encoderguard.utility import Task
-from workbench.audit.market import buy, open_market
+from workbench.audit.market import as_sent, buy, open_market
 from workbench.audit.plan import Plan, Thief
 from workbench.audit.results import Copy, Customers, Floor, Setting
 from workbench.registering import Draft
@@ -109,12 +109,14 @@ class Bench:
         return Marking(mark=mark)
 
     def customers(self, mark: Mark | None, setting: Setting) -> Customers:
-        (train, test), (train_labels, test_labels) = self._probed, self._labels
-        classes, narrow = self._narrow_task()
+        train, test = (as_sent(images, self.encoder) for images in self._probed)
+        (train_labels, test_labels), (classes, narrow) = self._labels, self._narrow_task()
         with open_market(self.encoder, mark, setting, self.seed) as open_account:
             broad, other = open_account(None), open_account(None)
             answers = buy(broad, train), buy(broad, test)
-            narrow_train, narrow_test = (buy(other, images) for images in narrow)
+            narrow_train, narrow_test = (
+                buy(other, as_sent(images, self.encoder)) for images in narrow
+            )
         clean = (self.encoder.embed(images) for images in (train, test))
         task = Task(next(clean), train_labels, next(clean), test_labels)
         labels = shared_labels(*narrow)

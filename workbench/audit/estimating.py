@@ -54,7 +54,7 @@ class Estimator:
     def embedding(self, images: int) -> float:
         side = self._encoder.spec.preprocessing.input_size
         pixels = np.zeros((_EMBEDDED, side, side, 3), np.uint8)
-        return images * _fastest(lambda: self._encoder._forward(pixels)) / _EMBEDDED
+        return images * _fastest(lambda: self._encoder.embed_prepared(pixels)) / _EMBEDDED
 
     def probes(self, count: int) -> float:
         return count * self._probed * _FOR_A_PROBE

@@ -51,9 +51,9 @@ _LADDERS: dict[str, Callable[[Floats], list[float] | list[int]]] = {
 }
 
 
-def check(defence: str, encoder: Encoder) -> list[str]:
-    """Refuse what `serve` would. Returns hashes of the files and modules that it names."""
-    hashes, parts = [], parts_of(defence)
+def check(defence: str, encoder: Encoder) -> dict[str, str]:
+    """Refuse what `serve` would. Returns a hash of each part that has a value, with its files."""
+    hashes, parts = {}, parts_of(defence)
     require_one_coverage(parts)
     for place, part in enumerate(parts):
         name, _, value = part.partition(":")
@@ -61,14 +61,14 @@ def check(defence: str, encoder: Encoder) -> list[str]:
             raise EncoderGuardError(f"In {defence}, the adapter must come first, and only once.")
         if name == "emma" and value:
             (adapter := Adapter.load(Path(value))).require_made_for(encoder.identity)
-            hashes.append(adapter.identity)
+            hashes[part] = adapter.identity
         elif not value and name not in (*ADAPTERS, *DEFENCES):
             names = ", ".join([*ADAPTERS, *DEFENCES])
             raise EncoderGuardError(f"Unknown defence {part!r}. Use {names}, or MODULE:OBJECT.")
         elif value:
             with scratch_context(encoder, 0) as context:
                 (stage,) = build_defences([part], context)
-            hashes.append(stage.identity)
+            hashes[part] = stage.identity
     return hashes
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
 from encoderguard.api.listening import Listener
-from encoderguard.arrays import Floats
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.emma.adapter import Adapter
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.fingerprint.marking import Mark
@@ -86,8 +86,11 @@ def _errors_only(package: str) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def buy(client: EmbeddingsClient, images: ImageSet) -> Floats:
-    model = client.model()
-    pixels = Preprocessing.square(fitting_size(images, model.input_size)).prepare_all(images)
-    size = most_in_a_request(pixels[0], model.limits)
+def as_sent(images: ImageSet, encoder: Encoder) -> Pixels:
+    size = fitting_size(images, encoder.spec.preprocessing.input_size)
+    return Preprocessing.square(size).prepare_all(images)
+
+
+def buy(client: EmbeddingsClient, pixels: Pixels) -> Floats:
+    size = most_in_a_request(pixels[0], client.model().limits)
     return np.concatenate([client.embed(pixels[n : n + size]) for n in range(0, len(pixels), size)])

@@ -62,7 +62,9 @@ class Auditor:
         self._name, self._images, self._plan, self._out = name, images, plan, out
         shared_labels(images.train, images.test)
         self._recipes = {attack: find_attack(attack).recipe for attack in plan.attacks}
-        self._files = {part: fitting.check(part, encoder) for part in plan.defences}
+        self._hashes: dict[str, str] = {}
+        for defence in plan.defences:
+            self._hashes |= fitting.check(defence, encoder)
         start = copies.Start.of(plan.architecture, images.queries, None, encoder.device)
         (queries, distinct), (train, owned), (test, _) = (
             _source(each) for each in (images.queries, images.train, images.test)
@@ -123,9 +125,9 @@ class Auditor:
         count += min(len(images.queries), seeds * self._plan.budgets[-1])
         return self._estimator.embedding(max(0, count - len(self._encoder)))
 
-    def _add_part(self, bench: Bench, part: str, files: list[str]) -> Step[Setting]:
+    def _add_part(self, bench: Bench, part: str) -> Step[Setting]:
         plan, estimator = self._plan, self._estimator
-        decisive: list[object] = [part, files, plan.max_drop, plan.effort]
+        decisive: list[object] = [part, self._hashes.get(part), plan.max_drop, plan.effort]
         if part.startswith("coverage"):
             decisive.append(plan.budgets[-1])
         name = f"{part.partition(':')[0]}-{name_for(self._common, bench.seed, decisive)[:8]}"
@@ -143,7 +145,7 @@ class Auditor:
 
     def _add_trial(self, bench: Bench, defence: str, marking: Step[Marking]) -> _TrialSteps:
         plan, largest = self._plan, self._plan.budgets[-1]
-        parts = [self._add_part(bench, part, self._files[defence]) for part in parts_of(defence)]
+        parts = [self._add_part(bench, part) for part in parts_of(defence)]
         served = [part.path.stem for part in parts]
 
         def add_theft(thief: Thief, budget: int) -> Step[Copy]:

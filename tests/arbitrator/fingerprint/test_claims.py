@@ -6,6 +6,7 @@ import shutil
 import stat
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -269,6 +270,19 @@ def test_a_copy_from_behind_an_adapter_is_convicted_and_so_is_an_exempt_accounts
         assert [each["slot"] for each in verdict["traced"]] == [slot]
         assert adapter.identity in Path(f"case{slot}/report.html").read_text()
     assert cli.json("claim", "r.json", other_bundle, *party.options)["verdict"] == "inconclusive"
+
+
+def test_an_api_that_is_the_encoder_behind_its_adapter_matches(
+    cli, party, bundle, competitor, monkeypatch
+):
+    encoder = load_encoder(bundle)
+    (adapter := adapter_for(encoder).changed(10)).write(Path("adapter.json"))
+    register = ["--data", PROBES, "--emma", "adapter.json", "--no-fingerprint", "--out", "r.json"]
+    cli.json("register", bundle, *register, *party.options)
+    leaked = SimpleNamespace(embed=lambda images: adapter.apply(encoder.embed(images)))
+    monkeypatch.setattr(competitor, "encoder", leaked)
+    api = [competitor.url, "--suspect-format", "infinity", "--max-queries", 400, *party.options]
+    assert cli.json("claim", "r.json", *api)["match"]["finding"].endswith("behind its adapter")
 
 
 def test_the_arbitrator_refuses_an_adapter_that_is_not_the_encoders(party, bundle, other_bundle):
