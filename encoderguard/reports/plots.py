@@ -17,6 +17,7 @@ _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#
 _MARKERS = "os^Dv*PX"
 _GREY = "#556070"
 _LONGEST_LABEL = 18
+_LINEAR_UP_TO = 5
 _drawing = threading.Lock()  # Matplotlib's fonts are shared between figures.
 
 
@@ -115,5 +116,10 @@ def ranges_plot(
             axes.vlines(place, filled, hollow, color=style["color"], linewidth=0.8)
             axes.plot(place, hollow, style["marker"], color=style["color"], markerfacecolor="white")
             axes.plot(place, filled, linestyle="none", **style)
+        axes.set_xscale("symlog", linthresh=_LINEAR_UP_TO)
+        low, high = axes.get_xlim()
+        ticks = [tick for tick in (-10, -4, -2, 0, 2, 4, 10, 20, 50) if low <= tick <= high]
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.minorticks_off()
 
     return _plot(draw, *axis_labels, legend_rows=(len(points) + 2) // 3)

@@ -46,7 +46,7 @@ def test_an_audit_resumes_and_reports_every_defence(cli, bundle, plugins, monkey
     assert finished.out.endswith(f"{audit.recommendation.command}\n")
 
     none, _, coverage, negated = audit.summary
-    assert [len(trial.thefts) for trial in audit.trials] == [2, 5, 4, 7]
+    assert [len(trial.thefts) for trial in audit.trials] == [3, 6, 5, 8]
     assert all(each.queries == each.budget for trial in audit.trials for each in trial.thefts)
     assert (none.probe.value > 50, 0.85 < none.recall < 1) == (True, True)
     assert (abs(negated.probe.drop) < 1, coverage.probe.drop > 20) == (True, True)
@@ -57,7 +57,7 @@ def test_an_audit_resumes_and_reports_every_defence(cli, bundle, plugins, monkey
 
     assert "--force" in cli.refusal(*command)
     assert cli.json(*command, "--force") == audit.model_dump(mode="json")
-    assert cli.json(*command, "--defence", "round:1", "--estimate")["remaining"] == 5
+    assert cli.json(*command, "--defence", "round:1", "--estimate")["remaining"] == 6
     with Path("research.py").open("a") as module:
         module.write("# Edited.\n")
     assert cli.json(*command, "--estimate")["remaining"] > 7

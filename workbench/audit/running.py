@@ -10,6 +10,7 @@ from pathlib import Path
 from arbitrator.wire import DEFAULT_LEVEL
 from attacker_client import copies
 from attacker_client.attacks import find_attack
+from attacker_client.tactics import DEFAULT_ATTACK
 from encoderguard.emma.training import IMAGES_TO_SEE
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import DataError
@@ -168,7 +169,9 @@ class Auditor:
             partial(self._estimator.customers, largest),
         )
         runs = [(Thief(each, each), budget) for each in plan.attacks for budget in plan.budgets]
-        runs += [(thief, largest) for thief in adaptive_thieves(defence)]
+        # Adaptive thieves build on the default attack, so it is what they are compared with.
+        others = [Thief(DEFAULT_ATTACK), *adaptive_thieves(defence)]
+        runs += [(thief, largest) for thief in others]
         thefts = {(thief.name, budget): add_theft(thief, budget) for thief, budget in runs}
         return _TrialSteps(parts, customers, thefts)
 
