@@ -25,6 +25,7 @@ _PLAIN = ["cont-steal", "principal"]
 CELLS = {
     "table": {"none": _PLAIN, "emma": _PLAIN, "noise": ["cont-steal"]},
     "adaptive": {"emma": ["whitens 64 directions", "drops 16 directions"]},
+    "undoing": {"emma": ["whitens, and links neighbours"]},
     "floor": {},
     "coverage": {"coverage": ["principal", "discards noisy answers", "uses 4 accounts"]},
     "variants": {

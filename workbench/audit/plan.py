@@ -61,15 +61,16 @@ class Thief:
 
 _AVERAGES = Thief("averages 2 repeats", tactics=Tactics(repeats=2))
 _WHITENS = Thief("whitens 64 directions", tactics=Tactics(whiten=True, keep=64))
+_RELINKS = Thief("whitens, and links neighbours", "neighbours", Tactics(whiten=True))
 _DROPS = Thief("drops 16 directions", tactics=Tactics(drop=16))
 _DISCARDS = Thief("discards noisy answers", tactics=Tactics(discard_noisy=True))
 _SPREADS = Thief("uses 4 accounts", tactics=Tactics(discard_noisy=True), accounts=4)
-_ADAPTIVE = (_AVERAGES, _WHITENS, _DROPS, _DISCARDS, _SPREADS)
+_ADAPTIVE = (_AVERAGES, _WHITENS, _RELINKS, _DROPS, _DISCARDS, _SPREADS)
 _AGAINST = {
     "noise": (_AVERAGES,),
     "round": (_AVERAGES,),
     "top-k": (_AVERAGES,),
-    "emma": (_WHITENS, _DROPS),
+    "emma": (_WHITENS, _RELINKS, _DROPS),
     "coverage": (_DISCARDS, _SPREADS),
     "coverage-warning": (),
 }

@@ -169,7 +169,7 @@ class Auditor:
             partial(self._estimator.customers, largest),
         )
         runs = [(Thief(each, each), budget) for each in plan.attacks for budget in plan.budgets]
-        # Adaptive thieves build on the default attack, so it is what they are compared with.
+        # Most adaptive thieves build on the default attack, so it is what they are compared with.
         others = [Thief(DEFAULT_ATTACK), *adaptive_thieves(defence)]
         runs += [(thief, largest) for thief in others]
         thefts = {(thief.name, budget): add_theft(thief, budget) for thief, budget in runs}
