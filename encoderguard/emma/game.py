@@ -106,7 +106,7 @@ class EncoderGame:
         harm = self._weights.reading * (errors - errors.mean(dim=0)).square().sum(dim=1).mean()
         if self._weights.neighbours:
             if self._has_offset:  # Not for the surrogate, who could learn nothing with it.
-                answers = answers + offset_for(answers.detach())
+                answers = answers + offset_for(answers.detach(), self._clean[rows])
             clean, adapted = _nearness(self._clean[rows]), _nearness(answers)
             lost = functional.kl_div(adapted, clean, reduction="batchmean", log_target=True)
             harm = harm + self._weights.neighbours * lost

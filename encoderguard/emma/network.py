@@ -11,13 +11,14 @@ from encoderguard.emma.adapter import Adapter
 
 HIDDEN = 256
 _FAINTEST = 0.01  # Of the mean variance.
-_OFFSET = 40  # Times the answers' spread.
+_OFFSET, _LEAST_OFFSET = 40, 120  # Times the spread of the answers, and of the clean embeddings.
 
 
-def offset_for(answers: Tensor) -> Tensor:
+def offset_for(answers: Tensor, clean: Tensor) -> Tensor:
     """A constant so long that every cosine between answers is nearly one."""
-    spread = answers.var(dim=0).sum().sqrt()
-    return _OFFSET * spread * functional.normalize(answers.mean(dim=0), dim=0)
+    spread, clean_spread = (float(rows.var(dim=0).sum().sqrt()) for rows in (answers, clean))
+    length = max(_OFFSET * spread, _LEAST_OFFSET * clean_spread)
+    return length * functional.normalize(answers.mean(dim=0), dim=0)
 
 
 class AdapterNetwork(nn.Module):

@@ -66,5 +66,6 @@ def _candidates(learnt: Adapter, clean: Floats, aim: Aim) -> Iterator[tuple[Adap
     """From the strongest down."""
     for has_offset in (True, False)[not aim.offset :]:
         for scale in _SCALES:
-            offset = offset_for(torch.from_numpy(learnt.changed(scale).shifted(clean))).numpy()
+            answers = learnt.changed(scale).shifted(clean)
+            offset = offset_for(torch.from_numpy(answers), torch.from_numpy(clean)).numpy()
             yield learnt.changed(scale, offset if has_offset else 0), scale, has_offset
