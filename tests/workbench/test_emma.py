@@ -11,13 +11,13 @@ from encoderguard.utility import Task
 
 
 def test_it_keeps_to_the_stated_cost_on_other_images(cli, bundle):
-    encoder, others = load_encoder(bundle), load_images("sample[-3000:]")
-    task = Task.of(encoder.embed(others), others.labels, slice(1000), slice(1000, None))
+    encoder, others = load_encoder(bundle), load_images("sample[-2000:]")
+    task = Task.of(encoder.embed(others), others.labels, slice(600), slice(600, None))
     clean, likeness = task.utility(task.train, task.test), {}
     for name, more in (("probe", []), ("search", ["--keep-neighbours"])):
-        command = ["emma", bundle, "sample[:1500]", "--out", name, "--max-drop", 4, *more]
+        command = ["emma", bundle, "sample[:1000]", "--out", name, "--max-drop", 4, *more]
         result, adapter = cli.json(*command, "--effort", 0.1), Adapter.load(Path(name))
-        assert (result["identity"], result["images"]) == (adapter.identity, 300)
+        assert (result["identity"], result["images"]) == (adapter.identity, 200)
         assert adapter.encoder_identity == encoder.identity
         adapted = task.utility(adapter.apply(task.train), adapter.apply(task.test))
         assert clean.probe - adapted.probe < 4

@@ -162,22 +162,9 @@ class Story:
         pool, data = self.shares.pool, self.scratch / "pool.npz"
         labels = {} if pool.labels is None else {"labels": pool.labels.astype(str)}
         np.savez(data, allow_pickle=False, images=np.stack(list(pool)), **labels)
-        command = [
-            "emma",
-            self.scratch / "owner",
-            data,
-            "--out",
-            self._adapter,
-            "--keep-neighbours",
-        ]
-        command += [
-            "--effort",
-            max(0.01, self.effort / 2),
-            "--seed",
-            self.seed,
-            "--device",
-            self.device,
-        ]
+        command = ["emma", self.scratch / "owner", data, "--out", self._adapter]
+        command += ["--keep-neighbours", "--effort", max(0.01, self.effort / 2)]
+        command += ["--seed", self.seed, "--device", self.device]
         return self.children.start("emma", command, only(self.progress, Training="Training: EMMA"))
 
     def _adapter_from(self, emma: Child) -> EmmaCost | None:
