@@ -146,3 +146,8 @@ def test_nothing_else_is_recommended_to_change_an_answer(finding):
     warning = ["--defence", "coverage-warning:my file"] * (finding == "narrow only")
     assert advised.defence == "none"
     assert shlex.split(advised.command)[4:] == ["--registration", "registration.json", *warning]
+
+
+def test_coverage_that_several_accounts_broke_is_not_even_a_warning():
+    findings, advised = recommendation(trial("coverage", probe=20, knn=20, plain=40, adaptive=60))
+    assert (findings, "coverage" in advised.command) == (["broken"], False)

@@ -74,7 +74,8 @@ def explain(row: Row) -> str:
         "too costly": f"{row.defence} {protection}, but costs customers {cost}.",
         "broken": f"{row.defence} is broken: the plain thief loses {row.plain_thief.drop:z.1f} "
         f"points, but {best} only {row.best_thief.drop:z.1f}.",
-        "no effect": f"{row.defence} {protection}, which is too little to count on.",
+        "no effect": f"{row.defence} has no effect to count on: {best} still reaches "
+        f"{row.best_thief.value:.1f}%.",
     }[row.finding]
 
 
@@ -95,7 +96,7 @@ def recommend(rows: list[Row], trials: list[Trial], encoder: str) -> Recommendat
         how = shlex.join(["register", *setting.options[:2]]) if setting.emma else "register"
         reasons.append(
             f"The fingerprint would convict {row.convicted} of the {row.copies} copies made "
-            f"under this setting. `{how}` writes registration.json."
+            f"under this setting. To get registration.json, run encoderguard {how}."
         )
     words += setting.options
     if not chosen and (grid := _coverage_file(rows, trials)):
@@ -108,9 +109,9 @@ def recommend(rows: list[Row], trials: list[Trial], encoder: str) -> Recommendat
 
 
 def _coverage_file(rows: list[Row], trials: list[Trial]) -> str | None:
-    """Of a coverage defence that told the plain thief from the narrow customer."""
+    """Of a coverage defence that told every thief from the narrow customer."""
     for row, trial in zip(rows, trials, strict=True):
-        if row.plain_thief.drop >= LEAST_PROTECTION and row.narrow_probe.drop < NARROW_DROP:
+        if row.finding == "narrow only":
             for name, _, file in (each.partition(":") for each in trial.settings[0].defences):
                 if name == "coverage":
                     return file
