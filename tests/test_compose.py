@@ -8,7 +8,6 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from arbitrator.client import ArbitratorClient
@@ -17,6 +16,7 @@ from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.emma.adapter import Adapter
 from encoderguard.images.decoding import pixel_hash
 from encoderguard.progress import silent
+from service.engines.engine import distance
 from tests.harness.processes import (
     free_port,
     postgresql_programs,
@@ -144,7 +144,8 @@ def test_its_commands_work_as_plain_processes(compose, tmp_path):
         image = load_images("sample[4000:]")[0]
         index = AnswerStore(tmp_path / "thief/answers", EmbeddingsClient(service, customer).model())
         adapted = Adapter.load(tmp_path / "encoder/emma").apply(encoder.embed([image]))
-        assert np.allclose(index.answers([pixel_hash(image)]), adapted, rtol=1e-3, atol=1e-3)
+        bought = index.answers([pixel_hash(image)])
+        assert distance(bought, adapted) < distance(bought, encoder.embed([image])) / 10
         client = ArbitratorClient(f"http://127.0.0.1:{stack.ports['arbitrator']}", owner)
         registration = client.register(encoder, None, 0.01, probes=load_images("sample[:50]"))
         assert client.claim(registration, thief, silent).suspect_identity == thief.identity

@@ -15,7 +15,7 @@ from encoderguard.progress import Progress
 from encoderguard.records import Frozen
 from encoderguard.utility import Task, Utility
 
-_SCALES = (16, 11, 8, 5.6, 4, 2.8, 2, 1.4, 1, 0.5, 0.25, 0.1)
+_SCALES = (16, 11, 8, 5.6, 4, 2.8, 2, 1.4, 1, 0.5, 0.25, 0.1, 0.03, 0.01, 0.003)
 _STANDARD_ERRORS = 1
 
 
