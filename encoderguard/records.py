@@ -1,5 +1,6 @@
 """JSON files that carry their format's version."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -71,3 +72,7 @@ def check_version(
 def canonical_json(value: Any) -> bytes:
     """The one spelling of a value that is hashed: sorted keys, no spaces, ASCII."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def canonical_hash(value: Any) -> str:
+    return hashlib.sha256(canonical_json(value)).hexdigest()

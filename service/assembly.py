@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import hashlib
 import logging
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -19,7 +18,7 @@ from encoderguard.encoders.loading import load_encoder
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.images.decoding import MAX_PIXELS
 from encoderguard.images.loading import load_images
-from encoderguard.records import canonical_json
+from encoderguard.records import canonical_hash
 from service.adapting import Adapting
 from service.admission import Room
 from service.answering import Answerer, Queue
@@ -182,5 +181,5 @@ def _describe(
             max_image_pixels=MAX_PIXELS,
             max_request_pixels=settings.max_request_pixels,
         ),
-        revision=hashlib.sha256(canonical_json(decisive)).hexdigest()[:16],
+        revision=canonical_hash(decisive)[:16],
     )

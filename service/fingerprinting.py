@@ -1,6 +1,5 @@
 """The stage that marks each answer for its account."""
 
-import hashlib
 import logging
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from encoderguard.arrays import Floats
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.fingerprint.pixel_statistics import thumbnails
-from encoderguard.records import canonical_json
+from encoderguard.records import canonical_hash
 from service.stages import Batch
 
 logger = logging.getLogger(__name__)
@@ -19,8 +18,7 @@ class Fingerprinting:
 
     def __init__(self, mark: Mark) -> None:
         self._basis, self._marker, self._slots = mark.basis, mark.marker(), mark.slots
-        decisive = canonical_json([mark.key, mark.strength, mark.basis.sha256])
-        self.identity = hashlib.sha256(decisive).hexdigest()
+        self.identity = canonical_hash([mark.key, mark.strength, mark.basis.sha256])
         self.untraceable: set[int] = set()
         """The slots served so far that are beyond the registration's."""
 

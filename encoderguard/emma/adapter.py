@@ -1,6 +1,5 @@
 """A trained adapter, as it is stored, served and committed."""
 
-import hashlib
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -12,7 +11,7 @@ from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
 from encoderguard.errors import EncoderGuardError
 from encoderguard.record_arrays import Array
-from encoderguard.records import Record, canonical_json
+from encoderguard.records import Record, canonical_hash
 
 ADAPTER_FILE = "adapter.json"
 
@@ -56,7 +55,7 @@ class Adapter(Record):
 
     @cached_property
     def identity(self) -> str:
-        return hashlib.sha256(canonical_json(self.model_dump(mode="json"))).hexdigest()
+        return canonical_hash(self.model_dump(mode="json"))
 
     def require_made_for(self, encoder_identity: str) -> None:
         if self.encoder_identity != encoder_identity:

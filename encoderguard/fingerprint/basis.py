@@ -1,6 +1,5 @@
 """All of a fingerprint but its signs. The owner commits to it before the key exists."""
 
-import hashlib
 from functools import cached_property
 from typing import Self
 
@@ -12,7 +11,7 @@ from encoderguard.arrays import Floats
 from encoderguard.fingerprint import pixel_statistics
 from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.record_arrays import Array
-from encoderguard.records import Record, canonical_json
+from encoderguard.records import Record, canonical_hash
 
 MAX_FEATURES = 256
 MAX_DIRECTIONS = 512
@@ -98,7 +97,7 @@ class Basis(Record):
 
     @cached_property
     def sha256(self) -> str:
-        return hashlib.sha256(canonical_json(self.model_dump(mode="json"))).hexdigest()
+        return canonical_hash(self.model_dump(mode="json"))
 
     def features(self, embeddings: Floats, thumbnails: Floats) -> Floats:
         """φ, for N clean embeddings and their images."""

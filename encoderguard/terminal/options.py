@@ -37,6 +37,9 @@ InputSize = Annotated[
 Epochs = Annotated[int, typer.Option(min=0, help="Passes over the images.")]
 BatchSize = Annotated[int, typer.Option(min=2, help="Images in a training step.")]
 LearningRate = Annotated[float, typer.Option(help="AdamW's highest rate.")]
+Effort = Annotated[
+    float, typer.Option(min=0.01, max=100, help="Multiplies everyone's epochs of training.")
+]
 UnusedSeed = Annotated[
     int, typer.Option(min=0, help="Has no effect, since nothing here is random.")
 ]

@@ -1,9 +1,8 @@
 """What a defence is built from."""
 
-import hashlib
 from dataclasses import dataclass
 
-from encoderguard.records import canonical_json
+from encoderguard.records import canonical_hash
 from service.ledger.interface import Ledger
 
 
@@ -20,4 +19,4 @@ class Context:
 
 
 def identity_of(*decisive: object) -> str:
-    return hashlib.sha256(canonical_json(decisive)).hexdigest()
+    return canonical_hash(decisive)

@@ -1,6 +1,5 @@
 """Steps whose results are kept, so that an audit goes on where it stopped."""
 
-import hashlib
 import logging
 import math
 import time
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from encoderguard.records import Frozen, Record, canonical_json
+from encoderguard.records import Frozen, Record, canonical_hash
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ class _Done(Record):
 
 
 def name_for(*decisive: object) -> str:
-    return hashlib.sha256(canonical_json(decisive)).hexdigest()[:16]
+    return canonical_hash(decisive)[:16]
 
 
 @dataclass(frozen=True)

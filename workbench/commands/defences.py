@@ -48,9 +48,7 @@ def emma(
         bool, typer.Option("--adaptive", help="Train against a thief who whitens the answers.")
     ] = False,
     offset: Annotated[bool, typer.Option(help="Allow a long constant in every answer.")] = True,
-    effort: Annotated[
-        float, typer.Option(min=0.01, max=100, help="Multiplies the training.")
-    ] = 1.0,
+    effort: options.Effort = 1.0,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,

@@ -17,9 +17,7 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default runs/demo-DATE-TIME.")
     ] = None,
-    effort: Annotated[
-        float, typer.Option(min=0.01, max=100, help="Multiplies everyone's epochs of training.")
-    ] = 1.0,
+    effort: options.Effort = 1.0,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
