@@ -44,6 +44,12 @@ def pytest_collection_modifyitems(items):
     items[:] = sorted(items, key=lambda item: item.path.name not in SLOWEST_FILES)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """New layers draw from the global generator. As a hook, this precedes shared fixtures too."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def engine_cache(tmp_path_factory):
     """Not the user's own. All servers share it, so each encoder is exported once."""

@@ -37,12 +37,13 @@ class AdapterNetwork(nn.Module):
         self.register_buffer("whitening", torch.from_numpy(whitening).float())
         self.register_buffer("mean", torch.from_numpy(clean.mean(axis=0)))
         self.hidden = nn.Linear(len(variances), HIDDEN)
+        self.activation = nn.ReLU()
         self.output = nn.Linear(HIDDEN, clean.shape[1])
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
     def forward(self, clean: Tensor) -> Tensor:
-        hidden = self.hidden((clean - self.mean) @ self.whitening).relu()
+        hidden = self.activation(self.hidden((clean - self.mean) @ self.whitening))
         answers: Tensor = clean + self.spread * self.output(hidden)
         return functional.normalize(answers) if self.unit_length else answers
 

@@ -27,14 +27,20 @@ def seeded(seed=0):
     return torch.Generator().manual_seed(seed)
 
 
+def smoothed(network):
+    """A finite difference that crosses the corner of a ReLU is not a slope."""
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.ReLU):
+            network.set_submodule(name, nn.SiLU())
+    return network
+
+
 @pytest.mark.parametrize("objective", [objectives.cont_steal, objectives.regression])
 def test_the_gradient_through_the_virtual_step_agrees_with_finite_differences(objective):
     copy = blank_copy(SPEC, CLEAN, 0, CPU)
-    copy.network.double()
-    surrogate, adapter = (
-        Surrogate(copy, objective, "backbone"),
-        AdapterNetwork(CLEAN, False).double(),
-    )
+    smoothed(copy.network).double()
+    surrogate = Surrogate(copy, objective, "backbone")
+    adapter = smoothed(AdapterNetwork(CLEAN, False)).double()
     images, clean = to_tensor(PIXELS, CPU).double(), torch.from_numpy(CLEAN).double()
     for step in range(3):
         surrogate.step(images[:32], clean[:32], seeded(step))
