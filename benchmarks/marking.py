@@ -22,7 +22,7 @@ from encoderguard.embeddings import unit_rows
 from encoderguard.emma.adapter import ADAPTER_FILE, Adapter
 from encoderguard.emma.network import AdapterNetwork
 from encoderguard.fingerprint.marking import Mark
-from encoderguard.fingerprint.terms import DEFAULT_SLOTS, Allowance
+from encoderguard.fingerprint.terms import Allowance
 from encoderguard.progress import silent
 from service.adapting import Adapting
 from service.defences.choosing import build_defences
@@ -38,15 +38,8 @@ _FITTED_ON = "sample[:640]"  # The fewest that give a basis of full size.
 
 
 def mark_for(encoder: Encoder) -> Mark:
-    """The time depends on the basis's size alone."""
-    basis = Draft.fit(encoder, load_images(_FITTED_ON), Allowance(), 0, silent).basis
-    return Mark(
-        encoder_identity=encoder.identity,
-        slots=DEFAULT_SLOTS,
-        key=secrets.token_hex(32),
-        strength=1,
-        basis=basis,
-    )
+    draft = Draft.fit(encoder, load_images(_FITTED_ON), Allowance(), 0, silent)
+    return draft.mark(secrets.token_hex(32), encoder.identity)[0]
 
 
 def fitted_defences(encoder: Encoder, folder: Path) -> tuple[Adapter, list[str]]:

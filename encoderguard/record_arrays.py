@@ -1,6 +1,7 @@
 """An array as a field of a record: its shape, and little-endian float32 in base64."""
 
 import base64
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -27,3 +28,9 @@ def _write_array(array: Floats) -> dict[str, Any]:
 
 
 Array = Annotated[Floats, PlainValidator(_read_array), PlainSerializer(_write_array)]
+
+
+def require_shapes(record: object, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    for name, shape in shapes.items():
+        if getattr(record, name).shape != shape:
+            raise ValueError(f"{name} must have the shape {shape}")

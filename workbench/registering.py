@@ -17,11 +17,11 @@ from encoderguard.fingerprint.marking import Mark
 from encoderguard.fingerprint.pixel_statistics import thumbnails
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.strength import Meter, strongest
-from encoderguard.fingerprint.terms import COLLECTION, Allowance, Cost
+from encoderguard.fingerprint.terms import COLLECTION, DEFAULT_SLOTS, Allowance, Cost
 from encoderguard.images.decoding import pixel_hash
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import in_batches
-from encoderguard.progress import Progress, silent
+from encoderguard.progress import Progress
 from encoderguard.records import optional
 from encoderguard.seeds import derive_seed
 
@@ -57,6 +57,25 @@ class Draft:
         # A key is issued once, so whatever can fail must fail before it is asked for.
         strongest(basis, _REHEARSAL_KEY, sample, allowance, progress)
         return cls(basis, sample, images.select(list(distinct.values())).labels, allowance)
+
+    def mark(
+        self,
+        key: str,
+        encoder_identity: str,
+        adapter_identity: str | None = None,
+        slots: int = DEFAULT_SLOTS,
+    ) -> tuple[Mark, Floats]:
+        """The strongest within the allowance, and the sample's answers under it."""
+        strength, marked = strongest(self.basis, key, self.sample, self.allowance)
+        mark = Mark(
+            encoder_identity=encoder_identity,
+            adapter_identity=adapter_identity,
+            slots=slots,
+            key=key,
+            strength=strength,
+            basis=self.basis,
+        )
+        return mark, marked
 
     def cost(self, marked: Floats) -> Cost:
         cost = Meter(self.sample.embeddings).cost(marked)
@@ -105,13 +124,7 @@ def file_of(issued: IssuedRegistration, draft: Draft | None) -> RegistrationFile
     fields = {name: value for name, value in issued if name != "key"}
     if not (draft and issued.key and issued.fingerprint):
         return RegistrationFile(**fields)
-    strength, marked = strongest(draft.basis, issued.key, draft.sample, draft.allowance, silent)
-    mark = Mark(
-        encoder_identity=issued.encoder_identity,
-        adapter_identity=issued.adapter_identity,
-        slots=issued.fingerprint.slots,
-        key=issued.key,
-        strength=strength,
-        basis=draft.basis,
+    mark, marked = draft.mark(
+        issued.key, issued.encoder_identity, issued.adapter_identity, issued.fingerprint.slots
     )
     return RegistrationFile(**fields, cost=draft.cost(marked), mark=mark)

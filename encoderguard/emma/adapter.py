@@ -10,7 +10,7 @@ from pydantic import model_validator
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
 from encoderguard.errors import EncoderGuardError
-from encoderguard.record_arrays import Array
+from encoderguard.record_arrays import Array, require_shapes
 from encoderguard.records import Record, canonical_hash
 
 ADAPTER_FILE = "adapter.json"
@@ -39,9 +39,7 @@ class Adapter(Record):
             "output": (width, dimension),
             "output_bias": (dimension,),
         }
-        for name, shape in shapes.items():
-            if getattr(self, name).shape != shape:
-                raise ValueError(f"{name} must have the shape {shape}")
+        require_shapes(self, shapes)
         return self
 
     @classmethod

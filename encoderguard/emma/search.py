@@ -64,8 +64,10 @@ def find_adapter(
 
 def _candidates(learnt: Adapter, clean: Floats, aim: Aim) -> Iterator[tuple[Adapter, float, bool]]:
     """From the strongest down."""
-    for has_offset in (True, False)[not aim.offset :]:
+    if aim.offset:
         for scale in _SCALES:
             answers = learnt.changed(scale).shifted(clean)
             offset = offset_for(torch.from_numpy(answers), torch.from_numpy(clean)).numpy()
-            yield learnt.changed(scale, offset if has_offset else 0), scale, has_offset
+            yield learnt.changed(scale, offset), scale, True
+    for scale in _SCALES:
+        yield learnt.changed(scale), scale, False

@@ -10,7 +10,7 @@ from pydantic import model_validator
 from encoderguard.arrays import Floats
 from encoderguard.fingerprint import pixel_statistics
 from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.record_arrays import Array
+from encoderguard.record_arrays import Array, require_shapes
 from encoderguard.records import Record, canonical_hash
 
 MAX_FEATURES = 256
@@ -62,9 +62,7 @@ class Basis(Record):
             "common_amplitudes": (features, directions),
             "slot_amplitudes": (features, directions),
         }
-        for name, shape in shapes.items():
-            if getattr(self, name).shape != shape:
-                raise ValueError(f"{name} must have the shape {shape}")
+        require_shapes(self, shapes)
         if features > MAX_FEATURES or not self.components <= directions <= MAX_DIRECTIONS:
             raise ValueError(
                 f"it may have {MAX_FEATURES} features, and from as many directions as components "

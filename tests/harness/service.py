@@ -1,14 +1,16 @@
 """The service on a real port inside the test's process, with an encoder that a test can hold up."""
 
+import asyncio
 import base64
 import socket
 import threading
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import httpx
-import uvicorn
 
+from encoderguard.api.listening import Listener
 from service.app import create_app
 from service.assembly import Service
 from service.defences.choosing import build_defences
@@ -110,24 +112,21 @@ def service_in_thread(
         adapter,
         build_defences(defences, Context(encoder.identity, encoder.spec.dimension, ledger)),
     )
-    config = uvicorn.Config(create_app(service), http="h11", ws="none", log_config=None)
-    server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
+    app, listener, loop = create_app(service), Listener("127.0.0.1", 0), Future()
+
+    async def noting_the_start(scope, receive, send):
+        async def noting(message):
+            await send(message)
+            if message["type"] == "lifespan.startup.complete":
+                loop.set_result(asyncio.get_running_loop())
+
+        await app(scope, receive, noting)
+
+    with listener.serving_in_thread(noting_the_start):
         try:
-            wait_until(lambda: server.started)
-            yield Running(
-                f"http://127.0.0.1:{listener.getsockname()[1]}",
-                ledger,
-                held,
-                service,
-                server.servers[0].get_loop(),
-            )
+            yield Running(listener.url, ledger, held, service, loop.result(60))
         finally:
             held.gate.set()
-            server.should_exit = True
-            thread.join(60)
 
 
 @contextmanager

@@ -26,8 +26,7 @@ from encoderguard.evaluation import linear_probe, shared_labels
 from encoderguard.fingerprint.fitting import UnmarkableError
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.fingerprint.sample import Sample
-from encoderguard.fingerprint.strength import strongest
-from encoderguard.fingerprint.terms import DEFAULT_SLOTS, MOST_PROBES, Allowance
+from encoderguard.fingerprint.terms import MOST_PROBES, Allowance
 from encoderguard.images.image_set import ImageSet
 from encoderguard.owned import Owned
 from encoderguard.progress import Progress
@@ -96,17 +95,9 @@ class Bench:
             draft = Draft.fit(
                 self.encoder, self.owned.images, Allowance(), self.seed, self.progress
             )
-            strength = strongest(draft.basis, key, draft.sample, draft.allowance)[0]
+            return Marking(mark=draft.mark(key, self.encoder.identity)[0])
         except UnmarkableError:
             return Marking(mark=None)
-        mark = Mark(
-            encoder_identity=self.encoder.identity,
-            slots=DEFAULT_SLOTS,
-            key=key,
-            strength=strength,
-            basis=draft.basis,
-        )
-        return Marking(mark=mark)
 
     def customers(self, mark: Mark | None, setting: Setting) -> Customers:
         train, test = (as_sent(images, self.encoder) for images in self._probed)
