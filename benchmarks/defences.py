@@ -28,12 +28,9 @@ CELLS = {
     "undoing": {"emma": ["whitens, and links neighbours"]},
     "floor": {},
     "coverage": {"coverage": ["principal", "discards noisy answers", "uses 4 accounts"]},
-    "variants": {
-        "emma-neighbours": [*_PLAIN, "neighbours"],
-        "emma-no-offset": ["cont-steal"],
-        "emma-adaptive": ["principal"],
-        "noise": ["principal"],
-    },
+    "neighbours": {"emma-neighbours": [*_PLAIN, "neighbours"]},
+    "no-offset": {"emma-no-offset": ["cont-steal"]},
+    "variants": {"emma-adaptive": ["principal"], "noise": ["principal"]},
     "architecture": {name: ["cont-steal as resnet10t"] for name in ("none", "emma")},
     "attacks": {"none": ["stolen-encoder", "infonce", "mse"]},
 }
