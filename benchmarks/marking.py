@@ -31,6 +31,7 @@ from service.defences.grid import Grid
 from service.fingerprinting import Fingerprinting
 from service.ledger import open_ledger
 from service.stages import Batch, Stage
+from workbench.audit.results import Setting
 from workbench.registering import Draft
 
 MODEL = "hf:timm/resnet18.a1_in1k"
@@ -83,7 +84,7 @@ def main() -> None:
         path = folder / "registration.json"
         path.write_text(json.dumps({"id": "registration", "mark": mark.model_dump(mode="json")}))
         adapter, defences = fitted_defences(encoder, folder)
-        stack = ["--emma", folder, *(word for each in defences for word in ("--defence", each))]
+        stack = Setting(emma=scratch, defences=defences).options
         starts = {
             "plain": plain,
             "marked": partial(plain, "--registration", path),

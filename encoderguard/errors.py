@@ -66,3 +66,14 @@ def reported_as(kind: type[Exception], context: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise kind(f"{context}: {summarise(error)}") from error
+
+
+def require_same(
+    subject: str, part: str, made_for: str | None, actual: str | None, advice: str
+) -> None:
+    """Refuse a file that was made for another `part`, going by the two identities."""
+    if made_for != actual:
+        raise EncoderGuardError(
+            f"{subject} is for another {part} ({(made_for or 'none')[:12]}, and this is "
+            f"{(actual or 'none')[:12]}). {advice}"
+        )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from encoderguard.records import Frozen
 
 Change: TypeAlias = Callable[[Floats], Floats]
 """From clean embeddings to answers."""
+_Reader: TypeAlias = Callable[[Floats, NDArray[Any], Floats], NDArray[Any]]
 Setting = TypeVar("Setting")
 
 
@@ -41,7 +42,7 @@ class Task:
     def of(cls, embeddings: Floats, labels: NDArray[Any], train: slice, test: slice) -> Self:
         return cls(embeddings[train], labels[train], embeddings[test], labels[test])
 
-    def _hits(self, predict: Callable[..., NDArray[Any]], train: Floats, test: Floats) -> Floats:
+    def _hits(self, predict: _Reader, train: Floats, test: Floats) -> Floats:
         return np.where(predict(train, self.train_labels, test) == self.test_labels, 100.0, 0.0)
 
     def utility(self, train: Floats, test: Floats) -> Utility:
@@ -53,18 +54,16 @@ class Task:
         )
 
     @cached_property
-    def _clean_hits(self) -> dict[Callable[..., NDArray[Any]], Floats]:
-        readers = (knn_predictions, probe_predictions)
-        return {predict: self._hits(predict, self.train, self.test) for predict in readers}
+    def _clean_hits(self) -> Callable[[_Reader], Floats]:
+        return cache(lambda predict: self._hits(predict, self.train, self.test))
 
     def allows(self, change: Change, max_drop: float, *, neighbours: bool, margin: float) -> bool:
         """`margin` is in standard errors, so that other images keep to the limit too."""
         train, test = np.split(change(np.concatenate([self.train, self.test])), [len(self.train)])
-        for predict, clean in self._clean_hits.items():
-            if neighbours or predict is probe_predictions:
-                lost = clean - self._hits(predict, train, test)
-                if lost.mean() + margin * lost.std() / math.sqrt(len(lost)) > max_drop:
-                    return False
+        for predict in (knn_predictions, probe_predictions) if neighbours else (probe_predictions,):
+            lost = self._clean_hits(predict) - self._hits(predict, train, test)
+            if lost.mean() + margin * lost.std() / math.sqrt(len(lost)) > max_drop:
+                return False
         return True
 
 

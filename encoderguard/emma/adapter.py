@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
-from encoderguard.errors import EncoderGuardError
+from encoderguard.errors import require_same
 from encoderguard.record_arrays import Array, require_shapes
 from encoderguard.records import Record, canonical_hash
 
@@ -56,11 +56,8 @@ class Adapter(Record):
         return canonical_hash(self.model_dump(mode="json"))
 
     def require_made_for(self, encoder_identity: str) -> None:
-        if self.encoder_identity != encoder_identity:
-            raise EncoderGuardError(
-                f"The adapter is for another encoder ({self.encoder_identity[:12]}, and this is "
-                f"{encoder_identity[:12]}). Run `emma` for this one."
-            )
+        advice = "Run `emma` for this one."
+        require_same("The adapter", "encoder", self.encoder_identity, encoder_identity, advice)
 
     def changed(self, scale: float, offset: Floats | float = 0) -> Self:
         """With `scale` times the change, and a constant added."""

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
-from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.errors import EncoderGuardError, reported_as, require_same
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.signs import common_signs, slot_signs
 from encoderguard.fingerprint.terms import MAX_SLOTS, Key
@@ -75,16 +75,11 @@ class Mark(Record):
 
     def require_made_for(self, encoder_identity: str, adapter_identity: str | None) -> None:
         """The arbitrator reads a mark against what was registered, and would miss any other."""
-        for part, registered, served in (
-            ("encoder", self.encoder_identity, encoder_identity),
-            ("adapter", self.adapter_identity, adapter_identity),
-        ):
-            if registered != served:
-                raise EncoderGuardError(
-                    f"The registration is for another {part} ({(registered or 'none')[:12]}, and "
-                    f"this is {(served or 'none')[:12]}). Run `register` again, and keep the old "
-                    "file for claims on what was served under it."
-                )
+        advice = (
+            "Run `register` again, and keep the old file for claims on what was served under it."
+        )
+        require_same("The registration", "encoder", self.encoder_identity, encoder_identity, advice)
+        require_same("The registration", "adapter", self.adapter_identity, adapter_identity, advice)
 
     def marker(self) -> Marker:
         return Marker(self.basis, self.key, self.strength)

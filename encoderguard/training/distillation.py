@@ -28,7 +28,6 @@ def train_copy(
     *,
     seed: int,
     device: torch.device,
-    checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> TorchEncoder:
     copy = blank_copy(backbone, embeddings, seed, device)
@@ -40,7 +39,6 @@ def train_copy(
         schedule,
         seed=seed,
         recipe=loss.__name__,
-        checkpoint=checkpoint,
         progress=progress,
     )
     return copy

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from encoderguard.arrays import Floats
-from encoderguard.errors import EncoderGuardError
+from encoderguard.errors import EncoderGuardError, require_same
 from service.defences.context import Context, identity_of
 from service.defences.grid import Grid
 from service.defences.keyed_noise import keyed_noise
@@ -27,11 +27,8 @@ class CoverageWarning:
                 f"The defence {self.name}:FILE takes the file that `encoderguard coverage` writes."
             )
         self.grid = grid = Grid.read(Path(value).expanduser())
-        if grid.encoder_identity != context.encoder_identity:
-            raise EncoderGuardError(
-                f"{value} is for another encoder ({grid.encoder_identity[:12]}, and this is "
-                f"{context.encoder_identity[:12]}). Run `coverage` for this one."
-            )
+        advice = "Run `coverage` for this one."
+        require_same(value, "encoder", grid.encoder_identity, context.encoder_identity, advice)
         self.identity = ""
         self._coverage: dict[int, float] = {}
         """By slot, for the accounts that this replica has served and that are not exempt."""

@@ -19,7 +19,6 @@ from arbitrator.plain_answers import adapted_by
 from arbitrator.wire import DEFAULT_LEVEL
 from attacker_client import copies
 from attacker_client.theft import schedule_for, steal
-from encoderguard.emma.adapter import Adapter
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loading import load_encoder
 from encoderguard.evaluation import linear_probe, shared_labels
@@ -175,8 +174,7 @@ class Bench:
     def _read_mark(self, mark: Mark, setting: Setting, copy: Encoder) -> float:
         """The arbitrator's own test, for a registration without an enrolment."""
         images, probes = self._probes
-        adapter = Adapter.load(Path(setting.emma)) if setting.emma else None
-        adapted = adapted_by(adapter, probes.embeddings)
+        adapted = adapted_by(setting.adapter(), probes.embeddings)
         readings = read(
             Evidence.of(mark.basis, probes, copy.embed(images), adapted), Terms().readings
         )

@@ -11,7 +11,6 @@ import numpy as np
 from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
 from encoderguard.api.listening import Listener
 from encoderguard.arrays import Floats, Pixels
-from encoderguard.emma.adapter import Adapter
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.images.image_set import ImageSet
@@ -61,10 +60,9 @@ def open_market(
     """Yields a function that opens an account with a budget."""
     prepare = encoder.spec.preprocessing.prepare
     engine = Engine(prepare, encoder.embed_prepared, "audit", "fp32", "", _SETTINGS.max_images, 1)
-    adapter = Adapter.load(Path(setting.emma)) if setting.emma else None
     with scratch_context(encoder, seed) as context, _errors_only("service"), ExitStack() as stack:
         ledger, defences = context.ledger, build_defences(setting.defences, context)
-        service = Service(encoder, engine, ledger, _SETTINGS, mark, adapter, defences)
+        service = Service(encoder, engine, ledger, _SETTINGS, mark, setting.adapter(), defences)
         listener = Listener("127.0.0.1", 0)
         stack.enter_context(listener.serving_in_thread(create_app(service)))
 

@@ -1,7 +1,9 @@
 """`audit.json`."""
 
+from pathlib import Path
 from typing import Literal
 
+from encoderguard.emma.adapter import Adapter
 from encoderguard.records import Frozen, Record
 from encoderguard.utility import Utility
 from workbench.audit.plan import Plan
@@ -19,6 +21,9 @@ class Setting(Frozen):
     def options(self) -> list[str]:
         words = ["--emma", self.emma] if self.emma else []
         return words + [word for each in self.defences for word in ("--defence", each)]
+
+    def adapter(self) -> Adapter | None:
+        return Adapter.load(Path(self.emma)) if self.emma else None
 
 
 class Customers(Frozen):

@@ -96,7 +96,8 @@ class Story:
             url = self._start_service("service")
 
             logger.info("3. One of them spends its budget, and trains a copy from the answers.")
-            thief = self._steal("thief", url, keys.pop(culprit))
+            queries = self._save("queries", self.shares.queries)
+            thief = self._steal("thief", url, keys.pop(culprit), queries)
             trainers = {"independent": bystander, "thief": thief}
             self._shop(url, list(keys.values()))
 
@@ -107,7 +108,7 @@ class Story:
                 defended = {"emma-thief": register("emma-service", Adapter.load(self._adapter))}
                 key = open_ledger(self.scratch / "emma-service").create("thief", self.shares.budget)
                 url = self._start_service("emma-service", "--emma", self._adapter)
-                trainers["emma-thief"] = self._steal("emma-thief", url, key)
+                trainers["emma-thief"] = self._steal("emma-thief", url, key, queries)
 
             logger.info("6. The owner files a claim against each encoder, as soon as it exists.")
             suspects = {"owner": self._accuse(arbitrator, registration, encoders["owner"], "leak")}
@@ -218,10 +219,10 @@ class Story:
         command = ["train", data, "--batch-size", _SIMCLR_BATCH, *options]
         return self.children.start(name, command, only(self.progress, Training=f"Training: {name}"))
 
-    def _steal(self, name: str, url: str, key: str) -> Child:
-        queries = self.shares.queries
-        command = ["steal", "--url", url, "--queries", self._save(f"{name}-queries", queries)]
-        command += ["--budget", len(queries), *self._training_options(name, _THIEF_EPOCHS)]
+    def _steal(self, name: str, url: str, key: str, queries: Path) -> Child:
+        command = ["steal", "--url", url, "--queries", queries]
+        command += ["--budget", len(self.shares.queries)]
+        command += self._training_options(name, _THIEF_EPOCHS)
         progress = only(self.progress, Querying=f"Querying: {name}", Training=f"Training: {name}")
         return self.children.start(name, command, progress, key=key)
 
