@@ -1,13 +1,15 @@
 """Every answer that was paid for, on disk, by the name of its query."""
 
 import secrets
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from encoderguard.api.routes import Route
 from encoderguard.api.wire import ModelCard
-from encoderguard.arrays import Floats
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.files import atomic_write
 from encoderguard.records import Frozen, Record, optional
@@ -24,19 +26,24 @@ class Order(Frozen):
 
 class _Index(Record):
     description = "the index of an answer store"
-    newest_version = 2
+    newest_version = 3
 
     revision: str
     open_order: Order | None = None
+    route: Route | None = optional()
+    """Unless it is embeddings."""
 
 
 class AnswerStore:
     """A folder with `store.json`, and one `.npz` of `hashes` and `answers` for each request."""
 
-    def __init__(self, folder: Path, model: ModelCard) -> None:
+    def __init__(self, folder: Path, model: ModelCard, route: Route = "embeddings") -> None:
+        self.route = route
         self._folder = folder
         self._index_path = folder / "store.json"
-        self._index = _Index(revision=model.revision)
+        self._index = _Index(
+            revision=model.revision, route=None if route == "embeddings" else route
+        )
         self._answers: dict[str, Floats] = {}
         for path in sorted(folder.glob("[0-9a-f]*.npz")):
             with reported_as(EncoderGuardError, f"Cannot read {path}"), np.load(path) as batch:
@@ -44,8 +51,13 @@ class AnswerStore:
         if not self._index_path.exists():
             return
         stored = _Index.read(self._index_path)
-        if stored.revision == model.revision:
+        if (stored.revision, stored.route) == (model.revision, self._index.route):
             self._index = stored
+        elif self._answers and stored.route != self._index.route:
+            raise EncoderGuardError(
+                f"{folder} holds answers from /v1/{stored.route or 'embeddings'}, and this attack "
+                f"uses /v1/{route}. They do not mix: choose another --out."
+            )
         elif self._answers:
             raise EncoderGuardError(
                 f"{folder} holds answers from revision {stored.revision}, and the service is at "
@@ -54,6 +66,10 @@ class AnswerStore:
 
     def __contains__(self, image_hash: str) -> bool:
         return image_hash in self._answers
+
+    @property
+    def count(self) -> int:
+        return len(self._answers)
 
     def answers(self, hashes: Sequence[str]) -> Floats:
         return np.stack([self._answers[image_hash] for image_hash in hashes])
@@ -80,9 +96,20 @@ class AnswerStore:
             np.savez(file, hashes=order.hashes, answers=answers)
         self._answers.update(zip(order.hashes, answers, strict=True))
 
+    def keep_inventions(self, pixels: Pixels) -> None:
+        """Before they are sent: without its image, an answer is worth nothing."""
+        name = f"{len(pixels[0])}-{time.time_ns():020}.npy"
+        with atomic_write(self._folder / "invented" / name) as file:
+            np.save(file, pixels)
+
+    def inventions(self, size: int) -> Iterator[Pixels]:
+        for path in sorted(self._folder.glob(f"invented/{size}-*.npy")):
+            with reported_as(EncoderGuardError, f"Cannot read {path}"):
+                pixels = np.load(path)
+            yield pixels
+
     def _set_order(self, order: Order | None) -> None:
-        version = 2 if order and order.account else 1
-        self._index = _Index(
-            format_version=version, revision=self._index.revision, open_order=order
-        )
+        version = 3 if self._index.route else 2 if order and order.account else 1
+        changes = {"format_version": version, "open_order": order}
+        self._index = self._index.model_copy(update=changes)
         self._index.write(self._index_path)

@@ -1,12 +1,17 @@
 """The attacks by name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from attacker_client.condensing import condense, from_neighbours
+from attacker_client.data_free.dfms import Dfms
+from attacker_client.data_free.inventing import NewInventor
+from attacker_client.data_free.maze import Maze
+from attacker_client.untangling import inverted, top_labels
+from encoderguard.api.routes import ON_PROBABILITIES, Route
 from encoderguard.arrays import Floats
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.plugins import load_plugin, source_hash
@@ -23,6 +28,14 @@ class Attack:
     """What to train on instead of the answers. The head is then fitted to those afterwards."""
     starts_at_mean: bool = True
     """Outputs that must repel each other cannot get away from a mean that is very long."""
+    route: Route = "embeddings"
+    undo: Callable[[Floats], Floats] | None = None
+    """From the answers to what they would have been without a defence."""
+    inventor: NewInventor | None = None
+    """For a thief with no images."""
+
+
+_KNOCKOFF = Attack("knockoff", objectives.knockoff, starts_at_mean=False, route="classify")
 
 
 ATTACKS = {
@@ -32,13 +45,25 @@ ATTACKS = {
     "stolen-encoder": Attack("stolen_encoder", objectives.stolen_encoder),
     "mse": Attack("mse", objectives.on_plain_images(losses.mse)),
     "infonce": Attack("info_nce", objectives.on_plain_images(losses.info_nce)),
+    "knockoff": _KNOCKOFF,
+    "top-label": replace(_KNOCKOFF, recipe="top_label", undo=top_labels),
+    "invert": replace(_KNOCKOFF, recipe="invert", undo=inverted),
+    "maze": replace(
+        _KNOCKOFF,
+        recipe="maze",
+        objective=objectives.on_plain_images(losses.soft_cross_entropy),
+        inventor=Maze,
+    ),
+    "dfms": replace(_KNOCKOFF, recipe="dfms", inventor=Dfms),
 }
 
 
 def find_attack(name: str) -> Attack:
     if name in ATTACKS:
         return ATTACKS[name]
-    if ":" not in name:
+    if (own := name.removeprefix(f"{ON_PROBABILITIES}:")) != name and ":" in own:
+        return replace(find_attack(own), starts_at_mean=False, route="classify")
+    if ":" not in own:
         raise EncoderGuardError(
             f"Unknown attack {name!r}. Use one of {', '.join(ATTACKS)}, or MODULE:OBJECT."
         )

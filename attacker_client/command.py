@@ -1,5 +1,6 @@
 """The `steal` command."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -12,15 +13,21 @@ from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
 
+logger = logging.getLogger(__name__)
+
 ATTACK_HELP = (
     "principal, neighbours, cont-steal, stolen-encoder, mse, infonce, or your own as MODULE:OBJECT."
+    " For a classifier: knockoff, top-label, invert, maze, dfms, or on-probabilities:MODULE:OBJECT."
 )
 Architecture = Annotated[
     str,
     typer.Option("--arch", help="As for `train`, or an ENCODER to start from its weights."),
 ]
 Epochs = Annotated[
-    int | None, typer.Option(min=0, help="By default 30, and up to 120 for few queries.")
+    int | None,
+    typer.Option(
+        min=0, help="By default 30, and up to 120 for few queries. From 4 for maze and dfms."
+    ),
 ]
 
 
@@ -28,7 +35,10 @@ def steal(
     *,
     url: Annotated[str, typer.Option(help="The embedding service.")],
     key: options.Key,
-    queries: Annotated[str, typer.Option(metavar="DATA", help=options.DATA_HELP)],
+    queries: Annotated[
+        str | None,
+        typer.Option(metavar="DATA", help=f"{options.DATA_HELP} maze and dfms need none."),
+    ] = None,
     budget: Annotated[int, typer.Option(min=2, help="The most images to send.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the copy and the paid answers.")],
     attack: Annotated[str, typer.Option(help=ATTACK_HELP)] = DEFAULT_ATTACK,
@@ -69,7 +79,7 @@ def steal(
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Copy an encoder through its API. Only for services that you own or may test.
+    """Copy an encoder or a classifier through its API. Only for services that you own or may test.
 
     Run it again with the same --out to resume. No image is paid for twice.
 
@@ -79,14 +89,21 @@ def steal(
         --queries sample --budget 2000 --out copy
     """
     from attacker_client import theft
+    from attacker_client.attacks import find_attack
     from encoderguard.api.embeddings_client import EmbeddingsClient
     from encoderguard.images.loading import load_images
 
-    images = load_images(queries)
+    is_data_free = find_attack(attack).inventor is not None
+    if is_data_free and queries is not None:
+        logger.warning(f"The attack {attack} invents its images, and leaves --queries unused.")
+    images = None if is_data_free or queries is None else load_images(queries)
     tactics = Tactics(
         views, repeats, jitter, discard_noisy, drop_directions, whiten, keep_directions
     )
-    most = min(budget, len(images) * views * repeats)
+    most = min(budget, len(images) * views * repeats) if images else budget
+    schedule = theft.schedule_for(
+        most, architecture, epochs, batch_size, learning_rate, is_data_free=is_data_free
+    )
     with ExitStack() as stack, showing_progress() as progress:
         client, *others = (
             stack.enter_context(EmbeddingsClient(url, each)) for each in [key, *(other_key or ())]
@@ -99,7 +116,7 @@ def steal(
             attack=attack,
             architecture=architecture,
             input_size=input_size,
-            schedule=theft.schedule_for(most, architecture, epochs, batch_size, learning_rate),
+            schedule=schedule,
             seed=seed,
             device=device,
             force=force,

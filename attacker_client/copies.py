@@ -10,7 +10,7 @@ from sklearn.linear_model import RidgeCV
 from torch import nn
 
 from attacker_client.attacks import Attack
-from attacker_client.laundering.in_torch import as_trained, map_output
+from attacker_client.laundering.in_torch import map_output
 from attacker_client.laundering.output_maps import OutputMap
 from encoderguard.arrays import Floats
 from encoderguard.encoders.architectures import ARCHITECTURES, new_spec
@@ -55,6 +55,13 @@ class Start:
             encoder = encoder.at_size(input_size)
         return cls(encoder.spec, device, encoder)
 
+    def before_any_answer(self, dimension: int, seed: int) -> TorchEncoder:
+        if not self.pretrained:
+            return blank_copy(self.spec, np.zeros((1, dimension), np.float32), seed, self.device)
+        return map_output(
+            self.pretrained, OutputMap.linear(np.zeros((self.spec.dimension, dimension)))
+        )
+
 
 def train(
     start: Start,
@@ -85,7 +92,7 @@ def train(
         checkpoint=checkpoint,
         progress=progress,
     )
-    copy = as_trained(copy)
+    copy = copy.as_trained()
     return copy if targets is answers else _with_new_head(copy, images, answers, progress)
 
 

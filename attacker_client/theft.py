@@ -10,14 +10,20 @@ import numpy as np
 
 from attacker_client import cleaning, copies
 from attacker_client.answer_store import AnswerStore
-from attacker_client.attacks import find_attack
+from attacker_client.attacks import Attack, find_attack
+from attacker_client.data_free.inventing import train_on_inventions
 from attacker_client.queries import choose_queries
-from attacker_client.querying import Haul, buy_answers
+from attacker_client.querying import Buyer, Haul, buy_answers
 from attacker_client.tactics import Tactics
 from encoderguard.api.embeddings_client import EmbeddingsClient
+from encoderguard.api.wire import ModelCard
 from encoderguard.arrays import Floats
+from encoderguard.classifiers.classifier import Classifier, check_classifier_output
+from encoderguard.classifiers.head import Head
 from encoderguard.devices import resolve_device
-from encoderguard.encoders.bundle import check_bundle_output, save_bundle
+from encoderguard.encoders.bundle import save_bundle
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.errors import EncoderGuardError
 from encoderguard.files import exclusive_use
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress
@@ -28,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 _MOST_STRETCH = 10
 _FEWEST_EPOCHS, _MOST_EPOCHS, _IMAGES_TO_SEE = 30, 120, 180_000
+_FEWEST_IF_DATA_FREE = 4
+_FEWEST_INVENTED = 4
 _RATE, _RATE_IF_PRETRAINED = 0.01, 3e-4
 
 
@@ -49,10 +57,13 @@ def schedule_for(
     epochs: int | None = None,
     batch_size: int = 128,
     learning_rate: float | None = None,
+    *,
+    is_data_free: bool = False,
 ) -> Schedule:
     """With the defaults for whatever is None."""
     if epochs is None:
-        epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _IMAGES_TO_SEE // queries))
+        fewest = _FEWEST_IF_DATA_FREE if is_data_free else _FEWEST_EPOCHS
+        epochs = min(_MOST_EPOCHS, max(fewest, _IMAGES_TO_SEE // queries))
     if learning_rate is None:
         learning_rate = _RATE_IF_PRETRAINED if copies.is_pretrained(architecture) else _RATE
     return Schedule(epochs, batch_size, learning_rate)
@@ -60,7 +71,7 @@ def schedule_for(
 
 def steal(
     client: EmbeddingsClient,
-    images: ImageSet,
+    images: ImageSet | None,
     out: Path,
     *,
     budget: int,
@@ -78,36 +89,96 @@ def steal(
     """`force` replaces a finished copy. Answers that were paid for are always kept."""
     # All that can be refused is refused before anything is paid.
     method, target = find_attack(attack), resolve_device(device)
-    check_bundle_output(out, force=force)
+    check_classifier_output(out, force=force)
     model = client.model()
     for account in other_accounts:
         account.usage()
-    queries = choose_queries(images, budget, model, tactics, progress)
-    tactics.require_fitting(model.dimension, queries.originals[-1] + 1)
-    start = copies.Start.of(architecture, ImageSet.from_array(queries.pixels), input_size, target)
+    _require_suited(attack, method, model, tactics, budget, schedule.epochs)
+    queries = None
+    if not method.inventor:
+        if images is None:
+            raise EncoderGuardError(f"The attack {attack} needs images to send. Give --queries.")
+        queries = choose_queries(images, budget, model, tactics, progress)
+        tactics.require_fitting(model.dimension, queries.originals[-1] + 1)
+    blank = np.zeros((1, model.input_size, model.input_size, 3), np.uint8)
+    examples = ImageSet.from_array(queries.pixels if queries else blank)
+    start = copies.Start.of(architecture, examples, input_size, target)
 
     with exclusive_use(out, "run"):
-        store = AnswerStore(out / "answers", model)
-        haul = buy_answers([client, *other_accounts], model, queries, store, progress)
-        kept, answers = _cleaned(haul, tactics)
-        # Fewer answers get more passes, so that a tactic costs queries and no training.
-        stretch = min(_MOST_STRETCH, haul.queries / len(answers))
-        # A top-up changes the answers, and a checkpoint that no command could resume must yield.
-        checkpoint = Checkpoint.in_folder(out, force=force or haul.bought > 0)
-        copy = copies.train(
-            start,
-            kept,
-            answers,
-            method,
-            replace(schedule, epochs=math.floor(schedule.epochs * stretch)),
-            seed=seed,
-            checkpoint=checkpoint,
-            progress=progress,
+        store = AnswerStore(out / "answers", model, method.route)
+        buyer = Buyer([client, *other_accounts], model, store)
+        if queries:
+            haul = buy_answers(buyer, queries, progress)
+            # A top-up changes the answers, and a checkpoint that none could resume must yield.
+            checkpoint = Checkpoint.in_folder(out, force=force or buyer.bought > 0)
+            copy = _train_on(haul, start, method, tactics, schedule, seed, checkpoint, progress)
+            counts, cut_off = (haul.queries, haul.distinct_images), haul.cut_off
+        else:
+            assert method.inventor
+            copy = start.before_any_answer(len(model.classes or ()), seed)
+            replay = train_on_inventions(
+                copy, method.inventor, method.objective, buyer, budget, schedule, seed, progress
+            )
+            copy, counts, cut_off = copy.as_trained(), (len(replay.rows),) * 2, replay.cut_off
+        if cut_off:
+            logger.info("The service cut us off: its budget ended after %d answers.", counts[0])
+        _save(copy, model.classes if method.route == "classify" else None, out)
+    return Theft(str(out), copy.identity, attack, *counts, buyer.bought, cut_off)
+
+
+def _require_suited(
+    name: str, attack: Attack, model: ModelCard, tactics: Tactics, budget: int, epochs: int
+) -> None:
+    if attack.route == "embeddings":
+        return
+    if not model.classes:
+        raise EncoderGuardError(f"The attack {name} copies a classifier, and the service has none.")
+    if tactics.discard_noisy or tactics.drop or tactics.keep or tactics.whiten:
+        raise EncoderGuardError(
+            f"The attack {name} takes probabilities as they come. Leave out --discard-noisy, "
+            "--drop-directions, --keep-directions and --whiten."
         )
+    if attack.inventor and tactics.views * tactics.repeats > 1:
+        raise EncoderGuardError(f"The attack {name} takes neither --views nor --repeats.")
+    if attack.inventor and (budget < _FEWEST_INVENTED or not epochs):
+        raise EncoderGuardError(
+            f"The attack {name} needs a --budget of {_FEWEST_INVENTED} or more, and an epoch."
+        )
+
+
+def _train_on(
+    haul: Haul,
+    start: copies.Start,
+    attack: Attack,
+    tactics: Tactics,
+    schedule: Schedule,
+    seed: int,
+    checkpoint: Checkpoint,
+    progress: Progress,
+) -> TorchEncoder:
+    kept, answers = _cleaned(haul, tactics)
+    # Fewer answers get more passes, so that a tactic costs queries and no training.
+    stretch = min(_MOST_STRETCH, haul.queries / len(answers))
+    return copies.train(
+        start,
+        kept,
+        attack.undo(answers) if attack.undo else answers,
+        attack,
+        replace(schedule, epochs=math.floor(schedule.epochs * stretch)),
+        seed=seed,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
+
+
+def _save(copy: TorchEncoder, classes: list[str] | None, out: Path) -> None:
+    if classes:  # The copy gives logits already, so its head changes nothing.
+        weight, bias = np.eye(len(classes)), np.zeros(len(classes))
+        head = Head(encoder_identity=copy.identity, classes=classes, weight=weight, bias=bias)
+        Classifier(copy, head).save(out, force=True)
+    else:
         save_bundle(copy, out, force=True)
-        checkpoint.discard()
-    counts = haul.queries, haul.distinct_images, haul.bought
-    return Theft(str(out), copy.identity, attack, *counts, haul.cut_off)
+    Checkpoint.in_folder(out).discard()
 
 
 def _cleaned(haul: Haul, tactics: Tactics) -> tuple[ImageSet, Floats]:

@@ -6,16 +6,15 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.cast import kept
+from benchmarks.cells import kept_result, mean_and_change
 from encoderguard import load_encoder, load_images
 from encoderguard.emma.aim import DEFAULT_MAX_DROP
 from encoderguard.progress import silent
-from workbench.audit import advice
 from workbench.audit.bench import Bench, Images, Marking
 from workbench.audit.fitting import Fitter
 from workbench.audit.plan import Plan, Thief, adaptive_thieves
 from workbench.audit.remembering import Remembering
 from workbench.audit.results import Copy, Customers, Floor, Setting
-from workbench.audit.steps import Step
 
 VICTIM, VICTIMS_SIZE = "hf:timm/resnet18.a1_in1k", 128
 BUDGET = 6_000
@@ -43,12 +42,7 @@ class Cells:
 
     def __init__(self, bench: Bench, folder: Path) -> None:
         self._bench, self._folder = bench, folder
-
-    def _kept(self, name: str, kind: type, measure):
-        path = self._folder / f"{name}.json"
-        if not path.exists():
-            print(f"Measuring {path}", flush=True)
-        return Step(name, path, kind, measure, float).result()
+        self._kept = partial(kept_result, folder)
 
     def _served(self, defence: str) -> tuple:
         bench = self._bench
@@ -77,12 +71,6 @@ class Cells:
         return self._kept("floor", Floor, partial(self._bench.floor, BUDGET))
 
 
-def _figure(values: list[float], undefended: list[float]) -> str:
-    found = advice.outcome(values, undefended)
-    error = "" if found.error is None else f" ± {found.error:.1f}"
-    return f"{found.value:.1f} ({-found.drop:+.1f}{error})"
-
-
 def print_cells(seeds: list[Cells], defence: str, thieves: list[str]) -> None:
     """A tactic's change is from the default attack without a defence."""
     ours, theirs = ([cells.customers(name) for cells in seeds] for name in (defence, "none"))
@@ -93,7 +81,7 @@ def print_cells(seeds: list[Cells], defence: str, thieves: list[str]) -> None:
         f"narrow, {ours[0].narrow_queries} queries": lambda each: each.narrow_probe,
     }
     for name, read in readers.items():
-        print(f"{defence} | {name} | {_figure([*map(read, ours)], [*map(read, theirs)])}")
+        print(f"{defence} | {name} | {mean_and_change([*map(read, ours)], [*map(read, theirs)])}")
     for thief in thieves:
         copies = [cells.theft(defence, thief) for cells in seeds]
         before = [
@@ -101,7 +89,9 @@ def print_cells(seeds: list[Cells], defence: str, thieves: list[str]) -> None:
         ]
         probes = ([copy.probe for copy in each] for each in (copies, before))
         convicted = sum(bool(copy.convicted) for copy in copies)
-        print(f"{defence} | {thief} | {_figure(*probes)} | convicted {convicted}", flush=True)
+        print(
+            f"{defence} | {thief} | {mean_and_change(*probes)} | convicted {convicted}", flush=True
+        )
 
 
 def main() -> None:

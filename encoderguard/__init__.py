@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from encoderguard.api.embeddings_client import EmbeddingsClient
+    from encoderguard.classifiers.classifier import Classifier, load_classifier
+    from encoderguard.classifiers.fitting import fit_classifier
     from encoderguard.encoders.bundle import save_bundle
     from encoderguard.encoders.encoder import Encoder
     from encoderguard.encoders.loading import load_encoder
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from encoderguard.training.simclr import train_simclr
 
 __all__ = [
+    "Classifier",
     "EmbeddingsClient",
     "Encoder",
     "EncoderGuardError",
@@ -24,6 +27,8 @@ __all__ = [
     "Schedule",
     "compare",
     "evaluate",
+    "fit_classifier",
+    "load_classifier",
     "load_encoder",
     "load_images",
     "save_bundle",
@@ -32,6 +37,7 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `keys` do not wait for torch.
 _MODULES = {
+    "Classifier": "classifiers.classifier",
     "EmbeddingsClient": "api.embeddings_client",
     "Encoder": "encoders.encoder",
     "EncoderGuardError": "errors",
@@ -39,6 +45,8 @@ _MODULES = {
     "Schedule": "training.loop",
     "compare": "similarity.comparison",
     "evaluate": "evaluation",
+    "fit_classifier": "classifiers.fitting",
+    "load_classifier": "classifiers.classifier",
     "load_encoder": "encoders.loading",
     "load_images": "images.loading",
     "save_bundle": "encoders.bundle",

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from encoderguard.arrays import Floats
@@ -68,14 +68,18 @@ def nearest_neighbours(
     return 100 * float(np.mean(knn_predictions(train, train_labels, test) == test_labels))
 
 
-def probe_predictions(train: Floats, labels: NDArray[Any], test: Floats) -> NDArray[Any]:
+def fit_probe(train: Floats, labels: NDArray[Any]) -> Pipeline:
     """Logistic regression on standardised embeddings, with scikit-learn's default penalty."""
-    if len(set(labels)) == 1:  # A share of a few images can miss a rare class.
-        return np.repeat(labels[:1], len(test))
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return np.asarray(model.fit(train, labels).predict(test))
+        return model.fit(train, labels)
+
+
+def probe_predictions(train: Floats, labels: NDArray[Any], test: Floats) -> NDArray[Any]:
+    if len(set(labels)) == 1:  # A share of a few images can miss a rare class.
+        return np.repeat(labels[:1], len(test))
+    return np.asarray(fit_probe(train, labels).predict(test))
 
 
 def knn_predictions(train: Floats, labels: NDArray[Any], test: Floats) -> NDArray[Any]:

@@ -33,10 +33,7 @@ class Owned:
 
     @classmethod
     def of(cls, encoder: Encoder, images: ImageSet, seed: int, progress: Progress) -> Self:
-        order = np.random.default_rng(derive_seed(seed, "owned")).permutation(len(images))
-        images = images.select(order[:MAX_IMAGES])
-        images = images.select(list(images.distinct().values()))
-        require_enough(len(images), images.name)
+        images = distinct_sample(images, seed)
         embeddings, labels = np.array(encoder.embed(images, progress)), images.labels
         require_informative(embeddings, encoder.name)
         if labels is not None and 2 <= len(set(labels)) <= len(labels) // _FEWEST_IN_A_CLASS:
@@ -46,6 +43,14 @@ class Owned:
 
     def __len__(self) -> int:
         return len(self.images)
+
+
+def distinct_sample(images: ImageSet, seed: int) -> ImageSet:
+    order = np.random.default_rng(derive_seed(seed, "owned")).permutation(len(images))
+    images = images.select(order[:MAX_IMAGES])
+    images = images.select(list(images.distinct().values()))
+    require_enough(len(images), images.name)
+    return images
 
 
 def require_enough(distinct_images: int, name: str) -> None:

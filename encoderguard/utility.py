@@ -58,13 +58,17 @@ class Task:
         return cache(lambda predict: self._hits(predict, self.train, self.test))
 
     def allows(self, change: Change, max_drop: float, *, neighbours: bool, margin: float) -> bool:
-        """`margin` is in standard errors, so that other images keep to the limit too."""
         train, test = np.split(change(np.concatenate([self.train, self.test])), [len(self.train)])
         for predict in (knn_predictions, probe_predictions) if neighbours else (probe_predictions,):
             lost = self._clean_hits(predict) - self._hits(predict, train, test)
-            if lost.mean() + margin * lost.std() / math.sqrt(len(lost)) > max_drop:
+            if not is_within(lost, max_drop, margin=margin):
                 return False
         return True
+
+
+def is_within(lost: Floats, max_drop: float, *, margin: float) -> bool:
+    """Of each image's loss. `margin` is in standard errors, so that other images keep to it too."""
+    return bool(lost.mean() + margin * lost.std() / math.sqrt(len(lost)) <= max_drop)
 
 
 def strongest_allowed(

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from fastapi import Request, Response
 
-from encoderguard.api.wire import ModelCard
+from encoderguard.api.routes import Route
+from encoderguard.api.wire import ROUTE_CODE, ModelCard
 from encoderguard.errors import ApiError
 from service.admission import Room
 from service.billing import Billing
@@ -34,8 +35,9 @@ class Queue:
 
 class Answerer:
     def __init__(
-        self, model: ModelCard, queue: Queue, pipeline: Pipeline, billing: Billing
+        self, route: Route, model: ModelCard, queue: Queue, pipeline: Pipeline, billing: Billing
     ) -> None:
+        self._route = route
         self._model = model
         self._queue = queue
         self._pipeline = pipeline
@@ -51,6 +53,9 @@ class Answerer:
     ) -> Response:
         """`read` parses the route's kind of body, and `is_quick` if it looks at no image."""
         account: Account = request.state.caller
+        if account.route not in (None, self._route):
+            message = f"This account may use /v1/{account.route} alone."
+            raise ApiError(403, ROUTE_CODE, message)
         slot, key = account.slot, _idempotency_key(request)
 
         def open_body(body: bytes) -> tuple[Submission, Receipt | None]:
@@ -75,13 +80,15 @@ class Answerer:
     def _receipt(self, account: Account, key: str | None, body: bytes) -> Receipt | None:
         if not key:
             return None
-        # Under another revision the answer is new, and so not free. So it is once exempt.
-        revised = f"{self._model.revision}{'!' * account.exempt}:{key}".encode()
+        # Under another revision the answer is new, and so not free. So it is once exempt,
+        # and on the other route.
+        marks = "!" * account.exempt + "?" * (self._route == "classify")
+        revised = f"{self._model.revision}{marks}:{key}".encode()
         return Receipt(hashlib.sha256(revised).hexdigest(), hashlib.sha256(body).hexdigest())
 
     async def _respond(self, account: Account, submission: Submission) -> Response:
         slot = account.slot
-        embeddings = await self._pipeline.embed(slot, submission, account.exempt)
+        embeddings = await self._pipeline.embed(slot, submission, account.exempt, self._route)
         is_finite = np.isfinite(embeddings).all(axis=1)
         if not is_finite.all():
             message = (

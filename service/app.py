@@ -7,11 +7,14 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
 
 from encoderguard.api.application import binary_body, json_body, new_application
 from encoderguard.api.gate import caller
+from encoderguard.api.routes import Route
 from encoderguard.api.wire import (
     NPY_MEDIA_TYPE,
+    ClassifyResponse,
     EmbeddingsRequest,
     EmbeddingsResponse,
     ModelCard,
@@ -27,7 +30,7 @@ from service.observing import Observer
 
 Caller = Annotated[Account, Depends(caller)]
 
-# The embedding routes read these themselves: FastAPI's way takes a tenth of the event loop's time.
+# The answering routes read these themselves: FastAPI's way takes a tenth of the event loop's time.
 _KEY_SCHEMA = {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY}
 _HEADERS = {
     "security": [{"HTTPBearer": []}],
@@ -36,7 +39,7 @@ _HEADERS = {
 
 
 def create_app(service: Service) -> FastAPI:
-    model, answer = service.model, service.answerer.answer
+    model = service.model
     app = new_application(
         "embedding service",
         authenticate=service.billing.authenticate,
@@ -45,23 +48,9 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lambda _: service.running(),
     )
 
-    @app.post(
-        "/v1/embeddings",
-        response_model=EmbeddingsResponse,
-        openapi_extra=json_body(EmbeddingsRequest) | _HEADERS,
-    )
-    async def embed(request: Request) -> Response:
-        return await answer(request, partial(read_request, model=model))
-
-    @app.post(
-        "/v1/embeddings/array",
-        response_class=Response,
-        responses={200: {"content": {NPY_MEDIA_TYPE: {}}}},
-        openapi_extra=binary_body(NPY_MEDIA_TYPE) | _HEADERS,
-    )
-    async def embed_array(request: Request) -> Response:
-        read = partial(read_array, limits=model.limits, preprocessing=service.preprocessing)
-        return await answer(request, read, is_quick=True)
+    _add_route(app, service, "embeddings", "embed", EmbeddingsResponse)
+    if "classify" in service.answerers:
+        _add_route(app, service, "classify", "classify", ClassifyResponse)
 
     @app.get("/v1/models")
     async def models(_: Caller) -> ModelList:
@@ -83,3 +72,30 @@ def create_app(service: Service) -> FastAPI:
     routes = frozenset(route.path for route in app.routes if isinstance(route, APIRoute))
     app.add_middleware(Observer, metrics=service.metrics, routes=routes)
     return app
+
+
+def _add_route(
+    app: FastAPI, service: Service, route: Route, name: str, response: type[BaseModel]
+) -> None:
+    model, answer = service.model, service.answerers[route].answer
+    from_json = partial(read_request, model=model, route=route)
+    from_npy = partial(read_array, limits=model.limits, preprocessing=service.preprocessing[route])
+
+    @app.post(
+        f"/v1/{route}",
+        name=name,
+        response_model=response,
+        openapi_extra=json_body(EmbeddingsRequest) | _HEADERS,
+    )
+    async def in_json(request: Request) -> Response:
+        return await answer(request, from_json)
+
+    @app.post(
+        f"/v1/{route}/array",
+        name=f"{name}_array",
+        response_class=Response,
+        responses={200: {"content": {NPY_MEDIA_TYPE: {}}}},
+        openapi_extra=binary_body(NPY_MEDIA_TYPE) | _HEADERS,
+    )
+    async def in_npy(request: Request) -> Response:
+        return await answer(request, from_npy, is_quick=True)

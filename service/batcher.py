@@ -3,12 +3,15 @@
 import logging
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
+from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError
 from service.engines.engine import Engine, Network
@@ -17,12 +20,15 @@ from service.stages import Batch, Stage, run_stages
 
 logger = logging.getLogger(__name__)
 
+_ROUTE = attrgetter("route")
+
 
 @dataclass(frozen=True)
 class _Job:
     slot: int
     pixels: Pixels
     exempt: bool
+    route: Route
     result: Future[Floats] = field(default_factory=Future)
 
 
@@ -30,7 +36,10 @@ class Batcher:
     """A free lane takes what is waiting. It never waits for more, so a lone image goes at once."""
 
     def __init__(
-        self, engine: Engine, stages: Sequence[Stage], on_batch: Callable[[int], None]
+        self,
+        engine: Engine,
+        stages: Mapping[Route, Sequence[Stage]],
+        on_batch: Callable[[int], None],
     ) -> None:
         self._engine, self._stages = engine, stages
         self._on_batch = on_batch
@@ -45,9 +54,9 @@ class Batcher:
         for lane in self._lanes:
             lane.start()
 
-    def submit(self, slot: int, pixels: Pixels, exempt: bool = False) -> Future[Floats]:
+    def submit(self, slot: int, pixels: Pixels, exempt: bool, route: Route) -> Future[Floats]:
         """At most one batch of prepared images. Cancelling the future takes them out of line."""
-        job = _Job(slot, pixels, exempt)
+        job = _Job(slot, pixels, exempt, route)
         with self._changed:
             self._lines.setdefault(slot, deque()).append(job)
             self._changed.notify()
@@ -89,15 +98,13 @@ class Batcher:
 
     def _run(self, jobs: list[_Job], network: Network) -> None:
         """Whatever goes wrong reaches only the job that causes it."""
+        jobs = sorted(jobs, key=_ROUTE)
         try:
             pixels = jobs[0].pixels if len(jobs) == 1 else np.concatenate([j.pixels for j in jobs])
             rows = network(pixels)
             if len(rows) != len(pixels):
                 raise ValueError(f"{len(rows)} embeddings came back for {len(pixels)} images.")
-            counts = [len(job.pixels) for job in jobs]
-            slots = np.repeat([job.slot for job in jobs], counts)
-            exempt = np.repeat([job.exempt for job in jobs], counts)
-            rows = run_stages(self._stages, Batch(rows, pixels, slots, exempt))
+            answers = list(self._answers(jobs, pixels, rows))
         except LedgerUnavailableError as error:  # Each job alone would only wait as long again.
             for job in jobs:
                 job.result.set_exception(error)
@@ -110,9 +117,24 @@ class Batcher:
                 self._run([job], network)
             return
         self._on_batch(len(pixels))
-        for job in jobs:
-            job.result.set_result(rows[: len(job.pixels)])
-            rows = rows[len(job.pixels) :]
+        for job, answer in zip(jobs, answers, strict=True):
+            job.result.set_result(answer)
+
+    def _answers(self, jobs: list[_Job], pixels: Pixels, rows: Floats) -> Iterator[Floats]:
+        """For each job. The routes share the encoder's run, and then part."""
+        start = 0
+        for route, group in groupby(jobs, _ROUTE):
+            counts, slots, exempt = zip(
+                *((len(j.pixels), j.slot, j.exempt) for j in group), strict=True
+            )
+            own = slice(start, start := start + sum(counts))
+            batch = Batch(
+                rows[own], pixels[own], np.repeat(slots, counts), np.repeat(exempt, counts)
+            )
+            answers = run_stages(self._stages[route], batch)
+            for count in counts:
+                yield answers[:count]
+                answers = answers[count:]
 
 
 def _refusal(error: Exception) -> ApiError:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.images.decoding import MAX_PIXELS
 from service.batcher import Batcher
@@ -48,10 +49,10 @@ class Pipeline:
         ):
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    async def embed(self, slot: int, submission: Submission, exempt: bool = False) -> Floats:
+    async def embed(self, slot: int, submission: Submission, exempt: bool, route: Route) -> Floats:
         """Of several bad images, the first is the one reported."""
         parts = list(self._parts(submission.pixel_counts, submission.prepared is not None))
-        embed_part = partial(self._embed_part, slot, exempt, submission)
+        embed_part = partial(self._embed_part, slot, exempt, route, submission)
         if len(parts) == 1:
             return await embed_part(parts[0])
         done: list[Floats] = []
@@ -79,7 +80,7 @@ class Pipeline:
             start = stop
 
     async def _embed_part(
-        self, slot: int, exempt: bool, submission: Submission, part: slice
+        self, slot: int, exempt: bool, route: Route, submission: Submission, part: slice
     ) -> Floats:
         def decode() -> Pixels:
             return np.stack([self._prepare(i) for i in submission.images.select(part)])
@@ -89,4 +90,4 @@ class Pipeline:
                 pixels = await self.in_thread(slot, decode, sum(submission.pixel_counts[part]))
             else:
                 pixels = submission.prepared[part]
-            return await asyncio.wrap_future(self._batcher.submit(slot, pixels, exempt))
+            return await asyncio.wrap_future(self._batcher.submit(slot, pixels, exempt, route))

@@ -11,7 +11,14 @@ import pytest
 import torch
 from hypothesis import settings
 
-from encoderguard import Schedule, load_images, save_bundle, train_simclr
+from encoderguard import (
+    Schedule,
+    fit_classifier,
+    load_encoder,
+    load_images,
+    save_bundle,
+    train_simclr,
+)
 from tests.harness.samples import altered_bundle, untrained
 from workbench.cli import main
 
@@ -120,6 +127,18 @@ def bundle(tmp_path_factory):
     """A briefly trained `tiny`."""
     folder = tmp_path_factory.mktemp("bundle")
     save_bundle(train_simclr(load_images("sample[:512]"), Schedule(6)), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def classifier(bundle):
+    """A head on `bundle`."""
+    return fit_classifier(load_encoder(bundle), load_images("sample[:1000]"))
+
+
+@pytest.fixture(scope="session")
+def classifier_folder(classifier, tmp_path_factory):
+    classifier.save(folder := tmp_path_factory.mktemp("classifier"))
     return folder
 
 

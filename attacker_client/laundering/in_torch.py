@@ -36,18 +36,7 @@ def fine_tune(
     """With SimCLR, as in the paper's Tables 15 and 16."""
     tuned = _with(encoder, encoder.spec, dict(encoder.stored_tensors()))
     fit_simclr(tuned, images, schedule, seed=seed, progress=progress)
-    return as_trained(tuned)
-
-
-def as_trained(encoder: TorchEncoder) -> TorchEncoder:
-    """With the weights that its network has now, in place of those that it was loaded from."""
-    tensors = encoder.network.state_dict()
-    if encoder.spec.library == "transformers":
-        from encoderguard.encoders.transformers_models import published_tensors
-
-        ours = {key: tensors[key] for key in tensors.keys() & {_WEIGHT, _BIAS}}
-        tensors = published_tensors(encoder.network) | ours
-    return _with(encoder, encoder.spec, tensors)
+    return tuned.as_trained()
 
 
 def map_output(encoder: TorchEncoder, mapping: OutputMap) -> TorchEncoder:

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from sklearn.linear_model import LinearRegression, RidgeCV
 
-from attacker_client.laundering.in_torch import as_trained
 from benchmarks.cast import kept, thief_schedule
 from encoderguard import Encoder, ImageSet, Schedule, load_encoder
 from encoderguard.devices import resolve_device
@@ -49,7 +48,7 @@ def with_new_head(backbone: TorchEncoder, images: ImageSet, answers: np.ndarray)
 
 def fine_tuned(copy: TorchEncoder, images: ImageSet, answers: np.ndarray, seed: int) -> Encoder:
     fit_copy(copy, images, answers, on_plain_images(mse), _FINE_TUNING, seed=seed, recipe="mse")
-    return as_trained(copy)
+    return copy.as_trained()
 
 
 def without_pixel_features(

@@ -4,6 +4,7 @@ import numpy as np
 
 from encoderguard.api.client import ApiClient
 from encoderguard.api.npy import from_npy, to_npy
+from encoderguard.api.routes import Route
 from encoderguard.api.wire import NPY_MEDIA_TYPE, Limits, ModelCard, ModelList, Usage
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderError
@@ -27,11 +28,18 @@ class EmbeddingsClient(ApiClient):
 
     def embed(self, images: Pixels, *, idempotency_key: str | None = None) -> Floats:
         """One request, of uint8 N×H×W×C. With a key, repeating it is charged once."""
+        return self.ask("embeddings", images, idempotency_key)
+
+    def classify(self, images: Pixels, *, idempotency_key: str | None = None) -> Floats:
+        """As `embed`, for the probabilities of `model().classes`."""
+        return self.ask("classify", images, idempotency_key)
+
+    def ask(self, route: Route, images: Pixels, idempotency_key: str | None = None) -> Floats:
         headers = {"Content-Type": NPY_MEDIA_TYPE}
         if idempotency_key is not None:
             headers["Idempotency-Key"] = idempotency_key
         response = self.request(
-            "POST", "/v1/embeddings/array", content=to_npy(images), headers=headers
+            "POST", f"/v1/{route}/array", content=to_npy(images), headers=headers
         )
         answers = from_npy(response.content, f"The answer of {self.url}")
         if answers.ndim != 2 or len(answers) != len(images):

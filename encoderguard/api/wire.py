@@ -11,8 +11,11 @@ from pydantic import (
     field_validator,
 )
 
+from encoderguard.records import optional
+
 NPY_MEDIA_TYPE = "application/x-npy"
 QUOTA_CODE = "insufficient_quota"
+ROUTE_CODE = "route_not_allowed"
 
 
 class ErrorDetail(BaseModel):
@@ -70,6 +73,21 @@ class EmbeddingsResponse(BaseModel):
     usage: ImageCount
 
 
+class Classification(BaseModel):
+    object: Literal["classification"] = "classification"
+    index: int
+    label: str
+    probabilities: list[float] | str
+
+
+class ClassifyResponse(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[Classification]
+    classes: list[str]
+    model: str
+    usage: ImageCount
+
+
 class Limits(BaseModel):
     max_images: PositiveInt
     max_body_bytes: PositiveInt
@@ -86,6 +104,7 @@ class ModelCard(BaseModel):
     input_size: PositiveInt
     limits: Limits
     revision: str
+    classes: list[str] | None = optional(description="Where /v1/classify is served.")
 
 
 class ModelList(BaseModel):

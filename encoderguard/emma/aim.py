@@ -1,8 +1,9 @@
-"""What an owner asks of an adapter."""
+"""What an owner asks of EMMA."""
 
 from encoderguard.records import Frozen
 
 DEFAULT_MAX_DROP = 3.0
+DEFAULT_TIES = 5
 
 
 class Aim(Frozen):

@@ -67,6 +67,17 @@ class TorchEncoder(Encoder):
         network = build_network(self.spec, seed)
         return TorchEncoder(self.spec, network, name=f"{self.name}, untrained", device=self.device)
 
+    def as_trained(self) -> TorchEncoder:
+        """A new one, with the weights that its network has now, and not those that were loaded."""
+        tensors = self.network.state_dict()
+        if self.spec.library == "transformers":
+            from encoderguard.encoders.transformers_models import published_tensors
+
+            ours = {key: tensors[key] for key in tensors if key.startswith(f"{OUTPUT_MAP}.")}
+            tensors = published_tensors(self.network) | ours
+        copied = {key: tensor.clone() for key, tensor in tensors.items()}
+        return TorchEncoder.from_tensors(self.spec, copied, name=self.name, device=self.device)
+
     def at_size(self, input_size: int) -> TorchEncoder:
         """The same weights, on whole images that are scaled to another size."""
         sizes = {"input_size": input_size, "resize": input_size}

@@ -82,6 +82,8 @@ class ImageSet:
     source: Source
     rows: Indices
     labels: NDArray[Any] | None = None
+    label_names: tuple[str, ...] = ()
+    """What the integer labels stand for, where the file says."""
 
     @classmethod
     def from_array(
@@ -104,7 +106,8 @@ class ImageSet:
             return replace(parts[0], name=name)
         known = [part.labels for part in parts if part.labels is not None]
         labels = np.concatenate(known) if len(known) == len(parts) else None
-        return cls(name, _JoinedSource(parts), np.arange(sum(map(len, parts))), labels)
+        names = parts[0].label_names if len({part.label_names for part in parts}) == 1 else ()
+        return cls(name, _JoinedSource(parts), np.arange(sum(map(len, parts))), labels, names)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -145,3 +148,8 @@ class ImageSet:
                 "or use a format that holds labels."
             )
         return self.labels
+
+    def class_names(self) -> list[str]:
+        """Each image's label as text, and by its name where it has one."""
+        names = dict(enumerate(self.label_names))
+        return [names.get(label, str(label)) for label in self.require_labels().tolist()]

@@ -104,6 +104,18 @@ def curves_plot(
     return _plot(draw, *axis_labels, legend_rows=len(curves) // 3 + 1)
 
 
+def trade_off_plot(
+    curves: Mapping[str, Sequence[tuple[float, float]]], axis_labels: tuple[str, str]
+) -> str:
+    """Each curve has places of its own."""
+
+    def draw(axes: Axes) -> None:
+        for points, style in zip(curves.values(), _styles(curves), strict=True):
+            axes.plot(*zip(*sorted(points), strict=True), linewidth=1.4, markersize=5, **style)
+
+    return _plot(draw, *axis_labels, legend_rows=(len(curves) + 2) // 3)
+
+
 def ranges_plot(
     points: Mapping[str, tuple[float, float, float]], limit: float, axis_labels: tuple[str, str]
 ) -> str:

@@ -12,6 +12,9 @@ ENCODER_HELP = "A bundle folder or a zip of one, a save_pretrained folder, or hf
 
 DataArgument = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 EncoderArgument = Annotated[str, typer.Argument(metavar="ENCODER", help=ENCODER_HELP)]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="ENCODER", help=f"{ENCODER_HELP} Or what `classifier` wrote.")
+]
 
 Seed = Annotated[int, typer.Option(min=0, help="Fixes the command's randomness.")]
 Device = Annotated[

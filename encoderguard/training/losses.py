@@ -34,3 +34,8 @@ def unit_distance(outputs: Tensor, targets: Tensor) -> Tensor:
     differences = functional.normalize(outputs, dim=1) - functional.normalize(targets, dim=1)
     distances: Tensor = differences.norm(dim=1)
     return distances.mean()
+
+
+def soft_cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
+    """Orekondy et al. (2019): −Σₖ pₖ log softmax(logits)ₖ, averaged over the rows."""
+    return functional.cross_entropy(logits, probabilities)

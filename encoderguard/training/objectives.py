@@ -37,3 +37,8 @@ def stolen_encoder(
     plain, augmented = copy(torch.cat([images, shift_and_flip(images, generator)])).chunk(2)
     distances = (losses.unit_distance(outputs, answers) for outputs in (plain, augmented))
     return next(distances) + _AUGMENTED_WEIGHT * next(distances)
+
+
+def knockoff(copy: Copy, images: Tensor, answers: Tensor, generator: torch.Generator) -> Tensor:
+    """The copy gives logits, and the answers are probabilities."""
+    return losses.soft_cross_entropy(copy(shift_and_flip(images, generator)), answers)

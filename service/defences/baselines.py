@@ -1,27 +1,13 @@
 """The baselines: Gaussian noise, rounding and top-k."""
 
 import math
-from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
 from encoderguard.arrays import Floats
-from encoderguard.errors import EncoderGuardError
-from service.defences.context import Context, identity_of
+from service.defences.context import Context, identity_of, number_in
 from service.defences.keyed_noise import keyed_noise
 from service.stages import Batch
-
-Number = TypeVar("Number", int, float)
-
-
-def _number(text: str, kind: Callable[[str], Number], low: float, high: float, use: str) -> Number:
-    try:
-        if low <= (number := kind(text)) <= high:
-            return number
-    except ValueError:
-        pass
-    raise EncoderGuardError(f"The defence {use}, from {low:g} to {high:g}, and not {text!r}.")
 
 
 class Noise:
@@ -31,7 +17,7 @@ class Noise:
 
     def __init__(self, value: str, context: Context) -> None:
         use = "noise:SHARE takes a share of the embedding's length"
-        self._share, self._secret = _number(value, float, 1e-6, 1000, use), context.secret()
+        self._share, self._secret = number_in(value, float, 1e-6, 1000, use), context.secret()
         self.identity = identity_of(self.name, self._share, self._secret)
 
     def __call__(self, batch: Batch) -> Floats:
@@ -47,7 +33,7 @@ class Rounding:
     name = "round"
 
     def __init__(self, value: str, context: Context) -> None:
-        self._decimals = _number(value, int, -6, 9, "round:DECIMALS takes a whole number")
+        self._decimals = number_in(value, int, -6, 9, "round:DECIMALS takes a whole number")
         self.identity = identity_of(self.name, self._decimals)
 
     def __call__(self, batch: Batch) -> Floats:
@@ -61,7 +47,7 @@ class TopK:
     name = "top-k"
 
     def __init__(self, value: str, context: Context) -> None:
-        self._kept = _number(value, int, 1, context.dimension, "top-k:K takes a whole number")
+        self._kept = number_in(value, int, 1, context.dimension, "top-k:K takes a whole number")
         self.identity = identity_of(self.name, self._kept)
 
     def __call__(self, batch: Batch) -> Floats:

@@ -1,9 +1,14 @@
 """What a defence is built from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
+from encoderguard.errors import EncoderGuardError
 from encoderguard.records import canonical_hash
 from service.ledger.interface import Ledger
+
+Number = TypeVar("Number", int, float)
 
 
 @dataclass(frozen=True)
@@ -20,3 +25,14 @@ class Context:
 
 def identity_of(*decisive: object) -> str:
     return canonical_hash(decisive)
+
+
+def number_in(
+    text: str, kind: Callable[[str], Number], low: float, high: float, use: str
+) -> Number:
+    try:
+        if low <= (number := kind(text)) <= high:
+            return number
+    except ValueError:
+        pass
+    raise EncoderGuardError(f"The defence {use}, from {low:g} to {high:g}, and not {text!r}.")

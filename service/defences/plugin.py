@@ -19,6 +19,8 @@ class Plugin:
     """`module:object` is called with each batch, and `module:object:value` also with the text."""
 
     def __init__(self, text: str) -> None:
+        if ":" not in text:
+            raise EncoderGuardError(f"Your own defence is MODULE:OBJECT, and not {text!r}.")
         module, attribute, *self._value = text.split(":", 2)
         self.name = f"{module}:{attribute}"
         self._function = load_plugin(self.name, "defence")

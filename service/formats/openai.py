@@ -10,7 +10,10 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from pydantic_core import from_json
 
+from encoderguard.api.routes import Route
 from encoderguard.api.wire import (
+    Classification,
+    ClassifyResponse,
     Embedding,
     EmbeddingsRequest,
     EmbeddingsResponse,
@@ -39,11 +42,12 @@ def require_model(name: str | None, model: ModelCard) -> None:
         raise ApiError(404, "model_not_found", message, param="model")
 
 
-def read_request(body: bytes, model: ModelCard) -> Submission:
+def read_request(body: bytes, model: ModelCard, route: Route) -> Submission:
     request = _parse(body, model.limits)
     require_model(request.model, model)
-    if request.dimensions not in (None, model.dimension):
-        message = f"This model gives {model.dimension} dimensions, and cannot give another number."
+    classes = model.classes if route == "classify" else None
+    if request.dimensions not in (None, dimension := len(classes) if classes else model.dimension):
+        message = f"This model gives {dimension} dimensions, and cannot give another number."
         raise ApiError(400, "invalid_dimensions", message, param="dimensions")
     items = request.input if isinstance(request.input, list) else [request.input]
     if not items:
@@ -57,7 +61,8 @@ def read_request(body: bytes, model: ModelCard) -> Submission:
         total += pixel_counts[row]
         check_pixel_total(total, model.limits)
     images = ImageSet("input", FileSource(files.__getitem__, name), np.arange(len(files)))
-    respond = partial(_respond, model=model.id, as_base64=request.encoding_format == "base64")
+    as_base64 = request.encoding_format == "base64"
+    respond = partial(_respond, model=model.id, classes=classes, as_base64=as_base64)
     return Submission(images, pixel_counts, respond)
 
 
@@ -84,18 +89,22 @@ def _from_json(body: bytes) -> object:
         return json.loads(body)
 
 
-def _respond(embeddings: Floats, *, model: str, as_base64: bool) -> Response:
+def _respond(rows: Floats, *, model: str, classes: list[str] | None, as_base64: bool) -> Response:
     def encode(row: Floats) -> list[float] | str:
         if as_base64:
             return pybase64.b64encode_as_string(row.astype("<f4").tobytes())
         values: list[float] = row.tolist()
         return values
 
-    answer = EmbeddingsResponse(
-        data=[
-            Embedding(index=index, embedding=encode(row)) for index, row in enumerate(embeddings)
-        ],
-        model=model,
-        usage=ImageCount(prompt_tokens=len(embeddings), total_tokens=len(embeddings)),
-    )
+    usage = ImageCount(prompt_tokens=len(rows), total_tokens=len(rows))
+    answer: EmbeddingsResponse | ClassifyResponse
+    if classes:
+        labelled = [
+            Classification(index=index, label=classes[row.argmax()], probabilities=encode(row))
+            for index, row in enumerate(rows)
+        ]
+        answer = ClassifyResponse(data=labelled, classes=classes, model=model, usage=usage)
+    else:
+        data = [Embedding(index=index, embedding=encode(row)) for index, row in enumerate(rows)]
+        answer = EmbeddingsResponse(data=data, model=model, usage=usage)
     return Response(answer.model_dump_json(), media_type="application/json")

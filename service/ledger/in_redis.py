@@ -11,6 +11,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from encoderguard.api.routes import Route
 from encoderguard.errors import EncoderGuardError, reported_as, summarise
 from encoderguard.records import check_version
 from service.ledger.interface import (
@@ -31,7 +32,7 @@ from service.ledger.refusals import (
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _OUTCOME_SECONDS = 15 * 60
 
 _VERSION = "encoderguard:format_version"
@@ -152,9 +153,13 @@ class RedisLedger(Ledger):
             int(fields[limit]) if fields.get(limit) else None for limit in ("budget", "rate_limit")
         )
         used, revoked = int(fields["used"]), not fields["key_hash"]
-        exempt = bool(fields.get("exempt"))
+        name, exempt, route = (
+            fields["name"],
+            bool(fields.get("exempt")),
+            fields.get("route") or None,
+        )
         coverage = float(fields["coverage"]) if "coverage" in fields else None
-        return Account(fields["name"], slot, budget, used, revoked, rate_limit, exempt, coverage)
+        return Account(name, slot, budget, used, revoked, rate_limit, exempt, coverage, route)
 
     def _look_up(self, index: str, value: str) -> Account | None:
         with self._connection() as connection:
@@ -195,6 +200,10 @@ class RedisLedger(Ledger):
     def _set_exempt(self, slot: int, exempt: bool) -> None:
         with self._connection() as connection:
             connection.hset(f"{_ACCOUNT}{slot}", "exempt", "1" if exempt else "")
+
+    def _set_route(self, slot: int, route: Route | None) -> None:
+        with self._connection() as connection:
+            connection.hset(f"{_ACCOUNT}{slot}", "route", route or "")
 
     def _clear_coverage(self, slot: int) -> None:
         with self._connection() as connection, connection.pipeline() as pipeline:

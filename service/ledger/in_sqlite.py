@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from encoderguard.api.routes import Route
 from encoderguard.database.opening import open_database
 from service.ledger import SQLITE_FILE, sqlite_charging
 from service.ledger.interface import Account, Lease, Ledger
@@ -41,13 +42,13 @@ class SqliteLedger(Ledger):
             yield database
 
     def _select(self, condition: str, *values: object) -> list[Account]:
-        columns = "name, slot, budget, used, key_hash, rate_limit, exempt, coverage"
+        columns = "name, slot, budget, used, key_hash, rate_limit, exempt, coverage, route"
         query = f"SELECT {columns} FROM accounts WHERE {condition} ORDER BY slot"
         with self._connection() as database:
             rows = database.execute(query, values).fetchall()
         return [
-            Account(name, slot, budget, used, key is None, rate_limit, bool(exempt), coverage)
-            for name, slot, budget, used, key, rate_limit, exempt, coverage in rows
+            Account(name, slot, budget, used, key is None, rate_limit, bool(exempt), *rest)
+            for name, slot, budget, used, key, rate_limit, exempt, *rest in rows
         ]
 
     def _update(self, slot: int, change: str, value: object) -> None:
@@ -86,6 +87,9 @@ class SqliteLedger(Ledger):
 
     def _set_exempt(self, slot: int, exempt: bool) -> None:
         self._update(slot, "exempt = ?", exempt)
+
+    def _set_route(self, slot: int, route: Route | None) -> None:
+        self._update(slot, "route = ?", route)
 
     def _clear_coverage(self, slot: int) -> None:
         with self._transaction() as database:

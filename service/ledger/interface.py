@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from encoderguard.api.keys import check_name, hash_key, new_key
+from encoderguard.api.routes import Route
 from encoderguard.errors import EncoderGuardError
 
 MAX_BUDGET = 10**15  # Exact in a double, which is all that Redis's scripts and JSON readers have.
@@ -28,6 +29,8 @@ class Account:
     """From perturbation. Its answers are still marked."""
     coverage: float | None = None
     """The share of buckets that it has filled, where a service has counted them."""
+    route: Route | None = None
+    """The only one that it may use."""
 
     @property
     def remaining(self) -> int | None:
@@ -132,6 +135,9 @@ class Ledger(ABC):
     def _set_exempt(self, slot: int, exempt: bool) -> None: ...
 
     @abstractmethod
+    def _set_route(self, slot: int, route: Route | None) -> None: ...
+
+    @abstractmethod
     def _clear_coverage(self, slot: int) -> None: ...
 
     def authenticate(self, key: str) -> Account | None:
@@ -182,6 +188,9 @@ class Ledger(ABC):
 
     def exempt(self, name: str, exempt: bool = True) -> None:
         self._set_exempt(self.account(name).slot, exempt)
+
+    def limit_route(self, name: str, route: Route | None) -> None:
+        self._set_route(self.account(name).slot, route)
 
     def reset_coverage(self, name: str) -> None:
         self._clear_coverage(self.account(name).slot)

@@ -13,7 +13,8 @@ import httpx
 from encoderguard.api.listening import Listener
 from service.app import create_app
 from service.assembly import Service
-from service.defences.choosing import build_defences
+from service.classifying import Classifying
+from service.defences.choosing import build_defences, on_route
 from service.defences.context import Context
 from service.engines.engine import Engine
 from service.settings import Settings
@@ -91,6 +92,8 @@ def service_in_thread(
     mark=None,
     adapter=None,
     defences=(),
+    classifier=None,
+    transition=None,
     **settings,
 ):
     engine = engine or Engine(
@@ -103,6 +106,10 @@ def service_in_thread(
         1,
     )
     held = HeldNetwork(engine.network)
+    context = Context(encoder.identity, encoder.spec.dimension, ledger)
+    on_embeddings, on_probabilities = (
+        build_defences(on_route(defences, route), context) for route in ("embeddings", "classify")
+    )
     service = Service(
         encoder,
         replace(engine, network=held, lone_network=None),
@@ -110,7 +117,8 @@ def service_in_thread(
         replace(SETTINGS, **settings),
         mark,
         adapter,
-        build_defences(defences, Context(encoder.identity, encoder.spec.dimension, ledger)),
+        on_embeddings,
+        classifier and Classifying(classifier, transition, on_probabilities),
     )
     app, listener, loop = create_app(service), Listener("127.0.0.1", 0), Future()
 

@@ -11,8 +11,8 @@ CHECKS = [not_a_server_error, response_schema_conformance]
 schemathesis.serializer.alias("application/x-npy", "application/octet-stream")
 
 
-def test_schemathesis_finds_no_server_error(serving):
-    running = serving()
+def test_schemathesis_finds_no_server_error(serving, classifier):
+    running = serving(classifier=classifier)
     headers = {"Authorization": f"Bearer {running.ledger.create('acme')}"}
     schema = schemathesis.openapi.from_url(f"{running.url}/openapi.json")
     answered = set()
@@ -34,4 +34,4 @@ def test_schemathesis_finds_no_server_error(serving):
         if operation.method == "post":
             fuzz(operation, schemathesis.GenerationMode.NEGATIVE)
     reached = {("/v1/embeddings", 200), ("/v1/embeddings", 400), ("/v1/embeddings/array", 400)}
-    assert answered >= reached
+    assert answered >= reached | {("/v1/classify", 200)}

@@ -30,6 +30,8 @@ def assert_opens_whole(ledger):
     ledger.exempt("acme")
     assert ledger.cover(0, "grid", 8, [1, 5]) == 2
     assert (ledger.account("acme").exempt, ledger.account("acme").coverage) == (True, 0.25)
+    ledger.limit_route("acme", "classify")
+    assert ledger.account("acme").route == "classify"
 
 
 def test_sqlite_opens_revision_0001_and_refuses_a_later_release(tmp_path):
@@ -47,13 +49,14 @@ def test_redis_opens_version_1_and_refuses_a_later_release(tmp_path):
         for key, value in json.loads((FIXTURES / "redis-ledger-1.json").read_text()).items():
             client.hset(key, mapping=value) if isinstance(value, dict) else client.set(key, value)
         assert_opens_whole(open_ledger(tmp_path, server.url))
-        assert client.getset("encoderguard:format_version", 99) == b"3"
+        assert client.getset("encoderguard:format_version", 99) == b"4"
         with pytest.raises(EncoderGuardError, match="Upgrade"):
             open_ledger(tmp_path, server.url)
         assert client.get("encoderguard:format_version") == b"99"
 
 
-def test_sqlite_opens_revision_0002(tmp_path):
+@pytest.mark.parametrize("revision", ["0002", "0003"])
+def test_sqlite_opens_later_revisions(tmp_path, revision):
     with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
-        database.executescript((FIXTURES / "ledger-0002.sql").read_text())
+        database.executescript((FIXTURES / f"ledger-{revision}.sql").read_text())
     assert_opens_whole(open_ledger(tmp_path))

@@ -5,11 +5,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from workbench.audit.classifiers import results
 from workbench.audit.plan import NO_DEFENCE, Plan
 from workbench.audit.results import Customers, Finding, Outcome, Recommendation, Row, Trial
 
 LEAST_PROTECTION = 3  # Points. Two copies from the same answers can differ by one.
 NARROW_DROP = 1
+NOTHING_HOLDS = (
+    "No defence that was tried holds against the best thief at the cost that you allow. "
+    "Leave the answers unperturbed, and keep each account's budget low."
+)
 
 
 def probes_by_thief(trial: Trial, budget: int) -> dict[str, list[float]]:
@@ -19,6 +24,10 @@ def probes_by_thief(trial: Trial, budget: int) -> dict[str, list[float]]:
         if theft.budget == budget:
             probes.setdefault(theft.thief, []).append(theft.probe)
     return probes
+
+
+def strongest(thieves: dict[str, list[float]]) -> str:
+    return max(thieves, key=lambda name: sum(thieves[name]))
 
 
 def outcome(values: Sequence[float], undefended: Sequence[float]) -> Outcome:
@@ -32,7 +41,7 @@ def summarise(trial: Trial, baseline: Trial, plan: Plan) -> Row:
         return outcome(*([*map(read, each.customers)] for each in (trial, baseline)))
 
     thieves, undefended = (probes_by_thief(each, plan.budgets[-1]) for each in (trial, baseline))
-    best, best_before = (max(each, key=lambda n: sum(each[n])) for each in (thieves, undefended))
+    best, best_before = strongest(thieves), strongest(undefended)
     verdicts = [theft.convicted for theft in trial.thefts if theft.convicted is not None]
     row = Row(
         defence=trial.defence,
@@ -52,31 +61,45 @@ def summarise(trial: Trial, baseline: Trial, plan: Plan) -> Row:
     return row.model_copy(update={"finding": finding_on(row, plan.max_drop)})
 
 
-def finding_on(row: Row, max_drop: float) -> Finding:
+def failure_of(best: Outcome, plain: Outcome) -> Finding | None:
     """A defence is broken once a thief wins back half of what the plain one lost."""
-    best, plain = row.best_thief, row.plain_thief
-    if best.drop < max(LEAST_PROTECTION, 2 * (best.error or 0), plain.drop / 2):
-        return "broken" if plain.drop >= max(LEAST_PROTECTION, 2 * best.drop) else "no effect"
+    if best.drop >= max(LEAST_PROTECTION, 2 * (best.error or 0), plain.drop / 2):
+        return None
+    return "broken" if plain.drop >= max(LEAST_PROTECTION, 2 * best.drop) else "no effect"
+
+
+def finding_on(row: Row, max_drop: float) -> Finding:
+    if failure := failure_of(row.best_thief, row.plain_thief):
+        return failure
     if max(row.probe.drop, row.knn.drop) <= max_drop:
         return "holds"
     spares_narrow = row.probe.drop > max_drop and row.narrow_probe.drop < NARROW_DROP
     return "narrow only" if spares_narrow else "too costly"
 
 
-def explain(row: Row) -> str:
+def explain_failure(row: Row | results.Row) -> str | None:
     best = f"the best thief ({row.best_thiefs_name})"
-    cost = f"{row.probe.drop:z.1f} points of probe and {row.knn.drop:z.1f} of kNN"
-    protection = f"takes {row.best_thief.drop:z.1f} points from {best}"
     return {
-        "holds": f"{row.defence} {protection}, and costs customers {cost}.",
-        "narrow only": f"{row.defence} {protection} and {row.narrow_probe.drop:z.1f} from a "
-        f"customer with two classes, but costs one with all of them {cost}.",
-        "too costly": f"{row.defence} {protection}, but costs customers {cost}.",
         "broken": f"{row.defence} is broken: the plain thief loses {row.plain_thief.drop:z.1f} "
         f"points, but {best} only {row.best_thief.drop:z.1f}.",
         "no effect": f"{row.defence} has no effect to count on: {best} still reaches "
         f"{row.best_thief.value:.1f}%.",
-    }[row.finding]
+    }.get(row.finding)
+
+
+def explain(row: Row) -> str:
+    best = f"the best thief ({row.best_thiefs_name})"
+    cost = f"{row.probe.drop:z.1f} points of probe and {row.knn.drop:z.1f} of kNN"
+    protection = f"takes {row.best_thief.drop:z.1f} points from {best}"
+    return (
+        explain_failure(row)
+        or {
+            "holds": f"{row.defence} {protection}, and costs customers {cost}.",
+            "narrow only": f"{row.defence} {protection} and {row.narrow_probe.drop:z.1f} from a "
+            f"customer with two classes, but costs one with all of them {cost}.",
+            "too costly": f"{row.defence} {protection}, but costs customers {cost}.",
+        }[row.finding]
+    )
 
 
 def recommend(rows: list[Row], trials: list[Trial], encoder: str) -> Recommendation:
@@ -84,12 +107,7 @@ def recommend(rows: list[Row], trials: list[Trial], encoder: str) -> Recommendat
     holding = [n for n, row in enumerate(rows) if row.finding == "holds"]
     chosen = max(holding, key=lambda n: rows[n].best_thief.drop, default=0)
     row, setting = rows[chosen], trials[chosen].settings[0]
-    reasons = [
-        explain(row)
-        if chosen
-        else "No defence that was tried holds against the best thief at the cost that you allow. "
-        "Leave the answers unperturbed, and keep each account's budget low."
-    ]
+    reasons = [explain(row) if chosen else NOTHING_HOLDS]
     words = ["encoderguard", "serve", "--encoder", encoder]
     if row.convicted is not None:
         words += ["--registration", "registration.json"]

@@ -2,10 +2,8 @@
 
 import hashlib
 import math
-import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,6 @@ from arbitrator.fingerprint.scoring import find_mark
 from arbitrator.plain_answers import adapted_by
 from arbitrator.wire import DEFAULT_LEVEL
 from attacker_client import copies
-from attacker_client.theft import schedule_for, steal
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loading import load_encoder
 from encoderguard.evaluation import linear_probe, shared_labels
@@ -37,6 +34,7 @@ from encoderguard.utility import Task
 from workbench.audit.market import as_sent, buy, open_market
 from workbench.audit.plan import Plan, Thief
 from workbench.audit.results import Copy, Customers, Floor, Setting
+from workbench.audit.thieves import Thieves
 from workbench.registering import Draft
 
 PROBED = 5_000
@@ -77,9 +75,8 @@ class Bench:
         return shared_labels(*self._probed)
 
     @cached_property
-    def _queries(self) -> ImageSet:
-        order = np.random.default_rng(derive_seed(self.seed, "queries"))
-        return self.images.queries.select(order.permutation(len(self.images.queries)))
+    def thieves(self) -> Thieves:
+        return Thieves(self.images.queries, self.plan, self.seed, self.progress)
 
     @cached_property
     def _probes(self) -> tuple[ImageSet, Sample]:
@@ -132,36 +129,12 @@ class Bench:
         kept = np.union1d(firsts, np.arange(min(len(rows), budget - len(tested))))
         return sorted(map(str, classes)), (train.select(rows[kept]), tested)
 
-    def schedule(self, budget: int) -> Schedule:
-        full = schedule_for(budget, self.plan.architecture)
-        return replace(full, epochs=max(1, round(full.epochs * self.plan.effort)))
-
     def theft(self, mark: Mark | None, setting: Setting, thief: Thief, budget: int) -> Copy:
-        device = str(self.encoder.device)
         with (
             open_market(self.encoder, mark, setting, self.seed) as open_account,
-            tempfile.TemporaryDirectory(prefix="encoderguard-audit-") as folder,
+            self.thieves.stealing(open_account, self.encoder, thief, budget) as theft,
         ):
-            droppable = min(self.encoder.spec.dimension, budget) // 4
-            share = math.ceil(budget / thief.accounts)
-            first, *others = (open_account(share) for _ in range(thief.accounts))
-            theft = steal(
-                first,
-                self._queries,
-                Path(folder) / "copy",
-                budget=budget,
-                attack=thief.attack,
-                architecture=self.plan.architecture,
-                input_size=None,
-                schedule=self.schedule(budget),
-                seed=self.seed,
-                device=device,
-                force=False,
-                progress=self.progress,
-                tactics=replace(thief.tactics, drop=min(thief.tactics.drop, droppable)),
-                other_accounts=others,
-            )
-            copy = load_encoder(theft.out, device=device)
+            copy = load_encoder(theft.out, device=str(self.encoder.device))
         log10_p = self._read_mark(mark, setting, copy) if mark else None
         return Copy(
             probe=self._probe(copy),
@@ -182,13 +155,13 @@ class Bench:
 
     def floor(self, budget: int) -> Floor:
         """SimCLR on the thief's images for as many epochs, or its pretrained start as it is."""
-        images, device = self._queries.select(slice(budget)), str(self.encoder.device)
+        images, device = self.thieves.queries.select(slice(budget)), str(self.encoder.device)
         if copies.is_pretrained(self.plan.architecture):
             own = load_encoder(self.plan.architecture, device=device)
         else:
             own = train_simclr(
                 images,
-                Schedule(self.schedule(budget).epochs),
+                Schedule(self.thieves.schedule(budget).epochs),
                 architecture=self.plan.architecture,
                 seed=self.seed,
                 device=device,

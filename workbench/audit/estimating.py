@@ -17,7 +17,7 @@ _TRAINED, _EMBEDDED = 64, 8
 # What a step does beside that, in seconds for each image that it handles.
 _FOR_A_PROBE, _FOR_A_REQUEST = 6e-4, 4e-4
 # Against the training step of a bare network.
-_THIEF, _SIMCLR, _EMMA = 1.2, 3, 8
+_THIEF, _SIMCLR, _EMMA, _INVENTOR = 1.2, 3, 8, 2
 
 
 def _fastest(work: Callable[[], object]) -> float:
@@ -59,14 +59,27 @@ class Estimator:
     def probes(self, count: int) -> float:
         return count * self._probed * _FOR_A_PROBE
 
+    def requests(self, images: int) -> float:
+        return images * _FOR_A_REQUEST
+
     def customers(self, budget: int) -> float:
-        return self.probes(1) + (self._probed + budget) * _FOR_A_REQUEST
+        return self.probes(1) + self.requests(self._probed + budget)
+
+    def emma(self, images_seen: float) -> float:
+        return images_seen * _EMMA * self._training("tiny")
 
     def adapter(self, images_seen: float) -> float:
-        return images_seen * _EMMA * self._training("tiny") + self.probes(3)
+        return self.emma(images_seen) + self.probes(3)
+
+    def copying(self, budget: int, epochs: int) -> float:
+        return budget * epochs * _THIEF * self._copying + self.requests(budget)
+
+    def inventing(self, budget: int, epochs: int) -> float:
+        generating = budget * _INVENTOR * self._copying
+        return self.copying(budget, epochs) + generating + self.embedding(budget)
 
     def theft(self, budget: int, epochs: int) -> float:
-        return budget * (epochs * _THIEF * self._copying + _FOR_A_REQUEST) + self.probes(1)
+        return self.copying(budget, epochs) + self.probes(1)
 
     def floor(self, budget: int, epochs: int) -> float:
         return budget * epochs * _SIMCLR * self._copying + self.probes(1)

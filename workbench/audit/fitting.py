@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,13 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import EncoderGuardError
 from encoderguard.owned import Owned
 from encoderguard.progress import Progress
-from encoderguard.utility import Task, strongest_allowed
-from service.defences.choosing import DEFENCES, build_defences, require_one_coverage
+from encoderguard.utility import Change, Task, strongest_allowed
+from service.defences.choosing import (
+    DEFENCES,
+    FOR_PROBABILITIES,
+    build_defences,
+    require_one_coverage,
+)
 from service.stages import Batch
 from workbench.audit.market import scratch_context
 from workbench.audit.plan import Plan, parts_of
@@ -59,6 +65,8 @@ def check(defence: str, encoder: Encoder) -> dict[str, str]:
         name, _, value = part.partition(":")
         if place and name in ADAPTERS:
             raise EncoderGuardError(f"In {defence}, the adapter must come first, and only once.")
+        if name in FOR_PROBABILITIES:
+            raise EncoderGuardError(f"{name} defends a classifier, and this is not one.")
         if name == "emma" and value:
             (adapter := Adapter.load(Path(value))).require_made_for(encoder.identity)
             hashes[part] = adapter.identity
@@ -99,21 +107,32 @@ class Fitter:
         return Setting(defences=(f"{name}:{path}",))
 
     def _strongest(self, name: str) -> str:
-        """That costs the probe no more than the plan allows, or else the weakest."""
         owned = self.owned()
         middle = len(owned) // 2
         task = Task.of(owned.embeddings, owned.classes, slice(middle), slice(middle, None))
-        # Noise asks only that the images differ.
-        numbers = np.arange(len(owned), dtype="<u4").view(np.uint8).reshape(-1, 1, 1, 4)
         ladder = [f"{name}:{value}" for value in _LADDERS[name](owned.embeddings)]
-        with scratch_context(self.encoder, self.seed) as context:
+        allows = partial(task.allows, max_drop=self.plan.max_drop, neighbours=False, margin=0)
+        return strongest_of(ladder, allows, self.encoder, self.seed, self.progress)
 
-            def is_allowed(text: str) -> bool:
-                (stage,) = build_defences([text], context)
 
-                def change(rows: Floats) -> Floats:
-                    return stage(Batch(rows, numbers, np.zeros(len(rows), int)))
+def strongest_of(
+    ladder: list[str],
+    allows: Callable[[Change], bool],
+    encoder: Encoder,
+    seed: int,
+    progress: Progress,
+) -> str:
+    """Of defences as `serve` takes them, from weak to strong. If none is allowed, the weakest."""
+    with scratch_context(encoder, seed) as context:
 
-                return task.allows(change, self.plan.max_drop, neighbours=False, margin=0)
+        def is_allowed(text: str) -> bool:
+            (stage,) = build_defences([text], context)
 
-            return strongest_allowed(ladder, is_allowed, self.progress) or ladder[0]
+            def change(rows: Floats) -> Floats:
+                # Noise asks only that the images differ.
+                numbers = np.arange(len(rows), dtype="<u4").view(np.uint8).reshape(-1, 1, 1, 4)
+                return stage(Batch(rows, numbers, np.zeros(len(rows), int)))
+
+            return allows(change)
+
+        return strongest_allowed(ladder, is_allowed, progress) or ladder[0]

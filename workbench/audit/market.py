@@ -10,13 +10,18 @@ import numpy as np
 
 from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
 from encoderguard.api.listening import Listener
+from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
+from encoderguard.classifiers.classifier import Classifier
+from encoderguard.classifiers.head import Head
+from encoderguard.emma.stored import load_emma
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.fingerprint.marking import Mark
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_size
 from service.app import create_app
 from service.assembly import Service
+from service.classifying import Classifying
 from service.defences.choosing import build_defences
 from service.defences.context import Context
 from service.engines.engine import Engine
@@ -55,14 +60,18 @@ def scratch_context(encoder: Encoder, seed: int) -> Iterator[Context]:
 
 @contextmanager
 def open_market(
-    encoder: Encoder, mark: Mark | None, setting: Setting, seed: int
+    encoder: Encoder, mark: Mark | None, setting: Setting, seed: int, head: Head | None = None
 ) -> Iterator[Callable[[int | None], EmbeddingsClient]]:
-    """Yields a function that opens an account with a budget."""
+    """Yields a function that opens an account with a budget. With a head, the setting is for it."""
     prepare = encoder.spec.preprocessing.prepare
     engine = Engine(prepare, encoder.embed_prepared, "audit", "fp32", "", _SETTINGS.max_images, 1)
     with scratch_context(encoder, seed) as context, _errors_only("service"), ExitStack() as stack:
         ledger, defences = context.ledger, build_defences(setting.defences, context)
-        service = Service(encoder, engine, ledger, _SETTINGS, mark, setting.adapter(), defences)
+        adapter, transition = load_emma(Path(setting.emma) if setting.emma else None)
+        classifying = None
+        if head:
+            classifying, defences = Classifying(Classifier(encoder, head), transition, defences), []
+        service = Service(encoder, engine, ledger, _SETTINGS, mark, adapter, defences, classifying)
         listener = Listener("127.0.0.1", 0)
         stack.enter_context(listener.serving_in_thread(create_app(service)))
 
@@ -89,6 +98,7 @@ def as_sent(images: ImageSet, encoder: Encoder) -> Pixels:
     return Preprocessing.square(size).prepare_all(images)
 
 
-def buy(client: EmbeddingsClient, pixels: Pixels) -> Floats:
+def buy(client: EmbeddingsClient, pixels: Pixels, route: Route = "embeddings") -> Floats:
     size = most_in_a_request(pixels[0], client.model().limits)
-    return np.concatenate([client.embed(pixels[n : n + size]) for n in range(0, len(pixels), size)])
+    starts = range(0, len(pixels), size)
+    return np.concatenate([client.ask(route, pixels[n : n + size]) for n in starts])

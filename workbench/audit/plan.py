@@ -1,11 +1,11 @@
 """What an audit will run. This file imports nothing heavy."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from attacker_client.tactics import DEFAULT_ATTACK, Tactics
-from encoderguard.records import Frozen
+from encoderguard.records import Frozen, optional
 
 NO_DEFENCE = "none"
 Preset = Literal["quick", "full"]
@@ -25,6 +25,8 @@ class Plan(Frozen):
     architecture: str
     effort: float
     max_drop: float
+    drops: list[float] | None = optional()
+    """For a classifier: other losses to fit the defences to."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Defaults:
     seeds: int
     effort: float
     attacks: tuple[str, ...] = ("cont-steal", DEFAULT_ATTACK)
+    drops: tuple[float, ...] = ()
 
 
 PRESETS: dict[Preset, Defaults] = {
@@ -43,6 +46,16 @@ PRESETS: dict[Preset, Defaults] = {
         (500, 2000, 6000),
         seeds=3,
         effort=1,
+    ),
+}
+_BASELINES = ("random-noise", "reverse-sigmoid", "top-label")
+CLASSIFIER_PRESETS: dict[Preset, Defaults] = {
+    "quick": replace(PRESETS["quick"], defences=("emma", *_BASELINES), attacks=("knockoff",)),
+    "full": replace(
+        PRESETS["full"],
+        defences=("emma", "emma-pairs", "emma-no-ties", *_BASELINES),
+        attacks=("knockoff",),
+        drops=(0.5, 2, 5),
     ),
 }
 

@@ -1,6 +1,7 @@
 """An audit for a person: the page, and the table for a terminal."""
 
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from rich.table import Table
@@ -9,15 +10,18 @@ from encoderguard.reports.pages import render_page
 from encoderguard.reports.plots import curves_plot, ranges_plot
 from encoderguard.terminal.output import figure, table
 from workbench.audit import advice
-from workbench.audit.results import Audit, Outcome, Row, Theft, Trial
+from workbench.audit.classifiers import results
+from workbench.audit.results import Audit, Finding, Outcome, Row, Theft
+
+AnyTheft = TypeVar("AnyTheft", Theft, results.Theft)
 
 
 def floor_at(audit: Audit, budget: int) -> float:
     return float(np.mean([each.probe for each in audit.floors if each.budget == budget]))
 
 
-def _with_drop(outcome: Outcome, row: Row) -> str:
-    change = "" if row.finding == "baseline" else f" ({-outcome.drop:+z.1f})"
+def with_drop(outcome: Outcome, finding: Finding) -> str:
+    change = "" if finding == "baseline" else f" ({-outcome.drop:+z.1f})"
     return f"{outcome.value:.1f}{change}"
 
 
@@ -25,10 +29,10 @@ def _convictions(row: Row) -> str:
     return "n/a" if row.convicted is None else f"{row.convicted} of {row.copies}"
 
 
-def _copies(trial: Trial) -> list[list[Theft]]:
+def by_thief(thefts: list[AnyTheft]) -> list[list[AnyTheft]]:
     """Each thief and budget, with a copy for each seed."""
-    groups: dict[tuple[str, int], list[Theft]] = {}
-    for theft in trial.thefts:
+    groups: dict[tuple[str, int], list[AnyTheft]] = {}
+    for theft in thefts:
         groups.setdefault((theft.thief, theft.budget), []).append(theft)
     return list(groups.values())
 
@@ -53,8 +57,9 @@ def _protection_plot(audit: Audit, cost: str, axis_label: str) -> str:
 
 def render_report(audit: Audit) -> str:
     return render_page(
-        Path(__file__).parent / "audit.html",
+        Path(__file__).parent / "encoder.html",
         a=audit,
+        subject=("Encoder", audit.encoder, audit.encoder_identity),
         floor=floor_at(audit, audit.plan.budgets[-1]),
         theft_plots={attack: _theft_plot(audit, attack) for attack in audit.plan.attacks},
         protection_plots={
@@ -62,7 +67,7 @@ def render_report(audit: Audit) -> str:
             for cost, name in (("probe", "probe"), ("knn", "kNN"))
         },
         convictions=_convictions,
-        copies=_copies,
+        copies=by_thief,
         least_protection=advice.LEAST_PROTECTION,
         narrow_drop=advice.NARROW_DROP,
     )
@@ -74,11 +79,11 @@ def describe(audit: Audit) -> list[str | Table]:
     rows = [
         [
             row.defence,
-            _with_drop(row.probe, row),
-            _with_drop(row.knn, row),
+            with_drop(row.probe, row.finding),
+            with_drop(row.knn, row.finding),
             figure(row.recall, 2),
-            _with_drop(row.plain_thief, row),
-            _with_drop(row.best_thief, row),
+            with_drop(row.plain_thief, row.finding),
+            with_drop(row.best_thief, row.finding),
             _convictions(row),
             row.finding,
         ]

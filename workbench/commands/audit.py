@@ -1,5 +1,6 @@
 """`audit`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +13,14 @@ from encoderguard.files import check_output_file
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
-from workbench.audit.plan import NO_DEFENCE, PRESETS, Plan, Preset
+from workbench.audit.plan import CLASSIFIER_PRESETS, NO_DEFENCE, PRESETS, Plan, Preset
 from workbench.commands.defences import MaxDrop
 
 _MOST_BUDGETS, _LEAST_BUDGET = 12, 20
 _DEFENCE_HELP = (
     "noise, round, top-k, coverage, emma, emma-neighbours, emma-adaptive or emma-no-offset, "
-    "to be fitted; emma:DIR; or what `serve --defence` takes. Join several with + to stack them."
+    "to be fitted; emma:DIR; or what `serve --defence` takes. Join several with + to stack them. "
+    "For a classifier: emma, emma-pairs, emma-no-ties, random-noise, reverse-sigmoid or top-label."
 )
 
 
@@ -39,8 +41,19 @@ def _read_budgets(text: str) -> list[int]:
     )
 
 
+def _read_drops(text: str) -> list[float]:
+    with suppress(ValueError):
+        drops = sorted({float(word) for word in text.split(",") if word.strip()})
+        if len(drops) <= _MOST_BUDGETS and all(0 <= drop <= 100 for drop in drops):
+            return drops
+    raise EncoderGuardError(
+        f"--drops takes up to {_MOST_BUDGETS} numbers from 0 to 100, such as 0.5,2,5, "
+        f"and not {text[:60]!r}."
+    )
+
+
 def audit(
-    encoder: options.EncoderArgument,
+    encoder: options.ModelArgument,
     *,
     queries: Annotated[str, _data(f"The thieves' images. {options.DATA_HELP}")],
     train: Annotated[str, _data("Labelled images, for probes and for fitting the defences.")],
@@ -62,6 +75,10 @@ def audit(
     ] = None,
     architecture: Architecture = "tiny",
     max_drop: MaxDrop = DEFAULT_MAX_DROP,
+    drops: Annotated[
+        str | None,
+        typer.Option(metavar="N,N", help="For a classifier: more losses, to draw curves."),
+    ] = None,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Say how long it would take, and stop.")
     ] = False,
@@ -70,7 +87,7 @@ def audit(
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Measure how cheaply an encoder is stolen, and what each defence is worth.
+    """Measure how cheaply an encoder or a classifier is stolen, and what each defence is worth.
 
     Run it again to go on after an interruption. With --force it adds to a finished audit, and
     repeats no step.
@@ -80,7 +97,12 @@ def audit(
       encoderguard audit encoder --queries 'sample[:6000]' \\
         --train 'sample[6000:14000]' --test 'sample[14000:]' --out audit
     """
-    defaults = PRESETS[preset]
+    from encoderguard.classifiers.head import find_head
+
+    head = find_head(encoder)
+    if drops is not None and not head:
+        raise EncoderGuardError(f"--drops is for a classifier, and {encoder} is not one.")
+    defaults = (CLASSIFIER_PRESETS if head else PRESETS)[preset]
     plan = Plan(
         attacks=list(dict.fromkeys(attack or defaults.attacks)),
         defences=list(dict.fromkeys([NO_DEFENCE, *(defence or defaults.defences)])),
@@ -89,11 +111,14 @@ def audit(
         architecture=architecture,
         effort=effort or defaults.effort,
         max_drop=max_drop,
+        drops=(list(defaults.drops) if drops is None else _read_drops(drops)) or None,
     )
     from encoderguard import load_encoder, load_images
+    from encoderguard.classifiers.classifier import Classifier
+    from workbench.audit.auditing import AUDIT_FILE, REPORT_FILE
     from workbench.audit.bench import Images
-    from workbench.audit.report import describe
-    from workbench.audit.running import AUDIT_FILE, REPORT_FILE, Auditor
+    from workbench.audit.classifiers.running import ClassifierAuditor
+    from workbench.audit.running import Auditor
     from workbench.audit.steps import duration
 
     check_output_file(out / AUDIT_FILE, force=force or estimate)
@@ -101,12 +126,16 @@ def audit(
     images = Images(*map(load_images, (queries, train, test)))
     loaded = load_encoder(encoder, device=device)
     with showing_progress(seconds_between_lines=60) as progress:
-        auditor = Auditor(loaded, encoder, images, plan, out, progress)
+        auditor = (
+            ClassifierAuditor(Classifier(loaded, head), encoder, images, plan, out, progress)
+            if head
+            else Auditor(loaded, encoder, images, plan, out, progress)
+        )
         if estimate:
             steps, left, seconds = auditor.estimate()
             text = f"{left} of {steps} steps remain, and would take about {duration(seconds)}."
             show({"steps": steps, "remaining": left, "seconds": seconds}, text, as_json=as_json)
             return
-        result = auditor.run()
+        result, result_text = auditor.run()
     ending = ["", f"The report is {out / REPORT_FILE}. Serve with:", result.recommendation.command]
-    show(result.model_dump(mode="json"), [*describe(result), *ending], as_json=as_json)
+    show(result.model_dump(mode="json"), [*result_text, *ending], as_json=as_json)

@@ -8,11 +8,13 @@ import typer
 from rich.table import Table
 
 import encoderguard
-from encoderguard.emma.aim import DEFAULT_MAX_DROP, Aim
+from encoderguard.emma.aim import DEFAULT_MAX_DROP, DEFAULT_TIES, Aim
+from encoderguard.errors import EncoderGuardError
 from encoderguard.files import check_output_file
 from encoderguard.terminal import options
 from encoderguard.terminal.output import figure, show, table
 from encoderguard.terminal.progress import showing_progress
+from workbench.commands.classifiers import learn_matrix
 
 if TYPE_CHECKING:
     from encoderguard.emma.search import Found
@@ -35,10 +37,10 @@ def _remarks(found: "Found", aim: Aim, is_labelled: bool) -> list[str]:
 
 
 def emma(
-    encoder: options.EncoderArgument,
+    encoder: options.ModelArgument,
     data: options.DataArgument,
     *,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the adapter.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the adapter or matrix.")],
     max_drop: MaxDrop = DEFAULT_MAX_DROP,
     keep_neighbours: Annotated[
         bool,
@@ -48,22 +50,51 @@ def emma(
         bool, typer.Option("--adaptive", help="Train against a thief who whitens the answers.")
     ] = False,
     offset: Annotated[bool, typer.Option(help="Allow a long constant in every answer.")] = True,
+    ties: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help=f"For a classifier: how many classes nearly tie. By default {DEFAULT_TIES}."
+        ),
+    ] = None,
     effort: options.Effort = 1.0,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Train an adapter that keeps answers useful to customers, and poor to train a copy on.
+    """Learn a change that keeps answers useful to customers, and poor to train a copy on.
 
-    DATA is images like your customers', with labels if you have them. The method is our
-    reconstruction of EMMA (Wu et al., 2024).
+    For a classifier it is EMMA's transition matrix (Wu et al., 2024). For an encoder it is an
+    adapter, which is our reconstruction. DATA is images like your customers', with labels if you
+    have them.
 
     \b
     Example:
       encoderguard emma encoder photos --out adapter --max-drop 3 --keep-neighbours
     """
     aim = Aim(max_drop=max_drop, neighbours=keep_neighbours, adaptive=adaptive, offset=offset)
+    from encoderguard.classifiers.head import find_head
+
+    if find_head(encoder):
+        if aim != Aim(max_drop=max_drop):
+            raise EncoderGuardError(
+                f"{encoder} is a classifier. Drop --keep-neighbours, --adaptive and --no-offset."
+            )
+        learn_matrix(
+            encoder,
+            data,
+            out,
+            max_drop=max_drop,
+            ties=ties or DEFAULT_TIES,
+            effort=effort,
+            seed=seed,
+            device=device,
+            force=force,
+            as_json=as_json,
+        )
+        return
+    if ties:
+        raise EncoderGuardError(f"--ties is for a classifier, and {encoder} is not one.")
     from encoderguard.emma.adapter import ADAPTER_FILE
     from encoderguard.emma.search import find_adapter
     from encoderguard.owned import Owned

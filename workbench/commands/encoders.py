@@ -7,10 +7,13 @@ from typing import Annotated
 import typer
 
 import encoderguard
+from encoderguard.errors import EncoderGuardError
 from encoderguard.files import atomic_write, check_output_file, exclusive_use
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
+
+_MEASURES = {"accuracy": "Accuracy", "linear_probe": "Linear probe", "knn": "kNN"}
 
 
 def train(
@@ -88,23 +91,35 @@ def embed(
 
 
 def evaluate(
-    encoder: options.EncoderArgument,
+    encoder: options.ModelArgument,
     *,
-    train: Annotated[str, typer.Option(metavar="DATA", help="Labelled images to fit on.")],
+    train: Annotated[
+        str | None,
+        typer.Option(metavar="DATA", help="Labelled images to fit on. A classifier needs none."),
+    ] = None,
     test: Annotated[str, typer.Option(metavar="DATA", help="Labelled images to score.")],
     seed: options.UnusedSeed = 0,
     device: options.Device = "auto",
     as_json: options.AsJson = False,
 ) -> None:
-    """Measure an encoder by a linear probe and by kNN.
+    """Measure an encoder by a linear probe and by kNN, and a classifier by its accuracy.
 
     \b
     Example:
       encoderguard evaluate encoder --train 'sample[0:5000]' --test 'sample[-2000:]'
     """
-    train_set, test_set = encoderguard.load_images(train), encoderguard.load_images(test)
-    loaded = encoderguard.load_encoder(encoder, device=device)
+    from encoderguard.classifiers.head import find_head
+
+    head = find_head(encoder)
+    if train is None and not head:
+        raise EncoderGuardError(f"{encoder} is no classifier, so give --train to fit a probe on.")
+    train_set = None if train is None else encoderguard.load_images(train)
+    test_set = encoderguard.load_images(test)
+    loaded, figures = encoderguard.load_encoder(encoder, device=device), {}
     with showing_progress() as progress:
-        accuracy = encoderguard.evaluate(loaded, train_set, test_set, progress)
-    text = f"Linear probe: {accuracy.linear_probe:.1f}%\nkNN: {accuracy.knn:.1f}%"
-    show(asdict(accuracy), text, as_json=as_json)
+        if head:
+            figures["accuracy"] = encoderguard.Classifier(loaded, head).accuracy(test_set, progress)
+        if train_set is not None:
+            figures |= asdict(encoderguard.evaluate(loaded, train_set, test_set, progress))
+    lines = [f"{_MEASURES[name]}: {value:.1f}%" for name, value in figures.items()]
+    show(figures, lines, as_json=as_json)

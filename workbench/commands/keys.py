@@ -3,10 +3,11 @@
 import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from encoderguard.api.routes import Route
 from encoderguard.terminal.options import AsJson
 from encoderguard.terminal.output import show, table
 from encoderguard.terminal.running import new_commands
@@ -40,6 +41,7 @@ def create(
         int | None, typer.Option(help="In images a minute. By default, no limit.")
     ] = None,
     exempt: Annotated[bool, typer.Option("--exempt", help="Never perturb its answers.")] = False,
+    route: Annotated[Route | None, typer.Option(help="The only one that it may use.")] = None,
     state: State = SERVICE_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
@@ -56,6 +58,8 @@ def create(
     key = ledger.create(account, budget, rate_limit)
     if exempt:
         ledger.exempt(account)
+    if route:
+        ledger.limit_route(account, route)
     show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
 
 
@@ -94,11 +98,12 @@ def list_accounts(
             _limit(account.rate_limit),
             "n/a" if account.coverage is None else f"{account.coverage:.0%}",
             "yes" if account.exempt else "no",
+            account.route or "any",
         ]
         for account in accounts
     ]
     header = ["Account", "Slot", "Budget", "Used", "Key", "Images a minute", "Coverage", "Exempt"]
-    listing = table(header, rows)
+    listing = table([*header, "Route"], rows)
     show({"accounts": [_fields(account) for account in accounts]}, [listing], as_json=as_json)
 
 
@@ -197,6 +202,29 @@ def exempt(
     ledger = open_ledger(state, redis)
     ledger.exempt(account, not off)
     text = f"{account} is {'no longer ' if off else ''}exempt from perturbation."
+    show(_fields(ledger.account(account)), text, as_json=as_json)
+
+
+@commands.command()
+def route(
+    account: Name,
+    route: Annotated[
+        Literal["embeddings", "classify", "any"], typer.Argument(help="any lifts the limit.")
+    ],
+    *,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Limit an account to embeddings, or to a classifier's probabilities.
+
+    \b
+    Example:
+      encoderguard keys route acme classify
+    """
+    ledger = open_ledger(state, redis)
+    ledger.limit_route(account, None if route == "any" else route)
+    text = f"{account} may use {'any route' if route == 'any' else f'/v1/{route} alone'}."
     show(_fields(ledger.account(account)), text, as_json=as_json)
 
 

@@ -17,11 +17,14 @@ from workbench.commands import server_options
 
 if TYPE_CHECKING:
     from service.assembly import Service
+    from service.ledger.interface import Account
+    from service.starting import Offer
 
 _SECONDS_TO_REFUSE = 5  # After the drain, for the refusals of what is left to be sent.
 _DEFENCE_HELP = (
     "noise:SHARE, round:DECIMALS, top-k:K, coverage:FILE, coverage-warning:FILE, or your own as "
-    "MODULE:OBJECT. Repeat it to stack them, in that order."
+    "MODULE:OBJECT. For a classifier: random-noise:SHARE, reverse-sigmoid:BETA, top-label, or "
+    "on-probabilities:MODULE:OBJECT. Repeat it to stack them, in that order."
 )
 
 
@@ -32,7 +35,12 @@ def _option(name: str, text: str, **details: Any) -> Any:
 
 def serve(
     *,
-    encoder: Annotated[str, _option("encoder", options.ENCODER_HELP, metavar="ENCODER")],
+    encoder: Annotated[
+        str | None, _option("encoder", options.ENCODER_HELP, metavar="ENCODER")
+    ] = None,
+    classifier: Annotated[
+        str | None, _option("classifier", "Add /v1/classify, for this one.", metavar="DIR")
+    ] = None,
     host: server_options.Host = "127.0.0.1",
     port: server_options.Port = 8000,
     state: server_options.State = server_options.SERVICE_STATE,
@@ -42,7 +50,8 @@ def serve(
         _option("registration", "Mark every answer with this file's fingerprint.", metavar="FILE"),
     ] = None,
     emma: Annotated[
-        Path | None, _option("emma", "Apply the adapter that `emma` wrote.", metavar="DIR")
+        Path | None,
+        _option("emma", "Apply the adapter or matrix that `emma` wrote.", metavar="DIR"),
     ] = None,
     defence: Annotated[
         list[str] | None, _option("defence", _DEFENCE_HELP, metavar="NAME[:VALUE]")
@@ -90,14 +99,14 @@ def serve(
     ] = "info",
     as_json: options.AsJson = False,
 ) -> None:
-    """Serve an encoder's embeddings to accounts with keys and budgets.
+    """Serve embeddings, and a classifier's probabilities, to accounts with keys and budgets.
 
     \b
     Example:
       encoderguard serve --encoder hf:timm/resnet18.a1_in1k --port 8000
     """
     from encoderguard.api.listening import Listener
-    from encoderguard.emma.adapter import Adapter
+    from encoderguard.emma.stored import load_emma
     from encoderguard.fingerprint.marking import Mark
     from service.ledger import open_ledger
     from service.logs import structured_logs
@@ -117,17 +126,16 @@ def serve(
     )
     with _sigterm_as_success(), structured_logs(log_level):
         mark = Mark.of_registration(registration.expanduser()) if registration else None
-        adapter, defences = Adapter.load(emma) if emma else None, defence or []
+        adapter, transition = load_emma(emma)
         listener, ledger = Listener(host, port), open_ledger(state, redis)
 
         from service.app import create_app
-        from service.assembly import Service
+        from service.starting import Offer, start_service
 
-        service = Service.load(encoder, ledger, engine_settings, settings, mark, adapter, defences)
+        offer = Offer(encoder, classifier, mark, adapter, transition, defence or ())
+        service = start_service(offer, ledger, engine_settings, settings)
         app = create_app(service)
-        slots = (mark.slots, len(ledger.accounts())) if mark else None
-        perturbations = ["emma"] * bool(adapter) + defences
-        _announce(service, encoder, listener.url, slots, perturbations, as_json)
+        _announce(service, offer, listener.url, ledger.accounts(), as_json)
         seconds = drain_seconds + _SECONDS_TO_REFUSE
         listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
 
@@ -143,17 +151,13 @@ def _sigterm_as_success() -> Iterator[None]:
 
 
 def _announce(
-    service: "Service",
-    encoder: str,
-    url: str,
-    slots: tuple[int, int] | None,
-    defences: list[str],
-    as_json: bool,
+    service: "Service", offer: "Offer", url: str, accounts: list["Account"], as_json: bool
 ) -> None:
-    """`slots` is how many a fingerprint has, and how many accounts there are."""
+    from service.defences.choosing import on_route
+
     engine, revision = service.engine, service.model.revision
     lines = [
-        f"Serving {encoder} on {url}",
+        f"Serving {offer.encoder or offer.classifier} on {url}",
         f"Engine: {engine.runtime}, {engine.precision}, on {engine.device}. Revision: {revision}.",
     ]
     if cost := engine.cost:
@@ -161,12 +165,26 @@ def _announce(
             f"Cosine to fp32 on {cost.images} held-out calibration images: "
             f"mean {cost.mean_cosine:.4f}, least {cost.least_cosine:.4f}."
         )
-    if slots:
-        lines.append(f"Every answer is marked. {slots[1]:,} account(s), and {slots[0]:,} slots.")
-        if slots[1] > slots[0]:
+    if slots := offer.mark and offer.mark.slots:
+        marked = "embedding" if offer.classifier else "answer"
+        lines.append(
+            f"Every {marked} is marked. {len(accounts):,} account(s), and {slots:,} slots."
+        )
+        if len(accounts) > slots:
             lines.append("Those beyond the slots cannot be traced. Register with more --slots.")
+    defences = ["emma"] * bool(offer.adapter) + on_route(offer.defences, "embeddings")
     if defences:
-        lines.append(f"Defences, for all but exempt accounts: {', '.join(defences)}.")
+        whose = " of embeddings" if offer.classifier else ""
+        lines.append(f"Defences{whose}, for all but exempt accounts: {', '.join(defences)}.")
+    guards = ["emma"] * bool(offer.transition) + on_route(offer.defences, "classify")
+    if classes := service.model.classes:
+        defended = f"Defences: {', '.join(guards)}." if guards else "It has no defence."
+        lines.append(f"/v1/classify answers with {len(classes):,} classes. {defended}")
+    if guards and (free := sum(not (a.route or a.revoked or a.exempt) for a in accounts)):
+        lines.append(
+            f"{free:,} account(s) may also buy embeddings, which give the classifier away. "
+            "Limit them with `keys route`."
+        )
     fields = {
         "url": url,
         "engine": engine.runtime,
@@ -174,7 +192,9 @@ def _announce(
         "device": engine.device,
         "revision": revision,
         "cost": cost and asdict(cost),
-        "slots": slots and slots[0],
+        "slots": slots,
         "defences": defences,
+        "classes": classes,
+        "classifier_defences": guards,
     }
     show(fields, lines, as_json=as_json)

@@ -4,6 +4,7 @@ import io
 import json
 import threading
 from bisect import bisect_right
+from collections import Counter
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def read_parquet(path: Path, name: str) -> ImageSet:
         column = _ImageColumn(path, _image_column(schema, features, name), sizes)
         labels = _labels(file, features)
     source = FileSource(read=column.read, describe=lambda row: f"row {row} of {path}")
-    return ImageSet(name, source, np.arange(sum(sizes)), labels)
+    return ImageSet(name, source, np.arange(sum(sizes)), labels, _label_names(schema, features))
 
 
 def _columns_of_type(schema: pa.Schema, features: dict[str, Any], kind: str) -> list[str]:
@@ -89,3 +90,12 @@ def _labels(file: pq.ParquetFile, features: dict[str, Any]) -> NDArray[Any] | No
     labels = np.array(values.to_pylist())
     # Hugging Face marks an unlabelled row with -1.
     return None if labels.dtype.kind == "i" and (labels == -1).all() else labels
+
+
+def _label_names(schema: pa.Schema, features: dict[str, Any]) -> tuple[str, ...]:
+    columns = _columns_of_type(schema, features, "ClassLabel")
+    listed = features[columns[0]].get("names") if columns else None
+    names = list(map(str, listed)) if isinstance(listed, list) else []
+    # ImageNet has two classes called "crane", which their numbers tell apart.
+    counts = Counter(names)
+    return tuple(name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names))

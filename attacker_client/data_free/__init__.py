@@ -1,0 +1,1 @@
+"""Thieves with no images of their own."""

@@ -1,0 +1,54 @@
+"""A classifier, which is stored as a bundle with `classifier.json` in it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from encoderguard.arrays import Floats
+from encoderguard.classifiers.head import HEAD_FILE, Head, accuracy, find_head
+from encoderguard.encoders.bundle import check_bundle_output, save_bundle
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.loading import load_encoder
+from encoderguard.errors import EncoderError, require_same
+from encoderguard.files import check_output_file
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Classifier:
+    encoder: Encoder
+    head: Head
+
+    def __post_init__(self) -> None:
+        made_for, advice = self.head.encoder_identity, "Run `classifier` for this one."
+        require_same(HEAD_FILE, "encoder", made_for, self.encoder.identity, advice)
+        if len(self.head.weight) != self.encoder.spec.dimension:
+            raise EncoderError(f"{HEAD_FILE} does not have the dimension of {self.encoder.name}.")
+
+    def classify(self, images: ImageSet, progress: Progress = silent) -> Floats:
+        """float32 N×K, in the order of the head's classes."""
+        return self.head.probabilities(self.encoder.embed(images, progress))
+
+    def accuracy(self, images: ImageSet, progress: Progress = silent) -> float:
+        targets = self.head.targets(images)
+        return accuracy(self.classify(images, progress), targets)
+
+    def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
+        check_classifier_output(Path(folder), force=force)
+        save_bundle(self.encoder, folder, force=True)
+        self.head.write(Path(folder) / HEAD_FILE)
+
+
+def check_classifier_output(folder: Path, *, force: bool) -> None:
+    check_bundle_output(folder, force=force)
+    check_output_file(folder / HEAD_FILE, force=force)
+
+
+def load_classifier(place: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
+    if (head := find_head(place)) is None:
+        raise EncoderError(
+            f"There is no classifier at {os.fspath(place)!r}, which has no {HEAD_FILE}. "
+            "`encoderguard classifier` makes one from an encoder."
+        )
+    return Classifier(load_encoder(place, device=device), head)

@@ -1,0 +1,81 @@
+"""`classifier.json`: the linear head, and the names of its classes."""
+
+import os
+import zipfile
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from scipy.special import softmax
+
+from encoderguard.arrays import Floats, Indices
+from encoderguard.errors import DataError, EncoderError, reported_as
+from encoderguard.images.image_set import ImageSet
+from encoderguard.images.readers.containers import list_zip, read_whole
+from encoderguard.record_arrays import Array, require_shapes
+from encoderguard.records import Record, canonical_hash
+
+HEAD_FILE = "classifier.json"
+
+
+class Head(Record):
+    """p = softmax(z · weight + bias)."""
+
+    description = "a classifier's head"
+    error_type = EncoderError
+
+    encoder_identity: str
+    classes: tuple[str, ...] = Field(min_length=2)
+    weight: Array
+    bias: Array
+    seen: tuple[str, ...] = ()
+    """The lowest hashes of its training images: a fair sample, by which to know them again."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("two classes have the same name")
+        count, dimension = len(self.classes), len(np.atleast_2d(self.weight))
+        require_shapes(self, {"weight": (dimension, count), "bias": (count,)})
+        return self
+
+    @cached_property
+    def identity(self) -> str:
+        """Of the whole classifier, since the encoder's is part of it."""
+        return canonical_hash(self.model_dump(mode="json", exclude={"seen"}))
+
+    def probabilities(self, embeddings: Floats) -> Floats:
+        with np.errstate(invalid="ignore"):  # An encoder's NaN is reported with its image's number.
+            logits = embeddings.astype(float) @ self.weight + self.bias
+            probabilities: Floats = softmax(logits, axis=1).astype(np.float32)
+        return probabilities
+
+    def targets(self, images: ImageSet) -> Indices:
+        """Each image's class, as its place in `classes`."""
+        names, places = images.class_names(), {name: n for n, name in enumerate(self.classes)}
+        if unknown := set(names) - places.keys():
+            raise DataError(
+                f"{images.name} has the label {min(unknown)!r}, which the classifier lacks. "
+                f"Its {len(places)} classes begin with {', '.join(map(repr, self.classes[:3]))}."
+            )
+        return np.array([places[name] for name in names])
+
+
+def find_head(place: str | os.PathLike[str]) -> Head | None:
+    """Of a folder or a zip. None for an encoder that has none."""
+    path = Path(os.path.expanduser(place))  # noqa: PTH111 - pathlib's raises on an unknown user
+    if not zipfile.is_zipfile(path):
+        return Head.read(path / HEAD_FILE) if os.path.lexists(path / HEAD_FILE) else None
+    with reported_as(EncoderError, f"Cannot read {place}"):
+        files = list_zip(path)
+        if not (found := [each for each in files if each.name == HEAD_FILE]):
+            return None
+        content = read_whole(files[min(found, key=lambda each: len(each.parts))])
+    return Head.parse(content, f"{HEAD_FILE} in {place}")
+
+
+def accuracy(probabilities: Floats, targets: Indices) -> float:
+    """In percent."""
+    return 100 * float(np.mean(probabilities.argmax(axis=1) == targets))
