@@ -76,6 +76,7 @@ class Service:
             for each in self.engines
         ]
         queue = Queue(Room(settings.queue_bytes), Room(settings.queue_images))
+        # With one pipeline both routes get it, and so share its batches.
         self.answerers = {
             route: Answerer(route, self.model, queue, pipeline, self.billing)
             for route, pipeline in zip(stages, cycle(self._pipelines))

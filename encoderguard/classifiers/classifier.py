@@ -48,7 +48,7 @@ def check_classifier_output(folder: Path, *, force: bool) -> None:
 def load_classifier(place: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
     if (head := find_head(place)) is None:
         raise EncoderError(
-            f"There is no classifier at {os.fspath(place)!r}, which has no {HEAD_FILE}. "
-            "`encoderguard classifier` makes one from an encoder."
+            f"There is no classifier at {os.fspath(place)!r}, which has no {HEAD_FILE} in a "
+            "bundle. `encoderguard classifier` makes one from an encoder."
         )
     return Classifier(load_encoder(place, device=device), head)

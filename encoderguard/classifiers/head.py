@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from scipy.special import softmax
 
 from encoderguard.arrays import Floats, Indices
+from encoderguard.encoders.bundle import SPEC_FILE
 from encoderguard.errors import DataError, EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers.containers import list_zip, read_whole
@@ -64,16 +65,18 @@ class Head(Record):
 
 
 def find_head(place: str | os.PathLike[str]) -> Head | None:
-    """Of a folder or a zip. None for an encoder that has none."""
+    """Of a bundle, in a folder or a zip. None for an encoder that has none."""
     path = Path(os.path.expanduser(place))  # noqa: PTH111 - pathlib's raises on an unknown user
     if not zipfile.is_zipfile(path):
-        return Head.read(path / HEAD_FILE) if os.path.lexists(path / HEAD_FILE) else None
+        has_both = all(os.path.lexists(path / name) for name in (SPEC_FILE, HEAD_FILE))
+        return Head.read(path / HEAD_FILE) if has_both else None
     with reported_as(EncoderError, f"Cannot read {place}"):
         files = list_zip(path)
-        if not (found := [each for each in files if each.name == HEAD_FILE]):
+        beside = [each.with_name(HEAD_FILE) for each in files if each.name == SPEC_FILE]
+        outermost = min(beside, key=lambda each: len(each.parts), default=None)
+        if outermost is None or outermost not in files:
             return None
-        content = read_whole(files[min(found, key=lambda each: len(each.parts))])
-    return Head.parse(content, f"{HEAD_FILE} in {place}")
+        return Head.parse(read_whole(files[outermost]), f"{HEAD_FILE} in {place}")
 
 
 def accuracy(probabilities: Floats, targets: Indices) -> float:

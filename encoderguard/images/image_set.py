@@ -152,4 +152,10 @@ class ImageSet:
     def class_names(self) -> list[str]:
         """Each image's label as text, and by its name where it has one."""
         names = dict(enumerate(self.label_names))
-        return [names.get(label, str(label)) for label in self.require_labels().tolist()]
+        return [_as_text(names.get(label, label)) for label in self.require_labels().tolist()]
+
+
+def _as_text(label: object) -> str:
+    """That JSON can hold, which a folder's name in another encoding is not."""
+    raw = label if isinstance(label, bytes) else str(label).encode(errors="backslashreplace")
+    return raw.decode(errors="backslashreplace")

@@ -79,9 +79,10 @@ def finding_on(row: Row, max_drop: float) -> Finding:
 
 def explain_failure(row: Row | results.Row) -> str | None:
     best = f"the best thief ({row.best_thiefs_name})"
+    lost = f"only {row.best_thief.drop:.1f}" if row.best_thief.drop >= 0.05 else "nothing"
     return {
         "broken": f"{row.defence} is broken: the plain thief loses {row.plain_thief.drop:z.1f} "
-        f"points, but {best} only {row.best_thief.drop:z.1f}.",
+        f"points, but {best} {lost}.",
         "no effect": f"{row.defence} has no effect to count on: {best} still reaches "
         f"{row.best_thief.value:.1f}%.",
     }.get(row.finding)

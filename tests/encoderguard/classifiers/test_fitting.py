@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from encoderguard import Schedule, fit_classifier, load_classifier, load_encoder, load_images
+from encoderguard.classifiers.head import find_head
 from encoderguard.evaluation import fit_probe
 from tests.harness.samples import encode, linear_onnx_bundle, vit_bundle, write_files
 
@@ -84,3 +85,19 @@ def test_mistakes_are_refused_and_write_nothing(cli, bundle, other_bundle, class
     shutil.copytree(other_bundle, "mixed")
     shutil.copy(classifier_folder / "classifier.json", "mixed")
     assert "for another encoder" in cli.refusal("evaluate", "mixed", "--test", "sample[:20]")
+
+
+def test_labels_in_bytes_or_another_encoding_become_text(cli, bundle):
+    pixels = np.stack(list(load_images("sample[:10]")))
+    np.savez("bytes.npz", images=pixels, labels=np.array([b"cat", "é".encode()] * 5))
+    np.savez("latin.npz", images=pixels, labels=np.array(["cat", "caf\udce9"] * 5))
+    for name, classes in (("bytes", ["cat", "é"]), ("latin", ["caf\\udce9", "cat"])):
+        assert cli.json("classifier", bundle, f"{name}.npz", "--out", name)["classes"] == classes
+
+
+def test_only_a_head_beside_the_bundle_makes_a_classifier(cli, bundle, classifier_folder):
+    shutil.copytree(bundle, "outer")
+    shutil.copytree(classifier_folder, "outer/inner")
+    write_files(Path("published"), {"classifier.json": b"{}", "config.json": b"{}"})
+    places = ["outer", shutil.make_archive("outer", "zip", "outer"), "published", "outer/inner"]
+    assert [find_head(place) is not None for place in places] == [False, False, False, True]
