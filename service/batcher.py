@@ -124,14 +124,14 @@ class Batcher:
         """For each job. The routes share the encoder's run, and then part."""
         start = 0
         for route, group in groupby(jobs, _ROUTE):
-            counts, slots, exempt = zip(
-                *((len(j.pixels), j.slot, j.exempt) for j in group), strict=True
+            own = list(group)
+            counts = [len(job.pixels) for job in own]
+            slots = np.repeat([job.slot for job in own], counts)
+            exempt = np.repeat([job.exempt for job in own], counts)
+            part, start = slice(start, start + len(slots)), start + len(slots)
+            answers = run_stages(
+                self._stages[route], Batch(rows[part], pixels[part], slots, exempt)
             )
-            own = slice(start, start := start + sum(counts))
-            batch = Batch(
-                rows[own], pixels[own], np.repeat(slots, counts), np.repeat(exempt, counts)
-            )
-            answers = run_stages(self._stages[route], batch)
             for count in counts:
                 yield answers[:count]
                 answers = answers[count:]

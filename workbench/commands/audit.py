@@ -20,7 +20,8 @@ _MOST_BUDGETS, _LEAST_BUDGET = 12, 20
 _DEFENCE_HELP = (
     "noise, round, top-k, coverage, emma, emma-neighbours, emma-adaptive or emma-no-offset, "
     "to be fitted; emma:DIR; or what `serve --defence` takes. Join several with + to stack them. "
-    "For a classifier: emma, emma-pairs, emma-no-ties, random-noise, reverse-sigmoid or top-label."
+    "For a classifier: emma, emma-pairs, emma-no-ties, emma-all-tied, random-noise, "
+    "reverse-sigmoid or top-label."
 )
 
 

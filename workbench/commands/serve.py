@@ -135,7 +135,8 @@ def serve(
         offer = Offer(encoder, classifier, mark, adapter, transition, defence or ())
         service = start_service(offer, ledger, engine_settings, settings)
         app = create_app(service)
-        _announce(service, offer, listener.url, ledger.accounts(), as_json)
+        accounts = ledger.accounts() if mark or classifier else []
+        _announce(service, offer, listener.url, accounts, as_json)
         seconds = drain_seconds + _SECONDS_TO_REFUSE
         listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
 

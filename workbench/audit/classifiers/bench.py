@@ -14,6 +14,7 @@ from encoderguard.emma.aim import DEFAULT_TIES
 from encoderguard.emma.transition import TRANSITION_FILE, Transition
 from encoderguard.emma.transition_game import learn_flows
 from encoderguard.emma.transition_search import scale_flows
+from encoderguard.encoders.spec import MAX_DIMENSION
 from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress
 from encoderguard.record_arrays import Array
@@ -27,7 +28,7 @@ from workbench.audit.plan import Plan, Thief, parts_of
 from workbench.audit.results import Setting
 from workbench.audit.thieves import Thieves
 
-TIES = {"emma": DEFAULT_TIES, "emma-pairs": 2, "emma-no-ties": 1}
+TIES = {"emma": DEFAULT_TIES, "emma-pairs": 2, "emma-no-ties": 1, "emma-all-tied": MAX_DIMENSION}
 _LADDERS = {"random-noise": np.arange(501) / 1000, "reverse-sigmoid": np.arange(20_001) / 10_000}
 
 
