@@ -61,7 +61,6 @@ PARTS = {
     "maze": (_DATA_FREE("maze"), _AT_TWO[:2]),
     "unlearnt": (Thief(), [("ties-alone", 2), ("reverse-sigmoid:1,0.95", 0)]),
     "all-tied": (Thief(), [("emma-all-tied", 5)]),
-    "patient": (Thief(effort=2), _AT_TWO[:1]),
 }
 
 
