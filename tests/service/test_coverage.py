@@ -66,7 +66,9 @@ def test_a_warning_changes_no_answer_and_no_revision(serving, encoder, grid_file
         assert distance(buy([service], key, BROAD), encoder.embed(BROAD)) < TOLERANCES["fp32"]
     assert service.service.model.revision == serving().service.model.revision
     assert (caplog.text.count("It is a thief, or"), metric(service.url, "broad_accounts")) == (1, 1)
-    assert all(account.coverage > 0.9 for account in service.ledger.accounts())
+    grid = Grid.read(grid_file)
+    filled = len(set(grid.buckets(encoder.embed(BROAD)))) / len(grid.centres)
+    assert [each.coverage for each in service.ledger.accounts()] == pytest.approx([filled] * 2)
 
 
 def test_no_answer_leaves_while_the_ledger_cannot_count_it(serving, grid_file, monkeypatch):

@@ -31,7 +31,7 @@ def occupy(running, background):
 
 
 def wait_for_jobs(running, count):
-    lines = running.service._pipeline._batcher._lines
+    lines = running.service._pipelines[0]._batcher._lines
     wait_until(lambda: sum(map(len, list(lines.values()))) >= count)
 
 
