@@ -24,6 +24,10 @@ def grid_file(encoder, tmp_path_factory):
     return path
 
 
+def share_filled(grid, embeddings):
+    return len(set(grid.buckets(embeddings))) / len(grid.centres)
+
+
 def buy(services, key, images):
     """From each replica in turn."""
     answers = []
@@ -46,7 +50,7 @@ def test_replicas_add_up_an_accounts_buckets_and_spare_a_narrow_customer(
     listed = {
         a["name"]: a["coverage"] for a in cli.json("keys", "list", *store.options)["accounts"]
     }
-    expected = len(set(grid.buckets(clean))) / len(grid.centres)
+    expected = share_filled(grid, clean)
     assert (
         listed[f"{name} narrow"] < grid.spared < listed[f"{name} broad"] == pytest.approx(expected)
     )
@@ -66,8 +70,7 @@ def test_a_warning_changes_no_answer_and_no_revision(serving, encoder, grid_file
         assert distance(buy([service], key, BROAD), encoder.embed(BROAD)) < TOLERANCES["fp32"]
     assert service.service.model.revision == serving().service.model.revision
     assert (caplog.text.count("It is a thief, or"), metric(service.url, "broad_accounts")) == (1, 1)
-    grid = Grid.read(grid_file)
-    filled = len(set(grid.buckets(encoder.embed(BROAD)))) / len(grid.centres)
+    filled = share_filled(Grid.read(grid_file), encoder.embed(BROAD))
     assert [each.coverage for each in service.ledger.accounts()] == pytest.approx([filled] * 2)
 
 
