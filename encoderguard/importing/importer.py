@@ -24,7 +24,7 @@ class Imported:
 def import_checkpoint(
     place: str, given: Choices, expectation: Expectation | None, progress: Progress
 ) -> Imported:
-    source, known = open_source(place, given)
+    source, known = open_source(place, given, is_checked=expectation is not None)
     with reported_as(EncoderError, f"Cannot import {place}"):
         if expectation is None:
             choices = assume_or_ask(source, known)

@@ -10,6 +10,7 @@ from encoderguard.encoders import pretrained
 from encoderguard.encoders.bundle import SPEC_FILE
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loading import load_encoder
+from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.importing.checkpoints import CheckpointSource
 from encoderguard.importing.choices import Choices, Question
@@ -23,12 +24,17 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 class _Published(Source):
     """A `save_pretrained` folder or a bundle, which describes itself."""
 
-    def __init__(self, folder: Path, name: str) -> None:
+    def __init__(self, folder: Path, name: str, input_size: int | None) -> None:
         self.name = name
         self._encoder = load_encoder(folder, device="cpu", name=name)
+        self._questions = []
+        if input_size and isinstance(self._encoder, TorchEncoder):
+            with reported_as(EncoderError, f"{name} does not take --input-size {input_size}"):
+                self._encoder = self._encoder.at_size(input_size)
+            self._questions = [Question("input_size", [input_size])]
 
     def questions(self, choices: Choices) -> Iterator[Question]:
-        return iter(())
+        return iter(self._questions)
 
     def build(self, choices: Choices) -> Encoder:
         return self._encoder
@@ -38,7 +44,7 @@ class _Published(Source):
         return {"backbone": f"{spec.architecture} from {spec.library}, pooled by {spec.pooling}"}
 
 
-def open_source(place: str, given: Choices) -> tuple[Source, Choices]:
+def open_source(place: str, given: Choices, *, is_checked: bool) -> tuple[Source, Choices]:
     """Also the choices, with those added that a configuration beside the weights makes."""
     is_on_hub = place.startswith("hf:")
     path = pretrained.download(place[3:]) if is_on_hub else Path(place).expanduser()
@@ -47,13 +53,16 @@ def open_source(place: str, given: Choices) -> tuple[Source, Choices]:
     if not path.is_dir():
         return _open_file(path, given, place)
     weights = next((path / name for name in _WEIGHT_FILES if (path / name).is_file()), None)
+    size = given.input_size if given == Choices(input_size=given.input_size) else None
     if (path / SPEC_FILE).exists() or (weights is None and (path / "config.json").exists()):
-        return _Published(path, place), given
+        return _Published(path, place, size), given
     if weights is None:
         raise EncoderError(f"{place} is a folder, and not a saved model. Name the file in it.")
-    is_plain = given == Choices() and (path / "config.json").exists()
+    # Where a crop can be found, by a check or in DINOv2's files, it is not taken to be none.
+    is_resized = size is not None and not is_checked and not _dinov2_config(path)
+    is_plain = (given == Choices() or is_resized) and (path / "config.json").exists()
     if is_plain and weights.suffix == ".safetensors" and not _needs_converting(weights):
-        return _Published(path, place), given
+        return _Published(path, place, size), given
     return _open_file(weights, given, place)
 
 
