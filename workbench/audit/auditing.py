@@ -69,7 +69,7 @@ class Auditing(ABC, Generic[Findings]):
         self._sources = {"queries": queries, "train": train, "test": test}
         self._common = [version("encoderguard"), identity, train.sha256, test.sha256]
         copy = start.pretrained.identity if start.pretrained else plan.architecture
-        self._thieving = [queries.sha256, copy, plan.effort]
+        self._thieving = [queries.sha256, copy, plan.copying_effort]
         self._encoder = Remembering(encoder, out / "embeddings")
         probed = min(PROBED, train.images) + min(MOST_TESTED, test.images)
         self._estimator = Estimator(encoder, plan.architecture, images.queries, probed)

@@ -27,6 +27,11 @@ class Plan(Frozen):
     max_drop: float
     drops: list[float] | None = optional()
     """For a classifier: other losses to fit the defences to."""
+    thief_effort: float | None = optional()
+
+    @property
+    def copying_effort(self) -> float:
+        return self.thief_effort or self.effort
 
 
 @dataclass(frozen=True)

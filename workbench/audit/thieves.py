@@ -37,7 +37,7 @@ class Thieves:
     def schedule(self, budget: int, attack: str = DEFAULT_ATTACK) -> Schedule:
         is_data_free = find_attack(attack).inventor is not None
         full = schedule_for(budget, self.plan.architecture, is_data_free=is_data_free)
-        return replace(full, epochs=max(1, round(full.epochs * self.plan.effort)))
+        return replace(full, epochs=max(1, round(full.epochs * self.plan.copying_effort)))
 
     @contextmanager
     def stealing(

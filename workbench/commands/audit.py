@@ -20,8 +20,8 @@ _MOST_BUDGETS, _LEAST_BUDGET = 12, 20
 _DEFENCE_HELP = (
     "noise, round, top-k, coverage, emma, emma-neighbours, emma-adaptive or emma-no-offset, "
     "to be fitted; emma:DIR; or what `serve --defence` takes. Join several with + to stack them. "
-    "For a classifier: emma, emma-pairs, emma-no-ties, emma-all-tied, random-noise, "
-    "reverse-sigmoid or top-label."
+    "For a classifier: emma, emma-pairs, emma-no-ties, emma-all-tied, ties-alone, "
+    "random-noise, reverse-sigmoid or top-label."
 )
 
 
@@ -74,6 +74,9 @@ def audit(
     effort: Annotated[
         float | None, typer.Option(min=0.01, max=100, help="Multiplies everyone's training.")
     ] = None,
+    thief_effort: Annotated[
+        float | None, typer.Option(min=0.01, max=100, help="Instead of --effort, for thieves.")
+    ] = None,
     architecture: Architecture = "tiny",
     max_drop: MaxDrop = DEFAULT_MAX_DROP,
     drops: Annotated[
@@ -113,6 +116,7 @@ def audit(
         effort=effort or defaults.effort,
         max_drop=max_drop,
         drops=(list(defaults.drops) if drops is None else _read_drops(drops)) or None,
+        thief_effort=thief_effort,
     )
     from encoderguard import load_encoder, load_images
     from encoderguard.classifiers.classifier import Classifier

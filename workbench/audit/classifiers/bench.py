@@ -28,7 +28,14 @@ from workbench.audit.plan import Plan, Thief, parts_of
 from workbench.audit.results import Setting
 from workbench.audit.thieves import Thieves
 
-TIES = {"emma": DEFAULT_TIES, "emma-pairs": 2, "emma-no-ties": 1, "emma-all-tied": MAX_DIMENSION}
+UNLEARNT = "ties-alone"
+TIES = {
+    "emma": DEFAULT_TIES,
+    "emma-pairs": 2,
+    "emma-no-ties": 1,
+    "emma-all-tied": MAX_DIMENSION,
+    UNLEARNT: DEFAULT_TIES,
+}
 _LADDERS = {"random-noise": np.arange(501) / 1000, "reverse-sigmoid": np.arange(20_001) / 10_000}
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 from rich.table import Table
 
 from attacker_client.attacks import find_attack
@@ -16,7 +17,14 @@ from encoderguard.progress import Progress
 from workbench.audit.auditing import Auditing, stacked
 from workbench.audit.bench import MOST_TESTED, Images
 from workbench.audit.classifiers import advice
-from workbench.audit.classifiers.bench import TIES, ClassifierBench, Flows, check, is_fitted
+from workbench.audit.classifiers.bench import (
+    TIES,
+    UNLEARNT,
+    ClassifierBench,
+    Flows,
+    check,
+    is_fitted,
+)
 from workbench.audit.classifiers.report import describe, render_report
 from workbench.audit.classifiers.results import ClassifierAudit, Copy, Theft, Trial
 from workbench.audit.plan import NO_DEFENCE, Plan, parts_of
@@ -78,9 +86,12 @@ class ClassifierAuditor(Auditing[ClassifierAudit]):
         step = partial(self._step, seed, f"fitting {part}", decisive, Setting, seconds=lambda: 0.5)
         if part not in TIES:
             return step(partial(bench.fit, part, drop))
+        folder = self._folder_for(part, seed, decisive)
+        if part == UNLEARNT:
+            still = np.eye(len(self._classifier.head.classes))
+            return step(partial(bench.scale, still, part, drop, folder))
         seconds = partial(self._estimator.emma, IMAGES_TO_SEE * effort)
         flows = self._step(seed, "learning EMMA", ["flows", effort], Flows, bench.flows, seconds)
-        folder = self._folder_for(part, seed, decisive)
         return step(lambda: bench.scale(flows.result().flows, part, drop, folder))
 
     def _add_trial(self, bench: ClassifierBench, defence: str, drop: float) -> _TrialSteps:
