@@ -1,6 +1,8 @@
 """The meaning of `--device`."""
 
+import platform
 import re
+from pathlib import Path
 
 import torch
 
@@ -16,3 +18,12 @@ def resolve_device(name: str = "auto") -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise EncoderGuardError(f"This machine has no CUDA device {name!r}. Use --device cpu.")
     return device
+
+
+def device_name(device: torch.device) -> str:
+    """As its maker calls it, to stand beside a measurement."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpuinfo = Path("/proc/cpuinfo")
+    named = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
+    return re.sub(r"\((R|TM)\)", "", named[1]) if named else platform.processor() or "a CPU"

@@ -13,6 +13,10 @@ class DataError(EncoderGuardError):
     """Images or arrays that cannot be read, or do not suit their purpose."""
 
 
+class MissingError(DataError):
+    """A file, or a part of a dataset, that is not there, as against one that is damaged."""
+
+
 class EncoderError(EncoderGuardError):
     """An encoder that cannot be loaded, or whose output is unusable."""
 

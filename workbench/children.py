@@ -66,6 +66,11 @@ class Child:
             self._reader.join()
 
 
+def own_settings() -> list[str]:
+    """The user's variables, which could point a command that we run at a real ledger."""
+    return [name for name in os.environ if name.startswith("ENCODERGUARD_")]
+
+
 class Children(ExitStack):
     """Stops every child on leaving. Their state is throwaway, so they are simply killed."""
 
@@ -73,8 +78,7 @@ class Children(ExitStack):
         super().__init__()
         logs.mkdir(parents=True, exist_ok=True)
         self._logs = logs
-        # The user's own settings could point a child at a real ledger.
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("ENCODERGUARD_")}
+        inherited = {name: os.environ[name] for name in os.environ.keys() - own_settings()}
         self._env = inherited | {"OMP_NUM_THREADS": str(threads)}
 
     def start(

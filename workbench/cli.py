@@ -18,6 +18,7 @@ from workbench.commands import (
     keys,
     laundering,
     register,
+    reproduce,
     serve,
 )
 
@@ -44,6 +45,7 @@ for command in (
     claims.claim,
     claims.verify,
     enrolments.delete_pool,
+    reproduce.reproduce,
 ):
     commands.command()(command)
 commands.command("import")(importing.import_)

@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from encoderguard.errors import DataError, reported_as
+from encoderguard.errors import DataError, MissingError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers import containers, idx, image_files, numpy_files, parts, published
 
@@ -49,7 +49,7 @@ def _expand(place: str) -> list[Path]:
         return [Path(place)]
     matches = sorted(glob.glob(place, recursive=True))  # noqa: PTH207 - the pattern may be absolute
     if not matches:
-        raise DataError(f"No file or folder matches {place}. Check the path.")
+        raise MissingError(f"No file or folder matches {place}. Check the path.")
     return [Path(match) for match in matches]
 
 
@@ -62,7 +62,7 @@ def _read(path: Path, part: str | None) -> ImageSet:
         if files is not None and path.is_dir() and _is_parquet_or_idx(files):
             return _read_part(path, files, part)
         if part is not None:
-            raise DataError(f"{name} has no parts. #{part} is for a whole dataset's download.")
+            raise MissingError(f"{name} has no parts. #{part} is for a whole dataset's download.")
         if files is None:
             return _read_file(path, name)
         return image_files.read_image_files(files, name)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import TypeVar
 
-from encoderguard.errors import DataError
+from encoderguard.errors import DataError, MissingError
 from encoderguard.images.readers.containers import Files
 
 Part = TypeVar("Part")
@@ -20,7 +20,9 @@ def choose_part(parts: Mapping[str, Part], name: str, wanted: str | None) -> Par
     """The training part by default, or else the only one."""
     wanted = wanted or (next(iter(parts)) if len(parts) == 1 else "train")
     if wanted not in parts:
-        raise DataError(f"{name} has no part {wanted!r}. Add #{' or #'.join(parts)} to its name.")
+        raise MissingError(
+            f"{name} has no part {wanted!r}. Add #{' or #'.join(parts)} to its name."
+        )
     return parts[wanted]
 
 

@@ -1,0 +1,1 @@
+"""`reproduce`: experiments as declarations over shared steps, and the tables they make."""

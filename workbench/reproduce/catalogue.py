@@ -1,0 +1,59 @@
+"""Every experiment by name. This file imports nothing heavy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from encoderguard.errors import EncoderGuardError
+
+EVERYTHING = "all"
+_DI = "Table {} of Dziedzic et al. (2022)"
+_EMMA = "Table {} of Wu et al. (2024)"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    title: str
+    declared_in: str
+    """`module:function`, within `experiments`."""
+    source: str | None = None
+
+
+def _di(table: int, title: str, declared_in: str) -> dict[str, Experiment]:
+    return {f"di-{table}": Experiment(title, f"{declared_in}:table_{table}", _DI.format(table))}
+
+
+EXPERIMENTS = {
+    **_di(6, "Accuracy of a CIFAR-10 victim and its copies", "copies"),
+    **_di(7, "An SVHN victim's copies, against queries", "copies"),
+    **_di(8, "A CIFAR-10 victim's copies, against queries", "copies"),
+    **_di(9, "ℓ1 distance of stolen and independent encoders", "distances"),
+    **_di(10, "ℓ2 distance of stolen and independent encoders", "distances"),
+    **_di(11, "ℓ∞ distance of stolen and independent encoders", "distances"),
+    **_di(12, "Cosine of stolen and independent encoders", "distances"),
+    **_di(13, "ℓ2 score against queries", "scores"),
+    **_di(14, "Cosine score against queries", "scores"),
+    **_di(15, "Fine-tuning a copy on more images", "fine_tuning"),
+    **_di(16, "Fine-tuning a copy for more epochs", "fine_tuning"),
+    "emma-4": Experiment("EMMA against data-free thieves", "classifiers:table_4", _EMMA.format(4)),
+    "emma-5": Experiment("EMMA in front of an encoder", "defences:table_5", _EMMA.format(5)),
+    "defences": Experiment("An encoder's defences against adaptive thieves", "defences:defences"),
+    "attacks": Experiment("The attacks on an undefended encoder", "defences:attacks"),
+    "transfer": Experiment("EMMA against another architecture", "defences:transfer"),
+    "knockoff": Experiment("A classifier's defences against KnockoffNets", "classifiers:knockoff"),
+    "fingerprint": Experiment("The fingerprint against each thief", "fingerprints:fingerprint"),
+    "innocents": Experiment("False verdicts of the fingerprint", "fingerprints:innocents"),
+    "power": Experiment("Dataset inference on unmarked copies", "inference:power"),
+    "laundering": Experiment("Dataset inference on laundered copies", "inference:laundering"),
+    "false-accusations": Experiment(
+        "False verdicts of dataset inference", "inference:false_accusations"
+    ),
+}
+
+
+def choose_experiments(names: Sequence[str]) -> list[str]:
+    if not names:
+        raise EncoderGuardError(f"Name an experiment, or `{EVERYTHING}`. --list shows them.")
+    for name in names:
+        if name not in (*EXPERIMENTS, EVERYTHING):
+            raise EncoderGuardError(f"There is no experiment {name[:60]!r}. --list shows them.")
+    return list(EXPERIMENTS if EVERYTHING in names else dict.fromkeys(names))

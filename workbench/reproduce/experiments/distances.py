@@ -1,0 +1,90 @@
+"""Tables 9 to 12 of Dziedzic et al. (2022): how far other encoders are from a victim."""
+
+from collections.abc import Sequence
+
+from workbench.reproduce import trends
+from workbench.reproduce.datasets import TITLES
+from workbench.reproduce.experiments.cast import NO_IMAGENET, Cast
+from workbench.reproduce.sheet import Bars, Cell, Sheet, Table
+
+_NAMES = {**TITLES, "imagenet": "ImageNet"}
+# For each victim, the datasets of its three copies, and of its two independent encoders.
+_OTHERS = {
+    "cifar10": ("svhn", "cifar10", "stl10", "svhn", "cifar100"),
+    "svhn": ("svhn", "cifar10", "stl10", "cifar10", "cifar100"),
+    "imagenet": ("svhn", "cifar10", "imagenet", "svhn", "cifar100"),
+}
+_COPIES = 3
+
+
+def _distances(cast: Cast, figure: str, title: str, *papers: Sequence[float]) -> Sheet:
+    """`papers` has a column for each victim."""
+    columns: dict[str, dict[str, Cell]] = {}
+    for (victim, datasets), column in zip(_OTHERS.items(), papers, strict=True):
+        cells = columns[victim] = {}
+        for place, (dataset, paper) in enumerate(zip(datasets, column, strict=True)):
+            is_copy = place < _COPIES
+            row = f"{'Stolen with' if is_copy else 'Independent, on'} {_NAMES[dataset]}"
+            if victim == "imagenet":
+                cells[row] = Cell(NO_IMAGENET, figure, paper, 2)
+            else:
+                other = cast.copy(victim, dataset) if is_copy else cast.independent(dataset)
+                cells[row] = Cell(cast.claim(victim, other), figure, paper, 2)
+    names = sorted({row for cells in columns.values() for row in cells}, reverse=True)
+    rows = {row: [cells.get(row) for cells in columns.values()] for row in names}
+    header = ["Encoder", *(f"{_NAMES[victim]} victim" for victim in columns)]
+    found, plots = [], []
+    for victim in ("cifar10", "svhn"):
+        listed = list(columns[victim].values())
+        sides = listed[:_COPIES], listed[_COPIES:]
+        statement = f"Every copy of the {_NAMES[victim]} victim is nearer than the independent"
+        found.append(trends.apart(statement, *(sides if figure == "cosine" else sides[::-1])))
+        plots.append(Bars(victim, columns[victim], f"{title} to the {_NAMES[victim]} victim"))
+    scale = [*cast.scale(), "Each embedding is centred and normalised first."]
+    if figure in ("l1", "linf") and cast.preset.architecture == "tiny":
+        scale.append("This distance depends on the dimension: ours is 128, and the paper's 512.")
+    return Sheet(scale, [Table(title, header, rows)], found, plots)
+
+
+def table_9(cast: Cast) -> Sheet:
+    return _distances(
+        cast,
+        "l1",
+        "ℓ1 distance",
+        (14.74, 5.19, 6.24, 22.20, 23.65),
+        (6.92, 11.92, 7.22, 22.17, 23.13),
+        (25.78, 24.89, 16.68, 35.45, 38.96),
+    )
+
+
+def table_10(cast: Cast) -> Sheet:
+    return _distances(
+        cast,
+        "l2",
+        "Half the ℓ2 distance",
+        (0.49, 0.16, 0.19, 0.71, 0.71),
+        (0.21, 0.39, 0.23, 0.70, 0.71),
+        (0.55, 0.53, 0.33, 0.71, 0.71),
+    )
+
+
+def table_11(cast: Cast) -> Sheet:
+    return _distances(
+        cast,
+        "linf",
+        "ℓ∞ distance",
+        (0.13, 0.06, 0.08, 0.256, 0.263),
+        (0.10, 0.19, 0.12, 0.31, 0.31),
+        (0.27, 0.26, 0.15, 0.33, 0.27),
+    )
+
+
+def table_12(cast: Cast) -> Sheet:
+    return _distances(
+        cast,
+        "cosine",
+        "Cosine",
+        (0.50, 0.95, 0.92, 0.00013, 0.0007),
+        (0.91, 0.69, 0.89, 0.009, -0.007),
+        (0.39, 0.43, 0.78, 0.002, -0.0018),
+    )

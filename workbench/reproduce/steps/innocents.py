@@ -1,0 +1,85 @@
+"""How often the fingerprint accuses suspects that owe nothing to a key, over fresh keys.
+
+A registration for each key would take days, so this calls the arbitrator's own functions.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from arbitrator.fingerprint.evidence import Evidence
+from arbitrator.fingerprint.forms import Form
+from arbitrator.fingerprint.readings import read
+from arbitrator.fingerprint.results import Terms
+from arbitrator.fingerprint.scoring import statistics_of
+from encoderguard.arrays import Floats
+from encoderguard.encoders.loading import load_encoder
+from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.signs import common_signs, slot_signs
+from encoderguard.fingerprint.terms import DEFAULT_SLOTS, Allowance
+from encoderguard.progress import silent
+from workbench.registering import Draft
+from workbench.reproduce.datasets import Images
+from workbench.reproduce.lab import Lab, secret_of
+from workbench.reproduce.step import Figures, Step
+from workbench.reproduce.steps.encoders import Made
+from workbench.reproduce.steps.false_accusations import LEVELS
+
+
+def _smallest_p(
+    suspects: Sequence[Mapping[Any, Form]], signs: Callable[[int, int], Any], count: int
+) -> Floats:
+    """For each suspect and set of signs, log10 of p, corrected for the readings alone."""
+    forms = {(n, name): form for n, each in enumerate(suspects) for name, form in each.items()}
+    logs = {key: forms[key].log10_p(t) for key, t in statistics_of(forms, signs, count).items()}
+    return np.array(
+        [
+            np.min([logs[n, name] for name in each], axis=0) + math.log10(len(each))
+            for n, each in enumerate(suspects)
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class Rekeyed(Step):
+    """A figure is `N: verdict at LEVEL` or `N: slot at LEVEL`, for the Nth suspect."""
+
+    victim: Made
+    probes: Images
+    suspects: tuple[Made, ...]
+    keys: int
+
+    @property
+    def title(self) -> str:
+        return f"holding innocent encoders against {self.keys:,} keys"
+
+    def run(self, lab: Lab, folder: Path) -> Figures:
+        victim, *suspects = (
+            load_encoder(each.bundle(lab), device=lab.device)
+            for each in (self.victim, *self.suspects)
+        )
+        probes = self.probes.load()
+        basis = Draft.fit(victim, probes, Allowance(), lab.seed, silent).basis
+        sample = Sample.of(probes, victim.embed(probes), basis.preprocessing)
+        readings = [
+            read(Evidence.of(basis, sample, each.embed(probes)), Terms().readings)
+            for each in suspects
+        ]
+        keys = [secret_of("fresh key", lab.seed, number).key for number in range(self.keys)]
+        common, slots = [each.common for each in readings], [each.slot for each in readings]
+        least = [_smallest_p(slots, partial(slot_signs, key), DEFAULT_SLOTS).min(1) for key in keys]
+        found = {
+            "verdict": _smallest_p(common, lambda n, size: common_signs(keys[n], size), len(keys)),
+            "slot": np.transpose(least) + math.log10(DEFAULT_SLOTS),
+        }
+        return {
+            f"{number}: {kind} at {level}": int(np.sum(row <= math.log10(level)))
+            for kind, logs in found.items()
+            for number, row in enumerate(logs)
+            for level in LEVELS
+        }

@@ -1,0 +1,111 @@
+"""An experiment's results as text: Markdown for a file, and the same for a terminal."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from rich.table import Table
+
+from encoderguard.terminal.output import figure, table
+from workbench.reproduce.results import Entry, Finding, Judgement, Reproduction, printed
+
+_MARKS = "ᵃᵇᶜᵈᵉᶠᵍʰⁱʲᵏˡᵐⁿᵒᵖʳˢᵗᵘᵛʷ"
+
+_Grid = tuple[str, Sequence[str], list[list[str]]]
+
+
+@dataclass
+class _Footnotes:
+    marks: dict[str, str] = field(default_factory=dict)
+
+    def mark(self, text: str, substituted: Sequence[str], left_out: str | None = None) -> str:
+        notes = [f"Substituted: {each}." for each in substituted]
+        notes += [f"Left out: {left_out}."] if left_out else []
+        marks = [self.marks.setdefault(note, _MARKS[len(self.marks)]) for note in notes]
+        return f"{text} {''.join(sorted(marks))}".strip()
+
+    def lines(self) -> list[str]:
+        return [f"{mark} {note}" for note, mark in self.marks.items()]
+
+
+def _ours(entry: Entry) -> str:
+    if entry.mean is None:
+        return "–" if entry.left_out else "n/a"  # noqa: RUF001
+    if entry.form == "p" or len(entry.known) == 1:
+        return ", ".join(printed(value, entry.form) for value in entry.known)
+    error, digits = np.std(entry.known, ddof=1) / np.sqrt(len(entry.known)), max(1, entry.form)
+    return f"{figure(entry.mean, digits)} ± {figure(error, digits)}"
+
+
+def _cell(entry: Entry | None, notes: _Footnotes) -> str:
+    if entry is None:
+        return ""
+    ours = notes.mark(_ours(entry), entry.substituted, entry.left_out)
+    return ours if entry.paper is None else f"{ours} ({printed(entry.paper, entry.form)})"
+
+
+def _ruling(judgements: Sequence[Judgement]) -> str:
+    held, count = sum(each.holds for each in judgements), len(judgements)
+    if not count:
+        return "Not measured"
+    word = {0: "Does not hold", count: "Holds"}.get(held, f"Holds in {held} of {count} seeds")
+    return f"{word}: {'; '.join(each.evidence for each in judgements)}"
+
+
+def _trends(findings: Sequence[Finding], notes: _Footnotes) -> _Grid:
+    has_paper = any(each.paper for each in findings)
+    rows = [
+        [each.statement, notes.mark(_ruling(each.here), each.substituted)]
+        + ([_ruling([each.paper]) if each.paper else ""] if has_paper else [])
+        for each in findings
+    ]
+    return "Trends", ["Trend", "Here", "In the paper"][: 2 + has_paper], rows
+
+
+def _grids(results: Reproduction) -> tuple[list[_Grid], list[str]]:
+    """The tables and then the trends, with their footnotes."""
+    notes = _Footnotes()
+    grids: list[_Grid] = [
+        (
+            each.title,
+            each.header,
+            [[row.name, *(_cell(entry, notes) for entry in row.entries)] for row in each.rows],
+        )
+        for each in results.tables
+    ]
+    return [*grids, _trends(results.trends, notes)], notes.lines()
+
+
+def _preamble(results: Reproduction) -> list[str]:
+    seeds = ", ".join(map(str, results.seeds))
+    run = f"The `{results.preset}` preset, with seed{'s' * (len(results.seeds) > 1)} {seeds}"
+    sentences = [f"{results.source}, whose figures are in brackets."] if results.source else []
+    sentences.append(f"{run}, on {' and '.join(results.machines)}.")
+    if results.seeds[1:]:
+        sentences.append("A figure is a mean with its standard error, and p is given by seed.")
+    if results.fraction < 1:
+        sentences.append(f"This is a trial at {results.fraction:g} of that scale, and no result.")
+    return sentences
+
+
+def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def as_markdown(results: Reproduction, plots: Sequence[tuple[str, str]]) -> str:
+    """A plot is its description and its file."""
+    grids, notes = _grids(results)
+    parts = [f"# {results.name}: {results.title}", " ".join(_preamble(results))]
+    parts.append("\n".join(f"- {line}" for line in results.scale))
+    for title, header, rows in grids:
+        parts += [f"## {title}", _markdown_table(header, rows)]
+    parts += [*notes, "\n".join(f"![{text}]({file})" for text, file in plots)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def for_terminal(results: Reproduction) -> list[str | Table]:
+    (*grids, (_, _, trends)), notes = _grids(results)
+    parts: list[str | Table] = [f"{results.name}: {results.title}", *_preamble(results)]
+    for title, header, rows in grids:
+        parts += ["", title, table(header, rows)]
+    return [*parts, "", *(f"{row[0]}. {row[1]}" for row in trends), *notes, ""]
