@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from encoderguard.arrays import Floats
 from encoderguard.fingerprint.signs import common_signs, decoy_key, slot_signs
 
 Forms = Mapping[ReadingName, Form]
+Name = TypeVar("Name")
 
 _KEYS_AT_ONCE = 1_000
 _BIN_WIDTH = 0.25
@@ -28,11 +30,11 @@ _MOST_BINS = 160
 
 
 def statistics_of(
-    forms: Forms, signs: Callable[[int, int], Floats], count: int
-) -> dict[ReadingName, Floats]:
+    forms: Mapping[Name, Form], signs: Callable[[int, int], Floats], count: int
+) -> dict[Name, Floats]:
     """Of `count` sets of signs. `signs` takes a set's number and its length."""
     length = len(next(iter(forms.values())).linear)
-    parts: dict[ReadingName, list[Floats]] = {name: [] for name in forms}
+    parts: dict[Name, list[Floats]] = {name: [] for name in forms}
     for start in range(0, count, _KEYS_AT_ONCE):
         rows = np.stack([signs(n, length) for n in range(start, min(count, start + _KEYS_AT_ONCE))])
         for name, form in forms.items():

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 
 from encoderguard.arrays import Floats
 from encoderguard.reports.plots import COLOURS, GREY, render, styles
@@ -21,11 +20,13 @@ _EXPONENTS = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500)
 
 def _columns(pairs: Sequence[Pair], is_p: bool) -> Floats:
     """With NaN for None. A log10 p is negated, so that more evidence is larger."""
-    return np.array(pairs, dtype=float).T * (-1 if is_p else 1)
+    columns = np.array(pairs, dtype=float).T
+    return -columns if is_p else columns
 
 
-def _as_p_values(axes: Axes, axis: Axis) -> None:
-    name, most = axis.axis_name, max(2, axis.get_data_interval()[1])
+def _as_p_values(axes: Axes, name: Literal["x", "y"]) -> None:
+    axis = axes.xaxis if name == "x" else axes.yaxis
+    most = max(2, axis.get_data_interval()[1])
     getattr(axes, f"set_{name}scale")("symlog", linthresh=2)
     ticks = [each for each in _EXPONENTS if each <= 1.3 * most]
     axis.set_ticks(ticks, [f"1e-{each}" if each else "1" for each in ticks])
@@ -58,7 +59,7 @@ def lines_plot(
         axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
         axes.minorticks_off()
         if is_p:
-            _as_p_values(axes, axes.yaxis)
+            _as_p_values(axes, "y")
 
     return render(draw, *axis_labels, legend_rows=len(series) // 3 + 1, width=5.6, note=note)
 
@@ -76,7 +77,7 @@ def bars_plot(pairs: Mapping[str, Pair], axis_label: str, note: str | None, is_p
         axes.set_yticks(rows, list(pairs))
         axes.set_ylim(len(pairs) - 0.4, -0.6)
         if is_p:
-            _as_p_values(axes, axes.xaxis)
+            _as_p_values(axes, "x")
             axes.tick_params(axis="x", labelrotation=60)
 
     height = 1.2 + len(pairs) * (0.32 if has_paper else 0.22)

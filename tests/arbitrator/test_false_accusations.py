@@ -1,14 +1,15 @@
-"""benchmarks/false_accusations.py, in miniature."""
+"""`reproduce false-accusations`, in miniature."""
 
 import pytest
+from scipy import stats
 
 from arbitrator.ownership.observation import observe
 from arbitrator.ownership.references import score_references
 from arbitrator.ownership.views import Views
-from benchmarks.false_accusations import LEVELS, Splits, chance_of, with_near_duplicates
 from encoderguard import load_encoder, load_images
 from encoderguard.progress import silent
 from tests.harness.samples import linear_onnx_bundle
+from workbench.reproduce.steps.false_accusations import LEVELS, Splits, with_near_duplicates
 
 SPLITS = 150
 
@@ -27,5 +28,5 @@ def test_independent_encoders_are_accused_within_the_level(
         counts = drawn.count_accusations(suspect, references, name, SPLITS)
         for test, accusations in counts.items():
             for count, level in zip(accusations, LEVELS, strict=True):
-                assert chance_of(count, SPLITS, level) > 0.001, (name, test, level)
+                assert stats.binom.sf(count - 1, SPLITS, level) > 0.001, (name, test, level)
         assert counts["consistency"][1] > 0

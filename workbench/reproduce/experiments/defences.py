@@ -66,7 +66,8 @@ def table_5(cast: Cast) -> Sheet:
     }
     figures = ("none: probe", f"none: {_PLAIN}", "emma: probe", f"emma: {_PLAIN}")
     header = ["Dataset", "Victim", "Cont-Steal", "Victim + EMMA", "Cont-Steal + EMMA"]
-    rows, beyond, found, bars = {}, {}, [], {}
+    rows, beyond, found = {}, {}, []
+    bars: dict[str, Cell] = {}
     for dataset, row in papers.items():
         audit, title = _audit(cast, dataset, "emma"), TITLES[dataset]
         cells = rows[title] = [Cell(audit, *each) for each in zip(figures, row, strict=True)]
@@ -96,9 +97,8 @@ def table_5(cast: Cast) -> Sheet:
 
 
 def defences(cast: Cast) -> Sheet:
-    variants = ("emma-neighbours", "emma-adaptive", "coverage")
-    tried = {"cifar10": ("noise", "emma", "emma-no-offset", *variants)}
-    tried["fashion"] = tried["cifar10"][:3]
+    both = ["emma", "noise", "emma-no-offset"]
+    tried = {"cifar10": [*both, "emma-neighbours", "emma-adaptive", "coverage"], "fashion": both}
     customers = {"Probe": "probe", "kNN": "knn", "Two classes": "narrow probe"}
     header = ["Answers", *customers, "Cont-Steal", "Best thief", "Recall@10", "Floor"]
     tables, plots = [], []

@@ -29,7 +29,7 @@ def _table(cast: Cast, victim: str, suspects: Mapping[str, Made]) -> Table:
 
 
 def power(cast: Cast) -> Sheet:
-    thefts = {
+    thefts: dict[str, dict[str, tuple[int, ...]]] = {
         "cifar10": {"cifar10": (500, 1_000, 2_000, 8_000, 20_000), "cifar100": (500, 2_000, 5_000)},
         "fashion": {"fashion": (2_000, 8_000, 20_000)},
     }
@@ -71,7 +71,8 @@ def laundering(cast: Cast) -> Sheet:
 
 def false_accusations(cast: Cast) -> Sheet:
     size, splits = cast.preset.images(_POOL), cast.preset.times(_SPLITS)
-    training, tables, counts = cast.training(_EPOCHS), [], {}
+    training, tables = cast.training(_EPOCHS), []
+    counts: dict[str, Cell] = {}
     for title, count in {"A plain pool": size, "Each picture five times": size // 4}.items():
         pool = Pooled(cast.shelf.take("cifar10", 0, count), count < size, cast.settings)
         suspects = {

@@ -4,19 +4,17 @@ A registration for each key would take days, so this calls the arbitrator's own 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from arbitrator.fingerprint.evidence import Evidence
-from arbitrator.fingerprint.forms import Form
 from arbitrator.fingerprint.readings import read
 from arbitrator.fingerprint.results import Terms
-from arbitrator.fingerprint.scoring import statistics_of
+from arbitrator.fingerprint.scoring import Forms, statistics_of
 from encoderguard.arrays import Floats
 from encoderguard.encoders.loading import load_encoder
 from encoderguard.fingerprint.sample import Sample
@@ -32,7 +30,7 @@ from workbench.reproduce.steps.false_accusations import LEVELS
 
 
 def _smallest_p(
-    suspects: Sequence[Mapping[Any, Form]], signs: Callable[[int, int], Any], count: int
+    suspects: Sequence[Forms], signs: Callable[[int, int], Floats], count: int
 ) -> Floats:
     """For each suspect and set of signs, log10 of p, corrected for the readings alone."""
     forms = {(n, name): form for n, each in enumerate(suspects) for name, form in each.items()}

@@ -1,1 +1,0 @@
-"""The fingerprint against thieves, and against the innocent."""
