@@ -4,6 +4,7 @@ import stat
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from encoderguard import load_images
 from encoderguard.classifiers.head import accuracy
@@ -41,16 +42,8 @@ def test_emma_says_when_its_images_cannot_measure_the_loss(cli, classifier_folde
 def test_an_audit_reports_every_defence_and_strength(cli, classifier_folder):
     Path(name := "<b>$classifier$").symlink_to(classifier_folder)
     command = ["audit", name, *DATA, "--effort", 0.02, "--budgets", 100, "--out", "audit"]
-    command += [
-        "--defence",
-        "emma-no-ties",
-        "--defence",
-        "top-label",
-        "--max-drop",
-        8,
-        "--drops",
-        1,
-    ]
+    command += ["--defence", "emma-no-ties", "--defence", "top-label"]
+    command += ["--max-drop", 8, "--drops", 1]
     assert cli.json(*command, "--estimate")["seconds"] > 0
     text, audit = cli.text(*command), ClassifierAudit.read(Path("audit/audit.json"))
     assert text.endswith(f"{audit.recommendation.command}\n")
@@ -76,6 +69,14 @@ def test_an_audit_reports_every_defence_and_strength(cli, classifier_folder):
         "random-noise",
     ]
     assert stack["thefts"][0]["thief"] == "maze"
+
+    unlearnt = [*command[:-8], "--max-drop", 8, "--defence", "ties-alone", "--force"]
+    tied = cli.json(*unlearnt)["trials"][1]
+    matrix = Transition.load(Path(tied["settings"][0]["emma"])).matrix
+    assert (tied["customers"][0]["l1"] > 0.5, matrix == pytest.approx(matrix.T)) == (True, True)
+    patient = cli.json(*unlearnt, "--thief-effort", 0.3)["trials"]
+    assert patient[1]["settings"] == tied["settings"]
+    assert patient[0]["thefts"][0]["accuracy"] > audit.trials[0].thefts[0].accuracy + 5
 
 
 def test_an_audit_refuses_what_is_for_the_other_kind(cli, classifier_folder, bundle):

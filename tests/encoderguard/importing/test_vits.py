@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 import safetensors.torch
+import timm
 import torch
 import transformers
 from timm.models.vision_transformer import VisionTransformer
@@ -9,6 +10,7 @@ from torch import nn
 
 from encoderguard import load_encoder
 from tests.harness.checkpoints import PHOTOS, checking, own_embeddings, projector, randomised, under
+from tests.harness.samples import vit_bundle
 
 FLAGS = ["--normalisation", "imagenet", "--attention-heads", 2, "--crop-rounding", "nearest"]
 SHAPE = {"embed_dim": 32, "depth": 2, "num_heads": 2, "patch_size": 14, "num_classes": 0}
@@ -115,6 +117,17 @@ def test_a_head_that_may_be_a_classifier_is_asked_about_and_tells_the_pooling(im
 
     expected = own_embeddings(forward, 98, resize=112)
     imports("saved.pt", expected, *FLAGS, "--head", "head", "--head-activation", "relu")
+
+
+def test_a_bundle_or_a_saved_folder_takes_another_input_size(cli, refuses, bundle, tmp_path):
+    cli.json("import", bundle, "--input-size", 40, "--out", "larger")
+    model = randomised(timm.create_model("resnet10t", num_classes=0))
+    timm.models._hub.save_for_hf(model, "saved", safe_serialization=True)
+    cli.json("import", "saved", "--input-size", 40, "--out", "smaller")
+    for folder, original in (("larger", bundle), ("smaller", "saved")):
+        before, after = (load_encoder(each).spec.preprocessing for each in (original, folder))
+        assert (after.input_size, after.resize, after.mean) == (40, 40, before.mean)
+    assert "--input-size 40" in refuses(vit_bundle(tmp_path / "fixed"), "--input-size", 40)
 
 
 def test_a_saved_folder_gives_its_own_settings(imports, tmp_path):

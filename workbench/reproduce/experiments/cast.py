@@ -9,6 +9,7 @@ from workbench.reproduce.step import Words, flags
 from workbench.reproduce.steps.arbitration import Claimed, Enrolled, Registered
 from workbench.reproduce.steps.buying import Stolen
 from workbench.reproduce.steps.encoders import (
+    RESNET18,
     Evaluated,
     Laundered,
     Made,
@@ -19,7 +20,6 @@ from workbench.reproduce.steps.encoders import (
 
 NO_IMAGENET = "ImageNet and the paper's ResNet-50 victim are in neither preset"
 PAPERS_QUERIES = 50_000
-RESNET18 = "hf:timm/resnet18.a1_in1k"
 _VICTIMS = ("cifar10", "svhn")
 
 

@@ -31,9 +31,11 @@ def _budget(cast: Cast) -> int:
 def _shares(cast: Cast, dataset: str) -> tuple[Images, Images]:
     """The thief's and the owner's. The paper's budget is a whole dataset, so there they overlap."""
     take, owned = cast.shelf.take, cast.preset.images(_OWNED)
-    stop, start = (None, 0) if cast.preset.name == "paper" else (_budget(cast), _budget(cast))
-    train = take(dataset, start, start + owned, labelled=True, at_most=True)
-    return take(dataset, 0, stop, "unlabeled"), train
+    stop = None if cast.preset.name == "paper" else _budget(cast)
+    queries = take(dataset, 0, stop, "unlabeled")
+    is_one_part = queries.sha256 == take(dataset, 0, None).sha256
+    start = stop if stop and is_one_part else 0
+    return queries, take(dataset, start, start + owned, labelled=True, at_most=True)
 
 
 def _audit(cast: Cast, dataset: str, defence: str, attacks: Sequence[str] = (_PLAIN,)) -> Audited:

@@ -9,7 +9,7 @@ from workbench.reproduce.sheet import Bars, Cell, Sheet, Table, p_cell
 from workbench.reproduce.step import flags
 from workbench.reproduce.steps.arbitration import Claimed, Registered
 from workbench.reproduce.steps.buying import Shopped, Stolen
-from workbench.reproduce.steps.encoders import Laundered, Made
+from workbench.reproduce.steps.encoders import DINOV2, Laundered, Made
 from workbench.reproduce.steps.false_accusations import LEVELS
 from workbench.reproduce.steps.informed import Method, Projected, Scrubbed
 from workbench.reproduce.steps.innocents import Rekeyed
@@ -99,7 +99,7 @@ def fingerprint(cast: Cast) -> Sheet:
     victims = {
         f"`{cast.preset.architecture}`": cast.victim("cifar10"),
         "ResNet-18": cast.pretrained(64),
-        "DINOv2-small": cast.pretrained(70, "hf:facebook/dinov2-small"),
+        "DINOv2-small": cast.pretrained(70, DINOV2),
     }
     own, resnet, dino = sellers = [_registered(cast, each) for each in victims.values()]
     figures = {"cosine": 4, "recall": 3, "clean probe": 1, "probe": 1}

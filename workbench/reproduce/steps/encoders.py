@@ -12,6 +12,8 @@ from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab
 from workbench.reproduce.step import Figures, Step, Words, flags
 
+RESNET18, DINOV2 = "hf:timm/resnet18.a1_in1k", "hf:facebook/dinov2-small"
+
 
 class Stock(Step):
     """A step that leaves images to train on."""
@@ -72,7 +74,8 @@ class Published(Made):
         return f"importing {self.checkpoint}"
 
     def run(self, lab: Lab, folder: Path) -> Figures:
-        options = flags(input_size=self.input_size, out=self.bundle(lab), force=True)
+        pool = "cls" if self.checkpoint == DINOV2 else None  # `import` asks, for a ViT.
+        options = flags(input_size=self.input_size, pool=pool, out=self.bundle(lab), force=True)
         lab.command("import", self.checkpoint, *options)
         return {}
 

@@ -1,0 +1,57 @@
+"""Which images a step gets, and what a cell is told when there are none."""
+
+import numpy as np
+import pytest
+
+from encoderguard import load_images
+from tests.harness.samples import pixels_of
+from workbench.reproduce.datasets import Shelf, read_places
+
+
+def shelf_of(*given):
+    return Shelf(read_places(given), None)
+
+
+@pytest.mark.parametrize(
+    "data", ["sample[100:400]", "sample[-17400:-17100]", "sample[ 100 : 400 ]"]
+)
+def test_slices_count_within_the_users_own_slice(data):
+    shelf = shelf_of(f" CIFAR10 ={data}")
+    for images, expected in [
+        (shelf.take("cifar10", 10, 20), "sample[110:120]"),
+        (shelf.take("cifar10", -5, None, "unlabeled"), "sample[395:400]"),
+        (shelf.take("cifar10", 290, 999, at_most=True), "sample[390:400]"),
+    ]:
+        assert np.array_equal(pixels_of(images.load()), pixels_of(load_images(expected)))
+
+
+def test_images_are_named_by_their_content_wherever_they_lie(tmp_path):
+    images = load_images("sample[:30]")
+    for name in ("a=1 [x].npy", "b.npy"):
+        np.save(tmp_path / name, pixels_of(images))
+    first, second, shifted = (
+        shelf_of(f"svhn={tmp_path / name}").take("svhn", 0, 20)
+        for name in ("a=1 [x].npy", "b.npy", "b.npy[1:]")
+    )
+    assert repr(first) == repr(second) != repr(shifted)
+    assert first.load().hashes() == images.hashes()[:20]
+
+
+def test_a_stand_in_is_named_and_gives_way_to_the_real_thing():
+    stand_in = shelf_of("fashion=sample[:50]").take("svhn", 0, 50)
+    real = shelf_of("fashion=sample[:50]", "svhn=sample[50:100]").take("svhn", 0, 50)
+    assert (stand_in.substitution, real.substitution) == ("Fashion-MNIST for SVHN", None)
+    assert (stand_in.data, real.data) == ("sample[0:50]", "sample[50:100]")
+
+
+def test_what_is_lacking_is_given_with_its_reason(tmp_path):
+    np.save(tmp_path / "plain.npy", pixels_of(load_images("sample[:30]")))
+    shelf = shelf_of(f"cifar100={tmp_path / 'plain.npy'}")
+    for images, reason in [
+        (shelf.take("svhn", 0, 10), "SVHN is not at hand (--data svhn=DATA)"),
+        (shelf.take("cifar100", 0, 10, "test"), "no test images (--data cifar100-test=DATA)"),
+        (shelf.take("stl10", 0, 10, labelled=True), "which stands in for STL-10, has no labels"),
+        (shelf.take("cifar100", -31, None), "has 30 images, which is too few"),
+        (shelf.take("cifar100", 30, 40, at_most=True), "has 30 images, which is too few"),
+    ]:
+        assert reason in images.lack

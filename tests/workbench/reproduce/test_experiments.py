@@ -1,0 +1,89 @@
+"""What the experiments declare, without running them."""
+
+from dataclasses import replace
+
+import pytest
+
+from workbench.reproduce.catalogue import EXPERIMENTS
+from workbench.reproduce.datasets import TITLES, Shelf, Volume
+from workbench.reproduce.experiments.cast import Cast
+from workbench.reproduce.presets import PRESETS
+from workbench.reproduce.running import declare
+from workbench.reproduce.scheduling import in_order
+from workbench.reproduce.steps.arbitration import Enrolled
+from workbench.reproduce.steps.buying import Stolen
+
+TRAINING_IMAGES = {"svhn": 73_257, "stl10": 5_000, "fashion": 60_000}
+
+
+class FullShelf(Shelf):
+    """Datasets of the published sizes, which nothing reads."""
+
+    def __init__(self, names):
+        super().__init__({name: name for name in names}, None)
+
+    def _find(self, name, part):
+        sizes = {"train": TRAINING_IMAGES.get(name, 50_000), "test": 8_000}
+        if part == "unlabeled" and name != "stl10":
+            return self._find(name, "train")
+        return Volume(sizes.get(part, 100_000), name + part, part in sizes, name, 0)
+
+
+def options_of(step):
+    return dict(zip(step.options[::2], step.options[1::2], strict=True))
+
+
+@pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_with_every_dataset_only_imagenet_and_cub_are_left_out(name, preset):
+    sheet = declare(name, Cast(preset, FullShelf(TITLES)))
+    cells = list(sheet.cells())
+    assert {cell.lack.split()[0] for cell in cells if cell.lack} <= {"ImageNet", "CUB-200"}
+    assert not any(cell.substitutions for cell in cells)
+    assert any(cell.paper is not None for cell in cells) == bool(EXPERIMENTS[name].source)
+    assert all(len(row) == len(t.header) - 1 for t in sheet.tables for row in t.rows.values())
+    assert all(cell in cells for each in sheet.trends for group in each.groups for cell in group)
+    assert (bool(sheet.trends), bool(sheet.plots)) == (True, True)
+
+
+def test_a_cell_is_labelled_for_any_stand_in_that_it_depends_on():
+    cast = Cast(PRESETS["cpu"], FullShelf(["cifar10", "cifar100", "fashion"]))
+    (table,) = declare("di-10", cast).tables
+    assert [cell and cell.substitutions for cell in table.rows["Stolen with STL-10"]] == [
+        ["CIFAR-100 for STL-10"],
+        ["CIFAR-100 for STL-10", "Fashion-MNIST for SVHN"],
+        None,
+    ]
+    assert table.rows["Stolen with CIFAR-10"][0].substitutions == []
+
+
+def test_tables_share_their_steps_and_presets_share_none():
+    def names(preset, *experiments):
+        cast = Cast(preset, FullShelf(TITLES))
+        return {s.name for each in experiments for s in in_order(declare(each, cast).steps())}
+
+    cpu = PRESETS["cpu"]
+    assert names(cpu, "di-6", "di-9", "di-12") < names(cpu, "di-7", "di-8")
+    assert not names(cpu, "di-8") & names(PRESETS["paper"], "di-8")
+    assert not names(cpu, "di-8") & names(replace(cpu, fraction=0.5), "di-8")
+
+
+def test_the_paper_preset_has_the_appendixs_settings():
+    cast = Cast(PRESETS["paper"], FullShelf(TITLES))
+    victim, copy = cast.victim("cifar10"), cast.copy("cifar10", "svhn")
+    assert [
+        (options_of(each)["--arch"], options_of(each)["--epochs"]) for each in (victim, copy)
+    ] == [
+        ("resnet34-cifar", 200),
+        ("resnet34-cifar", 100),
+    ]
+    assert len(copy.queries) == len(victim.images.pool) + len(victim.more) == 50_000
+
+
+@pytest.mark.parametrize("name", ["di-7", "di-8", "power", "fingerprint"])
+def test_on_a_cpu_no_thief_has_an_enrolled_image(name):
+    steps = in_order(declare(name, Cast(PRESETS["cpu"], FullShelf(TITLES))).steps())
+    ends = {step.pool.sha256: step.pool.stop for step in steps if isinstance(step, Enrolled)}
+    queries = [step.queries for step in steps if isinstance(step, Stolen)]
+    assert any(each.sha256 in ends for each in queries)
+    assert all(each.start >= ends.get(each.sha256, 0) for each in queries)
