@@ -1,5 +1,6 @@
 """How useful embeddings are to a customer: a linear probe and nearest neighbours."""
 
+import logging
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,11 @@ from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, renamed, silent
 
+logger = logging.getLogger(__name__)
+
 NEIGHBOURS = 20
+_MOST_UNSEEN = 0.1
+_BY_A_STEP = "Split a folder of classes by a step, as DATA[0::2] and DATA[1::2]."
 
 
 @dataclass(frozen=True)
@@ -38,14 +43,24 @@ def shared_labels(train: ImageSet, test: ImageSet) -> tuple[NDArray[np.str_], ND
     if set(train_labels).isdisjoint(test_labels):
         raise DataError(
             f"{train.name} and {test.name} share no label: "
-            f"one has {train_labels[0]}, and the other {test_labels[0]}."
+            f"one has {train_labels[0]}, and the other {test_labels[0]}. {_BY_A_STEP}"
         )
     return train_labels, test_labels
+
+
+def check_labels(train: ImageSet, test: ImageSet) -> None:
+    train_labels, test_labels = shared_labels(train, test)
+    if (unseen := np.mean(~np.isin(test_labels, train_labels))) > _MOST_UNSEEN:
+        logger.warning(
+            f"{unseen:.0%} of {test.name} has labels that {train.name} lacks, and will count as "
+            f"wrong. {_BY_A_STEP}"
+        )
 
 
 def evaluate(
     encoder: Encoder, train: ImageSet, test: ImageSet, progress: Progress = silent
 ) -> Accuracy:
+    check_labels(train, test)
     train_labels, test_labels = shared_labels(train, test)
     train_rows = encoder.embed(train, renamed(progress, "Embedding the training images"))
     require_informative(train_rows, encoder.name)

@@ -15,13 +15,13 @@ SAMPLE_FILE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
 
 _SUFFIXES = re.compile(
     rf"(?P<place>.+?)(?:#(?P<part>{parts.PART_NAMES}))?"
-    r"(?P<slice>\[\s*(?P<start>-?\d+)?\s*:\s*(?P<stop>-?\d+)?\s*\])?",
+    r"(?P<slice>\[\s*(?P<start>-?\d+)?\s*:\s*(?P<stop>-?\d+)?\s*(?::\s*(?P<step>-?\d+)?\s*)?\])?",
     re.DOTALL,
 )
 
 
 def load_images(data: str | os.PathLike[str]) -> ImageSet:
-    """Open any DATA form: a path, a glob or `sample`, then an optional `#part` and `[a:b]`."""
+    """Open any DATA form: a path, a glob or `sample`, then an optional `#part` and a slice."""
     name = os.fspath(data)
     match = _SUFFIXES.fullmatch(name)
     if match is None:
@@ -34,11 +34,19 @@ def load_images(data: str | os.PathLike[str]) -> ImageSet:
         raise DataError(f"{name} is empty: it holds no images.")
     if is_literal or not match["slice"]:
         return images
-    start, stop = (None if match[end] is None else int(match[end]) for end in ("start", "stop"))
-    sliced = images.select(slice(start, stop))
+    texts = match.group("start", "stop", "step")
+    start, stop, step = (None if text is None else int(text) for text in texts)
+    if step is not None and step < 1:
+        raise DataError(f"The step of the slice in {name} must be 1 or more.")
+    sliced = images.select(slice(start, stop, step))
     if len(sliced) == 0:
         raise DataError(f"The slice in {name} is empty: {place} has {len(images):,} images.")
     return sliced
+
+
+def without_slice(data: str) -> str:
+    match = None if os.path.lexists(data) else _SUFFIXES.fullmatch(data)
+    return data[: match.start("slice")] if match and match["slice"] else data
 
 
 def _expand(place: str) -> list[Path]:

@@ -6,7 +6,7 @@ import typer
 
 DATA_HELP = (
     "A folder, zip or tar of images, .npy, .npz, Parquet, IDX, a CIFAR, SVHN or STL-10 download, "
-    "or `sample`. End it with [a:b] for a slice."
+    "or `sample`. End it with [a:b] or [a:b:step] for a slice."
 )
 ENCODER_HELP = "A bundle folder or a zip of one, a save_pretrained folder, or hf:OWNER/NAME."
 

@@ -23,3 +23,10 @@ def test_unusable_labels_are_explained(bundle, train, test, cause):
     sets = [ImageSet.from_array(random_images(2), s and np.array(list(s))) for s in (train, test)]
     with pytest.raises(DataError, match=cause):
         evaluate(load_encoder(bundle), *sets)
+
+
+@pytest.mark.parametrize(("test", "warns"), [("abab", False), ("abbc", True)])
+def test_labels_that_the_probe_never_saw_get_a_warning(bundle, caplog, test, warns):
+    sets = [ImageSet.from_array(random_images(4), np.array(list(s))) for s in ("aabb", test)]
+    evaluate(load_encoder(bundle), *sets)
+    assert ("25% of" in caplog.text and "DATA[0::2]" in caplog.text) == warns

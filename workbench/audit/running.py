@@ -11,7 +11,7 @@ from arbitrator.wire import DEFAULT_LEVEL
 from attacker_client.tactics import DEFAULT_ATTACK
 from encoderguard.emma.training import IMAGES_TO_SEE
 from encoderguard.encoders.encoder import Encoder
-from encoderguard.evaluation import shared_labels
+from encoderguard.evaluation import check_labels
 from encoderguard.owned import MAX_IMAGES
 from encoderguard.progress import Progress
 from workbench.audit import advice, fitting
@@ -39,7 +39,7 @@ class Auditor(Auditing[Audit]):
         self, encoder: Encoder, name: str, images: Images, plan: Plan, out: Path, progress: Progress
     ) -> None:
         self._name = name
-        shared_labels(images.train, images.test)
+        check_labels(images.train, images.test)
         self._hashes: dict[str, str] = {}
         for defence in plan.defences:
             self._hashes |= fitting.check(defence, encoder)

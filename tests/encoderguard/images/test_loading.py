@@ -127,9 +127,18 @@ def test_a_folder_of_idx_files_gives_one_part_once(tmp_path):
     assert_whole(f"{tmp_path}#test", LABELS[4:], GREY[4:])
 
 
-@pytest.mark.parametrize(("suffix", "rows"), [("[:2]", [0, 1]), ("[4:]", [4, 5]), ("[-1:99]", [5])])
+@pytest.mark.parametrize(
+    ("suffix", "rows"),
+    [("[:2]", [0, 1]), ("[4:]", [4, 5]), ("[-1:99]", [5]), ("[1::3]", [1, 4]), ("[:2:]", [0, 1])],
+)
 def test_slices_are_like_pythons(folder, suffix, rows):
     assert_whole(f"{folder}{suffix}", [NAMES[row] for row in rows], IMAGES[rows])
+
+
+@pytest.mark.parametrize("step", [0, -1])
+def test_a_slice_only_steps_forwards(folder, step):
+    with pytest.raises(DataError, match="must be 1 or more"):
+        load_images(f"{folder}[::{step}]")
 
 
 def test_a_name_that_looks_like_a_slice_is_a_name(folder):
