@@ -1,5 +1,6 @@
 """The arbitrator's secret, from which it draws everything that an owner must not foresee."""
 
+import hashlib
 import hmac
 import secrets
 from pathlib import Path
@@ -27,6 +28,11 @@ class Secret(Record):
             if not (state / SECRET_FILE).exists():
                 cls(key=secrets.token_hex(32)).install(state)
         return cls.read(state / SECRET_FILE)
+
+    @classmethod
+    def from_phrase(cls, phrase: str) -> Self:
+        """For demos and experiments, whose seed must fix splits and keys. Anyone can guess it."""
+        return cls(key=hashlib.sha256(phrase.encode()).hexdigest())
 
     def install(self, state: Path) -> None:
         self.write(state / SECRET_FILE, mode=0o600)

@@ -6,7 +6,7 @@ from scipy.sparse.linalg import eigsh
 from sklearn.neighbors import kneighbors_graph
 
 from encoderguard.arrays import Floats
-from encoderguard.embeddings import principal_axes, unit_rows
+from encoderguard.embeddings import half_whitened, principal_axes, unit_rows
 
 _COMPONENTS = 64
 _TIE = 0.99
@@ -22,7 +22,7 @@ def condense(answers: Floats) -> Floats:
     variances, axes = principal_axes(answers)
     # Whitened answers have no order among their directions, so ties stay together.
     kept = variances >= _TIE * variances[:_COMPONENTS][-1]
-    components = (answers - answers.mean(axis=0)) @ (axes * variances**-0.25)[:, kept]
+    components = half_whitened(answers, variances[kept], axes[:, kept])
     targets: Floats = (unit_rows(components) * np.sqrt(kept.sum())).astype(np.float32)
     return targets
 

@@ -50,6 +50,12 @@ def principal_axes(rows: Floats, most: int | None = None) -> tuple[Floats, Float
     return variances, centred.T @ axes / np.sqrt(variances * len(centred)) if is_wide else axes
 
 
+def half_whitened(rows: Floats, variances: Floats, axes: Floats) -> Floats:
+    """Principal components among which the largest are no longer all that counts."""
+    components: Floats = (rows - rows.mean(axis=0)) @ (axes * variances**-0.25)
+    return components
+
+
 def row_cosines(first: Floats, second: Floats) -> Floats:
     cosines: Floats = np.sum(unit_rows(first) * unit_rows(second), axis=-1, dtype=np.float64)
     return cosines

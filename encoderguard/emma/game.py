@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from encoderguard.arrays import Floats, Indices, Pixels
-from encoderguard.embeddings import principal_axes
+from encoderguard.embeddings import half_whitened, principal_axes
 from encoderguard.emma.aim import Aim
 from encoderguard.emma.bilevel import Game, Leak
 from encoderguard.emma.network import AdapterNetwork, offset_for
@@ -65,9 +65,7 @@ class EncoderGame:
         self._adapter, self._pixels, self._weights = adapter, pixels, weights
         self._device = adapter.mean.device
         self._clean = torch.from_numpy(clean).to(self._device)
-        variances, axes = principal_axes(clean)
-        # Half whitened, or the largest components would be all that counts.
-        components = (clean - clean.mean(axis=0)) @ (axes * variances**-0.25)
+        components = half_whitened(clean, *principal_axes(clean))
         components /= np.sqrt(np.square(components).sum(axis=1).mean())
         self._components = torch.from_numpy(components).float().to(self._device)
         self._steps, self._has_offset = 0, aim.offset

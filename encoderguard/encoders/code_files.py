@@ -21,6 +21,18 @@ _LOADERS = {
 }
 
 
+def _kind_of_archive(path: Path) -> str | None:
+    with zipfile.ZipFile(path) as archive:
+        members = {PurePath(member).name for member in archive.namelist()}
+    kinds = (kind for member, kind in _KIND_BY_MEMBER.items() if member in members)
+    return None if "encoder.json" in members else next(kinds, None)
+
+
+def is_program(path: Path) -> bool:
+    """TorchScript or a .pt2, which unlike a pickle cannot be loaded safely at all."""
+    return zipfile.is_zipfile(path) and _kind_of_archive(path) in _LOADERS
+
+
 def refuse_code(path: Path, name: str, *, known_as: str | None = None) -> None:
     """By a file's content. `known_as` stands for its path, where the reader has no use for that."""
     with reported_as(EncoderError, f"Cannot read {name}"):
@@ -29,10 +41,7 @@ def refuse_code(path: Path, name: str, *, known_as: str | None = None) -> None:
         # A safetensors file starts with its header's length, which can look the same.
         kind = _PICKLE if start[:2] in _PICKLE_STARTS and start[8:] != b"{" else None
         if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                members = {PurePath(member).name for member in archive.namelist()}
-            kinds = (kind for member, kind in _KIND_BY_MEMBER.items() if member in members)
-            kind = None if "encoder.json" in members else next(kinds, None)
+            kind = _kind_of_archive(path)
     if kind:
         _refuse(f"{name} is {kind}", kind, known_as or str(path))
 

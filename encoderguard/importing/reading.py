@@ -2,7 +2,6 @@
 
 import re
 import warnings
-import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from encoderguard.encoders.code_files import is_program
 from encoderguard.errors import EncoderError, reported_as
 
 Tensors: TypeAlias = dict[str, Tensor]
@@ -70,11 +70,8 @@ def read_checkpoint(path: Path) -> dict[str, Tensors]:
 
 
 def _unpickle(path: Path) -> object:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            names = {name.partition("/")[2] for name in archive.namelist()}
-        if names & {"constants.pkl", "archive_format"}:
-            raise EncoderError(f"{path} is TorchScript or a .pt2, which holds code. {_RESAVE}")
+    if is_program(path):
+        raise EncoderError(f"{path} is TorchScript or a .pt2, which holds code. {_RESAVE}")
     stand_ins: list[Any] = [(k, name) for k, names in _STAND_INS.items() for name in names.split()]
     try:
         with (

@@ -13,22 +13,21 @@ import typer
 import encoderguard
 from arbitrator.fingerprint.results import Terms
 from arbitrator.ownership.results import Settings
-from arbitrator.wire import DEFAULT_LEVEL, MAX_LEVEL, Enrolment, Registration
+from arbitrator.wire import DEFAULT_LEVEL, MAX_LEVEL, Enrolment
 from encoderguard.errors import EncoderGuardError
 from encoderguard.files import check_output_file
 from encoderguard.fingerprint.terms import (
     DEFAULT_SLOTS,
     MAX_SLOTS,
     MOST_PROBES,
-    NEIGHBOURS,
     Allowance,
-    Cost,
 )
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
 from workbench.commands.enrolments import TRAINING_SET_FILE, Url, read_enrolment
 from workbench.commands.inference_options import DEFAULTS, ReferenceCount, ReferenceEpochs, Views
+from workbench.registration_text import describe_cost, what_it_proves
 
 if TYPE_CHECKING:
     from arbitrator.client import ArbitratorClient
@@ -37,7 +36,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_FEW_IMAGES = 1000
 _ALLOWANCE = Allowance()
 
 
@@ -72,43 +70,6 @@ def _draft(
             raise
         logger.warning(f"{error} This registration will have no fingerprint.")
         return None
-
-
-def _describe_cost(cost: Cost) -> list[str]:
-    lines = [
-        f"Marked against clean answers, among {cost.images:,} of your images: "
-        f"mean cosine {cost.cosine:.4f}, recall@{NEIGHBOURS} {cost.recall:.3f}."
-    ]
-    if cost.clean_probe is not None and cost.marked_probe is not None:
-        lines.append(
-            f"Linear probe: {cost.clean_probe:.1f}% clean, {cost.marked_probe:.1f}% marked "
-            f"({cost.marked_probe - cost.clean_probe:+z.1f} points)."
-        )
-    if cost.images < _FEW_IMAGES:
-        lines.append("So few images give a rough cost, and mostly a weak mark. Give thousands.")
-    return lines
-
-
-def _what_it_proves(registration: Registration) -> list[str]:
-    lines = ["It can show that a suspect is this very encoder, even shuffled or rescaled."]
-    if terms := registration.fingerprint:
-        lines.append(
-            "It can convict a copy of the answers served with it, and name which of the first "
-            f"{terms.slots:,} accounts bought them."
-        )
-    if registration.enrolment:
-        lines.append(
-            "It can convict leaked weights, and copies of unmarked answers that inherit what the "
-            "encoder memorised. That takes thousands of queries, and names no account."
-        )
-    else:
-        lines.append(
-            "It cannot convict leaked weights or a copy of unmarked answers: that takes an "
-            "enrolment from before training."
-        )
-    if registration.members:
-        lines.append("Your own split is unverified, and gives supporting evidence only.")
-    return lines
 
 
 def register(
@@ -221,9 +182,9 @@ def register(
         )
     registration = file_of(issued, draft)
     registration.write(out, mode=0o600)
-    text = [f"Registered at level {level:g}: {out}", *_what_it_proves(registration)]
+    text = [f"Registered at level {level:g}: {out}", *what_it_proves(registration)]
     if registration.cost:
-        text[1:1] = _describe_cost(registration.cost)
+        text[1:1] = describe_cost(registration.cost)
         serving = shlex.join(["serve", "--encoder", encoder, "--registration", str(out)])
         serving += f" --emma {shlex.quote(str(emma))}" if emma else ""
         text += ["Keep the file secret, and back it up.", f"Next: encoderguard {serving}"]

@@ -1,6 +1,5 @@
 """The demo's steps. Servers and training are child processes, and the rest is HTTP."""
 
-import hashlib
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,6 +28,7 @@ from service.ledger import open_ledger
 from workbench.children import Child, Children
 from workbench.demo.shares import POOL, Shares
 from workbench.demo.summary import Accounts, EmmaCost, Suspect
+from workbench.flags import Words, flags
 from workbench.registering import Draft, RegistrationFile, file_of
 
 logger = logging.getLogger(__name__)
@@ -200,19 +200,13 @@ class Story:
 
     def _start_arbitrator(self) -> ArbitratorClient:
         state = self.scratch / "arbitrator"
-        # So that --seed fixes the split too. A real arbitrator draws its secret itself.
-        Secret(key=hashlib.sha256(f"demo {self.seed}".encode()).hexdigest()).install(state)
+        Secret.from_phrase(f"demo {self.seed}").install(state)
         key = Registry(state).create_party("owner")
         return ArbitratorClient(self._start_server("arbitrator", "arbitrator", "serve"), key)
 
-    def _training_options(self, name: str, epochs: int) -> list[object]:
-        options = {
-            "--out": self.scratch / name,
-            "--epochs": self._epochs(epochs),
-            "--seed": derive_seed(self.seed, name),
-            "--device": self.device,
-        }
-        return [word for option in options.items() for word in option]
+    def _training_options(self, name: str, epochs: int) -> Words:
+        out, seed = self.scratch / name, derive_seed(self.seed, name)
+        return flags(out=out, epochs=self._epochs(epochs), seed=seed, device=self.device)
 
     def _train(self, name: str, data: Path) -> Child:
         options = self._training_options(name, _SIMCLR_EPOCHS)

@@ -1,14 +1,16 @@
 """The datasets that a user gave, those that stand in for others, and slices of them."""
 
-import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
-from encoderguard.errors import EncoderGuardError, MissingError
+import numpy as np
+
+from encoderguard.errors import DataError, EncoderGuardError, MissingError, reported_as
+from encoderguard.files import atomic_write
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.loading import load_images
+from encoderguard.images.loading import load_images, without_slice
 from encoderguard.records import canonical_hash
 
 TITLES = {
@@ -48,23 +50,54 @@ class Images:
         return load_images(self.data)
 
 
+def _is_class_by_class(images: ImageSet) -> bool:
+    if (labels := images.labels) is None:
+        return False
+    return bool(0 < np.sum(labels[1:] != labels[:-1]) < len(set(labels)))
+
+
+def _save(images: ImageSet, path: Path) -> None:
+    with reported_as(DataError, f"Cannot mix the classes of {images.name}"):
+        pixels = np.stack(list(images))
+    with atomic_write(path) as file:
+        np.savez(
+            file, allow_pickle=False, images=pixels, labels=images.require_labels().astype(str)
+        )
+
+
 @dataclass(frozen=True)
 class Volume:
     """One part of a dataset."""
 
-    images: int
     sha256: str
     is_labelled: bool
     unsliced: str
-    offset: int
+    rows: range
+    """Its images' places in that."""
 
     @classmethod
-    def of(cls, data: str) -> "Volume":
+    def of(cls, data: str, folder: Path) -> "Volume":
+        """A set that is in the order of its classes is mixed, into a file in `folder`."""
         images = load_images(data)
-        labels = None if images.labels is None else images.class_names()
-        unsliced = data if os.path.lexists(data) else re.sub(r"\[[-\d\s]*:[-\d\s]*\]$", "", data)
-        digest = canonical_hash([images.hashes(), labels])
-        return cls(len(images), digest, labels is not None, unsliced, int(images.rows[0]))
+        labels, hashes = None if images.labels is None else images.class_names(), images.hashes()
+        digest = canonical_hash([hashes, labels])
+        if _is_class_by_class(images):
+            data = str(folder / f"mixed-{digest[:16]}.npz")
+            if not Path(data).exists():
+                _save(images.select(np.argsort(hashes, kind="stable")), Path(data))
+            images = load_images(data)
+        first, last = int(images.rows[0]), int(images.rows[-1])
+        rows = range(first, last + 1, int(images.rows[1]) - first if last > first else 1)
+        return cls(digest, labels is not None, without_slice(data), rows)
+
+    @property
+    def images(self) -> int:
+        return len(self.rows)
+
+    def sliced(self, start: int, stop: int) -> str:
+        rows = self.rows[start:stop]
+        step = f":{rows.step}" if rows.step > 1 else ""
+        return f"{self.unsliced}[{rows.start}:{rows.stop}{step}]"
 
 
 def read_places(given: Sequence[str]) -> dict[str, str]:
@@ -87,10 +120,15 @@ def read_places(given: Sequence[str]) -> dict[str, str]:
 
 
 class Shelf:
-    """Reads a dataset when it is first asked for. `fetch` returns the place of a missing one."""
+    """Reads a dataset when it is first asked for. `fetch` puts a missing one into `folder`."""
 
-    def __init__(self, places: Mapping[str, str], fetch: Callable[[str], str] | None) -> None:
-        self._places, self._fetch = dict(places), fetch
+    def __init__(
+        self,
+        places: Mapping[str, str],
+        folder: Path,
+        fetch: Callable[[Path, str], str] | None = None,
+    ) -> None:
+        self._places, self._folder, self._fetch = dict(places), folder, fetch
         self._volumes: dict[tuple[str, Part], Volume | None] = {}
 
     def take(
@@ -105,7 +143,7 @@ class Shelf:
     ) -> Images:
         """A negative `start` counts from the end. `at_most` accepts a set that ends early."""
         if name not in self._places and self._fetch:
-            self._places[name] = self._fetch(name)
+            self._places[name] = self._fetch(self._folder, name)
         used = name if name in self._places else _STAND_INS.get(name, name)
         title, wanted = TITLES[used], abs(start if stop is None else stop)
 
@@ -122,9 +160,8 @@ class Shelf:
         first, last, _ = slice(start, stop).indices(volume.images)
         if first >= last or (volume.images < wanted and not at_most):
             return lacking(f"{title}{instead} has {volume.images:,} images, which is too few")
-        data = f"{volume.unsliced}[{volume.offset + first}:{volume.offset + last}]"
         substitution = f"{title} for {TITLES[name]}" if instead else None
-        return Images(volume.sha256, first, last, title, data, substitution)
+        return Images(volume.sha256, first, last, title, volume.sliced(first, last), substitution)
 
     def _volume(self, name: str, part: Part) -> Volume | None:
         if (name, part) not in self._volumes:
@@ -133,12 +170,12 @@ class Shelf:
 
     def _find(self, name: str, part: Part) -> Volume | None:
         if part == "train":
-            return Volume.of(self._places[name])
+            return Volume.of(self._places[name], self._folder)
         if part == "test" and name + _TEST in self._places:
-            return Volume.of(self._places[name + _TEST])
+            return Volume.of(self._places[name + _TEST], self._folder)
         train = self._volume(name, "train")
         try:
-            found = Volume.of(f"{self._places[name].removesuffix('#train')}#{part}")
+            found = Volume.of(f"{self._places[name].removesuffix('#train')}#{part}", self._folder)
         except MissingError:
             return train if part == "unlabeled" else None
         # A download that has only its test part is used for training.

@@ -1,6 +1,5 @@
 """Where one seed's steps are run and kept."""
 
-import hashlib
 import io
 import json
 import os
@@ -34,8 +33,7 @@ class Done(Record):
 
 
 def secret_of(*purpose: object) -> Secret:
-    """So that a seed fixes splits and keys too. A real arbitrator draws its secret itself."""
-    return Secret(key=hashlib.sha256(repr(purpose).encode()).hexdigest())
+    return Secret.from_phrase(repr(purpose))
 
 
 @dataclass(frozen=True)

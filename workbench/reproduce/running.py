@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -17,8 +16,10 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.files import check_output_file, write_atomically
 from encoderguard.progress import Progress, silent
 from workbench.children import Children, signals_as_interrupts
+from workbench.flags import flags
 from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.datasets import Shelf, read_places
+from workbench.reproduce.downloading import download
 from workbench.reproduce.drawing import draw
 from workbench.reproduce.experiments.cast import Cast
 from workbench.reproduce.lab import Lab
@@ -27,7 +28,7 @@ from workbench.reproduce.results import Reproduction, basis_of, fill
 from workbench.reproduce.scheduling import in_order, work_through
 from workbench.reproduce.servers import Servers
 from workbench.reproduce.sheet import Sheet
-from workbench.reproduce.step import Step, flags
+from workbench.reproduce.step import Step
 from workbench.reproduce.wording import as_markdown
 
 logger = logging.getLogger(__name__)
@@ -46,10 +47,8 @@ class Request:
     device: str
 
     def sheets(self) -> dict[str, Sheet]:
-        from workbench.reproduce.downloading import download
-
-        fetch = partial(download, self.out / "data") if self.download else None
-        cast = Cast(self.preset, Shelf(read_places(self.data), fetch))
+        fetch = download if self.download else None
+        cast = Cast(self.preset, Shelf(read_places(self.data), self.out / "data", fetch))
         return {name: declare(name, cast) for name in self.names}
 
     def as_command(self) -> list[object]:

@@ -15,18 +15,6 @@ if TYPE_CHECKING:
     from workbench.reproduce.lab import Lab
 
 Figures: TypeAlias = Mapping[str, float | None]
-Words: TypeAlias = tuple[object, ...]
-
-
-def flags(**values: object) -> Words:
-    """A command's options. True is a switch, a list repeats, and None or False is left out."""
-    words: list[object] = []
-    for name, value in values.items():
-        flag = f"--{name.replace('_', '-')}"
-        for each in value if isinstance(value, list) else [value]:
-            if each is not None and each is not False:
-                words += [flag] if each is True else [flag, each]
-    return tuple(words)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from encoderguard import load_images
-from tests.harness.samples import pixels_of
+from tests.harness.samples import encode, pixels_of, write_files
 from workbench.reproduce.datasets import Shelf, read_places
 
 
-def shelf_of(*given):
-    return Shelf(read_places(given), None)
+def shelf_of(*given, folder=None):
+    return Shelf(read_places(given), folder)
 
 
 @pytest.mark.parametrize(
@@ -25,6 +25,11 @@ def test_slices_count_within_the_users_own_slice(data):
         assert np.array_equal(pixels_of(images.load()), pixels_of(load_images(expected)))
 
 
+def test_the_users_slice_may_have_a_step():
+    images = shelf_of("cifar10=sample[7:107:10]").take("cifar10", -3, None)
+    assert images.load().hashes() == load_images("sample[:107]").hashes()[77::10]
+
+
 def test_images_are_named_by_their_content_wherever_they_lie(tmp_path):
     images = load_images("sample[:30]")
     for name in ("a=1 [x].npy", "b.npy"):
@@ -35,6 +40,19 @@ def test_images_are_named_by_their_content_wherever_they_lie(tmp_path):
     )
     assert repr(first) == repr(second) != repr(shifted)
     assert first.load().hashes() == images.hashes()[:20]
+
+
+def test_a_folder_of_classes_is_mixed_so_that_every_slice_has_them_all(tmp_path):
+    images = load_images("sample[:300]")
+    labelled = dict(zip(images.hashes(), images.labels.astype(str), strict=True))
+    files = {f"{images.labels[n]}/{n}.png": encode(image) for n, image in enumerate(images)}
+    shelf = shelf_of(f"cifar10={write_files(tmp_path / 'classes', files)}", folder=tmp_path / "own")
+    first, rest = (shelf.take("cifar10", *ends).load() for ends in ((0, 100), (100, None)))
+    assert len(set(first.labels)) == len(set(rest.labels)) == 10
+    assert (
+        dict(zip(first.hashes() + rest.hashes(), [*first.labels, *rest.labels], strict=True))
+        == labelled
+    )
 
 
 def test_a_stand_in_is_named_and_gives_way_to_the_real_thing():

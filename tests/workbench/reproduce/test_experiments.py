@@ -20,13 +20,13 @@ class FullShelf(Shelf):
     """Datasets of the published sizes, which nothing reads."""
 
     def __init__(self, names):
-        super().__init__({name: name for name in names}, None)
+        super().__init__({name: name for name in names}, folder=None)
 
     def _find(self, name, part):
         sizes = {"train": TRAINING_IMAGES.get(name, 50_000), "test": 8_000}
         if part == "unlabeled" and name != "stl10":
             return self._find(name, "train")
-        return Volume(sizes.get(part, 100_000), name + part, part in sizes, name, 0)
+        return Volume(name + part, part in sizes, name, range(sizes.get(part, 100_000)))
 
 
 def options_of(step):

@@ -14,7 +14,7 @@ from torchvision.datasets import SVHN
 from encoderguard import EncoderGuardError, Schedule, load_encoder, load_images
 from encoderguard.progress import silent
 from tests.harness.samples import pixels_of
-from workbench.reproduce.datasets import Shelf, read_places
+from workbench.reproduce.datasets import Shelf
 from workbench.reproduce.downloading import download
 from workbench.reproduce.experiments.cast import Cast
 from workbench.reproduce.presets import PRESETS
@@ -60,7 +60,7 @@ def run(cli, tmp_path):
 
 
 def test_the_paper_preset_downloads_trains_a_resnet_and_claims_its_copy(svhn_mirror, run, tmp_path):
-    shelf = Shelf({}, partial(download, tmp_path / "data"))
+    shelf = Shelf({}, tmp_path / "data", download)
     cast = Cast(replace(PRESETS["paper"], fraction=0.001), shelf)
     claim = cast.claim("svhn", cast.copy("svhn", "svhn"))
     lab, victim = run(claim), cast.victim("svhn")
@@ -80,10 +80,8 @@ def test_a_failed_download_names_the_way_round_it(svhn_mirror, tmp_path):
 
 
 @pytest.fixture
-def cast():
-    return Cast(
-        replace(PRESETS["cpu"], fraction=0.05), Shelf(read_places(["cifar10=sample"]), None)
-    )
+def cast(tmp_path):
+    return Cast(replace(PRESETS["cpu"], fraction=0.05), Shelf({"cifar10": "sample"}, tmp_path))
 
 
 def test_the_fingerprints_steps(run, cast):

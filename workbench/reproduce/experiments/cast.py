@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from arbitrator.ownership.results import Settings
+from workbench.flags import Words, flags
 from workbench.reproduce.datasets import Images, Shelf
 from workbench.reproduce.presets import Preset
-from workbench.reproduce.step import Words, flags
 from workbench.reproduce.steps.arbitration import Claimed, Enrolled, Registered
 from workbench.reproduce.steps.buying import Stolen
 from workbench.reproduce.steps.encoders import (

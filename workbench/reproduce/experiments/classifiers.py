@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from workbench.audit.classifiers.report import COPYS_ACCURACY, COSTS
+from workbench.flags import flags
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES, Images
 from workbench.reproduce.experiments.cast import Cast
 from workbench.reproduce.sheet import Bars, Cell, Sheet, Table, TradeOff, Trend
-from workbench.reproduce.step import flags
 from workbench.reproduce.steps.auditing import Audited
 from workbench.reproduce.steps.buying import Stolen
 from workbench.reproduce.steps.encoders import Adapted, Evaluated, Seller, Supervised, Trained

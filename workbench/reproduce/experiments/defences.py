@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from workbench.audit.plan import NO_DEFENCE, adaptive_thieves
+from workbench.flags import flags
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES, Images
 from workbench.reproduce.experiments.cast import Cast
 from workbench.reproduce.sheet import Bars, Cell, Sheet, Table, Trend, p_cell
-from workbench.reproduce.step import flags
 from workbench.reproduce.steps.auditing import Audited
 from workbench.reproduce.steps.buying import Stolen
 from workbench.reproduce.steps.encoders import Adapted, Made, Seller

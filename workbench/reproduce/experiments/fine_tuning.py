@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from workbench.flags import flags
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
 from workbench.reproduce.experiments.cast import Cast, thousands
 from workbench.reproduce.sheet import Cell, Curves, Sheet, Table, Trend, p_cell
-from workbench.reproduce.step import flags
 from workbench.reproduce.steps.encoders import Laundered, Made
 
 _HEADER = ("Fine-tuning", "Density p", "Δμ", "Consistency p", "Fingerprint p", "C")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from encoderguard.training.loop import Schedule
+from workbench.flags import flags
 from workbench.reproduce import trends
 from workbench.reproduce.experiments.cast import Cast
 from workbench.reproduce.sheet import Bars, Cell, Sheet, Table, p_cell
-from workbench.reproduce.step import flags
 from workbench.reproduce.steps.arbitration import Claimed, Registered
 from workbench.reproduce.steps.buying import Shopped, Stolen
 from workbench.reproduce.steps.encoders import DINOV2, Laundered, Made

@@ -10,10 +10,11 @@ from arbitrator.ownership.results import Outcome
 from arbitrator.registry import Registry
 from arbitrator.verdict import VERDICT_FILE, Verdict
 from workbench.commands.enrolments import TRAINING_SET_FILE
+from workbench.flags import Words, flags
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab, secret_of
 from workbench.reproduce.servers import Server
-from workbench.reproduce.step import Figures, Step, Words, flags
+from workbench.reproduce.step import Figures, Step
 from workbench.reproduce.steps.buying import thieves_slots
 from workbench.reproduce.steps.encoders import Made, Seller, Stock
 

@@ -13,10 +13,11 @@ from encoderguard.fingerprint.terms import COLLECTION
 from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
 from workbench.audit.market import buy
+from workbench.flags import Words, flags
 from workbench.registering import halved_probe
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab
-from workbench.reproduce.step import Figures, Step, Words, flags
+from workbench.reproduce.step import Figures, Step
 from workbench.reproduce.steps.encoders import Made, Seller
 
 _ACCOUNTS = 20

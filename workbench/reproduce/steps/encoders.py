@@ -8,9 +8,10 @@ from encoderguard.files import atomic_write
 from encoderguard.images.archiving import zip_images
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loading import load_images
+from workbench.flags import Words, flags
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab
-from workbench.reproduce.step import Figures, Step, Words, flags
+from workbench.reproduce.step import Figures, Step
 
 RESNET18, DINOV2 = "hf:timm/resnet18.a1_in1k", "hf:facebook/dinov2-small"
 
