@@ -1,4 +1,4 @@
-"""The manual's examples, run as they are written but for ports and sizes."""
+"""The manual's examples, run as they are written but for ports and sizes, and its links."""
 
 import json
 import os
@@ -11,46 +11,73 @@ from pathlib import Path
 
 import pytest
 
+from encoderguard import load_images
 from tests.harness.processes import free_port, running, unavailable
+from tests.harness.samples import encode, write_files
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_readmes_embedding_and_claim(tmp_path):
+def test_the_readmes_recipes_and_a_claim_with_curl(tmp_path, bundle):
     if not shutil.which("curl"):
         unavailable("curl is not installed.")
-    script = "\n".join(examples("README.md", "bash"))
+    recipes = examples("README.md", "bash")
+    assert len(recipes) == 3
+    script = "\n".join([*recipes, *examples("docs/arbitrator-api.md", "bash")])
+    images = load_images("sample[:600]")
+    files = {f"{images.labels[n]}/{n}.jpg": encode(each, "JPEG") for n, each in enumerate(images)}
+    write_files(tmp_path / "my photos", files)
     smaller = {
         "8000": free_port(),
         "8001": free_port(),
-        "[0:1200]": "[0:200]",
-        "epochs 120": "epochs 2",
+        "IMAGES=sample": "IMAGES='my photos'",
+        "hf:timm/resnet18.a1_in1k --input-size 64": f"{bundle} --input-size 28",
+        "--budgets 500,2000": "--budgets 40 --effort 0.02",
+        "--budget 1500": "--budget 600 --epochs 20 --batch-size 32",
     }
     assert all(old in script for old in smaller)
     script = re.sub("|".join(map(re.escape, smaller)), lambda old: str(smaller[old[0]]), script)
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with running(["bash", "-ec", script], cwd=tmp_path, env=env, process_group=0) as shell:
         try:
-            assert shell.wait(300) == 0
+            assert shell.wait(900) == 0
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
-    embedding = json.loads((tmp_path / "embedding.json").read_text())
-    claim = json.loads((tmp_path / "claim.json").read_text())
+    embedding, audit, verdict, leak = (
+        json.loads((tmp_path / name).read_text())
+        for name in ("embedding.json", "audit/audit.json", "case/verdict.json", "claim.json")
+    )
     assert len(embedding["data"][0]["embedding"]) == 128
-    assert claim["status"] == "done"
-    assert claim["result"]["suspect_identity"] == claim["result"]["encoder_identity"]
-    assert "fingerprint" in json.loads((tmp_path / "case/verdict.json").read_text())["tests"]
+    assert [each["defence"] for each in audit["trials"]] == ["none", "noise", "emma", "coverage"]
+    assert (verdict["verdict"], [each["slot"] for each in verdict["traced"]]) == ("stolen", [0])
+    assert (leak["status"], leak["result"]["match"] is not None) == ("done", True)
 
 
 def test_the_python_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (example,) = examples("docs/development.md", "python")
+    (example,) = examples("README.md", "python")
     exec(example, {})
     accuracy, cka = capsys.readouterr().out.splitlines()
     assert accuracy.startswith("Accuracy(linear_probe=")
     assert float(cka) == pytest.approx(1)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
