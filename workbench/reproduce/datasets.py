@@ -58,11 +58,9 @@ def _is_class_by_class(images: ImageSet) -> bool:
 
 def _save(images: ImageSet, path: Path) -> None:
     with reported_as(DataError, f"Cannot mix the classes of {images.name}"):
-        pixels = np.stack(list(images))
+        pixels, labels = np.stack(list(images)), images.require_labels().astype(str)
     with atomic_write(path) as file:
-        np.savez(
-            file, allow_pickle=False, images=pixels, labels=images.require_labels().astype(str)
-        )
+        np.savez(file, allow_pickle=False, images=pixels, labels=labels)
 
 
 @dataclass(frozen=True)

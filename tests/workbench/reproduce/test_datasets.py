@@ -49,10 +49,8 @@ def test_a_folder_of_classes_is_mixed_so_that_every_slice_has_them_all(tmp_path)
     shelf = shelf_of(f"cifar10={write_files(tmp_path / 'classes', files)}", folder=tmp_path / "own")
     first, rest = (shelf.take("cifar10", *ends).load() for ends in ((0, 100), (100, None)))
     assert len(set(first.labels)) == len(set(rest.labels)) == 10
-    assert (
-        dict(zip(first.hashes() + rest.hashes(), [*first.labels, *rest.labels], strict=True))
-        == labelled
-    )
+    mixed = zip(first.hashes() + rest.hashes(), [*first.labels, *rest.labels], strict=True)
+    assert dict(mixed) == labelled
 
 
 def test_a_stand_in_is_named_and_gives_way_to_the_real_thing():
