@@ -21,8 +21,8 @@ from workbench.reproduce.presets import PRESETS
 from workbench.reproduce.running import Request, open_labs
 from workbench.reproduce.scheduling import in_order, work_through
 from workbench.reproduce.steps.arbitration import Claimed, Registered
-from workbench.reproduce.steps.buying import Shopped
-from workbench.reproduce.steps.encoders import Trained
+from workbench.reproduce.steps.buying import Shopped, Stolen
+from workbench.reproduce.steps.encoders import Adapted, Evaluated, Supervised, Trained
 from workbench.reproduce.steps.informed import Projected, Scrubbed
 from workbench.reproduce.steps.innocents import Rekeyed
 
@@ -98,6 +98,16 @@ def test_the_fingerprints_steps(run, cast):
     spread = np.cov(load_encoder(whitened.bundle(lab)).embed(queries.load()).T)
     assert spread == pytest.approx(np.eye(128), abs=0.05)
     assert 0 < sum(lab.result(rekeyed).figures.values()) < 40
+
+
+def test_a_classifier_is_stolen_without_data_from_behind_its_matrix(run, cast):
+    images, others = cast.last("cifar10", 400), cast.beyond_pool("cifar10", 4_000)
+    victim = Supervised(Trained(images, cast.training(0)), images, ("--epochs", 0))
+    seller = Adapted(victim, others, ("--effort", 0.01))
+    copy = Stolen(seller, 100, ("--attack", "dfms", "--epochs", 1))
+    tests = [Evaluated(each, None, others) for each in (victim, copy)]
+    lab = run(*tests)
+    assert lab.result(tests[0]).figures["accuracy"] > lab.result(tests[1]).figures["accuracy"] + 20
 
 
 def test_a_failing_step_names_itself_and_its_log(run, cast):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from attacker_client.tactics import DEFAULT_ATTACK
 from workbench.audit.plan import NO_DEFENCE, adaptive_thieves
 from workbench.flags import flags
 from workbench.reproduce import trends
@@ -51,6 +52,10 @@ def _audit(cast: Cast, dataset: str, defence: str, attacks: Sequence[str] = (_PL
     return Audited(_victim(cast), *_shares(cast, dataset), cast.tested(dataset, _TESTED), options)
 
 
+def _thieves_of(defence: str) -> list[str]:
+    return [_PLAIN, DEFAULT_ATTACK, *(each.name for each in adaptive_thieves(defence))]
+
+
 def _scale(cast: Cast) -> list[str]:
     pretrained = f"The victim is an ImageNet ResNet-18, at {_INPUT_SIZE} pixels."
     return [
@@ -70,6 +75,7 @@ def table_5(cast: Cast) -> Sheet:
     header = ["Dataset", "Victim", "Cont-Steal", "Victim + EMMA", "Cont-Steal + EMMA"]
     rows, beyond, found = {}, {}, []
     bars: dict[str, Cell] = {}
+    thieves: dict[str, list[Cell]] = {name: [] for name in _thieves_of("emma")}
     for dataset, row in papers.items():
         audit, title = _audit(cast, dataset, "emma"), TITLES[dataset]
         cells = rows[title] = [Cell(audit, *each) for each in zip(figures, row, strict=True)]
@@ -78,6 +84,8 @@ def table_5(cast: Cast) -> Sheet:
             for defence in (NO_DEFENCE, "emma")
             for name in ("knn", "best thief")
         ]
+        for thief in thieves:
+            thieves[thief] += [Cell(audit, f"emma: {thief}"), p_cell(audit, f"emma: {thief}, p")]
         victim, copy, adapted, adapted_copy = cells
         found += [
             trends.loses(f"{title}: the probe loses at most 4 points", victim, adapted, most=4),
@@ -94,7 +102,12 @@ def table_5(cast: Cast) -> Sheet:
         "The paper follows Cont-Steal's setup, and gives neither its encoder, its budget nor its "
         "adapter. Ours is a reconstruction, so only the changes can be compared.",
     ]
-    tables = [Table(_PROBE, header, rows), Table("What the paper does not measure", theirs, beyond)]
+    paired = [column for title in rows for column in (title, f"{title} p")]
+    tables = [
+        Table(_PROBE, header, rows),
+        Table("What the paper does not measure", theirs, beyond),
+        Table("Each thief behind EMMA, and the fingerprint's p", ["Thief", *paired], thieves),
+    ]
     return Sheet(scale, tables, found, [Bars("accuracy", bars, _PROBE)])
 
 
@@ -112,7 +125,7 @@ def defences(cast: Cast) -> Sheet:
             figures = (*customers.values(), _PLAIN, "best thief")
             rows[defence] = [Cell(audit, f"{defence}: {each}") for each in figures]
             rows[defence] += [Cell(audit, f"{defence}: recall", form=2), Cell(audit, "floor")]
-            for thief in (_PLAIN, "principal", *(each.name for each in adaptive_thieves(defence))):
+            for thief in _thieves_of(defence):
                 cell = f"{defence}: {thief}"
                 thieves[cell] = [Cell(audit, cell), p_cell(audit, f"{cell}, p")]
         summary = Table(f"{title}, in percent", header, rows)
@@ -129,7 +142,7 @@ def defences(cast: Cast) -> Sheet:
 
 
 def attacks(cast: Cast) -> Sheet:
-    default, *others = ("principal", "neighbours", "stolen-encoder", _PLAIN, "mse", "infonce")
+    default, *others = (DEFAULT_ATTACK, "neighbours", "stolen-encoder", _PLAIN, "mse", "infonce")
     audit = _audit(cast, "cifar10", NO_DEFENCE, [default, *others])
     rows = {name: [Cell(audit, f"none: {name}")] for name in (default, *others)}
     table = Table("On CIFAR-10", ["Attack", _PROBE], rows)

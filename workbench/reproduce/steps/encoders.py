@@ -91,6 +91,9 @@ class Supervised(Made):
     def title(self) -> str:
         return f"training a classifier on {self.images}"
 
+    def serving(self, lab: Lab) -> Words:
+        return flags(classifier=self.bundle(lab))
+
     def run(self, lab: Lab, folder: Path) -> Figures:
         return self.make(lab, "classifier", self.start.bundle(lab), self.images.data, *self.options)
 
