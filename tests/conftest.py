@@ -43,6 +43,8 @@ SLOWEST_FILES = {
     "test_manual.py",
     "test_compose.py",
     "test_audit.py",
+    "test_steps.py",
+    "test_running.py",
 }
 
 

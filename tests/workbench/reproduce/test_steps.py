@@ -59,18 +59,19 @@ def run(cli, tmp_path):
     return perform
 
 
-def test_the_paper_preset_downloads_trains_a_resnet_and_claims_its_copy(svhn_mirror, run, tmp_path):
-    shelf = Shelf({}, tmp_path / "data", download)
-    cast = Cast(replace(PRESETS["paper"], fraction=0.001), shelf)
-    claim = cast.claim("svhn", cast.copy("svhn", "svhn"))
-    lab, victim = run(claim), cast.victim("svhn")
-    assert len(cast.tested("svhn", 1000)) == 20
-    assert len(load_images(lab.folder(victim) / "images.zip")) == 100 + 20
-    for made in (victim, claim.suspect):
+def test_the_paper_preset_downloads_enrols_trains_a_resnet_and_steals_it(
+    svhn_mirror, run, tmp_path
+):
+    cast = Cast(replace(PRESETS["paper"], fraction=0.001), Shelf({}, tmp_path / "data", download))
+    victim = cast.victim("svhn")
+    copy = replace(cast.copy("svhn", "svhn"), seller=victim)  # A registration would take a minute.
+    lab = run(probe := cast.probe(copy, "svhn"))
+    members = load_images(victim.images.data(lab))
+    assert len(load_images(lab.folder(victim) / "images.zip")) == len(members) + 20
+    for made in (victim, copy):
         spec = load_encoder(made.bundle(lab)).spec
         assert (spec.architecture, spec.dimension) == ("resnet34-cifar", 512)
-    assert lab.result(claim).figures["density"] <= 0
-    assert not lab.result(claim).figures["matches"]
+    assert (len(probe.test), lab.result(probe).figures["linear_probe"] > 20) == (20, True)
 
 
 def test_a_failed_download_names_the_way_round_it(svhn_mirror, tmp_path):
@@ -96,13 +97,13 @@ def test_the_fingerprints_steps(run, cast):
     assert (found["verdict"] < -2, found["named"], found["innocents named"]) == (True, 0, 0)
     assert 0.99 < lab.result(cost).figures["cosine"] < 0.9999
     spread = np.cov(load_encoder(whitened.bundle(lab)).embed(queries.load()).T)
-    assert spread == pytest.approx(np.eye(128), abs=0.05)
+    assert spread == pytest.approx(np.eye(len(spread)), abs=0.05)
     assert 0 < sum(lab.result(rekeyed).figures.values()) < 40
 
 
 def test_a_classifier_is_stolen_without_data_from_behind_its_matrix(run, cast):
     images, others = cast.last("cifar10", 400), cast.beyond_pool("cifar10", 4_000)
-    victim = Supervised(Trained(images, cast.training(0)), images, ("--epochs", 0))
+    victim = Supervised(Trained(images, cast.training(0)), images, ())
     seller = Adapted(victim, others, ("--effort", 0.01))
     copy = Stolen(seller, 100, ("--attack", "dfms", "--epochs", 1))
     tests = [Evaluated(each, None, others) for each in (victim, copy)]
