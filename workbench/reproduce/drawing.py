@@ -15,7 +15,7 @@ def draw(plot: Plot, labs: Sequence[Lab]) -> tuple[str, bytes] | None:
         return entry_of(cell, labs).mean, cell.paper
 
     def marked(label: str, cells: Sequence[Cell]) -> str:
-        return f"{label}*" if any(cell.substitutions for cell in cells) else label
+        return label.replace("`", "") + "*" * any(cell.substitutions for cell in cells)
 
     if isinstance(plot, Bars):
         series: dict[str, Sequence[Cell]] = {name: [cell] for name, cell in plot.cells.items()}

@@ -89,7 +89,7 @@ def false_accusations(cast: Cast) -> Sheet:
         }
         tables.append(Table(title, ["Independent encoder", *map(str.capitalize, figures)], rows))
         column = tables[-1].column(f"Verdict at {LEVELS[0]}")
-        counts |= {f"{title}: {name.lower()}": cell for name, cell in column.items()}
+        counts |= {f"{title}: {name}": cell for name, cell in column.items()}
     found = [
         trends.within_level(
             f"False verdicts stay within the level {level}",
