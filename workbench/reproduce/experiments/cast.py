@@ -80,7 +80,9 @@ class Cast:
     @property
     def queries_label(self) -> str:
         share = self.scaled(PAPERS_QUERIES) / PAPERS_QUERIES
-        return "The paper's queries" + ("" if share == 1 else f", of which we have {100 * share:.2g}%")
+        return "The paper's queries" + (
+            "" if share == 1 else f", of which we have {100 * share:.2g}%"
+        )
 
     def last(self, dataset: str, count: int) -> Images:
         """A thief's images. They come from the end, and a pool from the start."""
