@@ -29,8 +29,7 @@ class _Published(Source):
         self._encoder = load_encoder(folder, device="cpu", name=name)
         self._questions = []
         if input_size and isinstance(self._encoder, TorchEncoder):
-            with reported_as(EncoderError, f"{name} does not take --input-size {input_size}"):
-                self._encoder = self._encoder.at_size(input_size)
+            self._encoder = self._encoder.at_size(input_size)
             self._questions = [Question("input_size", [input_size])]
 
     def questions(self, choices: Choices) -> Iterator[Question]:

@@ -127,7 +127,7 @@ def test_a_bundle_or_a_saved_folder_takes_another_input_size(cli, refuses, bundl
     for folder, original in (("larger", bundle), ("smaller", "saved")):
         before, after = (load_encoder(each).spec.preprocessing for each in (original, folder))
         assert (after.input_size, after.resize, after.mean) == (40, 40, before.mean)
-    assert "--input-size 40" in refuses(vit_bundle(tmp_path / "fixed"), "--input-size", 40)
+    assert "does not run on 40×40" in refuses(vit_bundle(tmp_path / "fixed"), "--input-size", 40)
 
 
 def test_a_saved_folder_gives_its_own_settings(imports, tmp_path):

@@ -36,10 +36,13 @@ def _distances(cast: Cast, figure: str, title: str, *papers: Sequence[float]) ->
     found, plots = [], []
     for victim in ("cifar10", "svhn"):
         listed = list(columns[victim].values())
-        sides = listed[:_COPIES], listed[_COPIES:]
-        statement = f"Every copy of the {_NAMES[victim]} victim is nearer than the independent"
-        found.append(trends.apart(statement, *(sides if figure == "cosine" else sides[::-1])))
-        plots.append(Bars(victim, columns[victim], f"{title} to the {_NAMES[victim]} victim"))
+        copies, others, to = listed[:_COPIES], listed[_COPIES:], f"the {_NAMES[victim]} victim"
+        found.append(
+            trends.apart(f"Copies are more like {to} than the independent are", copies, others)
+            if figure == "cosine"
+            else trends.apart(f"The independent are farther from {to} than copies", others, copies)
+        )
+        plots.append(Bars(victim, columns[victim], f"{title} to {to}"))
     scale = [*cast.scale(), "Each embedding is centred and normalised first."]
     if figure in ("l1", "linf") and cast.preset.architecture == "tiny":
         scale.append("This distance depends on the dimension: ours is 128, and the paper's 512.")
