@@ -57,6 +57,12 @@ def test_a_cell_is_labelled_for_any_stand_in_that_it_depends_on():
     assert table.rows["Stolen with CIFAR-10"][0].substitutions == []
 
 
+def test_a_row_names_a_limit_only_where_its_defence_is_fitted_to_one():
+    rows = declare("knockoff", Cast(PRESETS["cpu"], FullShelf(TITLES))).tables[0].rows
+    assert list(rows)[:5] == ["none", "top-label", "emma at 0.5", "emma at 2", "emma at 5"]
+    assert rows["emma at 5"][-1].figure == "emma at 5: knockoff"
+
+
 def test_tables_share_their_steps_and_presets_share_none():
     def names(preset, *experiments):
         cast = Cast(preset, FullShelf(TITLES))

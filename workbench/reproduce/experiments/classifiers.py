@@ -109,18 +109,20 @@ def _audit(cast: Cast, dataset: str, queries: str, **options: object) -> Audited
 def _curves(cast: Cast, dataset: str, queries: str) -> tuple[Audited, Table, list[TradeOff]]:
     drops = ",".join(map(str, _DROPS))
     audit = _audit(cast, dataset, queries, defence=[*_FITTED, "top-label"], drops=drops)
-    trials = {name: [f"{name} at {_MAX_DROP}"] for name in ("none", "top-label")}
-    trials |= {name: [f"{name} at {drop}" for drop in _DROPS] for name in _FITTED}
-    rows = {
-        trial: [Cell(audit, f"{trial}: {each}", form=2 if each == "l1" else 1) for each in figures]
-        for figures in [(*COSTS, "knockoff")]
-        for each_strength in trials.values()
-        for trial in each_strength
-    }
+
+    def cells(defence: str, drop: float) -> list[Cell]:
+        return [
+            Cell(audit, f"{defence} at {drop}: {each}", form=2 if each == "l1" else 1)
+            for each in (*COSTS, "knockoff")
+        ]
+
+    trials = {name: {name: cells(name, _MAX_DROP)} for name in ("none", "top-label")}
+    trials |= {name: {f"{name} at {d}": cells(name, d) for d in _DROPS} for name in _FITTED}
+    rows = {label: row for each in trials.values() for label, row in each.items()}
     plots = [
         TradeOff(
             f"{dataset}-{queries}-{cost}",
-            {name: [(rows[t][n], rows[t][-1]) for t in each] for name, each in trials.items()},
+            {name: [(row[n], row[-1]) for row in each.values()] for name, each in trials.items()},
             (label, COPYS_ACCURACY),
         )
         for n, (cost, label) in enumerate(COSTS.items())
