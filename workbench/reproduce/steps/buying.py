@@ -58,8 +58,9 @@ class Stolen(Made):
 
     @property
     def title(self) -> str:
-        invented = isinstance(self.queries, int)
-        return f"stealing with {self.queries}{' invented images' if invented else ''}"
+        if isinstance(self.queries, int):
+            return f"stealing with {self.queries:,} invented images"
+        return f"stealing with {self.queries}"
 
     def run(self, lab: Lab, folder: Path) -> Figures:
         url, (key, *others) = open_accounts(lab, self.seller, self.accounts)
