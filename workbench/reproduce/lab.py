@@ -22,6 +22,8 @@ from workbench.children import own_settings
 from workbench.reproduce.servers import Servers
 from workbench.reproduce.step import Step
 
+_INTERRUPTED = 130
+
 
 class Done(Record):
     description = "an experiment's step"
@@ -83,7 +85,10 @@ class Lab:
         from workbench.cli import commands
 
         with _set_to(self.device), redirect_stdout(io.StringIO()) as output:
-            commands(args=[*map(str, words), "--json"], standalone_mode=False)
+            status = commands(args=[*map(str, words), "--json"], standalone_mode=False)
+        # Typer turns Ctrl-C into a status, but it was meant for the whole run.
+        if status == _INTERRUPTED:
+            raise KeyboardInterrupt
         return dict(json.loads(output.getvalue()))
 
 

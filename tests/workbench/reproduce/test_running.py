@@ -7,7 +7,6 @@ import pytest
 
 from arbitrator.verdict import Verdict
 from workbench.reproduce.results import Reproduction
-from workbench.reproduce.steps.buying import Stolen
 
 DATA = ["--data", "cifar10=sample[:600]", "--data", "cifar10-test=sample[-200:]"]
 SMALL = ["--fraction", 0.01, "--out", "out"]
@@ -45,14 +44,13 @@ def test_mistakes_are_refused_before_any_work(cli):
 def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
     monkeypatch.setenv("ENCODERGUARD_REDIS", "redis://the user's own, which no step may see")
     command = ["reproduce", "di-6", *DATA, *SMALL, "--data", "cifar100=sample[1000:1300]"]
-    steal = Stolen.run
 
-    def interrupted(step, lab, folder):
-        steal(step, lab, folder)
+    def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Stolen, "run", interrupted)
+        # Inside a step's own command, where nearly all of a run's time goes.
+        patch.setattr("attacker_client.command.show", interrupt)
         assert cli.run(*command, "--jobs", 1).status == 130
     finished = cli.run(*command, "di-12", "--jobs", 2)
     assert (finished.status, "8 of 12 steps remain" in finished.err) == (0, True), finished.err
