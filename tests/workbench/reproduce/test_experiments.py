@@ -63,6 +63,13 @@ def test_a_row_names_a_limit_only_where_its_defence_is_fitted_to_one():
     assert rows["emma at 5"][-1].figure == "emma at 5: knockoff"
 
 
+def test_the_hardly_trained_copy_takes_thirty_steps():
+    table = declare("fingerprint", Cast(PRESETS["cpu"], FullShelf(TITLES))).tables[1]
+    copy = table.rows["100 queries, `mse`, 30 epochs"][0].step.suspect
+    options = options_of(copy)
+    assert (options["--epochs"], len(copy.queries) <= options["--batch-size"]) == (30, True)
+
+
 def test_tables_share_their_steps_and_presets_share_none():
     def names(preset, *experiments):
         cast = Cast(preset, FullShelf(TITLES))

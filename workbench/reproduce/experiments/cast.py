@@ -106,26 +106,19 @@ class Cast:
         """With few answers a thief can afford many passes over them."""
         return self.preset.times(max(15, round(4500 / queries**0.55)))
 
-    def patient(self, queries: int, attack: str = "mse", epochs: int | None = None) -> Words:
+    def patient(self, queries: int, attack: str = "mse") -> Words:
         """The thief of our own experiments."""
         return flags(
             attack=attack,
             arch=self.preset.architecture,
-            epochs=self.preset.times(epochs) if epochs else self.patient_epochs(queries),
+            epochs=self.patient_epochs(queries),
             batch_size=self.preset.batch_size,
             learning_rate=self.preset.copy_rate,
         )
 
-    def patient_copy(
-        self,
-        seller: Seller,
-        dataset: str,
-        count: int,
-        attack: str = "mse",
-        epochs: int | None = None,
-    ) -> Stolen:
+    def patient_copy(self, seller: Seller, dataset: str, count: int, attack: str = "mse") -> Stolen:
         queries = self.last(dataset, self.preset.queries(count))
-        return Stolen(seller, queries, self.patient(count, attack, epochs))
+        return Stolen(seller, queries, self.patient(count, attack))
 
     def beyond_pool(self, dataset: str, count: int, after: int = 0) -> Images:
         start = self.pool + self.preset.images(after)

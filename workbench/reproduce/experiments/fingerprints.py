@@ -26,12 +26,21 @@ def _whitened(cast: Cast, copy: Made) -> Projected:
     return Projected(copy, cast.last("cifar10", cast.preset.images(1_000)))
 
 
+def _hasty_copy(cast: Cast, seller: Registered, count: int) -> Stolen:
+    """It hardly trains, and so hardly learns the mark: 100 queries are one step an epoch."""
+    preset = cast.preset
+    schedule = flags(epochs=preset.times(30), batch_size=128, learning_rate=preset.copy_rate)
+    options = (*flags(attack="mse", arch=preset.architecture), *schedule)
+    return Stolen(seller, cast.last("cifar10", preset.queries(count)), options)
+
+
 def _plain_thieves(cast: Cast, seller: Registered) -> dict[str, Made]:
     thieves: dict[str, Made] = {}
     for count in (100, 1_000):
-        for attack, epochs in (("mse", None), ("infonce", None), ("mse", 30)):
-            name = f"{count:,} queries, `{attack}`" + (f", {epochs} epochs" if epochs else "")
-            thieves[name] = cast.patient_copy(seller, "cifar10", count, attack, epochs)
+        for attack in ("mse", "infonce"):
+            name = f"{count:,} queries, `{attack}`"
+            thieves[name] = cast.patient_copy(seller, "cifar10", count, attack)
+        thieves[f"{count:,} queries, `mse`, 30 epochs"] = _hasty_copy(cast, seller, count)
     copy = cast.patient_copy(seller, "cifar10", 8_000)
     others = cast.beyond_pool("cifar10", 4_000, after=_OWNED)
     tuning = flags(epochs=cast.preset.times(100), learning_rate=cast.preset.learning_rate)
