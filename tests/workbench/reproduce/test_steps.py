@@ -85,20 +85,24 @@ def cast(tmp_path):
     return Cast(replace(PRESETS["cpu"], fraction=0.05), Shelf({"cifar10": "sample"}, tmp_path))
 
 
-def test_the_fingerprints_steps(run, cast):
+def test_the_fingerprints_steps(run, cast, monkeypatch):
+    # At 0.05 about one key in 200 accuses. Only a loose level is sure to count some.
+    monkeypatch.setattr("workbench.reproduce.steps.innocents.LEVELS", (0.05, 0.5))
     owned, queries = cast.beyond_pool("cifar10", 8_000), cast.last("cifar10", 400)
     victim = Trained(owned, cast.training(100))
     seller = Registered(victim, owned)
     copy = Scrubbed(seller, queries, "comparing two accounts", "tiny", Schedule(20, 32, 0.01))
     claim, whitened = Claimed(seller, copy, 2), Projected(copy, queries)
-    cost, rekeyed = Shopped(seller, victim, queries), Rekeyed(victim, owned, (victim, copy), 100)
+    cost, rekeyed = Shopped(seller, victim, queries), Rekeyed(victim, owned, (victim, copy), 300)
     lab = run(claim, whitened, cost, rekeyed)
     found = lab.result(claim).figures
     assert (found["verdict"] < -2, found["named"], found["innocents named"]) == (True, 0, 0)
     assert 0.99 < lab.result(cost).figures["cosine"] < 0.9999
     spread = np.cov(load_encoder(whitened.bundle(lab)).embed(queries.load()).T)
     assert spread == pytest.approx(np.eye(len(spread)), abs=0.05)
-    assert 0 < sum(lab.result(rekeyed).figures.values()) < 40
+    counts = lab.result(rekeyed).figures
+    assert all(count <= 300 * float(name.split()[-1]) for name, count in counts.items())
+    assert min(counts["0: verdict at 0.5"], counts["1: verdict at 0.5"]) > 0
 
 
 def test_a_classifier_is_stolen_without_data_from_behind_its_matrix(run, cast):
