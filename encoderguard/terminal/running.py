@@ -8,6 +8,8 @@ import typer
 
 from encoderguard.errors import EncoderGuardError
 
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
 _OUR_PACKAGES = ("encoderguard", "service", "attacker_client", "arbitrator", "workbench")
 
 

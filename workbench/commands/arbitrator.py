@@ -13,7 +13,7 @@ import typer
 from arbitrator.limits import Limits
 from encoderguard.terminal.options import AsJson, Device
 from encoderguard.terminal.output import show, table
-from encoderguard.terminal.running import new_commands
+from encoderguard.terminal.running import INTERRUPTED, new_commands
 from workbench.commands import arbitrator_keys
 from workbench.commands import arbitrator_options as caps
 from workbench.commands.arbitrator_options import DEFAULTS, Database
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 commands = new_commands("Run the third party that settles claims.")
 commands.add_typer(arbitrator_keys.commands, name="keys")
-
-_INTERRUPTED = 130
 
 
 @contextmanager
@@ -53,7 +51,7 @@ def _open_for_business(
             yield held, office, Jobs(office, name=held, takes_jobs=takes_jobs)
         except KeyboardInterrupt:
             # Python would wait for the running job's thread. The next start resumes that job.
-            os._exit(_INTERRUPTED)
+            os._exit(INTERRUPTED)
 
 
 @commands.command()

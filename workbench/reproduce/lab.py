@@ -18,11 +18,10 @@ from encoderguard.devices import device_name, resolve_device
 from encoderguard.errors import EncoderGuardError
 from encoderguard.records import Record
 from encoderguard.seeds import derive_seed
+from encoderguard.terminal.running import INTERRUPTED
 from workbench.children import own_settings
 from workbench.reproduce.servers import Servers
 from workbench.reproduce.step import Step
-
-_INTERRUPTED = 130
 
 
 class Done(Record):
@@ -87,7 +86,7 @@ class Lab:
         with _set_to(self.device), redirect_stdout(io.StringIO()) as output:
             status = commands(args=[*map(str, words), "--json"], standalone_mode=False)
         # Typer turns Ctrl-C into a status, but it was meant for the whole run.
-        if status == _INTERRUPTED:
+        if status == INTERRUPTED:
             raise KeyboardInterrupt
         return dict(json.loads(output.getvalue()))
 
