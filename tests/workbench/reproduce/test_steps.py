@@ -87,7 +87,7 @@ def cast(tmp_path):
 
 def test_the_fingerprints_steps(run, cast, monkeypatch):
     # At 0.05 about one key in 200 accuses. Only a loose level is sure to count some.
-    monkeypatch.setattr("workbench.reproduce.steps.innocents.LEVELS", (0.05, 0.5))
+    monkeypatch.setattr("workbench.reproduce.steps.innocents.LEVELS", (0.01, 0.05, 0.5))
     owned, queries = cast.beyond_pool("cifar10", 8_000), cast.last("cifar10", 400)
     victim = Trained(owned, cast.training(100))
     seller = Registered(victim, owned)
