@@ -1,0 +1,38 @@
+"""Steps keep the folders and seeds that the release gave them.
+
+A changed folder would lose a user's finished steps, and a changed seed would change every table.
+"""
+
+import hashlib
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.harness.arbitration import FIXTURES
+from tests.workbench.reproduce.test_experiments import FullShelf
+from workbench.reproduce.catalogue import EXPERIMENTS
+from workbench.reproduce.datasets import TITLES
+from workbench.reproduce.experiments.cast import Cast
+from workbench.reproduce.lab import Lab
+from workbench.reproduce.presets import PRESETS
+from workbench.reproduce.running import declare
+from workbench.reproduce.scheduling import in_order
+
+SCALES = PRESETS | {"trial": replace(PRESETS["cpu"], fraction=0.01)}
+
+
+def describe_steps(experiment, preset):
+    """Return the number of an experiment's steps, and a hash of their folders and seeds."""
+    lab = Lab(Path("/out"), 0, "cpu", None)
+    steps = in_order(declare(experiment, Cast(preset, FullShelf(TITLES))).steps())
+    lines = [f"{lab.folder(step)} {step.workplace} {lab.seed_for(step)}" for step in steps]
+    return f"{len(steps)} steps, {hashlib.sha256(' '.join(lines).encode()).hexdigest()[:16]}"
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_every_step_keeps_its_folder_and_its_seed(scale):
+    released = json.loads((FIXTURES / "reproduce-steps-1.json").read_text())[scale]
+    assert released.keys() <= EXPERIMENTS.keys()
+    assert {name: describe_steps(name, SCALES[scale]) for name in released} == released
