@@ -11,11 +11,11 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, Response, StreamingResponse
 
-from arbitrator import datasets, wire
+from arbitrator import protocol, schemas
 from arbitrator.protocol import Arbitrator
-from arbitrator.report.page import render_report
+from arbitrator.verdicts.report import render_report
 from encoderguard.api.application import binary_body, new_application
-from encoderguard.api.gate import caller
+from encoderguard.api.request_checks import caller
 
 _MAX_JSON_BYTES = 64 << 10
 _MAX_RECORD_BYTES = 32 << 20
@@ -63,37 +63,39 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
             yield path
 
     @app.post("/v1/datasets", status_code=201, openapi_extra=zip_body)
-    def upload_dataset(party: Party, body: Annotated[Path, Depends(body_on_disk)]) -> wire.Dataset:
+    def upload_dataset(
+        party: Party, body: Annotated[Path, Depends(body_on_disk)]
+    ) -> schemas.Dataset:
         return registry.add(party, uploads.accept_dataset(body))
 
     @app.get("/v1/datasets")
-    def list_datasets(party: Party) -> wire.DatasetList:
-        return datasets.list_datasets(arbitrator.office, party)
+    def list_datasets(party: Party) -> schemas.DatasetList:
+        return protocol.list_datasets(arbitrator.office, party)
 
     @app.delete("/v1/datasets/{dataset_id}")
-    def delete_dataset(party: Party, dataset_id: str) -> wire.Dataset:
-        return datasets.delete_dataset(arbitrator.office, party, dataset_id)
+    def delete_dataset(party: Party, dataset_id: str) -> schemas.Dataset:
+        return protocol.delete_dataset(arbitrator.office, party, dataset_id)
 
     @app.post("/v1/encoders", status_code=201, openapi_extra=zip_body)
     def upload_encoder(
         party: Party, body: Annotated[Path, Depends(body_on_disk)]
-    ) -> wire.UploadedEncoder:
+    ) -> schemas.UploadedEncoder:
         return registry.add(party, uploads.accept_encoder(body))
 
     @app.post("/v1/bases", status_code=201, openapi_extra=binary_body("application/json"))
     def upload_basis(
         party: Party, body: Annotated[Path, Depends(body_on_disk)]
-    ) -> wire.UploadedBasis:
+    ) -> schemas.UploadedBasis:
         return registry.add(party, uploads.accept_basis(body))
 
     @app.post("/v1/adapters", status_code=201, openapi_extra=binary_body("application/json"))
     def upload_adapter(
         party: Party, body: Annotated[Path, Depends(body_on_disk)]
-    ) -> wire.UploadedAdapter:
+    ) -> schemas.UploadedAdapter:
         return registry.add(party, uploads.accept_adapter(body))
 
     @app.post("/v1/enrolments", status_code=201)
-    def enrol(party: Party, request: wire.EnrolmentRequest) -> wire.Enrolment:
+    def enrol(party: Party, request: schemas.EnrolmentRequest) -> schemas.Enrolment:
         return arbitrator.enrol(party, request)
 
     @app.get("/v1/enrolments/{enrolment_id}/training-set")
@@ -101,16 +103,16 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
         return _zip_response(partial(arbitrator.write_training_set, party, enrolment_id))
 
     @app.post("/v1/registrations", status_code=201)
-    def register(party: Party, request: wire.RegistrationRequest) -> wire.IssuedRegistration:
+    def register(party: Party, request: schemas.RegistrationRequest) -> schemas.IssuedRegistration:
         return arbitrator.register(party, request)
 
     @app.post("/v1/claims", status_code=202)
-    def claim(party: Party, request: wire.ClaimSubmission) -> wire.Claim:
+    def claim(party: Party, request: schemas.ClaimSubmission) -> schemas.Claim:
         return arbitrator.claim(party, request)
 
     @app.get("/v1/claims/{job_id}")
-    def get_claim(party: Party, job_id: str) -> wire.Claim:
-        return arbitrator.job(party, wire.Claim, job_id)
+    def get_claim(party: Party, job_id: str) -> schemas.Claim:
+        return arbitrator.job(party, schemas.Claim, job_id)
 
     @app.get("/v1/claims/{job_id}/report", response_class=HTMLResponse)
     def get_report(party: Party, job_id: str) -> str:
@@ -121,7 +123,7 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
         return _zip_response(partial(arbitrator.write_answers, party, job_id))
 
     @app.post("/v1/exposures")
-    def exposure(party: Party, request: wire.ClaimRequest) -> wire.Exposure:
+    def exposure(party: Party, request: schemas.ClaimRequest) -> schemas.Exposure:
         return arbitrator.exposure(party, request)
 
     @app.get("/v1/public-key")
@@ -129,19 +131,19 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
         return Response(arbitrator.office.signer.public_pem, media_type="application/x-pem-file")
 
     @app.post("/v1/comparisons", status_code=202)
-    def compare(party: Party, request: wire.ComparisonRequest) -> wire.ComparisonJob:
+    def compare(party: Party, request: schemas.ComparisonRequest) -> schemas.ComparisonJob:
         return arbitrator.compare(party, request)
 
     @app.get("/v1/comparisons/{job_id}")
-    def get_comparison(party: Party, job_id: str) -> wire.ComparisonJob:
-        return arbitrator.job(party, wire.ComparisonJob, job_id)
+    def get_comparison(party: Party, job_id: str) -> schemas.ComparisonJob:
+        return arbitrator.job(party, schemas.ComparisonJob, job_id)
 
     @app.post("/v1/inferences", status_code=202)
-    def infer(party: Party, request: wire.InferenceRequest) -> wire.InferenceJob:
+    def infer(party: Party, request: schemas.InferenceRequest) -> schemas.InferenceJob:
         return arbitrator.infer(party, request)
 
     @app.get("/v1/inferences/{job_id}")
-    def get_inference(party: Party, job_id: str) -> wire.InferenceJob:
-        return arbitrator.job(party, wire.InferenceJob, job_id)
+    def get_inference(party: Party, job_id: str) -> schemas.InferenceJob:
+        return arbitrator.job(party, schemas.InferenceJob, job_id)
 
     return app

@@ -9,20 +9,20 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 
-from arbitrator import wire
-from arbitrator.fingerprint.results import Terms
-from arbitrator.ownership.results import Inference, Settings
-from arbitrator.verdict import Verdict
+from arbitrator import schemas
+from arbitrator.dataset_inference.outcomes import Inference, Settings
+from arbitrator.verdicts.verdict import Verdict
 from encoderguard.api.client import ApiClient, Body
 from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
-from encoderguard.files import atomic_write
-from encoderguard.images.archiving import zip_images
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.images.archives import zip_images
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress
 from encoderguard.similarity.scores import Similarity
+from encoderguard.storage.files import atomic_write
 
 if TYPE_CHECKING:
-    from encoderguard.emma.adapter import Adapter
+    from encoderguard.defences.emma.adapter import Adapter
     from encoderguard.encoders.encoder import Encoder
     from encoderguard.fingerprint.basis import Basis
 
@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.3
 _SECONDS_FOR_A_RESTART = 600
-_QUEUED = wire.Stage(name="Waiting for earlier jobs", done=0, total=1)
+_QUEUED = schemas.JobProgress(name="Waiting for earlier jobs", done=0, total=1)
 
 
 class ArbitratorClient(ApiClient):
@@ -40,42 +40,44 @@ class ArbitratorClient(ApiClient):
 
     def require_party(self) -> None:
         """So that a wrong address or key is found before any long work."""
-        self.get("/v1/datasets", wire.DatasetList)
+        self.get("/v1/datasets", schemas.DatasetList)
 
     def upload_images(self, images: ImageSet) -> str:
         images.hashes()  # Decodes each, so that a corrupt one is named as its owner knows it.
-        return self._upload("/v1/datasets", lambda file: zip_images(images, file), wire.Dataset).id
+        return self._upload(
+            "/v1/datasets", lambda file: zip_images(images, file), schemas.Dataset
+        ).id
 
     def upload_encoder(self, encoder: "Encoder") -> str:
         from encoderguard.encoders.bundle import zip_bundle
 
         return self._upload(
-            "/v1/encoders", lambda f: zip_bundle(encoder, f), wire.UploadedEncoder
+            "/v1/encoders", lambda f: zip_bundle(encoder, f), schemas.UploadedEncoder
         ).id
 
     def upload_adapter(self, adapter: "Adapter") -> str:
-        return self.post("/v1/adapters", adapter, wire.UploadedAdapter).id
+        return self.post("/v1/adapters", adapter, schemas.UploadedAdapter).id
 
-    def enrol(self, images: ImageSet, settings: Settings) -> wire.Enrolment:
-        request = wire.EnrolmentRequest(dataset=self.upload_images(images), settings=settings)
-        return self.post("/v1/enrolments", request, wire.Enrolment)
+    def enrol(self, images: ImageSet, settings: Settings) -> schemas.Enrolment:
+        request = schemas.EnrolmentRequest(dataset=self.upload_images(images), settings=settings)
+        return self.post("/v1/enrolments", request, schemas.Enrolment)
 
-    def download_training_set(self, enrolment: wire.Enrolment, path: Path) -> None:
+    def download_training_set(self, enrolment: schemas.Enrolment, path: Path) -> None:
         with atomic_write(path) as file:
             self.request("GET", f"/v1/enrolments/{enrolment.id}/training-set", into=file)
 
     def register(
         self,
         encoder: "Encoder",
-        enrolment: wire.Enrolment | None,
+        enrolment: schemas.Enrolment | None,
         level: float,
         *,
         probes: ImageSet | None = None,
         own_split: tuple[ImageSet, ImageSet, Settings] | None = None,
-        fingerprint: tuple["Basis", Terms] | None = None,
+        fingerprint: tuple["Basis", DetectionSettings] | None = None,
         adapter: "Adapter | None" = None,
-    ) -> wire.IssuedRegistration:
-        request = wire.RegistrationRequest(
+    ) -> schemas.IssuedRegistration:
+        request = schemas.RegistrationRequest(
             encoder=self.upload_encoder(encoder),
             enrolment=enrolment.id if enrolment else None,
             probes=self.upload_images(probes) if probes else None,
@@ -86,37 +88,39 @@ class ArbitratorClient(ApiClient):
             fingerprint=self._commit(*fingerprint) if fingerprint else None,
             adapter=self.upload_adapter(adapter) if adapter else None,
         )
-        return self.post("/v1/registrations", request, wire.IssuedRegistration)
+        return self.post("/v1/registrations", request, schemas.IssuedRegistration)
 
-    def _commit(self, basis: "Basis", terms: Terms) -> wire.Fingerprint:
-        upload = self.post("/v1/bases", basis, wire.UploadedBasis)
-        return wire.Fingerprint(basis=upload.id, **dict(terms))
+    def _commit(self, basis: "Basis", terms: DetectionSettings) -> schemas.Fingerprint:
+        upload = self.post("/v1/bases", basis, schemas.UploadedBasis)
+        return schemas.Fingerprint(basis=upload.id, **dict(terms))
 
-    def exposure(self, registration: wire.Registration, api: wire.RemoteSuspect) -> wire.Exposure:
-        request = wire.ClaimRequest(registration=registration.id, suspect=api)
-        return self.post("/v1/exposures", request, wire.Exposure)
+    def exposure(
+        self, registration: schemas.Registration, api: schemas.RemoteSuspect
+    ) -> schemas.Exposure:
+        request = schemas.ClaimRequest(registration=registration.id, suspect=api)
+        return self.post("/v1/exposures", request, schemas.Exposure)
 
     def claim(
         self,
-        registration: wire.Registration,
-        suspect: "Encoder | wire.RemoteSuspect",
+        registration: schemas.Registration,
+        suspect: "Encoder | schemas.RemoteSuspect",
         progress: Progress,
         suspect_key: str | None = None,
     ) -> Verdict:
-        request = wire.ClaimSubmission(
+        request = schemas.ClaimSubmission(
             registration=registration.id,
             suspect=suspect
-            if isinstance(suspect, wire.RemoteSuspect)
+            if isinstance(suspect, schemas.RemoteSuspect)
             else self.upload_encoder(suspect),
             suspect_key=suspect_key,
         )
-        return self._run_job("/v1/claims", request, wire.Claim, progress)
+        return self._run_job("/v1/claims", request, schemas.Claim, progress)
 
     def report(self, verdict: Verdict) -> bytes:
         return self.request("GET", f"/v1/claims/{verdict.claim}/report").content
 
-    def delete_dataset(self, dataset_id: str) -> wire.Dataset:
-        return self.parse(self.request("DELETE", f"/v1/datasets/{dataset_id}"), wire.Dataset)
+    def delete_dataset(self, dataset_id: str) -> schemas.Dataset:
+        return self.parse(self.request("DELETE", f"/v1/datasets/{dataset_id}"), schemas.Dataset)
 
     def compare(
         self,
@@ -127,13 +131,13 @@ class ArbitratorClient(ApiClient):
         seed: int,
         progress: Progress,
     ) -> Similarity:
-        request = wire.ComparisonRequest(
+        request = schemas.ComparisonRequest(
             first=self.upload_encoder(first),
             second=self.upload_encoder(second),
             dataset=self.upload_images(images),
             seed=seed,
         )
-        return self._run_job("/v1/comparisons", request, wire.ComparisonJob, progress)
+        return self._run_job("/v1/comparisons", request, schemas.ComparisonJob, progress)
 
     def infer(
         self,
@@ -146,7 +150,7 @@ class ArbitratorClient(ApiClient):
         seed: int,
         progress: Progress,
     ) -> Inference:
-        request = wire.InferenceRequest(
+        request = schemas.InferenceRequest(
             suspect=self.upload_encoder(suspect),
             members=self.upload_images(members),
             held_out=self.upload_images(held_out),
@@ -154,7 +158,7 @@ class ArbitratorClient(ApiClient):
             settings=settings,
             seed=seed,
         )
-        return self._run_job("/v1/inferences", request, wire.InferenceJob, progress)
+        return self._run_job("/v1/inferences", request, schemas.InferenceJob, progress)
 
     def _upload(self, path: str, write: Callable[[IO[bytes]], None], answer: type[Body]) -> Body:
         with tempfile.TemporaryFile() as file:
@@ -164,7 +168,11 @@ class ArbitratorClient(ApiClient):
             return self.parse(self.request("POST", path, content=file, headers=headers), answer)
 
     def _run_job(
-        self, path: str, request: BaseModel, kind: type[wire.Job[Any, Result]], progress: Progress
+        self,
+        path: str,
+        request: BaseModel,
+        kind: type[schemas.Job[Any, Result]],
+        progress: Progress,
     ) -> Result:
         job = self.post(path, request, kind)
         logger.info("The arbitrator accepted %s.", job.id)
@@ -174,7 +182,7 @@ class ArbitratorClient(ApiClient):
             job = self._poll(f"{path}/{job.id}", kind)
             if job.attempts > attempts:
                 attempts = job.attempts
-                logger.info("It was interrupted. Attempt %d of %d.", attempts, wire.MAX_ATTEMPTS)
+                logger.info("It was interrupted. Attempt %d of %d.", attempts, schemas.MAX_ATTEMPTS)
             stage = _QUEUED if job.status == "queued" else job.progress
             # Polling misses the last step of most stages.
             if shown and not job.error and (stage is None or stage.name != shown.name):
@@ -183,7 +191,7 @@ class ArbitratorClient(ApiClient):
                 progress(stage.name, stage.done, stage.total)
             shown = stage
         if job.result is None:
-            resumable = isinstance(job, wire.Claim) and job.resumable
+            resumable = isinstance(job, schemas.Claim) and job.resumable
             hint = " Its answers are kept, and the same command resumes it." if resumable else ""
             raise EncoderGuardError(
                 f"The {job.kind} failed: {(job.error or '').rstrip('.')}.{hint}"

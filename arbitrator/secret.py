@@ -9,8 +9,8 @@ from typing import Any, Self
 from filelock import FileLock
 from pydantic import Field
 
-from encoderguard.fingerprint.terms import Key
-from encoderguard.records import Record, canonical_json
+from encoderguard.fingerprint.settings import Key
+from encoderguard.storage.records import Record, canonical_json
 
 SECRET_FILE = "secret.json"
 

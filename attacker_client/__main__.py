@@ -1,7 +1,7 @@
 """`python -m attacker_client`, which is the same as `encoderguard steal`."""
 
-from attacker_client.command import steal
-from encoderguard.terminal.running import new_commands, run
+from attacker_client.cli import steal
+from encoderguard.terminal.application import new_commands, run
 
 if __name__ == "__main__":
     commands = new_commands()

@@ -13,10 +13,10 @@ from benchmarks import servers
 from benchmarks.load import measure
 from benchmarks.tiny import noise_images, save_tiny
 from encoderguard.api.npy import to_npy
-from encoderguard.encoders.loading import load_encoder
+from encoderguard.encoders.loader import load_encoder
 from encoderguard.terminal.output import show, table
-from service.engines.choosing import start_engine
 from service.engines.engine import Engine
+from service.engines.selection import start_engine
 from service.settings import EngineSettings
 
 CLIENTS = 16

@@ -15,12 +15,12 @@ import psutil
 import typer
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.ownership.results import Settings
-from arbitrator.registry import Registry
-from arbitrator.wire import DEFAULT_LEVEL
+from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.schemas import DEFAULT_LEVEL
+from arbitrator.storage.registry import Registry
 from encoderguard import Schedule, load_images, train_simclr
 from encoderguard.progress import silent
-from workbench.children import Children
+from workbench.runtime.processes import Children
 
 
 @contextmanager

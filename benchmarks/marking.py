@@ -18,28 +18,28 @@ from threadpoolctl import threadpool_limits
 from benchmarks import servers
 from benchmarks.photos import race
 from encoderguard import Encoder, ImageSet, load_encoder, load_images
+from encoderguard.defences.coverage.grid import CoverageGrid
+from encoderguard.defences.emma.adapter import ADAPTER_FILE, Adapter
+from encoderguard.defences.emma.adapter_game import AdapterNetwork
 from encoderguard.embeddings import unit_rows
-from encoderguard.emma.adapter import ADAPTER_FILE, Adapter
-from encoderguard.emma.network import AdapterNetwork
-from encoderguard.fingerprint.marking import Mark
-from encoderguard.fingerprint.terms import Allowance
+from encoderguard.fingerprint.draft import FingerprintDraft
+from encoderguard.fingerprint.mark import Mark
+from encoderguard.fingerprint.settings import QualityLimits
 from encoderguard.progress import silent
-from service.adapting import Adapting
-from service.defences.choosing import build_defences
-from service.defences.context import Context
-from service.defences.grid import Grid
-from service.fingerprinting import Fingerprinting
 from service.ledger import open_ledger
-from service.stages import Batch, Stage
-from workbench.audit.results import Setting
-from workbench.registering import Draft
+from service.stages.adapter import AdapterStage
+from service.stages.defences.catalogue import build_defences
+from service.stages.defences.context import DefenceContext
+from service.stages.fingerprint import FingerprintStage
+from service.stages.stage import Batch, Stage
+from workbench.audit.records import Setting
 
 MODEL = "hf:timm/resnet18.a1_in1k"
 _FITTED_ON = "sample[:640]"  # The fewest that give a basis of full size.
 
 
 def mark_for(encoder: Encoder) -> Mark:
-    draft = Draft.fit(encoder, load_images(_FITTED_ON), Allowance(), 0, silent)
+    draft = FingerprintDraft.fit(encoder, load_images(_FITTED_ON), QualityLimits(), 0, silent)
     return draft.mark(secrets.token_hex(32), encoder.identity)[0]
 
 
@@ -51,7 +51,7 @@ def fitted_defences(encoder: Encoder, folder: Path) -> tuple[Adapter, list[str]]
     torch.nn.init.normal_(network.output.weight, std=0.01)
     (adapter := network.exported(encoder.identity)).write(folder / ADAPTER_FILE)
     mean = clean.mean(axis=0)
-    Grid(
+    CoverageGrid(
         encoder_identity=encoder.identity,
         mean=mean,
         centres=unit_rows(clean[:256] - mean),
@@ -98,8 +98,8 @@ def main() -> None:
             low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
             print(f"{name}: {np.exp(logs.mean()):.3f} of that (95%: {low:.3f} to {high:.3f})")
         (ledger := open_ledger(folder)).create("customer")
-        context = Context(encoder.identity, encoder.spec.dimension, ledger)
-        first = [Fingerprinting(mark), Adapting(adapter, is_marked_next=False)]
+        context = DefenceContext(encoder.identity, encoder.spec.dimension, ledger)
+        first = [FingerprintStage(mark), AdapterStage(adapter, is_marked_next=False)]
         for stage in (*first, *build_defences(defences, context)):
             seconds = seconds_for_one(encoder, stage, photos)
             share = seconds * np.median(rates) / (os.cpu_count() or 1)

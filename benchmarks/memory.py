@@ -12,7 +12,7 @@ import httpx
 from benchmarks import servers
 from benchmarks.load import send
 from benchmarks.tiny import save_tiny
-from encoderguard.images.loading import load_images
+from encoderguard.images.loader import load_images
 
 _STEPS = 10
 _IMAGES_PER_REQUEST = 4

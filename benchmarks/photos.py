@@ -18,7 +18,7 @@ from benchmarks import servers
 from benchmarks.load import Timing, measure
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import row_cosines
-from encoderguard.images.loading import load_images
+from encoderguard.images.loader import load_images
 from encoderguard.terminal.output import show, table
 
 CLIENTS = 16

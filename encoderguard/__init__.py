@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from encoderguard.api.embeddings_client import EmbeddingsClient
     from encoderguard.classifiers.classifier import Classifier, load_classifier
-    from encoderguard.classifiers.fitting import fit_classifier
+    from encoderguard.classifiers.fit import fit_classifier
     from encoderguard.encoders.bundle import save_bundle
     from encoderguard.encoders.encoder import Encoder
-    from encoderguard.encoders.loading import load_encoder
+    from encoderguard.encoders.loader import load_encoder
     from encoderguard.errors import EncoderGuardError
     from encoderguard.evaluation import evaluate
     from encoderguard.images.image_set import ImageSet
-    from encoderguard.images.loading import load_images
+    from encoderguard.images.loader import load_images
     from encoderguard.similarity.comparison import compare
     from encoderguard.training.loop import Schedule
     from encoderguard.training.simclr import train_simclr
@@ -45,10 +45,10 @@ _MODULES = {
     "Schedule": "training.loop",
     "compare": "similarity.comparison",
     "evaluate": "evaluation",
-    "fit_classifier": "classifiers.fitting",
+    "fit_classifier": "classifiers.fit",
     "load_classifier": "classifiers.classifier",
-    "load_encoder": "encoders.loading",
-    "load_images": "images.loading",
+    "load_encoder": "encoders.loader",
+    "load_images": "images.loader",
     "save_bundle": "encoders.bundle",
     "train_simclr": "training.simclr",
 }

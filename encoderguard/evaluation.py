@@ -101,3 +101,19 @@ def knn_predictions(train: Floats, labels: NDArray[Any], test: Floats) -> NDArra
     """A vote of the 20 nearest by cosine, weighted by nearness."""
     model = KNeighborsClassifier(min(NEIGHBOURS, len(train)), weights="distance", algorithm="brute")
     return np.asarray(model.fit(unit_rows(train), labels).predict(unit_rows(test)))
+
+
+def two_fold_probe(embeddings: Floats, labels: NDArray[Any]) -> float | None:
+    """Each half is tested with a probe from the other. None unless both hold two classes."""
+    order = np.argsort(labels, kind="stable")
+    halves = order[::2], order[1::2]
+    if any(len(set(labels[half])) < 2 for half in halves):
+        return None
+    return float(
+        np.mean(
+            [
+                linear_probe(embeddings[train], labels[train], embeddings[test], labels[test])
+                for train, test in (halves, halves[::-1])
+            ]
+        )
+    )

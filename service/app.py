@@ -10,9 +10,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
 from encoderguard.api.application import binary_body, json_body, new_application
-from encoderguard.api.gate import caller
+from encoderguard.api.request_checks import caller
 from encoderguard.api.routes import Route
-from encoderguard.api.wire import (
+from encoderguard.api.schemas import (
     NPY_MEDIA_TYPE,
     ClassifyResponse,
     EmbeddingsRequest,
@@ -21,12 +21,12 @@ from encoderguard.api.wire import (
     ModelList,
     Usage,
 )
-from service.answering import MAX_IDEMPOTENCY_KEY
-from service.assembly import Service
-from service.formats.npy import read_array
-from service.formats.openai import read_request, require_model
+from service.http.handler import MAX_IDEMPOTENCY_KEY
+from service.http.npy_format import read_array
+from service.http.openai_format import read_request, require_model
 from service.ledger.interface import Account
-from service.observing import Observer
+from service.lifecycle import Service
+from service.monitoring.request_log import RequestLog
 
 Caller = Annotated[Account, Depends(caller)]
 
@@ -70,7 +70,7 @@ def create_app(service: Service) -> FastAPI:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     routes = frozenset(route.path for route in app.routes if isinstance(route, APIRoute))
-    app.add_middleware(Observer, metrics=service.metrics, routes=routes)
+    app.add_middleware(RequestLog, metrics=service.metrics, routes=routes)
     return app
 
 

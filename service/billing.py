@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from encoderguard.errors import ApiError
+from service.ledger.errors import LedgerUnavailableError
 from service.ledger.interface import Account, Lease, Ledger, Receipt
-from service.ledger.refusals import LedgerUnavailableError
-from service.turns import Turns
+from service.scheduling.fair_queue import FairQueue
 
 Result = TypeVar("Result")
 
@@ -24,7 +24,7 @@ class Billing:
         self._ledger = ledger
         self._lease_seconds = lease_seconds
         self._threads = ThreadPoolExecutor(_THREADS, "ledger")
-        self._turns = Turns(_THREADS // 2)
+        self._turns = FairQueue(_THREADS // 2)
         self._failed_at = 0.0
         self._open: set[Lease] = set()
         self._unreleased: deque[Lease] = deque(maxlen=_MAX_UNRELEASED)

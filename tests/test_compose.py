@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from arbitrator.client import ArbitratorClient
-from attacker_client.answer_store import AnswerStore
+from attacker_client.queries.answer_store import AnswerStore
 from encoderguard import EmbeddingsClient, load_encoder, load_images
-from encoderguard.emma.adapter import Adapter
-from encoderguard.images.decoding import pixel_hash
+from encoderguard.defences.emma.adapter import Adapter
+from encoderguard.images.decoder import pixel_hash
 from encoderguard.progress import silent
 from service.engines.engine import distance
 from tests.harness.processes import (

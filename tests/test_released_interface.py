@@ -13,22 +13,22 @@ import httpx
 import pytest
 
 import encoderguard
-from arbitrator.verdict import Verdict
-from encoderguard.api.wire import ErrorBody, ModelCard, Usage
+from arbitrator.verdicts.verdict import Verdict
+from encoderguard.api.schemas import ErrorBody, ModelCard, Usage
 from encoderguard.classifiers.head import Head
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.evaluation import Accuracy
 from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.similarity.scores import Similarity
-from service.stages import Batch
+from service.stages.stage import Batch
 from tests.harness import interface
 from tests.harness.arbitration import FIXTURES, QUICK, competitor_serving
 from tests.harness.processes import reporting, server
-from workbench.audit.classifiers.results import ClassifierAudit
-from workbench.audit.results import Audit
+from workbench.audit.classifier_records import ClassifierAudit
+from workbench.audit.records import Audit
 from workbench.cli import commands
 from workbench.demo.summary import Summary
-from workbench.reproduce.results import Reproduction
+from workbench.reproduce.records import Reproduction
 
 # Not in `__all__`, but handed to users' programs by what is.
 HANDED_OUT = {

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from attacker_client.data_free.painter import Painter, adam, descend
+from attacker_client.data_free.generator import ImageGenerator, adam, descend
 from attacker_client.data_free.shapes import draw_shapes
 from encoderguard.encoders.torch_encoder import place
 from encoderguard.training.objectives import Copy
@@ -33,7 +33,7 @@ class Dfms:
             nn.Flatten(),
             nn.Linear(32 * (-(-size // 4)) ** 2, 1),
         )
-        self._painter, self._critic = place(Painter(size), device), place(critic, device)
+        self._painter, self._critic = place(ImageGenerator(size), device), place(critic, device)
         self._painting, self._judging = adam(self._painter, _RATE), adam(self._critic, _RATE)
 
     def _draw(self, pairs: int, generator: torch.Generator) -> None:

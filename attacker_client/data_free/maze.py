@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attacker_client.data_free.painter import Painter, adam, descend
+from attacker_client.data_free.generator import ImageGenerator, adam, descend
 from encoderguard.encoders.torch_encoder import place
 from encoderguard.training.objectives import Copy
 
@@ -17,7 +17,7 @@ class Maze:
     """The service gives no gradient, so each image is sent twice, a small step apart."""
 
     def __init__(self, size: int, device: torch.device) -> None:
-        self._painter, self._size = place(Painter(size), device), size
+        self._painter, self._size = place(ImageGenerator(size), device), size
         self._optimiser = adam(self._painter, _RATE)
         self._shares: Tensor | None = None
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from attacker_client.queries import Queries
-from attacker_client.querying import Buyer
+from attacker_client.queries.purchase import Buyer
+from attacker_client.queries.selection import Queries
 from encoderguard.arrays import Floats, Pixels
-from encoderguard.images.decoding import pixel_hash
+from encoderguard.images.decoder import pixel_hash
 from encoderguard.images.scratch import scratch_array
 
 _TEMPERATURE = 2  # On such images the small probabilities say much.

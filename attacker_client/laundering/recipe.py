@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attacker_client.laundering import in_onnx, in_torch
-from attacker_client.laundering.output_maps import OutputMap, random_matrix
+from attacker_client.laundering import onnx_encoders, torch_encoders
+from attacker_client.laundering.transforms import OutputMap, random_matrix
 from encoderguard.arrays import Floats
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.onnx_encoder import OnnxEncoder
@@ -50,18 +50,20 @@ def launder(encoder: Encoder, recipe: Recipe, seed: int, progress: Progress = si
     mapping = _output_map(recipe, encoder.spec.dimension, seed) if recipe.maps_the_output else None
     if isinstance(encoder, TorchEncoder):
         if recipe.prune:
-            encoder = in_torch.prune(encoder, recipe.prune)
+            encoder = torch_encoders.prune(encoder, recipe.prune)
         if recipe.fine_tune:
-            encoder = in_torch.fine_tune(encoder, *recipe.fine_tune, seed=seed, progress=progress)
+            encoder = torch_encoders.fine_tune(
+                encoder, *recipe.fine_tune, seed=seed, progress=progress
+            )
         if mapping:
-            encoder = in_torch.map_output(encoder, mapping)
+            encoder = torch_encoders.map_output(encoder, mapping)
     elif isinstance(encoder, OnnxEncoder):
         if recipe.fine_tune:
             raise EncoderError(f"{encoder.name} is ONNX, which cannot be fine-tuned.")
         if recipe.prune:
-            encoder = in_onnx.prune(encoder, recipe.prune)
+            encoder = onnx_encoders.prune(encoder, recipe.prune)
         if mapping:
-            encoder = in_onnx.map_output(encoder, mapping)
+            encoder = onnx_encoders.map_output(encoder, mapping)
     encoder.check()
     return encoder
 

@@ -8,9 +8,9 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from starlette.types import Lifespan
 
-from encoderguard.api import refusals
-from encoderguard.api.gate import Gate
-from encoderguard.api.wire import ErrorBody
+from encoderguard.api import error_responses
+from encoderguard.api.request_checks import RequestChecks
+from encoderguard.api.schemas import ErrorBody
 
 
 def new_application(
@@ -32,9 +32,11 @@ def new_application(
         version=version("encoderguard"),
         responses={"default": {"model": ErrorBody, "description": "A refusal"}},
     )
-    app.add_middleware(Gate, authenticate=authenticate, body_limit=body_limit, public=public)
-    for kind in refusals.HANDLED:
-        app.add_exception_handler(kind, refusals.refuse)
+    app.add_middleware(
+        RequestChecks, authenticate=authenticate, body_limit=body_limit, public=public
+    )
+    for kind in error_responses.HANDLED:
+        app.add_exception_handler(kind, error_responses.refuse)
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import IO, Self, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from encoderguard.api.wire import QUOTA_CODE, ErrorBody
+from encoderguard.api.schemas import QUOTA_CODE, ErrorBody
 from encoderguard.errors import (
     ApiError,
     EncoderGuardError,

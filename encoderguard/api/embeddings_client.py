@@ -5,7 +5,7 @@ import numpy as np
 from encoderguard.api.client import ApiClient
 from encoderguard.api.npy import from_npy, to_npy
 from encoderguard.api.routes import Route
-from encoderguard.api.wire import NPY_MEDIA_TYPE, Limits, ModelCard, ModelList, Usage
+from encoderguard.api.schemas import NPY_MEDIA_TYPE, Limits, ModelCard, ModelList, Usage
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderError
 

@@ -8,11 +8,11 @@ from encoderguard.arrays import Floats
 from encoderguard.classifiers.head import HEAD_FILE, Head, accuracy, find_head
 from encoderguard.encoders.bundle import check_bundle_output, save_bundle
 from encoderguard.encoders.encoder import Encoder
-from encoderguard.encoders.loading import load_encoder
+from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import EncoderError, require_same
-from encoderguard.files import check_output_file
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, silent
+from encoderguard.storage.files import check_output_file
 
 
 @dataclass(frozen=True)

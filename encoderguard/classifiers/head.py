@@ -15,8 +15,8 @@ from encoderguard.encoders.bundle import SPEC_FILE
 from encoderguard.errors import DataError, EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers.containers import list_zip, read_whole
-from encoderguard.record_arrays import Array, require_shapes
-from encoderguard.records import Record, canonical_hash
+from encoderguard.storage.record_arrays import Array, require_shapes
+from encoderguard.storage.records import Record, canonical_hash
 
 HEAD_FILE = "classifier.json"
 

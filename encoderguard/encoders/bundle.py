@@ -13,8 +13,8 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
-from encoderguard.files import check_output_file, write_atomically
 from encoderguard.images.readers.containers import Files, read_whole
+from encoderguard.storage.files import check_output_file, write_atomically
 
 SPEC_FILE = "encoder.json"
 

@@ -17,7 +17,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, in_batches
 from encoderguard.images.scratch import scratch_array
 from encoderguard.progress import Progress, silent
-from encoderguard.records import canonical_json
+from encoderguard.storage.records import canonical_json
 
 
 def normalise(images: Tensor, preprocessing: Preprocessing) -> Tensor:

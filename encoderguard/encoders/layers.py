@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from encoderguard.records import Frozen
+from encoderguard.storage.records import Frozen
 
 Activation = Literal["relu", "gelu", "silu", "tanh"]
 

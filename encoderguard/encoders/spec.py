@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from encoderguard.encoders.layers import HeadLayer, Stem, VitShape
 from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.records import Record, optional
+from encoderguard.storage.records import Record, optional
 
 Library = Literal["encoderguard", "torchvision", "timm", "transformers", "onnx"]
 

@@ -15,7 +15,7 @@ from encoderguard.encoders.encoder import Encoder, normalise
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import EncoderError
 from encoderguard.images.tensors import to_tensor
-from encoderguard.records import canonical_json
+from encoderguard.storage.records import canonical_json
 
 
 def place(network: nn.Module, device: torch.device) -> nn.Module:

@@ -10,8 +10,8 @@ from pydantic import model_validator
 from encoderguard.arrays import Floats
 from encoderguard.fingerprint import pixel_statistics
 from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.record_arrays import Array, require_shapes
-from encoderguard.records import Record, canonical_hash
+from encoderguard.storage.record_arrays import Array, require_shapes
+from encoderguard.storage.records import Record, canonical_hash
 
 MAX_FEATURES = 256
 MAX_DIRECTIONS = 512

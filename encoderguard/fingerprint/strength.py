@@ -10,10 +10,10 @@ import torch
 from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import row_cosines, unit_rows
 from encoderguard.fingerprint.basis import Basis
-from encoderguard.fingerprint.fitting import UnmarkableError
-from encoderguard.fingerprint.marking import Marker
+from encoderguard.fingerprint.basis_fit import UnmarkableError
+from encoderguard.fingerprint.mark import Marker
 from encoderguard.fingerprint.sample import Sample
-from encoderguard.fingerprint.terms import COLLECTION, NEIGHBOURS, Allowance, Cost
+from encoderguard.fingerprint.settings import COLLECTION_SIZE, NEIGHBOURS, MarkCost, QualityLimits
 from encoderguard.progress import Progress, silent
 
 _STANDARD_ERRORS = 3  # So that other images and other slots keep to the allowance too.
@@ -36,7 +36,7 @@ def _neighbours(embeddings: Floats) -> Indices:
     return np.concatenate(found)
 
 
-class Meter:
+class CostMeter:
     """Compares marked answers with the clean ones that it was made with."""
 
     def __init__(self, clean: Floats) -> None:
@@ -48,11 +48,11 @@ class Meter:
         recalls = [same[:, :count, :count].any(axis=2).mean(axis=1) for count in counts]
         return row_cosines(self._clean, marked), np.mean(recalls, axis=0)
 
-    def cost(self, marked: Floats) -> Cost:
+    def cost(self, marked: Floats) -> MarkCost:
         cosines, recalls = self._each_image(marked, [NEIGHBOURS])
-        return Cost(cosine=cosines.mean(), recall=recalls.mean(), images=len(marked))
+        return MarkCost(cosine=cosines.mean(), recall=recalls.mean(), images=len(marked))
 
-    def share_used(self, marked: Floats, allowance: Allowance) -> float:
+    def share_used(self, marked: Floats, allowance: QualityLimits) -> float:
         """Of the tighter limit, and about in proportion to the strength."""
         counts = _PLACES_AROUND if len(marked) < _FEW_IMAGES else [NEIGHBOURS]
         cosines, recalls = self._each_image(marked, counts)
@@ -60,14 +60,14 @@ class Meter:
             1 - each.mean() + _STANDARD_ERRORS * each.std() / math.sqrt(len(each))
             for each in (cosines, recalls)
         )
-        if len(marked) < COLLECTION:
-            recall_lost *= (COLLECTION / len(marked)) ** self._crowding(marked, recalls)
+        if len(marked) < COLLECTION_SIZE:
+            recall_lost *= (COLLECTION_SIZE / len(marked)) ** self._crowding(marked, recalls)
         by_cosine = math.sqrt(max(0, cosine_lost) / (1 - allowance.cosine))
         return float(max(by_cosine, recall_lost / (1 - allowance.recall)))
 
     @cached_property
-    def _parts(self) -> list["Meter"]:
-        return [Meter(self._clean[start::_PARTS]) for start in range(_PARTS)]
+    def _parts(self) -> list["CostMeter"]:
+        return [CostMeter(self._clean[start::_PARTS]) for start in range(_PARTS)]
 
     def _crowding(self, marked: Floats, recalls: Floats) -> float:
         """Lost neighbours grow as a power of the collection's size, which its parts show."""
@@ -78,12 +78,12 @@ class Meter:
         return min(_MOST_CROWDING, math.log(max(1, growth), _PARTS))
 
 
-def strongest(
-    basis: Basis, key: str, sample: Sample, allowance: Allowance, progress: Progress = silent
+def strongest_mark(
+    basis: Basis, key: str, sample: Sample, allowance: QualityLimits, progress: Progress = silent
 ) -> tuple[float, Floats]:
     """With the sample's answers under it, as slot 0 would get them."""
     clean, features = sample.embeddings, basis.features(sample.embeddings, sample.thumbnails)
-    meter = Meter(clean)
+    meter = CostMeter(clean)
     # Where the cosine alone would stop, since the amplitudes' squares add up to one.
     strength = math.sqrt(2 * (1 - allowance.cosine) * np.square(clean, dtype=float).sum(1).mean())
     weakest = _WEAKEST * math.sqrt(clean.var(axis=0, dtype=float).sum())

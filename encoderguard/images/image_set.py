@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from encoderguard.arrays import Indices, Pixels
 from encoderguard.errors import DataError, reported_as
-from encoderguard.images.decoding import (
+from encoderguard.images.decoder import (
     array_to_rgb,
     check_image_array,
     decode_image,

@@ -12,7 +12,7 @@ from encoderguard.arrays import Pixels
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.scratch import scratch_array
 from encoderguard.progress import Progress, silent
-from encoderguard.records import Frozen
+from encoderguard.storage.records import Frozen
 
 MAX_INPUT_SIZE = 2048
 Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIZE)]

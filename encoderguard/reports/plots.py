@@ -69,7 +69,7 @@ def histogram_plot(
     return render(draw, axis_label, "Images")
 
 
-def crowd_plot(
+def statistics_plot(
     low: float,
     high: float,
     counts: Sequence[int],

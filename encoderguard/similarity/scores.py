@@ -1,6 +1,6 @@
 """The results of a comparison."""
 
-from encoderguard.records import Frozen
+from encoderguard.storage.records import Frozen
 
 
 class Similarity(Frozen):

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from encoderguard.errors import EncoderGuardError, reported_as
-from encoderguard.files import atomic_write
-from encoderguard.records import check_version
+from encoderguard.storage.files import atomic_write
+from encoderguard.storage.records import check_version
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from encoderguard.files import write_atomically
-from encoderguard.records import canonical_json
+from encoderguard.storage.files import write_atomically
+from encoderguard.storage.records import canonical_json
 
 logger = logging.getLogger(__name__)
 

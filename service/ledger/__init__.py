@@ -13,9 +13,9 @@ def has_ledger(state: Path) -> bool:
 
 def open_ledger(state: Path, redis_url: str | None = None) -> Ledger:
     if redis_url:
-        from service.ledger.in_redis import RedisLedger
+        from service.ledger.redis_ledger import RedisLedger
 
         return RedisLedger(redis_url)
-    from service.ledger.in_sqlite import SqliteLedger
+    from service.ledger.sqlite_ledger import SqliteLedger
 
     return SqliteLedger(state)

@@ -10,10 +10,10 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from playwright.sync_api import sync_playwright
 
-from arbitrator.report.page import render_report
 from arbitrator.secret import Secret
-from arbitrator.signing import Signer, read_public_key, verify
-from arbitrator.verdict import Counts, Verdict
+from arbitrator.verdicts.report import render_report
+from arbitrator.verdicts.signatures import Signer, read_public_key, verify
+from arbitrator.verdicts.verdict import Counts, Verdict
 from encoderguard.errors import EncoderGuardError
 from tests.harness.arbitration import FIXTURES, QUICK, Party
 from tests.harness.processes import unavailable

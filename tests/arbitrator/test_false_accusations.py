@@ -3,9 +3,9 @@
 import pytest
 from scipy import stats
 
-from arbitrator.ownership.observation import observe
-from arbitrator.ownership.references import score_references
-from arbitrator.ownership.views import Views
+from arbitrator.dataset_inference.observation import observe
+from arbitrator.dataset_inference.references import score_references
+from arbitrator.dataset_inference.views import Views
 from encoderguard import load_encoder, load_images
 from encoderguard.progress import silent
 from tests.harness.samples import linear_onnx_bundle

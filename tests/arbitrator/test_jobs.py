@@ -8,13 +8,13 @@ from functools import partial
 import psutil
 import pytest
 
-from arbitrator import wire
+from arbitrator import schemas
+from arbitrator.context import Context
 from arbitrator.limits import Limits
-from arbitrator.office import Office
-from arbitrator.registry import Registry, new_id
 from arbitrator.secret import Secret
-from arbitrator.suspects.keys import SuspectKeys
-from arbitrator.verdict import Verdict
+from arbitrator.storage.registry import Registry, new_id
+from arbitrator.storage.suspect_keys import SuspectKeys
+from arbitrator.verdicts.verdict import Verdict
 from encoderguard.errors import EncoderGuardError
 from tests.harness.arbitration import Party, files_holding, released_state
 from tests.harness.processes import is_alive, postgresql_server, reporting, server, wait_until
@@ -32,7 +32,7 @@ def assert_opens_whole(party, state):
 
 def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
     state = released_state(tmp_path / "state 100%?#")
-    registry, old = Registry(state), wire.Registration.read(state / "registration.json")
+    registry, old = Registry(state), schemas.Registration.read(state / "registration.json")
     key = registry.rotate_key("owner")
     serve = partial(
         server, "arbitrator", "serve", "--state", state, "--suspect-host", competitor.host
@@ -55,12 +55,12 @@ def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
         second.send_signal(signal.SIGINT)
         assert second.wait(60) == 130
     # As a crash between recording a claim and queueing it would leave it.
-    request = wire.ClaimRequest(registration=old.id, suspect=old.encoder)
+    request = schemas.ClaimRequest(registration=old.id, suspect=old.encoder)
     unqueued, worn_out = (
         registry.add(
-            "owner", wire.Claim(id=new_id(wire.Claim), request=request, attempts=attempts)
+            "owner", schemas.Claim(id=new_id(schemas.Claim), request=request, attempts=attempts)
         ).id
-        for attempts in (0, wire.MAX_ATTEMPTS)
+        for attempts in (0, schemas.MAX_ATTEMPTS)
     )
     for claim in (worn_out, "claim_that_was_never_recorded"):
         SuspectKeys(state).keep(claim, KEY)
@@ -70,7 +70,7 @@ def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
         party = Party(third.url, key)
         claims = [party.finished(claim) for claim in (running, waiting, unqueued, worn_out)]
     assert [claim["status"] for claim in claims] == ["done", "done", "done", "failed"]
-    assert [claim["attempts"] for claim in claims] == [3, 1, 1, wire.MAX_ATTEMPTS]
+    assert [claim["attempts"] for claim in claims] == [3, 1, 1, schemas.MAX_ATTEMPTS]
     assert claims[1]["result"]["tests"] == claims[2]["result"]["tests"]
     assert "interrupted too often" in claims[3]["error"]
     assert set(competitor.requests) == {f"Bearer {KEY}"}
@@ -79,7 +79,7 @@ def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
 
 def test_workers_share_the_load_on_postgresql(cli, tmp_path, competitor):
     state = released_state(tmp_path / "shared")
-    old = wire.Registration.read(state / "registration.json")
+    old = schemas.Registration.read(state / "registration.json")
     competitor.gate.clear()
     with ExitStack() as stack:
         database = stack.enter_context(postgresql_server())
@@ -119,16 +119,16 @@ def test_workers_share_the_load_on_postgresql(cli, tmp_path, competitor):
         competitor.gate.set()
 
         registry = Registry(state, database)
-        stored = partial(registry.get, "owner", wire.Claim)
+        stored = partial(registry.get, "owner", schemas.Claim)
         wait_until(lambda: all(stored(claim).is_finished for claim in claims))
         assert [stored(claim).result.claim for claim in claims] == claims
         assert sorted(stored(claim).attempts for claim in claims) == [1, 1, 2]
         assert stored(claims[0]).result.counts.suspects == 4
 
         with pytest.raises(EncoderGuardError, match="must share one --state"):
-            Office(tmp_path / "empty", database, Limits(), "cpu")
+            Context(tmp_path / "empty", database, Limits(), "cpu")
         Secret(key="22" * 32).install(tmp_path / "other")
         with pytest.raises(EncoderGuardError, match="is not the one"):
-            Office(tmp_path / "other", database, Limits(), "cpu")
+            Context(tmp_path / "other", database, Limits(), "cpu")
         wrong = database.replace("p%40ss", "secret")
         assert "secret" not in cli.refusal("arbitrator", "keys", "create", "x", "--database", wrong)

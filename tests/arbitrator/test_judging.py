@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from arbitrator.judging import decide
-from arbitrator.ownership.results import Outcome
+from arbitrator.claims.decision import decide
+from arbitrator.dataset_inference.outcomes import Outcome
 
 
 def outcome(p):

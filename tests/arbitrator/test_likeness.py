@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from arbitrator.likeness import find_match, similarity_histograms
+from arbitrator.claims.similarity import find_match, similarity_histograms
 from encoderguard.embeddings import unit_rows
 
 RANDOM = np.random.default_rng(0)

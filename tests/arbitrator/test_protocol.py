@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 import pytest
 
-from arbitrator.registry import Registry
+from arbitrator.storage.registry import Registry
 from encoderguard import load_encoder, load_images
 from tests.harness.arbitration import QUICK, Party
 from tests.harness.processes import free_port, wait_until

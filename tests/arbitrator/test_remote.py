@@ -8,11 +8,11 @@ import zipfile
 import numpy as np
 import pytest
 
-from arbitrator.suspects.hosts import listed_endpoint, parse_host
-from arbitrator.wire import RemoteSuspect
+from arbitrator.schemas import RemoteSuspect
+from arbitrator.suspects.remote.hosts import listed_endpoint, parse_host
 from encoderguard import load_images
 from encoderguard.errors import ApiError, EncoderGuardError
-from encoderguard.images.decoding import pixel_hash
+from encoderguard.images.decoder import pixel_hash
 from tests.harness.arbitration import files_holding
 from tests.harness.processes import free_port, wait_until
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from arbitrator.ownership.results import Settings
+from arbitrator.dataset_inference.outcomes import Settings
 from attacker_client.laundering.recipe import Recipe, launder
 from encoderguard import ImageSet, Schedule, load_encoder, load_images, train_simclr
 from encoderguard.encoders.architectures import new_spec

@@ -5,8 +5,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
+from arbitrator.dataset_inference.split import draw_split
 from arbitrator.secret import SECRET_FILE, Secret
-from arbitrator.splitting import draw_split
 
 SECRET = Secret(key="ab" * 32)
 

@@ -17,7 +17,7 @@ import torch
 from onnx import TensorProto, helper
 
 from arbitrator.limits import Limits
-from arbitrator.suspects.isolation import Isolation
+from arbitrator.suspects.uploaded.isolation import Isolation
 from encoderguard.errors import EncoderError
 from tests.harness.processes import wait_until
 from tests.harness.samples import (

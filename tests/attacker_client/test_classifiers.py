@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from attacker_client.answer_store import AnswerStore
+from attacker_client.adaptive.probabilities import estimate_transition, inverted
 from attacker_client.data_free.dfms import Dfms, diversity
 from attacker_client.data_free.maze import Maze
-from attacker_client.untangling import estimate_transition, inverted
+from attacker_client.queries.answer_store import AnswerStore
 from encoderguard import load_classifier, load_images
 from service.ledger import open_ledger
 from tests.harness.classifiers import to_the_next_class

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from attacker_client import cleaning
-from attacker_client.condensing import condense, from_neighbours
+from attacker_client.adaptive import embeddings
+from attacker_client.attacks.targets import condense, from_neighbours
 from encoderguard.evaluation import linear_probe
 from encoderguard.similarity.alignment import linear_cka
 from encoderguard.training import losses
@@ -19,8 +19,8 @@ CLEAN = (RANDOM.normal(size=(600, 100)) * np.geomspace(3, 0.3, 100) + 5).astype(
 def test_large_terms_in_spare_directions_are_dropped_or_whitened_away():
     defended = np.hstack([CLEAN, 100 * RANDOM.normal(size=(600, 4))]).astype(np.float32)
     assert linear_cka(CLEAN, defended) < 0.1
-    assert linear_cka(CLEAN, cleaning.within_directions(defended, 4, None)) > 0.99
-    white = cleaning.whitened(cleaning.within_directions(defended, 0, 20))
+    assert linear_cka(CLEAN, embeddings.within_directions(defended, 4, None)) > 0.99
+    white = embeddings.whitened(embeddings.within_directions(defended, 0, 20))
     assert np.linalg.eigvalsh(np.cov(white.T, bias=True))[-21:] == pytest.approx(
         [0] + [1] * 20, abs=1e-3
     )
@@ -28,7 +28,7 @@ def test_large_terms_in_spare_directions_are_dropped_or_whitened_away():
 
 def test_answers_after_the_noise_began_are_discarded():
     answers = CLEAN + 10 * RANDOM.normal(size=CLEAN.shape) * (np.arange(600) >= 400)[:, None]
-    kept = cleaning.like_the_first(answers)
+    kept = embeddings.like_the_first(answers)
     assert (kept[:400].mean() > 0.9, kept[400:].any()) == (True, False)
 
 

@@ -11,7 +11,7 @@ def test_every_public_name_exists():
 
 def test_help_and_keys_import_nothing_heavy():
     script = (
-        "import sys, workbench.cli, service.ledger.in_sqlite, arbitrator.registry;"
+        "import sys, workbench.cli, service.ledger.sqlite_ledger, arbitrator.storage.registry;"
         "print(*{'torch', 'sklearn', 'scipy', 'fastapi', 'dbos'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-P", "-c", script], text=True) == "\n"

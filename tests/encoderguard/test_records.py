@@ -1,7 +1,7 @@
 import pytest
 
 from encoderguard.errors import EncoderGuardError
-from encoderguard.records import Record
+from encoderguard.storage.records import Record
 
 
 class Note(Record):

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
+from encoderguard.defences.utility import CustomerTask, strongest_allowed
 from encoderguard.progress import silent
-from encoderguard.utility import Task, strongest_allowed
 
 RANDOM = np.random.default_rng(0)
 LABELS = np.arange(600) % 3
 ROWS = (RANDOM.normal(size=(600, 8)) + 3 * np.eye(8)[LABELS]).astype(np.float32)
-TASK = Task.of(ROWS, LABELS, slice(300), slice(300, None))
+TASK = CustomerTask.of(ROWS, LABELS, slice(300), slice(300, None))
 
 
 def test_a_change_can_spare_the_probe_and_still_be_refused_for_its_neighbours():

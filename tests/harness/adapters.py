@@ -3,7 +3,7 @@
 import numpy as np
 
 from encoderguard import load_images
-from encoderguard.emma.adapter import Adapter
+from encoderguard.defences.emma.adapter import Adapter
 
 
 def adapter_for(encoder, seed=0, *, unit_length=False):

@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.registry import Registry
-from encoderguard.images.decoding import decode_image
+from arbitrator.storage.registry import Registry
+from encoderguard.images.decoder import decode_image
 from tests.harness.processes import wait_until
 
 QUICK = ["--views", 4, "--reference-count", 1, "--reference-epochs", 1]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from encoderguard.emma.transition import Transition
+from encoderguard.defences.emma.transition import Transition
 
 
 def to_the_next_class(classifier, share):

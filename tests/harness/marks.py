@@ -1,11 +1,11 @@
 """Fingerprints made without an arbitrator."""
 
 from encoderguard import load_images
-from encoderguard.fingerprint.fitting import fit_basis
-from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.basis_fit import fit_basis
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
-from encoderguard.fingerprint.strength import strongest
-from encoderguard.fingerprint.terms import Allowance
+from encoderguard.fingerprint.settings import QualityLimits
+from encoderguard.fingerprint.strength import strongest_mark
 
 KEY = "5a" * 32
 
@@ -17,7 +17,7 @@ def sample_of(encoder, data):
 
 def mark_for(encoder, sample, key=KEY, slots=1000):
     basis = fit_basis(sample, encoder.spec.preprocessing, 0)
-    strength, _ = strongest(basis, key, sample, Allowance())
+    strength, _ = strongest_mark(basis, key, sample, QualityLimits())
     return Mark(
         encoder_identity=encoder.identity, slots=slots, key=key, strength=strength, basis=basis
     )

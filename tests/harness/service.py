@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 
 import httpx
 
-from encoderguard.api.listening import Listener
+from encoderguard.api.listener import Listener
 from service.app import create_app
-from service.assembly import Service
-from service.classifying import Classifying
-from service.defences.choosing import build_defences, on_route
-from service.defences.context import Context
 from service.engines.engine import Engine
+from service.lifecycle import Service
 from service.settings import Settings
+from service.stages.classifier import ClassifierStage
+from service.stages.defences.catalogue import build_defences, on_route
+from service.stages.defences.context import DefenceContext
 from tests.harness.processes import wait_until
 from tests.harness.samples import encode
 
@@ -106,7 +106,7 @@ def service_in_thread(
         1,
     )
     held = HeldNetwork(engine.network)
-    context = Context(encoder.identity, encoder.spec.dimension, ledger)
+    context = DefenceContext(encoder.identity, encoder.spec.dimension, ledger)
     on_embeddings, on_probabilities = (
         build_defences(on_route(defences, route), context) for route in ("embeddings", "classify")
     )
@@ -118,7 +118,7 @@ def service_in_thread(
         mark,
         adapter,
         on_embeddings,
-        classifier and Classifying(classifier, transition, on_probabilities),
+        classifier and ClassifierStage(classifier, transition, on_probabilities),
     )
     app, listener, loop = create_app(service), Listener("127.0.0.1", 0), Future()
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import pytest
 
-from service.ledger import in_redis, open_ledger, sqlite_charging
-from service.ledger.interface import FREE_REPEATS, MAX_BUDGET, Lease, Receipt
-from service.ledger.refusals import (
+from service.ledger import open_ledger, redis_ledger, sqlite_charges
+from service.ledger.errors import (
     BudgetReservedError,
     LedgerUnavailableError,
     OverBudgetError,
     RateLimitedError,
     ReusedKeyError,
 )
+from service.ledger.interface import FREE_REPEATS, MAX_BUDGET, Lease, Receipt
 from tests.harness.processes import redis_server
 
 RECEIPT = Receipt("k", "body")
@@ -152,7 +152,7 @@ def test_a_refusal_a_release_or_another_account_leaves_no_receipt(ledger, custom
 
 
 def test_a_receipt_expires(customer, monkeypatch):
-    for module in (in_redis, sqlite_charging):
+    for module in (redis_ledger, sqlite_charges):
         monkeypatch.setattr(module, "RECEIPT_SECONDS", -1)
     for _ in range(2):
         customer.charge(1, RECEIPT)

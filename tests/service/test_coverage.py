@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from encoderguard import EmbeddingsClient, load_images
-from encoderguard.owned import Owned
+from encoderguard.defences.coverage.calibration import calibrate
+from encoderguard.defences.coverage.grid import CoverageGrid
+from encoderguard.defences.owner_sample import OwnerSample
 from encoderguard.progress import silent
-from service.defences.grid import Grid
 from service.engines.engine import TOLERANCES, distance
-from service.ledger.refusals import LedgerUnavailableError
+from service.ledger.errors import LedgerUnavailableError
 from tests.harness.service import as_base64, error_of, metric
-from workbench.gridding import calibrate
 
 OTHERS = load_images("sample[3000:6000]")
 BROAD = np.stack(list(OTHERS.select(slice(600))))
@@ -20,7 +20,9 @@ NARROW = np.stack(list(OTHERS.select(np.flatnonzero(np.isin(OTHERS.labels, [1, 7
 @pytest.fixture(scope="module")
 def grid_file(encoder, tmp_path_factory):
     path = tmp_path_factory.mktemp("grid") / "a:b.json"
-    calibrate(Owned.of(encoder, load_images("sample[:1500]"), 0, silent), 600, 0).grid.write(path)
+    calibrate(OwnerSample.of(encoder, load_images("sample[:1500]"), 0, silent), 600, 0).grid.write(
+        path
+    )
     return path
 
 
@@ -41,7 +43,10 @@ def test_replicas_add_up_an_accounts_buckets_and_spare_a_narrow_customer(
     cli, serving, store, name, encoder, grid_file
 ):
     options = {"defences": [f"coverage:{grid_file}"], "batch_size": 100}
-    replicas, grid = [serving(store.open(), **options) for _ in range(2)], Grid.read(grid_file)
+    replicas, grid = (
+        [serving(store.open(), **options) for _ in range(2)],
+        CoverageGrid.read(grid_file),
+    )
     narrow, broad = (store.open().create(f"{name} {kind}") for kind in ("narrow", "broad"))
     assert distance(buy(replicas, narrow, NARROW), encoder.embed(NARROW)) < 0.05
     answers, clean = buy(replicas, broad, BROAD), encoder.embed(BROAD)
@@ -70,7 +75,7 @@ def test_a_warning_changes_no_answer_and_no_revision(serving, encoder, grid_file
         assert distance(buy([service], key, BROAD), encoder.embed(BROAD)) < TOLERANCES["fp32"]
     assert service.service.model.revision == serving().service.model.revision
     assert (caplog.text.count("It is a thief, or"), metric(service.url, "broad_accounts")) == (1, 1)
-    filled = share_filled(Grid.read(grid_file), encoder.embed(BROAD))
+    filled = share_filled(CoverageGrid.read(grid_file), encoder.embed(BROAD))
     assert [each.coverage for each in service.ledger.accounts()] == pytest.approx([filled] * 2)
 
 

@@ -8,9 +8,9 @@ from scipy import stats
 
 from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.embeddings import unit_rows
-from service.defences.keyed_noise import keyed_noise
 from service.engines.engine import TOLERANCES, distance
 from service.ledger import open_ledger
+from service.stages.defences.keyed_noise import keyed_noise
 from tests.harness.adapters import adapter_for
 from tests.harness.marks import mark_for, marked, sample_of
 from tests.harness.processes import server

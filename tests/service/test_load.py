@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from encoderguard.api.npy import from_npy, to_npy
-from service import receiving
+from service.http import handler
 from tests.harness.processes import wait_until
 from tests.harness.samples import random_images
 from tests.harness.service import as_base64, error_of, raw_request, status_from
@@ -107,7 +107,7 @@ def test_a_full_queue_refuses_its_heaviest_user_first_and_stays_healthy(serving,
 
 
 def test_bodies_take_room_before_they_are_read_and_a_stalled_one_gives_it_up(serving, monkeypatch):
-    monkeypatch.setattr(receiving, "STALL_SECONDS", 2)
+    monkeypatch.setattr(handler, "STALL_SECONDS", 2)
     running = serving(max_body_bytes=10_000, queue_bytes=20_000)
     http = running.customer("acme")
     with raw_request(http, {"Content-Length": 10_000}) as stalled:

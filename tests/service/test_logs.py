@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from encoderguard.api.keys import new_key
-from service.logs import structured_logs
+from service.monitoring.logs import structured_logs
 from tests.harness.samples import random_images
 from tests.harness.service import as_base64
 

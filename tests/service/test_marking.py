@@ -9,7 +9,7 @@ import pytest
 
 from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.errors import EncoderGuardError
-from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.mark import Mark
 from service.engines.engine import TOLERANCES, distance
 from service.ledger import open_ledger
 from tests.harness.arbitration import FIXTURES

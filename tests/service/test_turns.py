@@ -4,14 +4,14 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.turns import Turns
+from service.scheduling.fair_queue import FairQueue
 
 STEPS = st.integers(0, 6)
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(1, 7), STEPS, st.none() | STEPS)))
 def test_no_party_exceeds_its_allowance_and_cancelling_loses_none_of_it(takers):
-    turns, in_use = Turns(5), Counter()
+    turns, in_use = FairQueue(5), Counter()
 
     async def pass_steps(count):
         for _ in range(count):

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from encoderguard import EmbeddingsClient, load_images
-from encoderguard.utility import Utility
+from encoderguard.defences.utility import Utility
 from service.ledger import open_ledger
 from tests.harness.processes import server
 from workbench.audit import advice
 from workbench.audit.bench import Bench
 from workbench.audit.plan import Plan, adaptive_thieves, parts_of
-from workbench.audit.results import Audit, Customers, Setting, Theft, Trial
+from workbench.audit.records import Audit, Customers, Setting, Theft, Trial
 
 DATA = ["--queries", "sample[:300]", "--train", "sample[1000:1400]", "--test", "sample[-200:]"]
 SMALL = [*DATA, "--effort", 0.05, "--budgets", "120, 40"]

@@ -8,9 +8,9 @@ import pytest
 
 from encoderguard import load_images
 from encoderguard.classifiers.head import accuracy
-from encoderguard.emma.transition import Transition
+from encoderguard.defences.emma.transition import Transition
 from tests.harness.samples import pixels_of
-from workbench.audit.classifiers.results import ClassifierAudit
+from workbench.audit.classifier_records import ClassifierAudit
 
 DATA = ["--queries", "sample[2000:2200]", "--train", "sample[3000:3300]", "--test", "sample[-200:]"]
 

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from encoderguard import load_encoder, load_images
-from encoderguard.emma.adapter import Adapter
+from encoderguard.defences.emma.adapter import Adapter
+from encoderguard.defences.utility import CustomerTask
 from encoderguard.similarity.alignment import linear_cka
-from encoderguard.utility import Task
 
 
 def test_it_keeps_to_the_stated_cost_on_other_images(cli, bundle):
     encoder, others = load_encoder(bundle), load_images("sample[-2000:]")
-    task = Task.of(encoder.embed(others), others.labels, slice(600), slice(600, None))
+    task = CustomerTask.of(encoder.embed(others), others.labels, slice(600), slice(600, None))
     clean, likeness = task.utility(task.train, task.test), {}
     for name, more in (("probe", []), ("search", ["--keep-neighbours"])):
         command = ["emma", bundle, "sample[:1000]", "--out", name, "--max-drop", 4, *more]

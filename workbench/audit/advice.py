@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from workbench.audit.classifiers import results
+from workbench.audit import classifier_records
 from workbench.audit.plan import NO_DEFENCE, Plan
-from workbench.audit.results import Customers, Finding, Outcome, Recommendation, Row, Trial
+from workbench.audit.records import Customers, Finding, Outcome, Recommendation, Row, Trial
 
 LEAST_PROTECTION = 3  # Points. Two copies from the same answers can differ by one.
 NARROW_DROP = 1
@@ -77,7 +77,7 @@ def finding_on(row: Row, max_drop: float) -> Finding:
     return "narrow only" if spares_narrow else "too costly"
 
 
-def explain_failure(row: Row | results.Row) -> str | None:
+def explain_failure(row: Row | classifier_records.Row) -> str | None:
     best = f"the best thief ({row.best_thiefs_name})"
     lost = f"only {row.best_thief.drop:.1f}" if row.best_thief.drop >= 0.05 else "nothing"
     return {

@@ -9,20 +9,20 @@ from typing import Generic, TypeVar
 
 from rich.table import Table
 
-from attacker_client import copies
-from attacker_client.attacks import find_attack
+from attacker_client.attacks import copies
+from attacker_client.attacks.catalogue import find_attack
 from encoderguard.api.routes import Route
+from encoderguard.defences.owner_sample import require_enough
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import DataError, EncoderGuardError
-from encoderguard.files import exclusive_use, write_atomically
 from encoderguard.images.image_set import ImageSet
-from encoderguard.owned import require_enough
-from encoderguard.records import Frozen, Record
+from encoderguard.storage.files import exclusive_use, write_atomically
+from encoderguard.storage.records import Frozen, Record
 from workbench.audit.bench import MOST_TESTED, PROBED, Images
 from workbench.audit.estimating import Estimator
 from workbench.audit.plan import Plan
+from workbench.audit.records import Setting, Source
 from workbench.audit.remembering import Remembering
-from workbench.audit.results import Setting, Source
 from workbench.audit.steps import Result, Step, name_for, pending, run_steps
 
 AUDIT_FILE, REPORT_FILE = "audit.json", "report.html"
@@ -56,7 +56,7 @@ class Auditing(ABC, Generic[Findings]):
             if attack.route != self.route:
                 wanted = "a classifier" if attack.route == "classify" else "an encoder"
                 raise EncoderGuardError(f"The attack {name} copies {wanted}, and this is not one.")
-        start = copies.Start.of(plan.architecture, images.queries, None, encoder.device)
+        start = copies.InitialCopy.of(plan.architecture, images.queries, None, encoder.device)
         (queries, distinct), (train, owned), (test, _) = (
             _source(each) for each in (images.queries, images.train, images.test)
         )

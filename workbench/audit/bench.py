@@ -9,33 +9,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arbitrator.fingerprint.evidence import Evidence
-from arbitrator.fingerprint.readings import read
-from arbitrator.fingerprint.results import Terms
-from arbitrator.fingerprint.scoring import find_mark
-from arbitrator.plain_answers import adapted_by
-from arbitrator.wire import DEFAULT_LEVEL
-from attacker_client import copies
+from arbitrator.schemas import DEFAULT_LEVEL
+from attacker_client.attacks import copies
+from encoderguard.defences.emma.adapter import usable_adapted_embeddings
+from encoderguard.defences.owner_sample import OwnerSample
+from encoderguard.defences.utility import CustomerTask
 from encoderguard.encoders.encoder import Encoder
-from encoderguard.encoders.loading import load_encoder
+from encoderguard.encoders.loader import load_encoder
 from encoderguard.evaluation import linear_probe, shared_labels
-from encoderguard.fingerprint.fitting import UnmarkableError
-from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.basis_fit import UnmarkableError
+from encoderguard.fingerprint.detection.evidence import Evidence
+from encoderguard.fingerprint.detection.key_tests import find_mark
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.draft import FingerprintDraft
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
-from encoderguard.fingerprint.terms import MOST_PROBES, Allowance
+from encoderguard.fingerprint.settings import MAX_PROBES, QualityLimits
 from encoderguard.images.image_set import ImageSet
-from encoderguard.owned import Owned
 from encoderguard.progress import Progress
-from encoderguard.records import Frozen
 from encoderguard.seeds import derive_seed
+from encoderguard.storage.records import Frozen
 from encoderguard.training.loop import Schedule
 from encoderguard.training.simclr import train_simclr
-from encoderguard.utility import Task
-from workbench.audit.market import as_sent, buy, open_market
+from workbench.audit.local_service import as_sent, buy_answers, open_market
 from workbench.audit.plan import Plan, Thief
-from workbench.audit.results import Copy, Customers, Floor, Setting
+from workbench.audit.records import Copy, Customers, Floor, Setting
 from workbench.audit.thieves import Thieves
-from workbench.registering import Draft
 
 PROBED = 5_000
 MOST_TESTED = 10_000
@@ -61,8 +61,8 @@ class Bench:
     progress: Progress
 
     @cached_property
-    def owned(self) -> Owned:
-        return Owned.of(self.encoder, self.images.train, self.seed, self.progress)
+    def owned(self) -> OwnerSample:
+        return OwnerSample.of(self.encoder, self.images.train, self.seed, self.progress)
 
     @cached_property
     def _probed(self) -> tuple[ImageSet, ImageSet]:
@@ -81,15 +81,15 @@ class Bench:
     @cached_property
     def _probes(self) -> tuple[ImageSet, Sample]:
         """The fingerprint's."""
-        images, clean = self.owned.images.select(slice(MOST_PROBES)), self.owned.embeddings
-        return images, Sample.of(images, clean[:MOST_PROBES], self.encoder.spec.preprocessing)
+        images, clean = self.owned.images.select(slice(MAX_PROBES)), self.owned.embeddings
+        return images, Sample.of(images, clean[:MAX_PROBES], self.encoder.spec.preprocessing)
 
     def marking(self) -> Marking:
         """As `register` would give by default, with a key that no arbitrator knows."""
         key = hashlib.sha256(f"audit {self.seed}".encode()).hexdigest()
         try:
-            draft = Draft.fit(
-                self.encoder, self.owned.images, Allowance(), self.seed, self.progress
+            draft = FingerprintDraft.fit(
+                self.encoder, self.owned.images, QualityLimits(), self.seed, self.progress
             )
             return Marking(mark=draft.mark(key, self.encoder.identity)[0])
         except UnmarkableError:
@@ -100,12 +100,12 @@ class Bench:
         (train_labels, test_labels), (classes, narrow) = self._labels, self._narrow_task()
         with open_market(self.encoder, mark, setting, self.seed) as open_account:
             broad, other = open_account(None), open_account(None)
-            answers = buy(broad, train), buy(broad, test)
+            answers = buy_answers(broad, train), buy_answers(broad, test)
             narrow_train, narrow_test = (
-                buy(other, as_sent(images, self.encoder)) for images in narrow
+                buy_answers(other, as_sent(images, self.encoder)) for images in narrow
             )
         clean = (self.encoder.embed(images) for images in (train, test))
-        task = Task(next(clean), train_labels, next(clean), test_labels)
+        task = CustomerTask(next(clean), train_labels, next(clean), test_labels)
         labels = shared_labels(*narrow)
         return Customers(
             broad=task.utility(*answers),
@@ -147,9 +147,10 @@ class Bench:
     def _read_mark(self, mark: Mark, setting: Setting, copy: Encoder) -> float:
         """The arbitrator's own test, for a registration without an enrolment."""
         images, probes = self._probes
-        adapted = adapted_by(setting.adapter(), probes.embeddings)
-        readings = read(
-            Evidence.of(mark.basis, probes, copy.embed(images), adapted), Terms().readings
+        adapted = usable_adapted_embeddings(setting.adapter(), probes.embeddings)
+        readings = take_readings(
+            Evidence.of(mark.basis, probes, copy.embed(images), adapted),
+            DetectionSettings().readings,
         )
         return find_mark(readings.common, mark.key, len(probes), DEFAULT_LEVEL).log10_p
 

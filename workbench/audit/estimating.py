@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from attacker_client import copies
+from attacker_client.attacks import copies
 from encoderguard.encoders.architectures import build_network
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.torch_encoder import place
@@ -36,7 +36,7 @@ class Estimator:
 
     def _training(self, architecture: str) -> float:
         device = self._encoder.device
-        spec = copies.Start.of(architecture, self._queries, None, device).spec
+        spec = copies.InitialCopy.of(architecture, self._queries, None, device).spec
         network, side = place(build_network(spec), device).train(), spec.preprocessing.input_size
         count = max(2, min(_TRAINED, _TRAINED * 64**2 // side**2))
         images = to_tensor(np.zeros((count, side, side, 3), np.uint8), device)

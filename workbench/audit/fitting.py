@@ -9,25 +9,25 @@ from pathlib import Path
 import numpy as np
 
 from encoderguard.arrays import Floats
-from encoderguard.emma.adapter import ADAPTER_FILE, Adapter
-from encoderguard.emma.aim import Aim
-from encoderguard.emma.search import find_adapter
+from encoderguard.defences.coverage.calibration import calibrate
+from encoderguard.defences.emma.adapter import ADAPTER_FILE, Adapter
+from encoderguard.defences.emma.adapter_search import find_adapter
+from encoderguard.defences.emma.settings import AdapterSettings
+from encoderguard.defences.owner_sample import OwnerSample
+from encoderguard.defences.utility import Change, CustomerTask, strongest_allowed
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import EncoderGuardError
-from encoderguard.owned import Owned
 from encoderguard.progress import Progress
-from encoderguard.utility import Change, Task, strongest_allowed
-from service.defences.choosing import (
+from service.stages.defences.catalogue import (
     DEFENCES,
     FOR_PROBABILITIES,
     build_defences,
     require_one_coverage,
 )
-from service.stages import Batch
-from workbench.audit.market import scratch_context
+from service.stages.stage import Batch
+from workbench.audit.local_service import scratch_context
 from workbench.audit.plan import Plan, parts_of
-from workbench.audit.results import Setting
-from workbench.gridding import calibrate
+from workbench.audit.records import Setting
 
 ADAPTERS: dict[str, dict[str, bool]] = {
     "emma": {},
@@ -83,7 +83,7 @@ def check(defence: str, encoder: Encoder) -> dict[str, str]:
 @dataclass(frozen=True)
 class Fitter:
     encoder: Encoder
-    owned: Callable[[], Owned]
+    owned: Callable[[], OwnerSample]
     plan: Plan
     seed: int
     progress: Progress
@@ -94,7 +94,7 @@ class Fitter:
         if value:
             return Setting(emma=value) if name == "emma" else Setting(defences=(part,))
         if name in ADAPTERS:
-            aim = Aim(max_drop=self.plan.max_drop, **ADAPTERS[name])
+            aim = AdapterSettings(max_drop=self.plan.max_drop, **ADAPTERS[name])
             found = find_adapter(
                 self.owned(), aim, self.plan.effort, self.seed, self.encoder.device, self.progress
             )
@@ -109,7 +109,7 @@ class Fitter:
     def _strongest(self, name: str) -> str:
         owned = self.owned()
         middle = len(owned) // 2
-        task = Task.of(owned.embeddings, owned.classes, slice(middle), slice(middle, None))
+        task = CustomerTask.of(owned.embeddings, owned.classes, slice(middle), slice(middle, None))
         ladder = [f"{name}:{value}" for value in _LADDERS[name](owned.embeddings)]
         allows = partial(task.allows, max_drop=self.plan.max_drop, neighbours=False, margin=0)
         return strongest_of(ladder, allows, self.encoder, self.seed, self.progress)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from attacker_client.tactics import DEFAULT_ATTACK, Tactics
-from encoderguard.records import Frozen, optional
+from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
+from encoderguard.storage.records import Frozen, optional
 
 NO_DEFENCE = "none"
 Preset = Literal["quick", "full"]

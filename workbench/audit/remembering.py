@@ -12,10 +12,10 @@ from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderGuardError, reported_as
-from encoderguard.files import atomic_write
-from encoderguard.images.decoding import pixel_hash
-from service.engines.choosing import start_engine
+from encoderguard.images.decoder import pixel_hash
+from encoderguard.storage.files import atomic_write
 from service.engines.engine import Engine
+from service.engines.selection import start_engine
 from service.settings import EngineSettings
 
 FORMAT_VERSION = 1

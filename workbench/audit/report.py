@@ -9,11 +9,10 @@ from rich.table import Table
 from encoderguard.reports.pages import render_page
 from encoderguard.reports.plots import curves_plot, ranges_plot
 from encoderguard.terminal.output import figure, table
-from workbench.audit import advice
-from workbench.audit.classifiers import results
-from workbench.audit.results import Audit, Finding, Outcome, Row, Theft
+from workbench.audit import advice, classifier_records
+from workbench.audit.records import Audit, Finding, Outcome, Row, Theft
 
-AnyTheft = TypeVar("AnyTheft", Theft, results.Theft)
+AnyTheft = TypeVar("AnyTheft", Theft, classifier_records.Theft)
 
 
 def floor_at(audit: Audit, budget: int) -> float:

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from rich.table import Table
 
-from arbitrator.wire import DEFAULT_LEVEL
-from attacker_client.tactics import DEFAULT_ATTACK
-from encoderguard.emma.training import IMAGES_TO_SEE
+from arbitrator.schemas import DEFAULT_LEVEL
+from attacker_client.adaptive.tactics import DEFAULT_ATTACK
+from encoderguard.defences.emma.adapter_game import IMAGES_TO_SEE
+from encoderguard.defences.owner_sample import MAX_IMAGES
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.evaluation import check_labels
-from encoderguard.owned import MAX_IMAGES
 from encoderguard.progress import Progress
 from workbench.audit import advice, fitting
 from workbench.audit.auditing import Auditing, stacked
 from workbench.audit.bench import MOST_TESTED, PROBED, Bench, Images, Marking
 from workbench.audit.plan import Plan, Thief, adaptive_thieves, parts_of
+from workbench.audit.records import Audit, Copy, Customers, Floor, Setting, Theft, Trial
 from workbench.audit.report import describe, render_report
-from workbench.audit.results import Audit, Copy, Customers, Floor, Setting, Theft, Trial
 from workbench.audit.steps import Step
 
 

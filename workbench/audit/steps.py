@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from encoderguard.records import Frozen, Record, canonical_hash
+from encoderguard.storage.records import Frozen, Record, canonical_hash
 
 logger = logging.getLogger(__name__)
 

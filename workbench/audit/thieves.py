@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from attacker_client.attacks import find_attack
-from attacker_client.tactics import DEFAULT_ATTACK
-from attacker_client.theft import Theft, schedule_for, steal
+from attacker_client.adaptive.tactics import DEFAULT_ATTACK
+from attacker_client.attacks.catalogue import find_attack
+from attacker_client.steal import Theft, schedule_for, steal
 from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.images.image_set import ImageSet

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from arbitrator.ownership.pool import MIN_IMAGES_PER_SIDE
+from arbitrator.dataset_inference.pool import MIN_IMAGES_PER_SIDE
 from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_size

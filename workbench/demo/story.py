@@ -9,27 +9,28 @@ from pathlib import Path
 import numpy as np
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.fingerprint.results import Terms
-from arbitrator.ownership.results import MAX_REFERENCE_EPOCHS, Settings
-from arbitrator.registry import Registry
+from arbitrator.dataset_inference.outcomes import MAX_REFERENCE_EPOCHS, Settings
+from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, Registration
 from arbitrator.secret import Secret
-from arbitrator.wire import DEFAULT_LEVEL, Enrolment, Registration
+from arbitrator.storage.registry import Registry
 from encoderguard.api.embeddings_client import EmbeddingsClient
-from encoderguard.emma.adapter import Adapter
+from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.encoder import Encoder
-from encoderguard.encoders.loading import load_encoder
+from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import EncoderGuardError
 from encoderguard.evaluation import evaluate
-from encoderguard.fingerprint.terms import Allowance, Cost
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.fingerprint.draft import FingerprintDraft
+from encoderguard.fingerprint.settings import MarkCost, QualityLimits
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, only, silent
 from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
-from workbench.children import Child, Children
 from workbench.demo.shares import POOL, Shares
 from workbench.demo.summary import Accounts, EmmaCost, Suspect
-from workbench.flags import Words, flags
-from workbench.registering import Draft, RegistrationFile, file_of
+from workbench.operations.registration import RegistrationFile, registration_file
+from workbench.runtime.flags import Words, flags
+from workbench.runtime.processes import Child, Children
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Ending:
     queries: int
     cut_off: bool
     accounts: Accounts
-    cost: Cost | None
+    cost: MarkCost | None
     emma: EmmaCost | None
 
 
@@ -81,7 +82,9 @@ class Story:
             bystander = self._train("independent", self._save("bystander", self.shares.bystander))
             emma = self._train_adapter()
             owned = replace(self.shares.pool, labels=None)
-            draft = Draft.fit(encoders["owner"], owned, Allowance(), self.seed, silent)
+            draft = FingerprintDraft.fit(
+                encoders["owner"], owned, QualityLimits(), self.seed, silent
+            )
             register = partial(self._register, arbitrator, encoders["owner"], enrolment, draft)
             registration = register("service")
 
@@ -138,14 +141,18 @@ class Story:
         arbitrator: ArbitratorClient,
         encoder: Encoder,
         enrolment: Enrolment,
-        draft: Draft,
+        draft: FingerprintDraft,
         service: str,
         adapter: Adapter | None = None,
     ) -> RegistrationFile:
         issued = arbitrator.register(
-            encoder, enrolment, DEFAULT_LEVEL, fingerprint=(draft.basis, Terms()), adapter=adapter
+            encoder,
+            enrolment,
+            DEFAULT_LEVEL,
+            fingerprint=(draft.basis, DetectionSettings()),
+            adapter=adapter,
         )
-        registration = file_of(issued, draft)
+        registration = registration_file(issued, draft)
         registration.write(self.scratch / f"{service}.json", mode=0o600)
         return registration
 

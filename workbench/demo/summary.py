@@ -4,11 +4,11 @@ from pathlib import Path
 
 from rich.table import Table
 
-from arbitrator.verdict import Verdict
-from encoderguard.fingerprint.terms import NEIGHBOURS, Cost
-from encoderguard.records import Frozen, Record, optional
+from arbitrator.verdicts.verdict import Verdict
+from encoderguard.defences.utility import Utility
+from encoderguard.fingerprint.settings import NEIGHBOURS, MarkCost
+from encoderguard.storage.records import Frozen, Record, optional
 from encoderguard.terminal.output import figure, p_value, table
-from encoderguard.utility import Utility
 
 _TEST_ORDER = ["density", "consistency", "fingerprint"]
 
@@ -53,7 +53,7 @@ class Summary(Record):
     thief: Suspect
     independent: Suspect
     accounts: Accounts | None = optional()
-    cost: Cost | None = optional()
+    cost: MarkCost | None = optional()
     """Of the mark. Version 1 has neither of these two."""
     emma_thief: Suspect | None = optional()
     emma: EmmaCost | None = optional()
@@ -97,7 +97,7 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
     ]
 
 
-def _cost(cost: Cost | None) -> list[str]:
+def _cost(cost: MarkCost | None) -> list[str]:
     if cost is None:
         return []
     kept = f"a cosine of {cost.cosine:.4f} and a recall@{NEIGHBOURS} of {cost.recall:.2f}"

@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 
 from encoderguard.errors import DataError, EncoderGuardError, MissingError, reported_as
-from encoderguard.files import atomic_write
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.loading import load_images, without_slice
-from encoderguard.records import canonical_hash
+from encoderguard.images.loader import load_images, without_slice
+from encoderguard.storage.files import atomic_write
+from encoderguard.storage.records import canonical_hash
 
 TITLES = {
     "cifar10": "CIFAR-10",
@@ -117,7 +117,7 @@ def read_places(given: Sequence[str]) -> dict[str, str]:
     return places
 
 
-class Shelf:
+class DatasetLoader:
     """Reads a dataset when it is first asked for. `fetch` puts a missing one into `folder`."""
 
     def __init__(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from encoderguard.reports import paired_plots, plots
 from workbench.reproduce.lab import Lab
-from workbench.reproduce.results import entry_of
+from workbench.reproduce.records import entry_of
 from workbench.reproduce.sheet import Bars, Cell, Curves, Plot
 
 

@@ -16,12 +16,12 @@ from filelock import BaseFileLock, FileLock
 from arbitrator.secret import Secret
 from encoderguard.devices import device_name, resolve_device
 from encoderguard.errors import EncoderGuardError
-from encoderguard.records import Record
 from encoderguard.seeds import derive_seed
-from encoderguard.terminal.running import INTERRUPTED
-from workbench.children import own_settings
+from encoderguard.storage.records import Record
+from encoderguard.terminal.application import INTERRUPTED
 from workbench.reproduce.servers import Servers
 from workbench.reproduce.step import Step
+from workbench.runtime.processes import own_settings
 
 
 class Done(Record):

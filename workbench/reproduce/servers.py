@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from encoderguard.progress import silent
-from workbench.children import Children
+from workbench.runtime.processes import Children
 
 _MOST_KEPT = 4
 

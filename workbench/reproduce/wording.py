@@ -7,7 +7,7 @@ import numpy as np
 from rich.table import Table
 
 from encoderguard.terminal.output import figure, table
-from workbench.reproduce.results import Entry, Finding, Judgement, Reproduction, printed
+from workbench.reproduce.records import Entry, Finding, Judgement, Reproduction, printed
 
 _MARKS = "ᵃᵇᶜᵈᵉᶠᵍʰⁱʲᵏˡᵐⁿᵒᵖʳˢᵗᵘᵛʷ"
 

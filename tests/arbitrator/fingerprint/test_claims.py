@@ -12,17 +12,17 @@ import httpx
 import numpy as np
 import pytest
 
-from arbitrator.fingerprint.evidence import Evidence
-from arbitrator.fingerprint.readings import read
-from arbitrator.fingerprint.results import Terms
-from arbitrator.fingerprint.scoring import find_mark
-from arbitrator.report.page import render_report
-from arbitrator.signing import read_public_key, verify
-from arbitrator.verdict import Verdict
+from arbitrator.verdicts.report import render_report
+from arbitrator.verdicts.signatures import read_public_key, verify
+from arbitrator.verdicts.verdict import Verdict
 from encoderguard import load_encoder, load_images
 from encoderguard.errors import ApiError
-from encoderguard.fingerprint.fitting import fit_basis
-from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.basis_fit import fit_basis
+from encoderguard.fingerprint.detection.evidence import Evidence
+from encoderguard.fingerprint.detection.key_tests import find_mark
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.signs import common_signs
 from encoderguard.progress import silent
@@ -130,12 +130,12 @@ def test_with_an_enrolment_all_three_tests_share_the_level(
 
 def reading_of(basis, sample, suspect):
     rows = suspect.embed(load_images(PROBES))
-    return read(Evidence.of(basis, sample, rows), Terms().readings).common
+    return take_readings(Evidence.of(basis, sample, rows), DetectionSettings().readings).common
 
 
 def register_and_accuse(party, encoder, basis, suspect):
     issued = party.client.register(
-        encoder, None, 0.01, probes=load_images(PROBES), fingerprint=(basis, Terms())
+        encoder, None, 0.01, probes=load_images(PROBES), fingerprint=(basis, DetectionSettings())
     )
     return issued.key, party.client.claim(issued, suspect, silent)
 
@@ -165,7 +165,9 @@ def test_an_owner_who_suits_the_basis_and_probes_to_the_suspect_gains_nothing(
     images = load_images("sample[:1200]")
     sample, answers = sample_of(encoder, "sample[:1200]"), suspect.embed(images)
     honest = fit_basis(sample, encoder.spec.preprocessing, 0)
-    first = party.client.register(encoder, None, 0.01, probes=images, fingerprint=(honest, Terms()))
+    first = party.client.register(
+        encoder, None, 0.01, probes=images, fingerprint=(honest, DetectionSettings())
+    )
 
     # With the one key that it has seen, the owner keeps the probes that agree with it most.
     mark = Mark(encoder_identity="", slots=1, key=first.key, strength=1, basis=honest)
@@ -176,7 +178,7 @@ def test_an_owner_who_suits_the_basis_and_probes_to_the_suspect_gains_nothing(
     chosen = Sample.of(probes, encoder.embed(probes), honest.preprocessing)
 
     def direct(basis):
-        return read(Evidence.of(basis, chosen, suspect.embed(probes)), ["direct"]).common
+        return take_readings(Evidence.of(basis, chosen, suspect.embed(probes)), ["direct"]).common
 
     # And it turns down every entry of the basis that disagrees.
     entries = honest.common_entries
@@ -187,7 +189,7 @@ def test_an_owner_who_suits_the_basis_and_probes_to_the_suspect_gains_nothing(
     assert find_mark(direct(rigged), first.key, 600, 0.01).p < 1e-20
 
     second = party.client.register(
-        encoder, None, 0.01, probes=probes, fingerprint=(rigged, Terms())
+        encoder, None, 0.01, probes=probes, fingerprint=(rigged, DetectionSettings())
     )
     for registration in (first, second):
         verdict = party.client.claim(registration, suspect, silent)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arbitrator.fingerprint.forms import Form
+from encoderguard.fingerprint.detection.statistic import SignStatistic
 
 EVERY_SIGN = np.array(list(itertools.product((-1, 1), repeat=12)))
 
@@ -16,7 +16,7 @@ def test_the_bound_is_above_the_exact_tail(seed, rank, linear):
     factor = generator.standard_cauchy((8, rank))
     matrix = factor * generator.choice([-1, 1], rank) @ factor.T
     weights = np.concatenate([linear * generator.normal(size=4), np.zeros(8)])
-    form = Form.of(weights, ((np.arange(4, 12), matrix),))
+    form = SignStatistic.of(weights, ((np.arange(4, 12), matrix),))
     statistics = np.sort(form.statistics(EVERY_SIGN))
     assert (statistics.mean(), statistics.var()) == pytest.approx((0, 1), abs=1e-9)
     tail = 1 - np.searchsorted(statistics, statistics - 1e-9) / len(statistics)
@@ -26,7 +26,7 @@ def test_the_bound_is_above_the_exact_tail(seed, rank, linear):
 
 
 def test_a_linear_form_has_hoeffdings_bound():
-    form = Form.of(np.ones(36))
+    form = SignStatistic.of(np.ones(36))
     statistics = form.statistics(np.array([[1] * 36, [-1] * 36]))
     assert 10 ** form.log10_p(statistics) == pytest.approx([np.exp(-18), 1])
     assert form.threshold(np.log10(0.01 / 1000)) == 4.8
@@ -34,7 +34,7 @@ def test_a_linear_form_has_hoeffdings_bound():
 
 def test_a_quadratic_form_has_the_chi_square_bound():
     """One direction among 400 signs is one χ², whose Chernoff bound is √x · exp((1 − x)/2)."""
-    form = Form.of(np.zeros(400), ((np.arange(400), np.ones((400, 400))),))
+    form = SignStatistic.of(np.zeros(400), ((np.arange(400), np.ones((400, 400))),))
     x = 49
     statistic = form.statistics(np.array([[1] * 270 + [-1] * 130]))
     assert form.log10_p(statistic) == pytest.approx(
@@ -44,11 +44,11 @@ def test_a_quadratic_form_has_the_chi_square_bound():
 
 @pytest.mark.parametrize("value", [0, np.nan, np.inf])
 def test_a_degenerate_reading_gives_p_one(value):
-    form = Form.of(np.full(12, value))
+    form = SignStatistic.of(np.full(12, value))
     assert not form.log10_p(form.statistics(EVERY_SIGN)).any()
     assert form.threshold(-2) is None
 
 
 def test_a_sign_in_two_terms_is_refused():
     with pytest.raises(ValueError, match="one term"):
-        Form.of(np.ones(4), ((np.arange(2), np.ones((2, 2))),))
+        SignStatistic.of(np.ones(4), ((np.arange(2), np.ones((2, 2))),))

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from arbitrator.fingerprint.evidence import Evidence
-from arbitrator.fingerprint.readings import read
-from arbitrator.fingerprint.results import Terms
-from arbitrator.fingerprint.scoring import find_mark, statistics_of, trace
 from encoderguard import load_encoder
 from encoderguard.embeddings import principal_axes, unit_rows
+from encoderguard.fingerprint.detection.evidence import Evidence
+from encoderguard.fingerprint.detection.key_tests import find_mark, statistics_of, trace_slots
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.fingerprint.detection.readings import take_readings
 from encoderguard.fingerprint.signs import common_signs, decoy_key
 from tests.harness.marks import KEY, mark_for, marked, sample_of
 
@@ -33,8 +33,10 @@ def rough(answers):
 
 
 def judge(mark, sample, suspect, basis=None):
-    readings = read(Evidence.of(basis or mark.basis, sample, suspect), Terms().readings)
-    traced, _ = trace(readings.slot, KEY, 1000, 0.01)
+    readings = take_readings(
+        Evidence.of(basis or mark.basis, sample, suspect), DetectionSettings().readings
+    )
+    traced, _ = trace_slots(readings.slot, KEY, 1000, 0.01)
     return find_mark(readings.common, KEY, len(sample), 0.01), [each.slot for each in traced]
 
 
@@ -78,20 +80,22 @@ def test_four_accounts_are_all_traced_and_no_fifth(mark, sample):
 
 def test_p_is_corrected_for_readings_and_slots(mark, sample):
     evidence = Evidence.of(mark.basis, sample, rough(marked(mark, sample, 3)))
-    readings = read(evidence, Terms().readings)
+    readings = take_readings(evidence, DetectionSettings().readings)
     outcome = find_mark(readings.common, KEY, len(sample), 0.01)
     least = min(score.log10_p for score in outcome.readings.values())
     assert outcome.log10_p == pytest.approx(least + math.log10(4))
     assert sum(outcome.decoys.counts) == 1000
     assert outcome.decoys.high < outcome.statistic
-    (traced,), tracing = trace(readings.slot, KEY, 50, 0.01)
+    (traced,), tracing = trace_slots(readings.slot, KEY, 50, 0.01)
     hoeffding = -(traced.statistic**2) / 2 / math.log(10)
     assert traced.log10_p == pytest.approx(hoeffding + math.log10(50 * 2))
     assert sum(tracing.scores.counts) == 50
 
 
 def test_other_keys_convict_no_more_often_than_the_level(mark, sample):
-    forms = read(Evidence.of(mark.basis, sample, marked(mark, sample, 0)), Terms().readings).common
+    forms = take_readings(
+        Evidence.of(mark.basis, sample, marked(mark, sample, 0)), DetectionSettings().readings
+    ).common
     found = statistics_of(forms, lambda n, size: common_signs(decoy_key(KEY, n), size), 4000)
     for name, statistics in found.items():
         assert (statistics.mean(), statistics.var()) == pytest.approx((0, 1), abs=0.2)

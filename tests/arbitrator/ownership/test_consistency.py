@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
-from arbitrator.ownership.consistency import calibrate, compare_sides, consistency_scores
-from arbitrator.ownership.observation import Observation
-from arbitrator.ownership.pool import Pool
-from arbitrator.ownership.views import Views
+from arbitrator.dataset_inference.consistency import calibrate, compare_sides, consistency_scores
+from arbitrator.dataset_inference.observation import Observation
+from arbitrator.dataset_inference.pool import Pool
+from arbitrator.dataset_inference.views import Views
 from encoderguard import ImageSet, load_images
 from encoderguard.errors import DataError
 from encoderguard.progress import silent

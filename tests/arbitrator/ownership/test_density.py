@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from arbitrator.ownership.density import density_test
+from arbitrator.dataset_inference.density import density_test
 
 
 def clustered(spread, *, dimension, seed, count=400):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
-from arbitrator.ownership import duplicates
-from arbitrator.ownership.duplicates import duplicate_groups
-from encoderguard.images.decoding import decode_image
+from arbitrator.dataset_inference import duplicates
+from arbitrator.dataset_inference.duplicates import duplicate_groups
+from encoderguard.images.decoder import decode_image
 from tests.harness.samples import encode, photos, random_images
 
 PHOTOS = photos([(120, 90)] * 12)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from arbitrator.ownership.significance import log_t_tail, normal_scores, outcome, welch
+from arbitrator.dataset_inference.significance import log_t_tail, normal_scores, outcome, welch
 
 
 @pytest.mark.parametrize("shift", [-1, 0, 1])

@@ -6,9 +6,8 @@ import torch
 from torch import nn
 
 from encoderguard import Schedule, load_images
-from encoderguard.emma.bilevel import Game, Surrogate, alternate
-from encoderguard.emma.game import explained
-from encoderguard.emma.network import AdapterNetwork
+from encoderguard.defences.emma.adapter_game import AdapterNetwork, explained
+from encoderguard.defences.emma.bilevel import Game, Surrogate, alternate
 from encoderguard.encoders.architectures import new_spec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.tensors import to_tensor

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoderguard import EncoderGuardError, ImageSet, load_images
-from encoderguard.classifiers.cost import Classified
-from encoderguard.emma.transition import Transition
-from encoderguard.emma.transition_game import learn_flows, onto_simplex
-from encoderguard.emma.transition_search import scale_flows, tying
+from encoderguard.defences.classifier_cost import ClassifiedImages
+from encoderguard.defences.emma.transition import Transition
+from encoderguard.defences.emma.transition_game import learn_flows, onto_simplex
+from encoderguard.defences.emma.transition_search import scale_flows, tying
 from encoderguard.progress import silent
 from encoderguard.training.losses import soft_cross_entropy
 from tests.harness.samples import random_images
@@ -79,7 +79,7 @@ def test_confused_classes_are_tied_and_the_likelier_stays_ahead():
 def test_any_scaled_matrix_is_row_stochastic_and_within_the_stated_loss(count, ties, max_drop):
     random = np.random.default_rng(count)
     clean = random.dirichlet([0.2] * count, 300).astype(np.float32)
-    owned = Classified(ImageSet.from_array(random_images(300)), clean, clean.argmax(axis=1))
+    owned = ClassifiedImages(ImageSet.from_array(random_images(300)), clean, clean.argmax(axis=1))
     scaled = scale_flows(np.roll(np.eye(count), 1, axis=1), owned, max_drop, ties)
     answers = Transition(classifier_identity="any", matrix=scaled.matrix).apply(clean)
     assert owned.cost(answers).drop <= max_drop + 1e-9

@@ -10,7 +10,7 @@ from PIL import Image
 from encoderguard import load_images
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.basis import Basis
-from encoderguard.fingerprint.marking import Mark
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters, thumbnails
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.signs import common_signs, decoy_key, slot_signs

@@ -4,11 +4,11 @@ from sklearn.neighbors import NearestNeighbors
 
 from encoderguard import load_encoder
 from encoderguard.embeddings import row_cosines, unit_rows
-from encoderguard.fingerprint.fitting import UnmarkableError, fit_basis
+from encoderguard.fingerprint.basis_fit import UnmarkableError, fit_basis
 from encoderguard.fingerprint.pixel_statistics import thumbnails
 from encoderguard.fingerprint.sample import Sample
-from encoderguard.fingerprint.strength import Meter, strongest
-from encoderguard.fingerprint.terms import Allowance
+from encoderguard.fingerprint.settings import QualityLimits
+from encoderguard.fingerprint.strength import CostMeter, strongest_mark
 from tests.harness.marks import KEY, mark_for, marked, sample_of
 
 
@@ -43,16 +43,19 @@ def test_the_default_holds_among_5000_other_images_and_for_other_slots(mark, oth
     assert cosine >= 0.995
     assert recall >= 0.9
     assert cosine < 0.996 or recall < 0.92  # It is no weaker than it must be.
-    cost = Meter(others.embeddings).cost(answers)
+    cost = CostMeter(others.embeddings).cost(answers)
     assert (cost.cosine, cost.recall) == pytest.approx((cosine, recall), abs=1e-3)
 
 
 @pytest.mark.parametrize(
     ("allowance", "binding"),
-    [(Allowance(cosine=0.98, recall=0), "cosine"), (Allowance(cosine=0.5, recall=0.8), "recall")],
+    [
+        (QualityLimits(cosine=0.98, recall=0), "cosine"),
+        (QualityLimits(cosine=0.5, recall=0.8), "recall"),
+    ],
 )
 def test_either_limit_can_set_the_strength(mark, others, allowance, binding):
-    cost = Meter(others.embeddings).cost(strongest(mark.basis, KEY, others, allowance)[1])
+    cost = CostMeter(others.embeddings).cost(strongest_mark(mark.basis, KEY, others, allowance)[1])
     lost, allowed = (1 - getattr(each, binding) for each in (cost, allowance))
     assert 0.8 * allowed < lost <= allowed
 

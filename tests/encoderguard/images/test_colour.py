@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from encoderguard.images.decoding import decode_image
+from encoderguard.images.decoder import decode_image
 from tests.harness import profiles
 from tests.harness.samples import encode, random_images
 

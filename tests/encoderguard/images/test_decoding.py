@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps, PngImagePlugin
 
 from encoderguard.errors import DataError
-from encoderguard.images import decoding
-from encoderguard.images.decoding import decode_image, pixel_hash
+from encoderguard.images import decoder
+from encoderguard.images.decoder import decode_image, pixel_hash
 from tests.harness.samples import encode, random_images
 
 IMAGE = random_images(1, 6, 10)[0]
@@ -74,7 +74,7 @@ def test_damage_gives_pixels_or_our_error(kind, position, value):
 
 
 def test_too_many_pixels_are_refused_before_decoding(monkeypatch):
-    monkeypatch.setattr(decoding, "MAX_PIXELS", 59)
+    monkeypatch.setattr(decoder, "MAX_PIXELS", 59)
     with pytest.raises(DataError, match="more than 59 pixels"):
         decode_image(encode(IMAGE)[:90], "it")
 

@@ -11,7 +11,7 @@ import pytest
 from encoderguard import load_images
 from encoderguard.errors import DataError
 from encoderguard.images import scratch
-from encoderguard.images.loading import SAMPLE_FILE
+from encoderguard.images.loader import SAMPLE_FILE
 from encoderguard.images.preprocessing import Preprocessing
 from tests.harness.samples import encode, pixels_of, random_images, write_files
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from encoderguard import load_encoder, load_images
 from encoderguard.embeddings import row_cosines
-from service.engines.choosing import start_engine
+from service.engines.selection import start_engine
 from service.settings import EngineSettings
 from tests.harness.checkpoints import checking, own_embeddings, randomised
 

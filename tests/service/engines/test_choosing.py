@@ -9,10 +9,10 @@ import torch
 from encoderguard import load_encoder, load_images
 from encoderguard.embeddings import row_cosines
 from encoderguard.errors import EncoderError
-from service.engines import choosing, exporting
+from service.engines import onnx_export, selection
 from service.engines.cache import cached
-from service.engines.choosing import start_engine
 from service.engines.engine import TOLERANCES, distance, one_by_one
+from service.engines.selection import start_engine
 from service.settings import EngineSettings
 from tests.harness.samples import pixels_of
 
@@ -30,7 +30,7 @@ def forbidden(*_):
 
 def test_the_export_is_made_once_and_agrees_in_any_batch(encoder, settings, monkeypatch):
     start_engine(encoder, settings)
-    monkeypatch.setattr(exporting, "_export", forbidden)
+    monkeypatch.setattr(onnx_export, "_export", forbidden)
     engine = start_engine(encoder, settings)
     assert (engine.runtime, engine.precision) == ("onnx", "fp32")
     for rows in (engine.network(IMAGES), one_by_one(engine.network, IMAGES)):
@@ -40,8 +40,8 @@ def test_the_export_is_made_once_and_agrees_in_any_batch(encoder, settings, monk
 def test_an_export_that_disagrees_gives_way_to_torch(
     encoder, other_bundle, settings, monkeypatch, caplog
 ):
-    wrong = exporting.onnx_model(encoder, settings.cache)
-    monkeypatch.setattr(choosing, "onnx_model", lambda *_: wrong)
+    wrong = onnx_export.onnx_model(encoder, settings.cache)
+    monkeypatch.setattr(selection, "onnx_model", lambda *_: wrong)
     other = load_encoder(other_bundle)
     engine = start_engine(other, settings)
     assert (engine.runtime, "differ from the encoder's" in caplog.text) == ("torch", True)

@@ -8,7 +8,7 @@ import transformers
 
 from encoderguard import load_encoder
 from encoderguard.embeddings import row_cosines
-from service.engines.choosing import start_engine
+from service.engines.selection import start_engine
 from service.ledger import open_ledger
 from service.settings import EngineSettings
 from tests.harness.processes import unavailable

@@ -7,9 +7,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from encoderguard.encoders.onnx_encoder import OnnxNetwork
 from encoderguard.images.preprocessing import Preprocessing
-from service.engines import quantising
+from service.engines import quantisation
 from service.engines.engine import distance
-from service.engines.quick_scaling import prepare_quickly
+from service.engines.fast_resize import prepare_quickly
 from service.engines.winograd import rewrite_convolutions
 from tests.harness.samples import photos, random_images
 
@@ -72,11 +72,11 @@ def test_corrected_biases_remove_most_of_int8s_mean_error(groups, monkeypatch):
     exact, images = graph.model(32), random_images(16, 32, 32)
 
     def error():
-        model = quantising.quantise(exact, images[:8], Preprocessing.square(32))
+        model = quantisation.quantise(exact, images[:8], Preprocessing.square(32))
         return distance(run(model, images[8:]), run(exact, images[8:]))
 
     corrected = error()
-    monkeypatch.setattr(quantising, "_correct_biases", lambda *_: None)
+    monkeypatch.setattr(quantisation, "_correct_biases", lambda *_: None)
     assert corrected < error() / 2
 
 

@@ -5,11 +5,11 @@ import pytest
 
 from encoderguard import load_images
 from tests.harness.samples import encode, pixels_of, write_files
-from workbench.reproduce.datasets import Shelf, read_places
+from workbench.reproduce.datasets import DatasetLoader, read_places
 
 
 def shelf_of(*given, folder=None):
-    return Shelf(read_places(given), folder)
+    return DatasetLoader(read_places(given), folder)
 
 
 @pytest.mark.parametrize(

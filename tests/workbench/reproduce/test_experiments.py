@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from workbench.reproduce.catalogue import EXPERIMENTS
-from workbench.reproduce.datasets import TITLES, Shelf, Volume
-from workbench.reproduce.experiments.cast import Cast
+from workbench.reproduce.datasets import TITLES, DatasetLoader, Volume
+from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import PRESETS
-from workbench.reproduce.running import declare
+from workbench.reproduce.runner import declare
 from workbench.reproduce.scheduling import in_order
 from workbench.reproduce.steps.arbitration import Enrolled
 from workbench.reproduce.steps.buying import Stolen
@@ -16,7 +16,7 @@ from workbench.reproduce.steps.buying import Stolen
 TRAINING_IMAGES = {"svhn": 73_257, "stl10": 5_000, "fashion": 60_000}
 
 
-class FullShelf(Shelf):
+class FullShelf(DatasetLoader):
     """Datasets of the published sizes, which nothing reads."""
 
     def __init__(self, names):
@@ -36,7 +36,7 @@ def options_of(step):
 @pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_with_every_dataset_only_imagenet_and_cub_are_left_out(name, preset):
-    sheet = declare(name, Cast(preset, FullShelf(TITLES)))
+    sheet = declare(name, ExperimentSetup(preset, FullShelf(TITLES)))
     cells = list(sheet.cells())
     assert {cell.lack.split()[0] for cell in cells if cell.lack} <= {"ImageNet", "CUB-200"}
     assert not any(cell.substitutions for cell in cells)
@@ -47,7 +47,7 @@ def test_with_every_dataset_only_imagenet_and_cub_are_left_out(name, preset):
 
 
 def test_a_cell_is_labelled_for_any_stand_in_that_it_depends_on():
-    cast = Cast(PRESETS["cpu"], FullShelf(["cifar10", "cifar100", "fashion"]))
+    cast = ExperimentSetup(PRESETS["cpu"], FullShelf(["cifar10", "cifar100", "fashion"]))
     (table,) = declare("di-10", cast).tables
     assert [cell and cell.substitutions for cell in table.rows["Stolen with STL-10"]] == [
         ["CIFAR-100 for STL-10"],
@@ -58,13 +58,13 @@ def test_a_cell_is_labelled_for_any_stand_in_that_it_depends_on():
 
 
 def test_a_row_names_a_limit_only_where_its_defence_is_fitted_to_one():
-    rows = declare("knockoff", Cast(PRESETS["cpu"], FullShelf(TITLES))).tables[0].rows
+    rows = declare("knockoff", ExperimentSetup(PRESETS["cpu"], FullShelf(TITLES))).tables[0].rows
     assert list(rows)[:5] == ["none", "top-label", "emma at 0.5", "emma at 2", "emma at 5"]
     assert rows["emma at 5"][-1].figure == "emma at 5: knockoff"
 
 
 def test_the_hardly_trained_copy_takes_thirty_steps():
-    table = declare("fingerprint", Cast(PRESETS["cpu"], FullShelf(TITLES))).tables[1]
+    table = declare("fingerprint", ExperimentSetup(PRESETS["cpu"], FullShelf(TITLES))).tables[1]
     copy = table.rows["100 queries, `mse`, 30 epochs"][0].step.suspect
     options = options_of(copy)
     assert (options["--epochs"], len(copy.queries) <= options["--batch-size"]) == (30, True)
@@ -72,7 +72,7 @@ def test_the_hardly_trained_copy_takes_thirty_steps():
 
 def test_tables_share_their_steps_and_presets_share_none():
     def names(preset, *experiments):
-        cast = Cast(preset, FullShelf(TITLES))
+        cast = ExperimentSetup(preset, FullShelf(TITLES))
         return {s.name for each in experiments for s in in_order(declare(each, cast).steps())}
 
     cpu = PRESETS["cpu"]
@@ -82,7 +82,7 @@ def test_tables_share_their_steps_and_presets_share_none():
 
 
 def test_the_paper_preset_has_the_appendixs_settings():
-    cast = Cast(PRESETS["paper"], FullShelf(TITLES))
+    cast = ExperimentSetup(PRESETS["paper"], FullShelf(TITLES))
     victim, copy = cast.victim("cifar10"), cast.copy("cifar10", "svhn")
     assert [
         (options_of(each)["--arch"], options_of(each)["--epochs"]) for each in (victim, copy)
@@ -95,7 +95,7 @@ def test_the_paper_preset_has_the_appendixs_settings():
 
 @pytest.mark.parametrize("name", ["di-7", "di-8", "power", "fingerprint"])
 def test_on_a_cpu_no_thief_has_an_enrolled_image(name):
-    steps = in_order(declare(name, Cast(PRESETS["cpu"], FullShelf(TITLES))).steps())
+    steps = in_order(declare(name, ExperimentSetup(PRESETS["cpu"], FullShelf(TITLES))).steps())
     ends = {step.pool.sha256: step.pool.stop for step in steps if isinstance(step, Enrolled)}
     queries = [step.queries for step in steps if isinstance(step, Stolen)]
     assert any(each.sha256 in ends for each in queries)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from arbitrator.verdict import Verdict
-from workbench.reproduce.results import Reproduction
+from arbitrator.verdicts.verdict import Verdict
+from workbench.reproduce.records import Reproduction
 
 DATA = ["--data", "cifar10=sample[:600]", "--data", "cifar10-test=sample[-200:]"]
 SMALL = ["--fraction", 0.01, "--out", "out"]
@@ -50,7 +50,7 @@ def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
 
     with monkeypatch.context() as patch:
         # Inside a step's own command, where nearly all of a run's time goes.
-        patch.setattr("attacker_client.command.show", interrupt)
+        patch.setattr("attacker_client.cli.show", interrupt)
         assert cli.run(*command, "--jobs", 1).status == 130
     finished = cli.run(*command, "di-12", "--jobs", 2)
     assert (finished.status, "8 of 12 steps remain" in finished.err) == (0, True), finished.err

@@ -14,11 +14,11 @@ from torchvision.datasets import SVHN
 from encoderguard import EncoderGuardError, Schedule, load_encoder, load_images
 from encoderguard.progress import silent
 from tests.harness.samples import pixels_of
-from workbench.reproduce.datasets import Shelf
+from workbench.reproduce.datasets import DatasetLoader
 from workbench.reproduce.downloading import download
-from workbench.reproduce.experiments.cast import Cast
+from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import PRESETS
-from workbench.reproduce.running import Request, open_labs
+from workbench.reproduce.runner import Request, open_labs
 from workbench.reproduce.scheduling import in_order, work_through
 from workbench.reproduce.steps.arbitration import Claimed, Registered
 from workbench.reproduce.steps.buying import Shopped, Stolen
@@ -62,7 +62,9 @@ def run(cli, tmp_path):
 def test_the_paper_preset_downloads_enrols_trains_a_resnet_and_steals_it(
     svhn_mirror, run, tmp_path
 ):
-    cast = Cast(replace(PRESETS["paper"], fraction=0.001), Shelf({}, tmp_path / "data", download))
+    cast = ExperimentSetup(
+        replace(PRESETS["paper"], fraction=0.001), DatasetLoader({}, tmp_path / "data", download)
+    )
     victim = cast.victim("svhn")
     copy = replace(cast.copy("svhn", "svhn"), seller=victim)  # A registration would take a minute.
     lab = run(probe := cast.probe(copy, "svhn"))
@@ -82,7 +84,9 @@ def test_a_failed_download_names_the_way_round_it(svhn_mirror, tmp_path):
 
 @pytest.fixture
 def cast(tmp_path):
-    return Cast(replace(PRESETS["cpu"], fraction=0.05), Shelf({"cifar10": "sample"}, tmp_path))
+    return ExperimentSetup(
+        replace(PRESETS["cpu"], fraction=0.05), DatasetLoader({"cifar10": "sample"}, tmp_path)
+    )
 
 
 def test_the_fingerprints_steps(run, cast, monkeypatch):

@@ -5,9 +5,9 @@ import shlex
 import numpy as np
 
 from workbench.audit.advice import NOTHING_HOLDS, explain_failure, failure_of, outcome, strongest
-from workbench.audit.classifiers.results import Row, Trial
+from workbench.audit.classifier_records import Row, Trial
 from workbench.audit.plan import NO_DEFENCE, Plan
-from workbench.audit.results import Finding, Recommendation
+from workbench.audit.records import Finding, Recommendation
 
 
 def accuracies(trial: Trial, budget: int) -> dict[str, list[float]]:

@@ -8,24 +8,24 @@ import numpy as np
 
 from encoderguard.arrays import Floats
 from encoderguard.classifiers.classifier import Classifier, load_classifier
-from encoderguard.classifiers.cost import Classified, Cost
 from encoderguard.classifiers.head import accuracy
-from encoderguard.emma.aim import DEFAULT_TIES
-from encoderguard.emma.transition import TRANSITION_FILE, Transition
-from encoderguard.emma.transition_game import learn_flows
-from encoderguard.emma.transition_search import scale_flows
+from encoderguard.defences.classifier_cost import ClassifiedImages, ClassifierCost
+from encoderguard.defences.emma.settings import DEFAULT_TIES
+from encoderguard.defences.emma.transition import TRANSITION_FILE, Transition
+from encoderguard.defences.emma.transition_game import learn_flows
+from encoderguard.defences.emma.transition_search import scale_flows
 from encoderguard.encoders.spec import MAX_DIMENSION
 from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress
-from encoderguard.record_arrays import Array
-from encoderguard.records import Frozen
-from service.defences.choosing import FOR_PROBABILITIES, build_defences
+from encoderguard.storage.record_arrays import Array
+from encoderguard.storage.records import Frozen
+from service.stages.defences.catalogue import FOR_PROBABILITIES, build_defences
 from workbench.audit.bench import MOST_TESTED, Images
-from workbench.audit.classifiers.results import Copy
+from workbench.audit.classifier_records import Copy
 from workbench.audit.fitting import strongest_of
-from workbench.audit.market import as_sent, buy, open_market, scratch_context
+from workbench.audit.local_service import as_sent, buy_answers, open_market, scratch_context
 from workbench.audit.plan import Plan, Thief, parts_of
-from workbench.audit.results import Setting
+from workbench.audit.records import Setting
 from workbench.audit.thieves import Thieves
 
 UNLEARNT = "ties-alone"
@@ -77,14 +77,16 @@ class ClassifierBench:
     progress: Progress
 
     @cached_property
-    def _owned(self) -> Classified:
-        return Classified.sample_of(self.classifier, self.images.train, self.seed, self.progress)
+    def _owned(self) -> ClassifiedImages:
+        return ClassifiedImages.sample_of(
+            self.classifier, self.images.train, self.seed, self.progress
+        )
 
     @cached_property
-    def _tested(self) -> Classified:
+    def _tested(self) -> ClassifiedImages:
         images = self.images.test.sample(MOST_TESTED, self.seed)
         clean = self.classifier.classify(images, self.progress)
-        return Classified(images, clean, self.classifier.head.targets(images))
+        return ClassifiedImages(images, clean, self.classifier.head.targets(images))
 
     @cached_property
     def thieves(self) -> Thieves:
@@ -118,10 +120,12 @@ class ClassifierBench:
         )
         return Setting(defences=(strongest,))
 
-    def customers(self, setting: Setting) -> Cost:
+    def customers(self, setting: Setting) -> ClassifierCost:
         encoder, tested = self.classifier.encoder, self._tested
         with open_market(encoder, None, setting, self.seed, self.classifier.head) as open_account:
-            return tested.cost(buy(open_account(None), as_sent(tested.images, encoder), "classify"))
+            return tested.cost(
+                buy_answers(open_account(None), as_sent(tested.images, encoder), "classify")
+            )
 
     def theft(self, setting: Setting, attack: str, budget: int) -> Copy:
         encoder, tested = self.classifier.encoder, self._tested

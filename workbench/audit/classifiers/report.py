@@ -9,8 +9,8 @@ from encoderguard.reports.pages import render_page
 from encoderguard.reports.plots import curves_plot, trade_off_plot
 from encoderguard.terminal.output import figure, table
 from workbench.audit.advice import LEAST_PROTECTION
+from workbench.audit.classifier_records import ClassifierAudit
 from workbench.audit.classifiers.advice import accuracies
-from workbench.audit.classifiers.results import ClassifierAudit
 from workbench.audit.report import by_thief, with_drop
 
 COSTS = {"drop": "Points of accuracy that a customer loses", "l1": "ℓ1 change of the answers"}

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 from rich.table import Table
 
-from attacker_client.attacks import find_attack
+from attacker_client.attacks.catalogue import find_attack
 from encoderguard.classifiers.classifier import Classifier
-from encoderguard.classifiers.cost import Cost
-from encoderguard.emma.transition_game import IMAGES_TO_SEE
-from encoderguard.owned import MAX_IMAGES
+from encoderguard.defences.classifier_cost import ClassifierCost
+from encoderguard.defences.emma.transition_game import IMAGES_TO_SEE
+from encoderguard.defences.owner_sample import MAX_IMAGES
 from encoderguard.progress import Progress
 from workbench.audit.auditing import Auditing, stacked
 from workbench.audit.bench import MOST_TESTED, Images
+from workbench.audit.classifier_records import ClassifierAudit, Copy, Theft, Trial
 from workbench.audit.classifiers import advice
 from workbench.audit.classifiers.bench import (
     TIES,
@@ -26,9 +27,8 @@ from workbench.audit.classifiers.bench import (
     is_fitted,
 )
 from workbench.audit.classifiers.report import describe, render_report
-from workbench.audit.classifiers.results import ClassifierAudit, Copy, Theft, Trial
 from workbench.audit.plan import NO_DEFENCE, Plan, parts_of
-from workbench.audit.results import Setting
+from workbench.audit.records import Setting
 from workbench.audit.steps import Step
 
 _ADAPTIVE = ("top-label", "invert")
@@ -37,7 +37,7 @@ _ADAPTIVE = ("top-label", "invert")
 @dataclass(frozen=True)
 class _TrialSteps:
     parts: list[Step[Setting]]
-    customers: Step[Cost]
+    customers: Step[ClassifierCost]
     thefts: dict[tuple[str, int], Step[Copy]]
 
 
@@ -119,7 +119,7 @@ class ClassifierAuditor(Auditing[ClassifierAudit]):
             bench.seed,
             f"{title}, customers",
             [served],
-            Cost,
+            ClassifierCost,
             lambda: bench.customers(stacked(parts)),
             partial(self._seconds_for_customers, is_first=not self._steps),
         )

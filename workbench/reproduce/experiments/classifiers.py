@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from workbench.audit.classifiers.report import COPYS_ACCURACY, COSTS
-from workbench.flags import flags
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES, Images
-from workbench.reproduce.experiments.cast import Cast
+from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.sheet import Bars, Cell, Sheet, Table, TradeOff, Trend
 from workbench.reproduce.steps.auditing import Audited
 from workbench.reproduce.steps.buying import Stolen
 from workbench.reproduce.steps.encoders import Adapted, Evaluated, Seller, Supervised, Trained
+from workbench.runtime.flags import flags
 
 _OWNED, _TESTED, _BUDGET = 5_000, 10_000, 4_000
 _MAX_DROP, _DROPS = 2, (0.5, 2, 5)
@@ -18,7 +18,7 @@ _DATA_FREE = ("dfms", "maze")
 _FITTED = ("emma", "emma-no-ties", "reverse-sigmoid", "random-noise")
 
 
-def _schooling(cast: Cast, dataset: str) -> tuple[int, int]:
+def _schooling(cast: ExperimentSetup, dataset: str) -> tuple[int, int]:
     """A victim's images and epochs."""
     preset = cast.preset
     ours = (30_000, 25) if dataset == "fashion" else (20_000, 40)
@@ -26,19 +26,19 @@ def _schooling(cast: Cast, dataset: str) -> tuple[int, int]:
     return preset.images(images), preset.times(epochs)
 
 
-def _victim(cast: Cast, dataset: str) -> Supervised:
+def _victim(cast: ExperimentSetup, dataset: str) -> Supervised:
     count, epochs = _schooling(cast, dataset)
     images = cast.shelf.take(dataset, 0, count, labelled=True)
     options = flags(epochs=epochs, learning_rate=cast.preset.copy_rate)
     return Supervised(Trained(images, cast.training(0)), images, options)
 
 
-def _owned(cast: Cast, dataset: str) -> Images:
+def _owned(cast: ExperimentSetup, dataset: str) -> Images:
     start = _schooling(cast, dataset)[0]
     return cast.shelf.take(dataset, start, start + cast.preset.images(_OWNED), labelled=True)
 
 
-def _describe_victims(cast: Cast) -> str:
+def _describe_victims(cast: ExperimentSetup) -> str:
     sizes = (
         "{:,} {title} images for {} epochs".format(*_schooling(cast, each), title=TITLES[each])
         for each in ("cifar10", "fashion")
@@ -47,7 +47,7 @@ def _describe_victims(cast: Cast) -> str:
 
 
 def _data_free_row(
-    cast: Cast, dataset: str, ties: int | None, papers: Sequence[float]
+    cast: ExperimentSetup, dataset: str, ties: int | None, papers: Sequence[float]
 ) -> list[Cell]:
     preset, victim = cast.preset, _victim(cast, dataset)
     fitting = flags(max_drop=_MAX_DROP, ties=ties, effort=preset.effort())
@@ -62,7 +62,7 @@ def _data_free_row(
     return [Cell(each, "accuracy", papers[n] if papers else None) for n, each in enumerate(tests)]
 
 
-def table_4(cast: Cast) -> Sheet:
+def table_4(cast: ExperimentSetup) -> Sheet:
     papers = {
         "cifar10": (95.33, 90.56, 65.18, 90.23, 73.18),
         "cifar100": (75.96, 67.83, 39.53, 69.37, 48.09),
@@ -97,7 +97,7 @@ def table_4(cast: Cast) -> Sheet:
     return Sheet(scale, tables, found, [Bars("accuracy", bars, "Accuracy on CIFAR-10, %")])
 
 
-def _audit(cast: Cast, dataset: str, queries: str, **options: object) -> Audited:
+def _audit(cast: ExperimentSetup, dataset: str, queries: str, **options: object) -> Audited:
     preset = cast.preset
     usual = {"arch": preset.architecture, "max_drop": _MAX_DROP, "effort": preset.effort()}
     thief = {"budgets": preset.queries(_BUDGET), "thief_effort": preset.effort(1 / 3)}
@@ -106,7 +106,9 @@ def _audit(cast: Cast, dataset: str, queries: str, **options: object) -> Audited
     return Audited(_victim(cast, dataset), *images, tested, flags(**(usual | thief | options)))
 
 
-def _curves(cast: Cast, dataset: str, queries: str) -> tuple[Audited, Table, list[TradeOff]]:
+def _curves(
+    cast: ExperimentSetup, dataset: str, queries: str
+) -> tuple[Audited, Table, list[TradeOff]]:
     drops = ",".join(map(str, _DROPS))
     audit = _audit(cast, dataset, queries, defence=[*_FITTED, "top-label"], drops=drops)
 
@@ -135,7 +137,7 @@ def _curves(cast: Cast, dataset: str, queries: str) -> tuple[Audited, Table, lis
     )
 
 
-def _adaptive(cast: Cast, dataset: str, fitted: Audited) -> Table:
+def _adaptive(cast: ExperimentSetup, dataset: str, fitted: Audited) -> Table:
     simpler = ["emma-pairs", "ties-alone", "reverse-sigmoid:1,0.95"]
     audits = dict.fromkeys(_FITTED, fitted)
     audits |= dict.fromkeys(simpler, _audit(cast, dataset, dataset, defence=simpler))
@@ -154,7 +156,7 @@ def _adaptive(cast: Cast, dataset: str, fitted: Audited) -> Table:
     return Table(f"{TITLES[dataset]}, at a limit of {_MAX_DROP} points", header, rows)
 
 
-def knockoff(cast: Cast) -> Sheet:
+def knockoff(cast: ExperimentSetup) -> Sheet:
     tables, plots = [], []
     found: list[Trend] = []
     for dataset in ("fashion", "cifar10"):

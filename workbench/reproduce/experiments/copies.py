@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
-from workbench.reproduce.experiments.cast import PAPERS_QUERIES, Cast, thousands
+from workbench.reproduce.experiments.setup import PAPERS_QUERIES, ExperimentSetup, thousands
 from workbench.reproduce.sheet import Bars, Cell, Curves, Sheet, Table, p_cell
 from workbench.reproduce.steps.encoders import Made
 
@@ -54,7 +54,7 @@ _OF_CIFAR10: _Rows = {
 }
 
 
-def _row(cast: Cast, victim: str, queries: int, dataset: str) -> tuple[str, Made]:
+def _row(cast: ExperimentSetup, victim: str, queries: int, dataset: str) -> tuple[str, Made]:
     if queries:
         name = f"{cast.scaled(queries):,} ({thousands(queries)}) {TITLES[dataset]} queries"
         return name, cast.copy(victim, dataset, queries)
@@ -62,12 +62,12 @@ def _row(cast: Cast, victim: str, queries: int, dataset: str) -> tuple[str, Made
     return name, cast.independent(dataset)
 
 
-def _accuracies(cast: Cast, encoder: Made, papers: Sequence[float]) -> list[Cell]:
+def _accuracies(cast: ExperimentSetup, encoder: Made, papers: Sequence[float]) -> list[Cell]:
     probes = (cast.probe(encoder, task) for task in _TASKS)
     return [Cell(each, "linear_probe", paper) for each, paper in zip(probes, papers, strict=False)]
 
 
-def table_6(cast: Cast) -> Sheet:
+def table_6(cast: ExperimentSetup) -> Sheet:
     keys = [(0, "cifar10"), *((PAPERS_QUERIES, each) for each in ("svhn", "cifar10", "stl10"))]
     encoders = {key: _row(cast, "cifar10", *key) for key in keys}
     rows = {
@@ -87,7 +87,7 @@ def table_6(cast: Cast) -> Sheet:
     )
 
 
-def _against_queries(cast: Cast, victim: str, thiefs: str, papers: _Rows) -> Sheet:
+def _against_queries(cast: ExperimentSetup, victim: str, thiefs: str, papers: _Rows) -> Sheet:
     names, rows = {}, {}
     for key, (*accuracies, information, cosine, p) in papers.items():
         names[key], encoder = _row(cast, victim, *key)
@@ -141,9 +141,9 @@ def _against_queries(cast: Cast, victim: str, thiefs: str, papers: _Rows) -> She
     return Sheet(scale, [table], found, plots)
 
 
-def table_7(cast: Cast) -> Sheet:
+def table_7(cast: ExperimentSetup) -> Sheet:
     return _against_queries(cast, "svhn", "cifar10", _OF_SVHN)
 
 
-def table_8(cast: Cast) -> Sheet:
+def table_8(cast: ExperimentSetup) -> Sheet:
     return _against_queries(cast, "cifar10", "svhn", _OF_CIFAR10)

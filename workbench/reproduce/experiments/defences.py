@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from attacker_client.tactics import DEFAULT_ATTACK
+from attacker_client.adaptive.tactics import DEFAULT_ATTACK
 from workbench.audit.plan import NO_DEFENCE, adaptive_thieves
-from workbench.flags import flags
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES, Images
-from workbench.reproduce.experiments.cast import Cast
+from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.sheet import Bars, Cell, Sheet, Table, Trend, p_cell
 from workbench.reproduce.steps.auditing import Audited
 from workbench.reproduce.steps.buying import Stolen
 from workbench.reproduce.steps.encoders import Adapted, Made, Seller
+from workbench.runtime.flags import flags
 
 _PLAIN = "cont-steal"
 _PROBE = "Linear probe, %"
@@ -21,15 +21,15 @@ _ALLOWED, _AIM = 3, 12
 """In points: what a customer may lose, and what the paper takes from a thief."""
 
 
-def _victim(cast: Cast) -> Made:
+def _victim(cast: ExperimentSetup) -> Made:
     return cast.victim("cifar10") if cast.preset.name == "paper" else cast.pretrained(_INPUT_SIZE)
 
 
-def _budget(cast: Cast) -> int:
+def _budget(cast: ExperimentSetup) -> int:
     return cast.preset.queries(cast.preset.audited_queries)
 
 
-def _shares(cast: Cast, dataset: str) -> tuple[Images, Images]:
+def _shares(cast: ExperimentSetup, dataset: str) -> tuple[Images, Images]:
     """The thief's and the owner's. The paper's budget is a whole dataset, so there they overlap."""
     take, owned = cast.shelf.take, cast.preset.images(_OWNED)
     stop = None if cast.preset.name == "paper" else _budget(cast)
@@ -39,7 +39,9 @@ def _shares(cast: Cast, dataset: str) -> tuple[Images, Images]:
     return queries, take(dataset, start, start + owned, labelled=True, at_most=True)
 
 
-def _audit(cast: Cast, dataset: str, defence: str, attacks: Sequence[str] = (_PLAIN,)) -> Audited:
+def _audit(
+    cast: ExperimentSetup, dataset: str, defence: str, attacks: Sequence[str] = (_PLAIN,)
+) -> Audited:
     preset = cast.preset
     options = flags(
         attack=list(attacks),
@@ -56,7 +58,7 @@ def _thieves_of(defence: str) -> list[str]:
     return [_PLAIN, DEFAULT_ATTACK, *(each.name for each in adaptive_thieves(defence))]
 
 
-def _scale(cast: Cast) -> list[str]:
+def _scale(cast: ExperimentSetup) -> list[str]:
     pretrained = f"The victim is an ImageNet ResNet-18, at {_INPUT_SIZE} pixels."
     return [
         cast.describe_victim() if cast.preset.name == "paper" else pretrained,
@@ -65,7 +67,7 @@ def _scale(cast: Cast) -> list[str]:
     ]
 
 
-def table_5(cast: Cast) -> Sheet:
+def table_5(cast: ExperimentSetup) -> Sheet:
     papers = {
         "fashion": (83.81, 68.02, 81.26, 56.14),
         "cifar10": (88.47, 84.29, 85.24, 71.81),
@@ -111,7 +113,7 @@ def table_5(cast: Cast) -> Sheet:
     return Sheet(scale, tables, found, [Bars("accuracy", bars, _PROBE)])
 
 
-def defences(cast: Cast) -> Sheet:
+def defences(cast: ExperimentSetup) -> Sheet:
     both = ["emma", "noise", "emma-no-offset"]
     tried = {"cifar10": [*both, "emma-neighbours", "emma-adaptive", "coverage"], "fashion": both}
     customers = {"Probe": "probe", "kNN": "knn", "Two classes": "narrow probe"}
@@ -141,7 +143,7 @@ def defences(cast: Cast) -> Sheet:
     return Sheet(_scale(cast), tables, found, plots)
 
 
-def attacks(cast: Cast) -> Sheet:
+def attacks(cast: ExperimentSetup) -> Sheet:
     default, *others = (DEFAULT_ATTACK, "neighbours", "stolen-encoder", _PLAIN, "mse", "infonce")
     audit = _audit(cast, "cifar10", NO_DEFENCE, [default, *others])
     rows = {name: [Cell(audit, f"none: {name}")] for name in (default, *others)}
@@ -152,7 +154,7 @@ def attacks(cast: Cast) -> Sheet:
     return Sheet(_scale(cast), [table], [best], [Bars("probe", table.column(_PROBE), _PROBE)])
 
 
-def transfer(cast: Cast) -> Sheet:
+def transfer(cast: ExperimentSetup) -> Sheet:
     preset, victim = cast.preset, _victim(cast)
     queries, owned = _shares(cast, "cifar10")
     options = flags(attack=_PLAIN, arch="resnet10t", epochs=preset.times(preset.copy_epochs or 12))

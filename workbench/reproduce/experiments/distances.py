@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
-from workbench.reproduce.experiments.cast import NO_IMAGENET, Cast
+from workbench.reproduce.experiments.setup import NO_IMAGENET, ExperimentSetup
 from workbench.reproduce.sheet import Bars, Cell, Sheet, Table
 
 _NAMES = {**TITLES, "imagenet": "ImageNet"}
@@ -17,7 +17,7 @@ _OTHERS = {
 _COPIES = 3
 
 
-def _distances(cast: Cast, figure: str, title: str, *papers: Sequence[float]) -> Sheet:
+def _distances(cast: ExperimentSetup, figure: str, title: str, *papers: Sequence[float]) -> Sheet:
     """`papers` has a column for each victim."""
     columns: dict[str, dict[str, Cell]] = {}
     for (victim, datasets), column in zip(_OTHERS.items(), papers, strict=True):
@@ -49,7 +49,7 @@ def _distances(cast: Cast, figure: str, title: str, *papers: Sequence[float]) ->
     return Sheet(scale, [Table(title, header, rows)], found, plots)
 
 
-def table_9(cast: Cast) -> Sheet:
+def table_9(cast: ExperimentSetup) -> Sheet:
     return _distances(
         cast,
         "l1",
@@ -60,7 +60,7 @@ def table_9(cast: Cast) -> Sheet:
     )
 
 
-def table_10(cast: Cast) -> Sheet:
+def table_10(cast: ExperimentSetup) -> Sheet:
     return _distances(
         cast,
         "l2",
@@ -71,7 +71,7 @@ def table_10(cast: Cast) -> Sheet:
     )
 
 
-def table_11(cast: Cast) -> Sheet:
+def table_11(cast: ExperimentSetup) -> Sheet:
     return _distances(
         cast,
         "linf",
@@ -82,7 +82,7 @@ def table_11(cast: Cast) -> Sheet:
     )
 
 
-def table_12(cast: Cast) -> Sheet:
+def table_12(cast: ExperimentSetup) -> Sheet:
     return _distances(
         cast,
         "cosine",

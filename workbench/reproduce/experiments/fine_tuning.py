@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from workbench.flags import flags
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
-from workbench.reproduce.experiments.cast import Cast, thousands
+from workbench.reproduce.experiments.setup import ExperimentSetup, thousands
 from workbench.reproduce.sheet import Cell, Curves, Sheet, Table, Trend, p_cell
 from workbench.reproduce.steps.encoders import Laundered, Made
+from workbench.runtime.flags import flags
 
 _HEADER = ("Fine-tuning", "Density p", "Δμ", "Consistency p", "Fingerprint p", "C")
 _TESTS = [name for name in _HEADER if name.endswith(" p")]
@@ -16,7 +16,7 @@ _TESTS = [name for name in _HEADER if name.endswith(" p")]
 _Papers = Mapping[tuple[int, int], tuple[float, float]]
 
 
-def _cells(cast: Cast, victim: str, suspect: Made, *papers: float) -> list[Cell]:
+def _cells(cast: ExperimentSetup, victim: str, suspect: Made, *papers: float) -> list[Cell]:
     claim, (p, gap) = cast.claim(victim, suspect), papers or (None, None)
     return [
         p_cell(claim, "density", p),
@@ -27,7 +27,7 @@ def _cells(cast: Cast, victim: str, suspect: Made, *papers: float) -> list[Cell]
     ]
 
 
-def _table(cast: Cast, victim: str, papers: _Papers) -> Table:
+def _table(cast: ExperimentSetup, victim: str, papers: _Papers) -> Table:
     preset, copy = cast.preset, cast.copy(victim, "cifar10")
     rows = {"None": _cells(cast, victim, copy)}
     for (images, epochs), figures in papers.items():
@@ -43,7 +43,7 @@ def _table(cast: Cast, victim: str, papers: _Papers) -> Table:
     return Table(f"A copy of the {TITLES[victim]} victim", _HEADER, rows)
 
 
-def _sheet(cast: Cast, papers: _Papers, varied: int, label: str) -> Sheet:
+def _sheet(cast: ExperimentSetup, papers: _Papers, varied: int, label: str) -> Sheet:
     """`varied` is the place in a key of what the rows vary."""
     tables = {victim: _table(cast, victim, papers) for victim in ("svhn", "cifar10")}
     found: list[Trend] = []
@@ -64,7 +64,7 @@ def _sheet(cast: Cast, papers: _Papers, varied: int, label: str) -> Sheet:
     return Sheet(scale, list(tables.values()), found, plots)
 
 
-def table_15(cast: Cast) -> Sheet:
+def table_15(cast: ExperimentSetup) -> Sheet:
     papers = {
         (5_000, 5): (3.24e-16, 7.03),
         (10_000, 5): (1.82e-16, 7.14),
@@ -74,7 +74,7 @@ def table_15(cast: Cast) -> Sheet:
     return _sheet(cast, papers, 0, cast.queries_label.replace("queries", "images"))
 
 
-def table_16(cast: Cast) -> Sheet:
+def table_16(cast: ExperimentSetup) -> Sheet:
     papers = {
         (50_000, 5): (5.28e-12, 5.53),
         (50_000, 10): (8.73e-6, 4.62),

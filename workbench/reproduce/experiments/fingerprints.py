@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 from encoderguard.training.loop import Schedule
-from workbench.flags import flags
 from workbench.reproduce import trends
-from workbench.reproduce.experiments.cast import Cast
+from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.sheet import Bars, Cell, Sheet, Table, p_cell
 from workbench.reproduce.steps.arbitration import Claimed, Registered
 from workbench.reproduce.steps.buying import Shopped, Stolen
@@ -13,20 +12,21 @@ from workbench.reproduce.steps.encoders import DINOV2, Laundered, Made
 from workbench.reproduce.steps.false_accusations import LEVELS
 from workbench.reproduce.steps.informed import Method, Projected, Scrubbed
 from workbench.reproduce.steps.innocents import Rekeyed
+from workbench.runtime.flags import flags
 
 _OWNED, _KEYS = 5_000, 10_000
 _HEADER = ("Thief", "p", "Accounts named", "Innocents named")
 
 
-def _registered(cast: Cast, victim: Made) -> Registered:
+def _registered(cast: ExperimentSetup, victim: Made) -> Registered:
     return Registered(victim, cast.beyond_pool("cifar10", _OWNED))
 
 
-def _whitened(cast: Cast, copy: Made) -> Projected:
+def _whitened(cast: ExperimentSetup, copy: Made) -> Projected:
     return Projected(copy, cast.last("cifar10", cast.preset.images(1_000)))
 
 
-def _hasty_copy(cast: Cast, seller: Registered, count: int) -> Stolen:
+def _hasty_copy(cast: ExperimentSetup, seller: Registered, count: int) -> Stolen:
     """It hardly trains, and so hardly learns the mark: 100 queries are one step an epoch."""
     preset = cast.preset
     schedule = flags(epochs=preset.times(30), batch_size=128, learning_rate=preset.copy_rate)
@@ -34,7 +34,7 @@ def _hasty_copy(cast: Cast, seller: Registered, count: int) -> Stolen:
     return Stolen(seller, cast.last("cifar10", preset.queries(count)), options)
 
 
-def _plain_thieves(cast: Cast, seller: Registered) -> dict[str, Made]:
+def _plain_thieves(cast: ExperimentSetup, seller: Registered) -> dict[str, Made]:
     thieves: dict[str, Made] = {}
     for count in (100, 1_000):
         for attack in ("mse", "infonce"):
@@ -55,7 +55,7 @@ def _plain_thieves(cast: Cast, seller: Registered) -> dict[str, Made]:
     }
 
 
-def _informed_thieves(cast: Cast, seller: Registered) -> dict[str, Made]:
+def _informed_thieves(cast: ExperimentSetup, seller: Registered) -> dict[str, Made]:
     preset, plain = cast.preset, cast.patient_copy(seller, "cifar10", 4_000)
     queries = cast.last("cifar10", preset.queries(4_000))
     schedule = Schedule(cast.patient_epochs(4_000), preset.batch_size, preset.copy_rate)
@@ -75,7 +75,7 @@ def _informed_thieves(cast: Cast, seller: Registered) -> dict[str, Made]:
     }
 
 
-def _disguised(cast: Cast, copies: Mapping[str, Made], width: int) -> dict[str, Made]:
+def _disguised(cast: ExperimentSetup, copies: Mapping[str, Made], width: int) -> dict[str, Made]:
     return {
         f"{name}{disguise}": suspect
         for name, copy in copies.items()
@@ -88,7 +88,7 @@ def _disguised(cast: Cast, copies: Mapping[str, Made], width: int) -> dict[str, 
     }
 
 
-def _from_backbone(cast: Cast, seller: Registered, epochs: int) -> Stolen:
+def _from_backbone(cast: ExperimentSetup, seller: Registered, epochs: int) -> Stolen:
     options = flags(attack="mse", epochs=epochs, batch_size=64, learning_rate=0.001)
     queries = cast.last("cifar10", cast.preset.queries(6_000))
     return Stolen(seller, queries, options, backbone=cast.pretrained(64))
@@ -104,7 +104,7 @@ def _table(title: str, seller: Registered, suspects: Mapping[str, Made]) -> Tabl
     return Table(title, _HEADER, rows)
 
 
-def fingerprint(cast: Cast) -> Sheet:
+def fingerprint(cast: ExperimentSetup) -> Sheet:
     victims = {
         f"`{cast.preset.architecture}`": cast.victim("cifar10"),
         "ResNet-18": cast.pretrained(64),
@@ -153,7 +153,7 @@ def fingerprint(cast: Cast) -> Sheet:
     )
 
 
-def innocents(cast: Cast) -> Sheet:
+def innocents(cast: ExperimentSetup) -> Sheet:
     victim, keys = cast.victim("cifar10"), cast.preset.times(_KEYS)
     suspects = {
         "Independent, on CIFAR-100": cast.independent("cifar100"),

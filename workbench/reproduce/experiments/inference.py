@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
-from workbench.reproduce.experiments.cast import Cast
+from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.sheet import Bars, Cell, Curves, Sheet, Table, p_cell
 from workbench.reproduce.steps.encoders import Made, Trained
 from workbench.reproduce.steps.false_accusations import COUNTED, LEVELS, Accused, Pooled
@@ -14,7 +14,7 @@ _UNMARKED = "The thief trains with `mse` on unmarked answers. p is not corrected
 _POOL, _SPLITS, _EPOCHS = 1_000, 1_000, 60
 
 
-def _table(cast: Cast, victim: str, suspects: Mapping[str, Made]) -> Table:
+def _table(cast: ExperimentSetup, victim: str, suspects: Mapping[str, Made]) -> Table:
     claims = {name: cast.claim(victim, suspect) for name, suspect in suspects.items()}
     rows = {
         name: [
@@ -28,7 +28,7 @@ def _table(cast: Cast, victim: str, suspects: Mapping[str, Made]) -> Table:
     return Table(f"The {TITLES[victim]} victim", _HEADER, rows)
 
 
-def power(cast: Cast) -> Sheet:
+def power(cast: ExperimentSetup) -> Sheet:
     thefts: dict[str, dict[str, tuple[int, ...]]] = {
         "cifar10": {"cifar10": (500, 1_000, 2_000, 8_000, 20_000), "cifar100": (500, 2_000, 5_000)},
         "fashion": {"fashion": (2_000, 8_000, 20_000)},
@@ -54,7 +54,7 @@ def power(cast: Cast) -> Sheet:
     return Sheet([cast.describe_victim(), _UNMARKED], tables, found, plots)
 
 
-def laundering(cast: Cast) -> Sheet:
+def laundering(cast: ExperimentSetup) -> Sheet:
     copy = cast.patient_copy(cast.victim("cifar10"), "cifar10", 8_000)
     table = _table(cast, "cifar10", {"As it is": copy, **cast.launderings(copy)})
     cells = table.column("Consistency p")
@@ -69,7 +69,7 @@ def laundering(cast: Cast) -> Sheet:
     )
 
 
-def false_accusations(cast: Cast) -> Sheet:
+def false_accusations(cast: ExperimentSetup) -> Sheet:
     size, splits = cast.preset.images(_POOL), cast.preset.times(_SPLITS)
     training, tables = cast.training(_EPOCHS), []
     counts: dict[str, Cell] = {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
-from workbench.reproduce.experiments.cast import NO_IMAGENET, Cast, thousands
+from workbench.reproduce.experiments.setup import NO_IMAGENET, ExperimentSetup, thousands
 from workbench.reproduce.sheet import Cell, Curves, Sheet, Table
 
 _PAIRS = (("cifar10", "svhn"), ("cifar10", "stl10"), ("svhn", "cifar10"), ("svhn", "stl10"))
@@ -13,7 +13,7 @@ _IMAGENETS_QUERIES = (5_000, 10_000, 50_000, 100_000, 200_000, 250_000)
 _CORNER = "Victim ← queries"
 
 
-def _scores(cast: Cast, figure: str, title: str, *papers: Sequence[float]) -> Sheet:
+def _scores(cast: ExperimentSetup, figure: str, title: str, *papers: Sequence[float]) -> Sheet:
     """`papers` has a row for each pair, and then ImageNet's two."""
     rows = {
         f"{TITLES[victim]} ← {TITLES[dataset]}": [
@@ -36,7 +36,7 @@ def _scores(cast: Cast, figure: str, title: str, *papers: Sequence[float]) -> Sh
     )
 
 
-def table_13(cast: Cast) -> Sheet:
+def table_13(cast: ExperimentSetup) -> Sheet:
     return _scores(
         cast,
         "l2_score",
@@ -50,7 +50,7 @@ def table_13(cast: Cast) -> Sheet:
     )
 
 
-def table_14(cast: Cast) -> Sheet:
+def table_14(cast: ExperimentSetup) -> Sheet:
     return _scores(
         cast,
         "cosine_score",

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from arbitrator.ownership.results import Outcome
-from arbitrator.registry import Registry
-from arbitrator.verdict import VERDICT_FILE, Verdict
-from workbench.commands.enrolments import TRAINING_SET_FILE
-from workbench.flags import Words, flags
+from arbitrator.dataset_inference.outcomes import Outcome
+from arbitrator.storage.registry import Registry
+from arbitrator.verdicts.verdict import VERDICT_FILE, Verdict
+from workbench.cli.enrolments import TRAINING_SET_FILE
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab, secret_of
 from workbench.reproduce.servers import Server
 from workbench.reproduce.step import Figures, Step
 from workbench.reproduce.steps.buying import thieves_slots
 from workbench.reproduce.steps.encoders import Made, Seller, Stock
+from workbench.runtime.flags import Words, flags
 
 _SERVE = ("arbitrator", "serve")
 _STATE, _PARTY, _REGISTRATION = "arbitrator", "owner", "registration.json"

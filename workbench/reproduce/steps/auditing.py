@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.audit.classifiers.results import ClassifierAudit
-from workbench.audit.results import Audit
+from workbench.audit.classifier_records import ClassifierAudit
+from workbench.audit.records import Audit
 from workbench.audit.steps import name_for
-from workbench.flags import Words, flags
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab
 from workbench.reproduce.step import Figures, Step
 from workbench.reproduce.steps.encoders import Made
+from workbench.runtime.flags import Words, flags
 
 
 @dataclass(frozen=True)

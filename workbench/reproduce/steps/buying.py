@@ -7,18 +7,18 @@ import numpy as np
 
 from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.arrays import Floats
-from encoderguard.encoders.loading import load_encoder
-from encoderguard.fingerprint.strength import Meter
-from encoderguard.fingerprint.terms import COLLECTION
+from encoderguard.encoders.loader import load_encoder
+from encoderguard.evaluation import two_fold_probe
+from encoderguard.fingerprint.settings import COLLECTION_SIZE
+from encoderguard.fingerprint.strength import CostMeter
 from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
-from workbench.audit.market import buy
-from workbench.flags import Words, flags
-from workbench.registering import halved_probe
+from workbench.audit.local_service import buy_answers
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab
 from workbench.reproduce.step import Figures, Step
 from workbench.reproduce.steps.encoders import Made, Seller
+from workbench.runtime.flags import Words, flags
 
 _ACCOUNTS = 20
 
@@ -43,7 +43,7 @@ def buy_as_each(lab: Lab, seller: Seller, images: Images, accounts: int) -> list
     answers = []
     for key in keys:
         with EmbeddingsClient(url, key) as client:
-            answers.append(buy(client, pixels))
+            answers.append(buy_answers(client, pixels))
     return answers
 
 
@@ -88,10 +88,13 @@ class Shopped(Step):
     def run(self, lab: Lab, folder: Path) -> Figures:
         images, (answers,) = self.images.load(), buy_as_each(lab, self.seller, self.images, 1)
         clean = load_encoder(self.victim.bundle(lab), device=lab.device).embed(images)
-        cost, labels = Meter(clean[:COLLECTION]).cost(answers[:COLLECTION]), images.require_labels()
+        cost, labels = (
+            CostMeter(clean[:COLLECTION_SIZE]).cost(answers[:COLLECTION_SIZE]),
+            images.require_labels(),
+        )
         return {
             "cosine": cost.cosine,
             "recall": cost.recall,
-            "clean probe": halved_probe(clean, labels),
-            "probe": halved_probe(answers, labels),
+            "clean probe": two_fold_probe(clean, labels),
+            "probe": two_fold_probe(answers, labels),
         }

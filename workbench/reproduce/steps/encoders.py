@@ -4,14 +4,14 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from encoderguard.files import atomic_write
-from encoderguard.images.archiving import zip_images
+from encoderguard.images.archives import zip_images
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.loading import load_images
-from workbench.flags import Words, flags
+from encoderguard.images.loader import load_images
+from encoderguard.storage.files import atomic_write
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab
 from workbench.reproduce.step import Figures, Step
+from workbench.runtime.flags import Words, flags
 
 RESNET18, DINOV2 = "hf:timm/resnet18.a1_in1k", "hf:facebook/dinov2-small"
 

@@ -10,19 +10,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from arbitrator.judging import decide
-from arbitrator.ownership.consistency import calibrate, compare_sides, consistency_scores
-from arbitrator.ownership.density import density_test
-from arbitrator.ownership.duplicates import duplicate_groups
-from arbitrator.ownership.observation import Observation, observe
-from arbitrator.ownership.references import References, score_references, train_references
-from arbitrator.ownership.results import Settings
-from arbitrator.ownership.views import Views
-from arbitrator.splitting import draw_split
+from arbitrator.claims.decision import decide
+from arbitrator.dataset_inference.consistency import calibrate, compare_sides, consistency_scores
+from arbitrator.dataset_inference.density import density_test
+from arbitrator.dataset_inference.duplicates import duplicate_groups
+from arbitrator.dataset_inference.observation import Observation, observe
+from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.references import References, score_references, train_references
+from arbitrator.dataset_inference.split import draw_split
+from arbitrator.dataset_inference.views import Views
 from encoderguard.arrays import Pixels
-from encoderguard.encoders.loading import load_encoder
+from encoderguard.encoders.loader import load_encoder
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.loading import load_images
+from encoderguard.images.loader import load_images
 from encoderguard.progress import silent
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab, secret_of

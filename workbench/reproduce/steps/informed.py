@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 from sklearn.linear_model import LinearRegression
 
-from attacker_client import copies
-from attacker_client.attacks import find_attack
+from attacker_client.attacks import copies
+from attacker_client.attacks.catalogue import find_attack
 from encoderguard.arrays import Floats
 from encoderguard.devices import resolve_device
 from encoderguard.embeddings import principal_axes
 from encoderguard.encoders.bundle import save_bundle
-from encoderguard.encoders.loading import load_encoder
+from encoderguard.encoders.loader import load_encoder
 from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters, thumbnails
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import silent
@@ -77,7 +77,7 @@ class Scrubbed(Made):
             spared = 0 if self.method == "regressing" else _SPARED
             answers = without_pixel_features(images, bought, seed, spared)
         copy = copies.train(
-            copies.Start.of(self.architecture, images, None, resolve_device(lab.device)),
+            copies.InitialCopy.of(self.architecture, images, None, resolve_device(lab.device)),
             images,
             answers.astype(np.float32),
             find_attack("mse"),

@@ -11,17 +11,17 @@ from pathlib import Path
 
 import numpy as np
 
-from arbitrator.fingerprint.evidence import Evidence
-from arbitrator.fingerprint.readings import read
-from arbitrator.fingerprint.results import Terms
-from arbitrator.fingerprint.scoring import Forms, statistics_of
 from encoderguard.arrays import Floats
-from encoderguard.encoders.loading import load_encoder
+from encoderguard.encoders.loader import load_encoder
+from encoderguard.fingerprint.detection.evidence import Evidence
+from encoderguard.fingerprint.detection.key_tests import StatisticsByReading, statistics_of
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.sample import Sample
+from encoderguard.fingerprint.settings import DEFAULT_SLOTS, QualityLimits
 from encoderguard.fingerprint.signs import common_signs, slot_signs
-from encoderguard.fingerprint.terms import DEFAULT_SLOTS, Allowance
 from encoderguard.progress import silent
-from workbench.registering import Draft
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab, secret_of
 from workbench.reproduce.step import Figures, Step
@@ -30,7 +30,7 @@ from workbench.reproduce.steps.false_accusations import LEVELS
 
 
 def _smallest_p(
-    suspects: Sequence[Forms], signs: Callable[[int, int], Floats], count: int
+    suspects: Sequence[StatisticsByReading], signs: Callable[[int, int], Floats], count: int
 ) -> Floats:
     """For each suspect and set of signs, log10 of p, corrected for the readings alone."""
     forms = {(n, name): form for n, each in enumerate(suspects) for name, form in each.items()}
@@ -62,10 +62,12 @@ class Rekeyed(Step):
             for each in (self.victim, *self.suspects)
         )
         probes = self.probes.load()
-        basis = Draft.fit(victim, probes, Allowance(), lab.seed, silent).basis
+        basis = FingerprintDraft.fit(victim, probes, QualityLimits(), lab.seed, silent).basis
         sample = Sample.of(probes, victim.embed(probes), basis.preprocessing)
         readings = [
-            read(Evidence.of(basis, sample, each.embed(probes)), Terms().readings)
+            take_readings(
+                Evidence.of(basis, sample, each.embed(probes)), DetectionSettings().readings
+            )
             for each in suspects
         ]
         keys = [secret_of("fresh key", lab.seed, number).key for number in range(self.keys)]

@@ -1,0 +1,117 @@
+"""The calibrated consistency test: an encoder is steadier on its own training images.
+
+Nothing here but the last comparison is given the split, which is what makes the test valid.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from arbitrator.dataset_inference.outcomes import Outcome
+from arbitrator.dataset_inference.significance import normal_scores, outcome
+from encoderguard.arrays import Floats, Indices
+from encoderguard.embeddings import unit_rows
+
+_WIDTHS = (16, 32, 64)
+_IMAGES_PER_BLOCK = 256
+_IMAGES_PER_PREDICTOR = 10
+# Scores come from float32 embeddings. Residuals, and shares of variance, below these are rounding.
+_ROUNDING = 1e-5
+_NO_VARIANCE = 1e-7
+_TINY = 1e-12
+
+
+def steadiness(centred: Floats) -> Floats:
+    """Three scores from N×(1 + views)×d, of which the first view is the plain image.
+
+    They are the mean cosine between augmented views, their mean cosine to the plain image, and
+    the log squared length of the mean embedding.
+    """
+    units = unit_rows(centred)
+    plain, views, count = units[:, 0], units[:, 1:], centred.shape[1] - 1
+    total = views.sum(axis=1, dtype=np.float64)
+    pairs = (total**2).sum(axis=1) - np.square(views).sum(axis=(1, 2), dtype=np.float64)
+    length = np.square(centred.mean(axis=1, dtype=np.float64)).sum(axis=1)
+    return np.column_stack(
+        [pairs / (count * (count - 1)), (plain * total).sum(axis=1) / count, np.log(length + _TINY)]
+    )
+
+
+def _whitening(covariance: Floats) -> Floats:
+    """Columns that give unit variance, from the direction of most variance down."""
+    variances, directions = np.linalg.eigh(covariance)
+    kept = np.flatnonzero(variances > max(variances[-1], 0) * _NO_VARIANCE)[::-1]
+    return np.asarray(directions[:, kept] / np.sqrt(variances[kept]))
+
+
+def consistency_scores(embeddings: Floats) -> Floats:
+    """N×15 from N×(1 + views)×d. Training on an image tends to raise each of them.
+
+    `steadiness` is taken of the embeddings as they are, and in the whitened directions that tell
+    images apart best and views least. Those stand in for the projection that the training's loss
+    saw, and no linear map changes them. The last scores are the plain image's whitened length.
+    """
+    centre = embeddings.mean(axis=(0, 1), dtype=np.float64)
+    plain_centre = embeddings[:, 0].mean(axis=0, dtype=np.float64) - centre
+    starts = range(0, len(embeddings), _IMAGES_PER_BLOCK)
+    spread = max(float(np.abs(embeddings[:_IMAGES_PER_BLOCK] - centre).max()), _TINY)
+
+    def blocks() -> Iterator[Floats]:
+        for start in starts:
+            yield ((embeddings[start : start + _IMAGES_PER_BLOCK] - centre) / spread).astype(
+                np.float32
+            )
+
+    total, between, plain = np.zeros((3, len(centre), len(centre)))
+    for block in blocks():
+        parts = (
+            block.reshape(-1, len(centre)),
+            block.mean(axis=1),
+            block[:, 0] - plain_centre / spread,
+        )
+        for covariance, rows in zip((total, between, plain), parts, strict=True):
+            # Whitening would magnify single precision's rounding, which differs between CPUs.
+            exact = rows.astype(np.float64)
+            covariance += exact.T @ exact
+    whitening = _whitening(total)
+    steady = whitening @ np.linalg.eigh(whitening.T @ between @ whitening)[1][:, ::-1]
+    steady = (steady[:, : max(_WIDTHS)] * len(embeddings) ** 0.5).astype(np.float32)
+    principal = _whitening(plain)[:, : max(_WIDTHS)] * len(embeddings) ** 0.5
+
+    scores = []
+    for block in blocks():
+        projected, squares = (
+            block @ steady,
+            np.square((block[:, 0] - plain_centre / spread) @ principal),
+        )
+        spaces = [block, *(projected[..., :width] for width in _WIDTHS)]
+        lengths = [np.log(squares[:, :width].sum(axis=1) + _TINY) for width in _WIDTHS]
+        scores.append(np.column_stack([*map(steadiness, spaces), *lengths]))
+    return np.concatenate(scores)
+
+
+def _residuals(scores: Floats, predictors: Floats) -> Floats:
+    predictors = np.column_stack([np.ones(len(scores)), predictors])
+    return np.asarray(scores - predictors @ np.linalg.lstsq(predictors, scores)[0])
+
+
+def calibrate(scores: Floats, reference_scores: Floats) -> Floats:
+    """One score an image, from N×s and the references' N×k×s: the mean standardised residual.
+
+    In a small pool so many predictors would explain everything, so each score gets its own kind.
+    """
+    predictors = reference_scores.reshape(len(scores), -1)
+    if len(scores) >= _IMAGES_PER_PREDICTOR * predictors.shape[1]:
+        residuals = _residuals(scores, predictors)
+    else:
+        kinds = range(scores.shape[1])
+        residuals = np.column_stack(
+            [_residuals(scores[:, s], reference_scores[..., s]) for s in kinds]
+        )
+    spreads = residuals.std(axis=0)
+    return np.asarray((residuals / np.where(spreads > _ROUNDING, spreads, np.inf)).mean(axis=1))
+
+
+def compare_sides(calibrated: Floats, members: Indices, held_out: Indices) -> Outcome:
+    first, second = calibrated[members], calibrated[held_out]
+    return outcome(first, second, normal_scores(first, second))

@@ -1,0 +1,91 @@
+"""Reference encoders, which tell how hard each image is. They are never given the split."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from arbitrator.dataset_inference.consistency import consistency_scores
+from arbitrator.dataset_inference.observation import Embedder, observe
+from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.views import Views
+from encoderguard.arrays import Floats, Indices
+from encoderguard.encoders.architectures import new_spec
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress, only, renamed
+from encoderguard.seeds import derive_seed
+from encoderguard.storage.files import atomic_write
+from encoderguard.storage.records import check_version
+from encoderguard.training.distillation import train_copy
+from encoderguard.training.loop import Schedule
+from encoderguard.training.losses import mse
+from encoderguard.training.simclr import train_simclr
+
+FORMAT_VERSION = 2
+_BATCH_SIZE = 64  # On a pool this small, more steps make a better reference in the same time.
+_COPY_SHARE = 4
+_COPY_RATE = 0.01
+
+
+@dataclass(frozen=True)
+class References:
+    scores: Floats
+    """N×k×s."""
+    embeddings: Floats
+    """The last reference's, of the plain images. It is a trained one, if any is."""
+
+    def select(self, rows: Indices) -> "References":
+        return References(self.scores[rows], self.embeddings[rows])
+
+    def write(self, path: Path) -> None:
+        with atomic_write(path) as file:
+            np.savez(
+                file, format_version=FORMAT_VERSION, scores=self.scores, embeddings=self.embeddings
+            )
+
+    @classmethod
+    def read(cls, path: Path) -> "References":
+        with np.load(path) as stored:
+            check_version(path.name, int(stored["format_version"]), FORMAT_VERSION)
+            return cls(stored["scores"], stored["embeddings"])
+
+
+def train_references(
+    views: Views, settings: Settings, *, seed: int, device: str, progress: Progress
+) -> Iterator[Encoder]:
+    """An untrained encoder, a rough copy of the first trained one, and the trained ones.
+
+    The copy shows on which images copies stumble, whatever they were copied from.
+    """
+    images = ImageSet.from_array(views.originals)
+    for number in range(settings.references + 1):
+        reference = train_simclr(
+            images,
+            Schedule(settings.reference_epochs if number else 0, _BATCH_SIZE),
+            seed=derive_seed(seed, "reference", number),
+            device=device,
+            progress=only(progress, Training=f"Training reference {number}"),
+        )
+        if number == 1:
+            queries = images.sample(len(images) // _COPY_SHARE, derive_seed(seed, "queries"))
+            yield train_copy(
+                queries,
+                reference.embed(queries),
+                new_spec("tiny", queries),
+                mse,
+                Schedule(settings.reference_epochs, _BATCH_SIZE, _COPY_RATE),
+                seed=derive_seed(seed, "copy"),
+                device=reference.device,
+                progress=only(progress, Training="Copying reference 1"),
+            )
+        yield reference
+
+
+def score_references(encoders: Iterable[Embedder], views: Views, progress: Progress) -> References:
+    scores = []
+    for number, encoder in enumerate(encoders, start=1):
+        observation = observe(encoder, views, renamed(progress, f"Scoring reference {number}"))
+        scores.append(consistency_scores(observation.views))
+    return References(np.stack(scores, axis=1), np.array(observation.plain))

@@ -1,1 +1,0 @@
-"""A verdict, as a person reads it."""

@@ -1,0 +1,36 @@
+"""The report of a verdict. It shows nothing that the signed verdict does not hold."""
+
+from pathlib import Path
+
+from arbitrator.dataset_inference.outcomes import Histogram
+from arbitrator.verdicts.verdict import Verdict
+from encoderguard.fingerprint.detection.outcomes import StatisticHistogram
+from encoderguard.reports.pages import render_page
+
+
+def _plot(histogram: Histogram, first: str, second: str, axis_label: str) -> str:
+    from encoderguard.reports.plots import histogram_plot
+
+    series = {first: histogram.first, second: histogram.second}
+    return histogram_plot(histogram.low, histogram.high, series, axis_label)
+
+
+def _plot_crowd(
+    crowd: StatisticHistogram, counted: str, singled_out: list[float], label: str
+) -> str:
+    from encoderguard.reports.plots import statistics_plot
+
+    return statistics_plot(
+        crowd.low,
+        crowd.high,
+        crowd.counts,
+        counted=counted,
+        singled_out=singled_out,
+        singled_label=label,
+        threshold=crowd.threshold,
+    )
+
+
+def render_report(verdict: Verdict) -> str:
+    template = Path(__file__).with_name("verdict.html")
+    return render_page(template, v=verdict, plot=_plot, plot_crowd=_plot_crowd)

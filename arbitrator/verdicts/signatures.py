@@ -1,0 +1,86 @@
+"""Ed25519 signatures on verdicts, and checking one offline."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from arbitrator.secret import Secret
+from arbitrator.verdicts.verdict import Verdict
+from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.storage.records import canonical_json
+
+_CONTEXT = b"EncoderGuard verdict\n"
+
+
+def fingerprint_of(key: Ed25519PublicKey) -> str:
+    return hashlib.sha256(key.public_bytes_raw()).hexdigest()
+
+
+def _whole_numbers_alike(value: Any) -> Any:
+    """Other programs write 1.0 as 1, which changes nothing that a verdict says."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers_alike(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers_alike(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _signed_bytes(fields: dict[str, Any]) -> bytes:
+    unsigned = {key: value for key, value in fields.items() if key != "signature"}
+    return _CONTEXT + canonical_json(_whole_numbers_alike(unsigned))
+
+
+class Signer:
+    def __init__(self, secret: Secret) -> None:
+        self._key = Ed25519PrivateKey.from_private_bytes(
+            bytes.fromhex(secret.derive("signing").key)
+        )
+        public = self._key.public_key()
+        self.fingerprint = fingerprint_of(public)
+        self.public_pem = public.public_bytes(
+            serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+
+    def sign(self, verdict: Verdict) -> Verdict:
+        named = verdict.model_copy(update={"public_key_sha256": self.fingerprint})
+        signature = self._key.sign(_signed_bytes(json.loads(named.model_dump_json())))
+        return named.model_copy(update={"signature": signature.hex()})
+
+
+def read_public_key(pem: bytes, name: str) -> Ed25519PublicKey:
+    context = f"{name} is not an arbitrator's public key, as GET /v1/public-key gives it"
+    with reported_as(EncoderGuardError, context):
+        key = serialization.load_pem_public_key(pem.decode(json.detect_encoding(pem)).encode())
+        if not isinstance(key, Ed25519PublicKey):
+            raise ValueError("it is not Ed25519")
+    return key
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A reader would believe the first of two equal keys, and a parser the last."""
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("it gives a field twice")
+    return fields
+
+
+def verify(content: bytes, key: Ed25519PublicKey, name: str) -> Verdict:
+    """Checks the file's own fields, so that no default can stand in for one that was removed."""
+    verdict = Verdict.parse(content, name)
+    with reported_as(EncoderGuardError, f"{name} is not a verdict"):
+        message = _signed_bytes(json.loads(content, object_pairs_hook=_without_repeats))
+    if verdict.signature is None:
+        raise EncoderGuardError(f"{name} has no signature. File the claim again to get one.")
+    if verdict.public_key_sha256 != fingerprint_of(key):
+        raise EncoderGuardError(f"{name} was altered, or was not signed with this public key.")
+    try:
+        if not re.fullmatch(r"[0-9a-f]{128}", verdict.signature):
+            raise InvalidSignature
+        key.verify(bytes.fromhex(verdict.signature), message)
+    except InvalidSignature:
+        raise EncoderGuardError(f"{name} was altered: its signature does not fit it.") from None
+    return verdict

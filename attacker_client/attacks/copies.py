@@ -1,0 +1,123 @@
+"""A copy's network: where it starts, and its training under one attack."""
+
+import os
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from sklearn.linear_model import RidgeCV
+from torch import nn
+
+from attacker_client.attacks.catalogue import Attack
+from attacker_client.laundering.torch_encoders import map_output
+from attacker_client.laundering.transforms import OutputMap
+from encoderguard.arrays import Floats
+from encoderguard.encoders.architectures import ARCHITECTURES, new_spec
+from encoderguard.encoders.loader import load_encoder
+from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.errors import EncoderError
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress, renamed
+from encoderguard.training.checkpoint import Checkpoint
+from encoderguard.training.distillation import blank_copy, fit_copy
+from encoderguard.training.loop import Schedule
+
+_PENALTIES = np.logspace(-3, 2, 11)  # Times the features' mean variance.
+
+
+def is_pretrained(architecture: str) -> bool:
+    """An architecture's name wins over a folder that has the same."""
+    if architecture.startswith(("hf:", ".", "/", "~")):
+        return True
+    return architecture not in ARCHITECTURES and os.path.lexists(architecture)
+
+
+@dataclass(frozen=True)
+class InitialCopy:
+    """An architecture, with the weights to start from if it is a pretrained one."""
+
+    spec: EncoderSpec
+    device: torch.device
+    pretrained: TorchEncoder | None = None
+
+    @classmethod
+    def of(
+        cls, architecture: str, images: ImageSet, input_size: int | None, device: torch.device
+    ) -> Self:
+        if not is_pretrained(architecture):
+            return cls(new_spec(architecture, images, input_size), device)
+        encoder = load_encoder(architecture, device=str(device))
+        if not isinstance(encoder, TorchEncoder):
+            raise EncoderError(f"{architecture} is an ONNX bundle, which cannot be trained.")
+        if input_size:
+            encoder = encoder.at_size(input_size)
+        return cls(encoder.spec, device, encoder)
+
+    def before_any_answer(self, dimension: int, seed: int) -> TorchEncoder:
+        if not self.pretrained:
+            return blank_copy(self.spec, np.zeros((1, dimension), np.float32), seed, self.device)
+        return map_output(
+            self.pretrained, OutputMap.linear(np.zeros((self.spec.dimension, dimension)))
+        )
+
+
+def train(
+    start: InitialCopy,
+    images: ImageSet,
+    answers: Floats,
+    attack: Attack,
+    schedule: Schedule,
+    *,
+    seed: int,
+    checkpoint: Checkpoint | None,
+    progress: Progress,
+) -> TorchEncoder:
+    targets = attack.targets(answers) if attack.targets and schedule.epochs else answers
+    if start.pretrained:
+        # With a random head, the first steps would undo what the backbone knows.
+        features = start.pretrained.embed(images, renamed(progress, "Fitting the head"))
+        copy = map_output(start.pretrained, _best_map(features, targets))
+    else:
+        copy = blank_copy(start.spec, targets * attack.starts_at_mean, seed, start.device)
+    fit_copy(
+        copy,
+        images,
+        targets,
+        attack.objective,
+        schedule,
+        seed=seed,
+        recipe=attack.recipe + (start.pretrained.identity if start.pretrained else ""),
+        checkpoint=checkpoint,
+        progress=progress,
+    )
+    copy = copy.as_trained()
+    return copy if targets is answers else _with_new_head(copy, images, answers, progress)
+
+
+def _best_map(features: Floats, targets: Floats) -> OutputMap:
+    features = features.astype(float)
+    penalties = _PENALTIES * max(features.var(axis=0).mean(), 1e-12) * np.sqrt(len(features))
+    ridge = RidgeCV(penalties).fit(features, targets)
+    return OutputMap(np.atleast_2d(ridge.coef_).T, np.atleast_1d(ridge.intercept_))
+
+
+def _with_new_head(
+    copy: TorchEncoder, images: ImageSet, answers: Floats, progress: Progress
+) -> TorchEncoder:
+    *body, (name, head) = copy.network.named_children()
+    assert isinstance(head, nn.Linear)
+    headless = TorchEncoder(
+        copy.spec.model_copy(update={"dimension": head.in_features}),
+        nn.Sequential(*(layer for _, layer in body)),
+        name=copy.name,
+        device=copy.device,
+    )
+    best = _best_map(headless.embed(images, renamed(progress, "Fitting the head")), answers)
+    tensors = dict(copy.stored_tensors()) | {
+        f"{name}.weight": torch.from_numpy(best.matrix.T).float(),
+        f"{name}.bias": torch.from_numpy(best.offset).float(),
+    }
+    spec = copy.spec.model_copy(update={"dimension": best.dimension})
+    return TorchEncoder.from_tensors(spec, tensors, name=copy.name, device=copy.device)

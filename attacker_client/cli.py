@@ -1,0 +1,131 @@
+"""The `steal` command."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
+from encoderguard.terminal import options
+from encoderguard.terminal.output import show
+from encoderguard.terminal.progress import showing_progress
+
+logger = logging.getLogger(__name__)
+
+ATTACK_HELP = (
+    "principal, neighbours, cont-steal, stolen-encoder, mse, infonce, or your own as MODULE:OBJECT."
+    " For a classifier: knockoff, top-label, invert, maze, dfms, or on-probabilities:MODULE:OBJECT."
+)
+Architecture = Annotated[
+    str,
+    typer.Option("--arch", help="As for `train`, or an ENCODER to start from its weights."),
+]
+Epochs = Annotated[
+    int | None,
+    typer.Option(
+        min=0, help="By default 30, and up to 120 for few queries. From 4 for maze and dfms."
+    ),
+]
+
+
+def steal(
+    *,
+    url: Annotated[str, typer.Option(help="The embedding service.")],
+    key: options.Key,
+    queries: Annotated[
+        str | None,
+        typer.Option(metavar="DATA", help=f"{options.DATA_HELP} maze and dfms need none."),
+    ] = None,
+    budget: Annotated[int, typer.Option(min=2, help="The most images to send.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the copy and the paid answers.")],
+    attack: Annotated[str, typer.Option(help=ATTACK_HELP)] = DEFAULT_ATTACK,
+    architecture: Architecture = "tiny",
+    input_size: options.InputSize = None,
+    other_key: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="ENCODERGUARD_OTHER_KEY", help="Another account, to take a share of the queries."
+        ),
+    ] = None,
+    views: Annotated[
+        int, typer.Option(min=1, help="Of each image to send: itself, and then crops.")
+    ] = 1,
+    repeats: Annotated[
+        int, typer.Option(min=1, help="Send each view so often, and average the answers.")
+    ] = 1,
+    jitter: Annotated[
+        int, typer.Option(min=0, max=255, help="The most that a repeat's pixel values differ.")
+    ] = Tactics.jitter,
+    discard_noisy: Annotated[
+        bool, typer.Option("--discard-noisy", help="Leave out answers unlike the first ones.")
+    ] = False,
+    drop_directions: Annotated[
+        int, typer.Option(min=0, help="Remove so many of the answers' largest directions.")
+    ] = 0,
+    keep_directions: Annotated[
+        int | None, typer.Option(min=1, help="Keep only so many of the largest that remain.")
+    ] = None,
+    whiten: Annotated[bool, typer.Option("--whiten", help="Whiten the answers.")] = False,
+    epochs: Epochs = None,
+    batch_size: options.BatchSize = 128,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="By default 0.01, or 0.0003 from pretrained weights.")
+    ] = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    force: options.Force = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Copy an encoder or a classifier through its API. Only for services that you own or may test.
+
+    Run it again with the same --out to resume. No image is paid for twice.
+
+    \b
+    Example:
+      encoderguard steal --url http://127.0.0.1:8000 --key $KEY \\
+        --queries sample --budget 2000 --out copy
+    """
+    from attacker_client import steal
+    from attacker_client.attacks.catalogue import find_attack
+    from encoderguard.api.embeddings_client import EmbeddingsClient
+    from encoderguard.images.loader import load_images
+
+    is_data_free = find_attack(attack).inventor is not None
+    if is_data_free and queries is not None:
+        logger.warning(f"The attack {attack} invents its images, and leaves --queries unused.")
+    images = None if is_data_free or queries is None else load_images(queries)
+    tactics = Tactics(
+        views, repeats, jitter, discard_noisy, drop_directions, whiten, keep_directions
+    )
+    most = min(budget, len(images) * views * repeats) if images else budget
+    schedule = steal.schedule_for(
+        most, architecture, epochs, batch_size, learning_rate, is_data_free=is_data_free
+    )
+    with ExitStack() as stack, showing_progress() as progress:
+        client, *others = (
+            stack.enter_context(EmbeddingsClient(url, each)) for each in [key, *(other_key or ())]
+        )
+        result = steal.steal(
+            client,
+            images,
+            out,
+            budget=budget,
+            attack=attack,
+            architecture=architecture,
+            input_size=input_size,
+            schedule=schedule,
+            seed=seed,
+            device=device,
+            force=force,
+            progress=progress,
+            tactics=tactics,
+            other_accounts=others,
+        )
+    text = (
+        f"Trained a copy on {result.queries:,} answers ({result.new_queries:,} new) "
+        f"to {result.distinct_images:,} images: {out}"
+    )
+    show(asdict(result), text, as_json=as_json)

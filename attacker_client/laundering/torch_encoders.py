@@ -1,0 +1,49 @@
+"""Pruning, fine-tuning and mapping an encoder that is stored as tensors."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from attacker_client.laundering.transforms import OutputMap, pruned
+from encoderguard.encoders.architectures import OUTPUT_MAP
+from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.images.image_set import ImageSet
+from encoderguard.progress import Progress
+from encoderguard.training.loop import Schedule
+from encoderguard.training.simclr import fit_simclr
+
+_WEIGHT, _BIAS = f"{OUTPUT_MAP}.weight", f"{OUTPUT_MAP}.bias"
+
+
+def _with(encoder: TorchEncoder, spec: EncoderSpec, tensors: Mapping[str, Tensor]) -> TorchEncoder:
+    return TorchEncoder.from_tensors(spec, tensors, name=encoder.name, device=encoder.device)
+
+
+def prune(encoder: TorchEncoder, share: float) -> TorchEncoder:
+    tensors = dict(encoder.stored_tensors())
+    for key, tensor in tensors.items():
+        if key.endswith("weight") and tensor.ndim > 1 and key != _WEIGHT:
+            tensors[key] = torch.from_numpy(pruned(tensor.float().numpy(), share)).to(tensor.dtype)
+    return _with(encoder, encoder.spec, tensors)
+
+
+def fine_tune(
+    encoder: TorchEncoder, images: ImageSet, schedule: Schedule, *, seed: int, progress: Progress
+) -> TorchEncoder:
+    """With SimCLR, as in the paper's Tables 15 and 16."""
+    tuned = _with(encoder, encoder.spec, dict(encoder.stored_tensors()))
+    fit_simclr(tuned, images, schedule, seed=seed, progress=progress)
+    return tuned.as_trained()
+
+
+def map_output(encoder: TorchEncoder, mapping: OutputMap) -> TorchEncoder:
+    tensors = dict(encoder.stored_tensors())
+    if encoder.spec.mapped_from:
+        earlier = OutputMap(tensors[_WEIGHT].double().numpy().T, tensors[_BIAS].double().numpy())
+        mapping = earlier.then(mapping)
+    tensors[_WEIGHT] = torch.from_numpy(mapping.matrix.T).float()
+    tensors[_BIAS] = torch.from_numpy(mapping.offset).float()
+    widths = {"mapped_from": len(mapping.matrix), "dimension": mapping.dimension}
+    return _with(encoder, EncoderSpec.of(**dict(encoder.spec) | widths), tensors)

@@ -1,0 +1,85 @@
+"""Adding the mark to embeddings, and the secret record that says how."""
+
+import json
+import logging
+import stat
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+
+from encoderguard.arrays import Floats
+from encoderguard.embeddings import unit_rows
+from encoderguard.errors import EncoderGuardError, reported_as, require_same
+from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.settings import MAX_SLOTS, Key
+from encoderguard.fingerprint.signs import common_signs, slot_signs
+from encoderguard.storage.records import Record, optional
+
+logger = logging.getLogger(__name__)
+
+_SLOTS_KEPT = 256
+
+
+class Marker:
+    def __init__(self, basis: Basis, key: str, strength: float) -> None:
+        self._basis, self._key = basis, key
+        self._directions = basis.directions * np.float32(strength)
+        self._common = np.zeros_like(basis.common_amplitudes)
+        entries = basis.common_entries
+        self._common[entries] = basis.common_amplitudes[entries] * common_signs(key, entries.sum())
+        self._weights = lru_cache(_SLOTS_KEPT)(self._weights_of)
+
+    def _weights_of(self, slot: int) -> Floats:
+        weights, entries = self._common.copy(), self._basis.slot_entries
+        signs = slot_signs(self._key, slot, entries.sum())
+        weights[entries] = self._basis.slot_amplitudes[entries] * signs
+        return weights
+
+    def mark(self, embeddings: Floats, features: Floats, slot: int) -> Floats:
+        marked = embeddings + features @ self._weights(slot) @ self._directions
+        return unit_rows(marked) if self._basis.unit_length else marked
+
+
+class Mark(Record):
+    """The part of a registration's file that the service reads."""
+
+    description = "a registration's mark"
+
+    encoder_identity: str
+    adapter_identity: str | None = optional()
+    """Of whatever changes the encoder's answers before they are marked."""
+    slots: int = Field(ge=1, le=MAX_SLOTS)
+    key: Key = Field(repr=False)
+    strength: float = Field(gt=0)
+    basis: Basis = Field(repr=False)
+
+    @classmethod
+    def of_registration(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise EncoderGuardError(f"There is no file {path}, which should be a registration.")
+        with reported_as(EncoderGuardError, f"{path} is not a registration"):
+            fields = json.loads(path.read_bytes())
+            if not isinstance(fields, dict) or not str(fields.get("id")).startswith("registration"):
+                raise ValueError("give the file that `register` wrote")
+        if "mark" not in fields:
+            raise EncoderGuardError(
+                f"{path} has no fingerprint to serve. Run `register` again to get one. "
+                "This registration stays claimable."
+            )
+        if path.stat().st_mode & stat.S_IROTH:
+            logger.warning(f"Anyone on this machine can read the key in {path}. Use chmod 600.")
+        return cls.parse(json.dumps(fields["mark"]).encode(), f"The mark in {path}")
+
+    def require_made_for(self, encoder_identity: str, adapter_identity: str | None) -> None:
+        """The arbitrator reads a mark against what was registered, and would miss any other."""
+        advice = (
+            "Run `register` again, and keep the old file for claims on what was served under it."
+        )
+        require_same("The registration", "encoder", self.encoder_identity, encoder_identity, advice)
+        require_same("The registration", "adapter", self.adapter_identity, adapter_identity, advice)
+
+    def marker(self) -> Marker:
+        return Marker(self.basis, self.key, self.strength)

@@ -1,0 +1,117 @@
+"""Finding the backbone among a checkpoint's tensors."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from encoderguard.encoders.architectures import ARCHITECTURES
+from encoderguard.errors import EncoderError
+from encoderguard.importers.backbone import Backbone
+from encoderguard.importers.choices import Choices
+from encoderguard.importers.named_architectures import Named, Template
+from encoderguard.importers.resnets import RESNET_KEY, ResNet
+from encoderguard.importers.state_dicts import Tensors
+from encoderguard.importers.vits import VIT_KEY, Vit
+
+# The copy that each method's own evaluation leaves aside.
+_SECOND_COPY = re.compile(r"momentum|encoder_k|key_encoder|student|target|(\b|_)ema(\b|_)")
+# No weight of a training method's own is a sign of another architecture.
+_TRAINING_STATE = re.compile(r"queue|center")
+
+
+@dataclass(frozen=True)
+class Located:
+    backbone: Backbone
+    prefix: str
+    other_copies: list[str]
+    extras: dict[str, Tensors]
+    """What else its dictionary holds, by module."""
+
+
+@dataclass(frozen=True)
+class _Copy:
+    dictionary: str
+    prefix: str
+    read: Callable[[Tensors], Backbone]
+
+    @property
+    def path(self) -> str:
+        return self.dictionary + self.prefix
+
+
+def locate(dictionaries: dict[str, Tensors], choices: Choices, name: str) -> Located:
+    copies = _copies(dictionaries, choices)
+    if not copies:
+        largest = max(dictionaries.values(), key=len)
+        raise EncoderError(
+            f"{name} holds no {choices.arch or 'ResNet or ViT'}: its weights have names such as "
+            f"{min(largest)}. Name its timm architecture with --arch, or export it to ONNX."
+        )
+    chosen = _choose(copies, choices.prefix, name)
+    tensors, prefix = dictionaries[chosen.dictionary], chosen.prefix
+    inside = {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
+    backbone = chosen.read(inside)
+    _require_only_heads(backbone, name)
+    others = [copy for copy in copies if copy is not chosen]
+    # A copy under no prefix cannot be told from what is beside it.
+    taken = tuple(c.prefix for c in copies if c.dictionary == chosen.dictionary and c.prefix)
+    outside = {key: t for key, t in tensors.items() if prefix and not key.startswith(taken)}
+    spare = {prefix + key: tensor for key, tensor in backbone.extras.items()} | outside
+    return Located(backbone, chosen.path, [c.path for c in others], _by_module(spare, prefix))
+
+
+def _copies(dictionaries: dict[str, Tensors], choices: Choices) -> list[_Copy]:
+    arch, copies = choices.arch, []
+    is_resnet = arch in ARCHITECTURES and arch != "tiny"
+    is_vit = arch is not None and arch.startswith(("vit", "dino"))
+    template = Template(arch, choices) if arch and not is_resnet and not is_vit else None
+    for place, tensors in dictionaries.items():
+        if template:
+            read = partial(Named, template=template)
+            copies += [_Copy(place, prefix, read) for prefix in template.prefixes(tensors)]
+        if arch is None or is_resnet:
+            for prefix in _prefixes(RESNET_KEY, tensors):
+                copies.append(_Copy(place, prefix, partial(ResNet, architecture=arch)))
+        if arch is None or is_vit:
+            for prefix in _prefixes(VIT_KEY, tensors):
+                copies.append(_Copy(place, prefix, partial(Vit, prefix=prefix)))
+    return copies
+
+
+def _prefixes(pattern: re.Pattern[str], keys: Iterable[str]) -> list[str]:
+    return sorted({match["prefix"] for key in keys if (match := pattern.fullmatch(key))})
+
+
+def _choose(copies: list[_Copy], wanted: str | None, name: str) -> _Copy:
+    if wanted is None:
+        fitting = [copy for copy in copies if not _SECOND_COPY.search(copy.path)] or copies
+    else:
+        part = f".{wanted.strip('.')}."
+        fitting = [copy for copy in copies if f".{copy.path}" == part]
+        fitting = fitting or [copy for copy in copies if part in f".{copy.path}"]
+    if len(fitting) != 1:
+        paths = ", ".join(copy.path.removesuffix(".") or "(none)" for copy in copies)
+        raise EncoderError(f"{name} holds backbones under {paths}. Name one with --prefix.")
+    return fitting[0]
+
+
+def _require_only_heads(backbone: Backbone, name: str) -> None:
+    """A layer that is dropped from inside the backbone would change every embedding."""
+    for module, tensors in _by_module(backbone.extras, "").items():
+        ranks = {tensor.ndim for tensor in tensors.values()}
+        if (max(ranks) > 2 or "norm_pre" in module) and not _TRAINING_STATE.search(module):
+            raise EncoderError(
+                f"{name} has the unexpected weight {next(iter(tensors))} in its backbone. "
+                "Name its timm architecture with --arch, or export it to ONNX."
+            )
+
+
+def _by_module(tensors: Tensors, prefix: str) -> dict[str, Tensors]:
+    """A tensor's module is its path, as far as the first step off the backbone's."""
+    modules: dict[str, Tensors] = {}
+    for key, tensor in tensors.items():
+        steps, route = key.split("."), [*prefix.split(".")[:-1], None]
+        shared = next((n for n, step in enumerate(steps) if step != route[n]), len(steps))
+        modules.setdefault(".".join(steps[: shared + 1]), {})[key] = tensor
+    return modules

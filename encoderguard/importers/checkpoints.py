@@ -1,0 +1,82 @@
+"""A PyTorch or safetensors checkpoint as an encoder."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import get_args
+
+import torch
+
+from encoderguard.encoders.layers import Activation
+from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.errors import EncoderError
+from encoderguard.images.preprocessing import Preprocessing
+from encoderguard.importers.backbone_search import Located
+from encoderguard.importers.choices import (
+    Choices,
+    Question,
+    preprocessing_of,
+    preprocessing_questions,
+    without_preprocessing,
+)
+from encoderguard.importers.projections import NO_HEAD, Head, head_question
+from encoderguard.importers.source import Source
+
+ACTIVATIONS = (*get_args(Activation), "none")
+
+
+class CheckpointSource(Source):
+    def __init__(self, located: Located, name: str) -> None:
+        self.name = name
+        self._located = located
+        self._backbone = located.backbone
+        self._load = lru_cache(maxsize=2)(self._load_uncached)
+
+    def _head(self, choices: Choices) -> Head | None:
+        return None if choices.head in (None, NO_HEAD) else Head(self._located, choices.head or "")
+
+    def questions(self, choices: Choices) -> Iterator[Question]:
+        yield head_question(self._located)
+        head = self._head(choices)
+        if head and head.has_hidden_layer:
+            yield Question("head_activation", ACTIVATIONS, ", ".join(ACTIVATIONS))
+        yield from self._backbone.questions(choices, head.input_width if head else None)
+        yield from preprocessing_questions(
+            choices, like_transformers=self._backbone.like_transformers
+        )
+        yield Question("unit_length", [False, True])
+
+    def build(self, choices: Choices) -> TorchEncoder:
+        """Trying another preprocessing does not load the weights again."""
+        preprocessing = preprocessing_of(choices)
+        loaded = self._load(without_preprocessing(choices))
+        spec = loaded.spec.model_copy(update={"preprocessing": preprocessing})
+        return TorchEncoder(spec, loaded.network, name=self.name, device=loaded.device)
+
+    def _load_uncached(self, choices: Choices) -> TorchEncoder:
+        converted = self._backbone.convert(choices)
+        fields = converted.fields | {"preprocessing": Preprocessing.square(choices.input_size or 0)}
+        tensors = {f"backbone.{key}": tensor for key, tensor in converted.tensors.items()}
+        if head := self._head(choices):
+            if head.input_width != fields["dimension"]:
+                raise EncoderError(f"--head {choices.head} does not fit --pool {choices.pool}.")
+            layers, weights = head.convert(choices.head_activation)
+            fields |= {"head_layers": layers, "dimension": head.width}
+            tensors |= {f"head.{key}": tensor for key, tensor in weights.items()}
+        # Older releases of torch kept no such count, and no embedding depends on it.
+        for key in [key for key in tensors if key.endswith(".running_mean")]:
+            tensors[key.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
+        spec = EncoderSpec.of(**fields, unit_length=choices.unit_length or None)
+        return TorchEncoder.from_tensors(spec, tensors, name=self.name, device=torch.device("cpu"))
+
+    def findings(self, choices: Choices) -> dict[str, str]:
+        head = self._head(choices)
+        kept = head.modules if head else []
+        copies = [path.removesuffix(".") for path in self._located.other_copies]
+        dropped = [*copies, *(module for module in self._located.extras if module not in kept)]
+        return {
+            "backbone": self._backbone.description,
+            "prefix": self._located.prefix.removesuffix(".") or "none",
+            "head": ", ".join(kept) or "none",
+            "dropped": ", ".join(dropped) or "nothing",
+        }

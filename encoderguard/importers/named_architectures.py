@@ -1,0 +1,58 @@
+"""Any other architecture that the user names with `--arch`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from encoderguard.encoders.architectures import build_network, new_spec
+from encoderguard.images.image_set import ImageSet
+from encoderguard.images.preprocessing import MAX_INPUT_SIZE
+from encoderguard.importers.backbone import Backbone, Converted
+from encoderguard.importers.choices import Choices, Question
+from encoderguard.importers.state_dicts import Tensors
+
+
+class Template:
+    """An architecture's description and the names of its weights."""
+
+    def __init__(self, architecture: str, choices: Choices) -> None:
+        large = np.broadcast_to(np.uint8(0), (1, MAX_INPUT_SIZE, MAX_INPUT_SIZE))
+        spec = new_spec(architecture, ImageSet.from_array(large), choices.input_size)
+        self.spec = spec.model_copy(update={"pooling": choices.pool or spec.pooling})
+        self.names = list(build_network(self.spec).get_submodule("backbone").state_dict())
+
+    def prefixes(self, tensors: Tensors) -> list[str]:
+        """Those under which most of the weights are found."""
+        names = set(self.names)
+        starts = (
+            key[:start]
+            for key in tensors
+            for start in range(len(key))
+            if key[start - 1 : start] in ("", ".") and key[start:] in names
+        )
+        return [prefix for prefix, count in Counter(starts).items() if 2 * count > len(names)]
+
+
+class Named(Backbone):
+    def __init__(self, tensors: Tensors, template: Template) -> None:
+        self._spec = template.spec
+        modules = {name.partition(".")[0] for name in template.names}
+        layers = {name.rpartition(".")[0] for name in template.names}
+        # timm's `head` holds both the last norm, which stays, and the classifier, which does not.
+        self._tensors = {
+            key: tensor
+            for key, tensor in tensors.items()
+            if key.partition(".")[0] in modules - {"head"}
+            or key.rpartition(".")[0] in layers - {""}
+        }
+        self.extras = {key: tensor for key, tensor in tensors.items() if key not in self._tensors}
+        self.description, self.width = self._spec.architecture, self._spec.dimension
+
+    def questions(self, choices: Choices, head_input: int | None) -> Iterator[Question]:
+        yield Question("input_size", [self._spec.preprocessing.input_size])
+        yield Question("pool", [self._spec.pooling])
+
+    def convert(self, choices: Choices) -> Converted:
+        fields = self._spec.model_dump(include={"library", "architecture", "pooling", "dimension"})
+        return Converted(fields, self._tensors)

@@ -1,0 +1,119 @@
+"""A projection head, from the names and shapes of its weights."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from encoderguard.encoders.layers import HeadLayer
+from encoderguard.errors import EncoderError
+from encoderguard.importers.backbone_search import Located
+from encoderguard.importers.choices import Question
+from encoderguard.importers.state_dicts import Tensors
+
+NO_HEAD = "none"
+_KNOWN_WEIGHTS = {"weight", "bias", "running_mean", "running_var", "num_batches_tracked"}
+
+
+@dataclass(frozen=True)
+class _Layer:
+    path: str
+    weights: Tensors
+
+    @property
+    def kind(self) -> str:
+        if "running_mean" in self.weights:
+            return "batch_norm"
+        return "linear" if self.weights["weight"].ndim == 2 else "layer_norm"
+
+    @property
+    def shape(self) -> torch.Size:
+        """Its output's width is first, and its input's last."""
+        return self.weights["running_mean" if self.kind == "batch_norm" else "weight"].shape
+
+    @property
+    def number(self) -> int | None:
+        last = self.path.rpartition(".")[2]
+        return int(last) if last.isdecimal() else None
+
+
+class Head:
+    def __init__(self, located: Located, names: str) -> None:
+        """`names` are modules, in order, with commas between."""
+        self.modules = [_full_name(located, name.strip()) for name in names.split(",")]
+        self._layers = [layer for name in self.modules for layer in _layers(located.extras[name])]
+        self.input_width, self.width = self._layers[0].shape[-1], self._layers[-1].shape[0]
+        pairs = pairwise(self._layers)
+        is_chain = all(before.shape[0] == after.shape[-1] for before, after in pairs)
+        if not is_chain or self.input_width not in located.backbone.head_inputs():
+            raise EncoderError(
+                f"The layers of --head {names} do not fit the backbone and each other."
+            )
+        self.has_hidden_layer = sum(layer.kind == "linear" for layer in self._layers) > 1
+
+    def convert(self, activation: str | None) -> tuple[list[HeadLayer], Tensors]:
+        layers: list[dict[str, Any]] = []
+        tensors: Tensors = {}
+        for position, layer in enumerate(self._layers):
+            width = layer.shape[0]
+            neutral = {"weight": torch.ones(width), "bias": torch.zeros(width)}
+            for key, tensor in (neutral | layer.weights).items():
+                tensors[f"{len(layers)}.{key}"] = tensor
+            layers.append({"kind": layer.kind, "width": width})
+            if activation not in (None, "none") and position in self._activated():
+                layers.append({"kind": activation, "width": width})
+        return [HeadLayer(**layer) for layer in layers], tensors
+
+    def _activated(self) -> Iterator[int]:
+        """One place between each two linear layers: the first gap in the numbers, or the last."""
+        linear = [n for n, layer in enumerate(self._layers) if layer.kind == "linear"]
+        for first, second in pairwise(linear):
+            numbers = [layer.number for layer in self._layers[first : second + 1]]
+            gaps = [a is not None and b != a + 1 for a, b in pairwise(numbers)]
+            yield first + gaps.index(True) if any(gaps) else second - 1
+
+
+def head_question(located: Located) -> Question:
+    # DINO's heads end in a weight-normed `last_layer`, and only training uses them.
+    names = [n for n, keys in located.extras.items() if not any("last_layer" in k for k in keys)]
+    fitting = []
+    for candidate in dict.fromkeys([*names, ",".join(names)]):
+        with suppress(EncoderError):
+            Head(located, candidate)
+            fitting.append(candidate)
+    if not fitting or not located.backbone.is_often_given_a_head:
+        return Question("head", [NO_HEAD, *fitting])
+    if len(names) == 1 and "proj" in names[0]:
+        return Question("head", [*fitting, NO_HEAD])
+    hint = f"{' or '.join(fitting)} if the embedding goes through it, or {NO_HEAD}"
+    return Question("head", [*fitting, NO_HEAD], hint)
+
+
+def _full_name(located: Located, name: str) -> str:
+    found = [module for module in located.extras if f".{module}".endswith(f".{name}")]
+    if name not in found and len(found) != 1:
+        others = ", ".join([*located.extras, NO_HEAD])
+        raise EncoderError(f"--head {name!r} is not a module beside the backbone. Use {others}.")
+    return name if name in found else found[0]
+
+
+def _layers(tensors: Tensors) -> list[_Layer]:
+    paths: dict[str, Tensors] = {}
+    for key, tensor in tensors.items():
+        path, _, weight = key.rpartition(".")
+        paths.setdefault(path, {})[weight] = tensor
+    for path, weights in paths.items():
+        is_known = weights.keys() <= _KNOWN_WEIGHTS and weights.keys() & {"weight", "running_mean"}
+        if not is_known or any(tensor.ndim > 2 for tensor in weights.values()):
+            raise EncoderError(
+                f"The head's layer {path} has a missing weight, or is neither linear nor a norm. "
+                "Any other head goes through ONNX."
+            )
+    layers = [_Layer(path, weights) for path, weights in paths.items()]
+    # safetensors sorts names as text, which puts 10 before 2.
+    if len({layer.path.rpartition(".")[0] for layer in layers}) == 1:
+        layers.sort(key=lambda layer: layer.number or 0)
+    return layers

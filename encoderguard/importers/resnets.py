@@ -1,0 +1,85 @@
+"""ResNets, under torchvision's names, the CIFAR variants' or a `Sequential`'s numbers."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from encoderguard.encoders.architectures import ARCHITECTURES
+from encoderguard.encoders.layers import Stem
+from encoderguard.errors import EncoderError
+from encoderguard.importers.backbone import Backbone, Converted
+from encoderguard.importers.choices import Choices, Question
+from encoderguard.importers.state_dicts import Tensors
+
+RESNET_KEY = re.compile(r"(?P<prefix>(.+\.)?)(layer[1-4]|[2-7])\.\d+\.conv1\.weight")
+
+_OWN = re.compile(r"(conv1|bn1|layer[1-4])\.")
+# By whether its blocks are bottlenecks: the blocks in each of the four stages.
+_STAGES = {
+    False: {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)},
+    True: {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3), "resnet152": (3, 8, 36, 3)},
+}
+
+
+class ResNet(Backbone):
+    def __init__(self, tensors: Tensors, architecture: str | None) -> None:
+        names = _numbered_names(tensors)
+        # A `Sequential` of lightly's CIFAR ResNet loses the ReLU, which is not a layer there.
+        self._has_relu = names.get("2") != "layer1"
+        self._tensors: Tensors = {}
+        self.extras = {}
+        for key, tensor in tensors.items():
+            first, dot, rest = key.partition(".")
+            usual = (names.get(first, first) + dot + rest).replace(".shortcut.", ".downsample.")
+            if _OWN.match(usual):
+                self._tensors[usual] = tensor
+            else:
+                self.extras[key] = tensor
+        if "conv1.weight" not in self._tensors:
+            raise EncoderError("The ResNet has a missing weight: conv1.weight, its stem.")
+        self._is_small = self._tensors["conv1.weight"].shape[-1] == 3
+        family = (architecture or self._nearest_family()).removesuffix("-cifar")
+        self._architecture = family + ("-cifar" if self._is_small else "")
+        self.width = ARCHITECTURES[family].width
+        self.description = f"{family} with a {'3×3' if self._is_small else '7×7'} stem"
+        if not self._has_relu:
+            self.description += " that has no ReLU"
+
+    def _nearest_family(self) -> str:
+        """The nearest, so that a block that is missing is reported as missing."""
+        blocks = {tuple(key.split(".")[:2]) for key in self._tensors}
+        counts = [sum(stage == f"layer{n}" for stage, _ in blocks) for n in range(1, 5)]
+        known = _STAGES[any(".conv3." in key for key in self._tensors)]
+        return min(known, key=lambda name: math.dist(known[name], counts))
+
+    def questions(self, choices: Choices, head_input: int | None) -> Iterator[Question]:
+        yield Question("input_size", [32, 64, 96, 224] if self._is_small else [224, 32, 64, 96])
+        yield Question("pool", ["avg"])
+        if self._is_small:
+            yield Question("stem_padding", [1, 2], "1 is usual, and solo-learn pads by 2")
+        else:
+            yield Question("stem_padding", [3])
+        yield Question("max_pool", [not self._is_small, self._is_small])
+
+    def convert(self, choices: Choices) -> Converted:
+        assert choices.stem_padding is not None
+        stem = Stem(
+            padding=choices.stem_padding, relu=self._has_relu, max_pool=bool(choices.max_pool)
+        )
+        usual = Stem(padding=1 if self._is_small else 3, relu=True, max_pool=not self._is_small)
+        fields = {
+            "library": "torchvision",
+            "architecture": self._architecture,
+            "pooling": choices.pool,
+            "dimension": self.width,
+            "stem": None if stem == usual else stem,
+        }
+        return Converted(fields, self._tensors)
+
+
+def _numbered_names(tensors: Tensors) -> dict[str, str]:
+    """What each number stands for in `Sequential(*resnet.children())`."""
+    stages = [int(match[1]) for key in tensors if (match := re.match(r"(\d)\.\d+\.conv1\.", key))]
+    if not stages:
+        return {}
+    return {"0": "conv1", "1": "bn1"} | {str(min(stages) + n): f"layer{n + 1}" for n in range(4)}

@@ -1,0 +1,51 @@
+"""A vision transformer's weights under timm's names, from Meta's or transformers'."""
+
+import re
+
+import torch
+
+from encoderguard.errors import EncoderError
+from encoderguard.importers.state_dicts import Tensors
+
+_RENAMES = [
+    (r"^blocks\.\d+\.(\d+)\.", r"blocks.\1."),  # DINOv2's training code groups blocks in chunks.
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^embeddings\.", ""),
+    (r"^register_tokens", "reg_token"),
+    (r"^layernorm\.", "norm."),
+    (r"^encoder\.layer\.", "blocks."),
+    (r"\.attention\.(attention\.query|q_proj)\.", ".attn.q."),
+    (r"\.attention\.(attention\.key|k_proj)\.", ".attn.k."),
+    (r"\.attention\.(attention\.value|v_proj)\.", ".attn.v."),
+    (r"\.attention\.(output\.dense|o_proj)\.", ".attn.proj."),
+    (r"\.layer_scale(\d)\.lambda1", r".ls\1.gamma"),
+    (r"\.mlp\.(w12|weights_in)\.", ".mlp.fc1."),
+    (r"\.mlp\.(w3|weights_out|down_proj)\.", ".mlp.fc2."),
+]
+# Layers that timm keeps as one matrix.
+_PACKED = {
+    ".attn.qkv.": (".attn.q.", ".attn.k.", ".attn.v."),
+    ".mlp.fc1.": (".mlp.gate_proj.", ".mlp.up_proj."),
+}
+_OWN = re.compile(r"(cls_token|reg_token|pos_embed)$|(patch_embed|blocks|norm|fc_norm)\.")
+
+
+def split_vit(tensors: Tensors) -> tuple[Tensors, Tensors]:
+    """The transformer's own weights, renamed, and the rest as they were."""
+    own, extras = {}, {}
+    for key, tensor in tensors.items():
+        name = key
+        for pattern, replacement in _RENAMES:
+            name = re.sub(pattern, replacement, name)
+        if _OWN.match(name):
+            own[name] = tensor
+        elif name != "mask_token":  # Only training uses it.
+            extras[key] = tensor
+    for packed, (first, *others) in _PACKED.items():
+        for key in [key for key in own if first in key]:
+            pieces = [key.replace(first, piece) for piece in (first, *others)]
+            if missing := [piece for piece in pieces if piece not in own]:
+                raise EncoderError(f"The ViT has a missing weight: {missing[0]}.")
+            own[key.replace(first, packed)] = torch.cat([own.pop(piece) for piece in pieces])
+    return own, extras

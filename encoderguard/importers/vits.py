@@ -1,0 +1,147 @@
+"""Vision transformers: DINO's, MoCo v3's, and DINOv2's in all three of its layouts."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+
+from encoderguard.encoders.layers import VitShape
+from encoderguard.errors import EncoderError
+from encoderguard.importers.backbone import Backbone, Converted
+from encoderguard.importers.choices import Choices, Question
+from encoderguard.importers.state_dicts import Tensors
+from encoderguard.importers.vit_names import split_vit
+
+VIT_KEY = re.compile(
+    r"(?P<prefix>(.+\.)?)(blocks\.0(\.0)?\.attn\.qkv\.weight|encoder\.layer\.0\.norm1\.weight)"
+)
+POSITION_SCALINGS = ("offset", "antialiased", "plain")
+
+# By width: the published models' depth and attention heads.
+_USUAL = {192: (12, 3), 384: (12, 6), 768: (12, 12), 1024: (24, 16), 1280: (32, 16), 1536: (40, 24)}
+_NEEDED = ("cls_token", "pos_embed", "patch_embed.proj.weight")
+_DINOV2_SIZE = 518
+
+
+class Vit(Backbone):
+    def __init__(self, tensors: Tensors, prefix: str) -> None:
+        self._tensors, self.extras = split_vit(tensors)
+        for key in (*_NEEDED, "blocks.0.mlp.fc1.weight", "blocks.0.mlp.fc2.weight"):
+            if key not in self._tensors:
+                raise EncoderError(f"The ViT has a missing weight: {key}.")
+        self._is_moco = "base_encoder" in prefix
+        self.like_transformers = any(key.startswith("embeddings.") for key in tensors)
+        self._like_meta = "mask_token" in tensors
+        self.width, _, self._patch_size, _ = self._tensors["patch_embed.proj.weight"].shape
+        self._depth = 1 + max(
+            int(k.split(".")[1]) for k in self._tensors if k.startswith("blocks.")
+        )
+        self._registers = self._tensors["reg_token"].shape[1] if "reg_token" in self._tensors else 0
+        self._has_layer_scale = any(".ls1." in key for key in self._tensors)
+        self.is_often_given_a_head = self._has_layer_scale
+        self._grid = math.isqrt(self._tensors["pos_embed"].shape[1])
+        kind = "DINOv2" if self._has_layer_scale else "ViT"
+        layout = "Meta's" if self._like_meta else "timm's"
+        layout = "transformers'" if self.like_transformers else layout
+        self.description = (
+            f"{kind} in {layout} layout (width {self.width}, {self._depth} blocks, "
+            f"patches of {self._patch_size}, {self._registers} registers)"
+        )
+
+    def head_inputs(self) -> set[int]:
+        return {self.width, 2 * self.width}
+
+    def questions(self, choices: Choices, head_input: int | None) -> Iterator[Question]:
+        native = self._grid * self._patch_size
+        if native == _DINOV2_SIZE:
+            hint = "Meta's and transformers' code use 224, and timm's 518"
+            yield Question("input_size", [224, native], hint)
+        else:
+            yield Question("input_size", [native, 224])
+        if choices.input_size != native:
+            yield Question("position_scaling", [self._usual_scaling(), *POSITION_SCALINGS])
+        if "fc_norm.weight" in self._tensors:
+            yield Question("pool", ["avg-then-norm"])
+        elif head_input == 2 * self.width:
+            yield Question("pool", ["cls+avg"])
+        else:
+            pools = ["cls", "avg"] if head_input else ["cls", "avg", "cls+avg"]
+            yield Question("pool", pools, f"{', '.join(pools)}; cls is usual")
+        yield from self._shape_questions()
+
+    def _shape_questions(self) -> Iterator[Question]:
+        depth, heads = _USUAL.get(self.width, (self._depth, None))
+        hint = f"it has {self._depth} blocks where {depth} are usual, so some may be missing"
+        yield Question("depth", [self._depth], hint if self._depth < depth else None)
+        possible = [count for count in range(1, 33) if self.width % count == 0]
+        if heads is None:
+            yield Question("attention_heads", possible, "how many each block has")
+        else:
+            # MoCo v3's small model has twice the usual number.
+            usual = 12 if self._is_moco and self.width == 384 else heads
+            yield Question("attention_heads", [usual, heads, 2 * heads])
+
+    def _usual_scaling(self) -> str:
+        if self._registers:
+            return "antialiased"
+        if self.like_transformers:
+            return "plain"
+        return "offset" if self._like_meta or not self._has_layer_scale else "antialiased"
+
+    def convert(self, choices: Choices) -> Converted:
+        size, heads = choices.input_size or 0, choices.attention_heads or 1
+        if size % self._patch_size:
+            raise EncoderError(
+                f"--input-size must be a multiple of the patches' {self._patch_size}."
+            )
+        if self.width % heads:
+            raise EncoderError(f"--attention-heads must divide the width, {self.width}.")
+        mlp_width = len(self._tensors["blocks.0.mlp.fc1.weight"])
+        shape = VitShape(
+            width=self.width,
+            depth=choices.depth or self._depth,
+            attention_heads=heads,
+            patch_size=self._patch_size,
+            mlp_width=mlp_width,
+            swiglu=mlp_width == 2 * self._tensors["blocks.0.mlp.fc2.weight"].shape[1],
+            layer_scale=self._has_layer_scale,
+            qkv_bias=any(key.endswith("qkv.bias") for key in self._tensors),
+            registers=self._registers,
+        )
+        fields = {
+            "library": "timm",
+            "architecture": "vit",
+            "pooling": choices.pool,
+            "dimension": self.width * (2 if choices.pool == "cls+avg" else 1),
+            "vit": shape,
+        }
+        placed = self._placed(size // self._patch_size, choices.position_scaling)
+        return Converted(fields, self._tensors | placed)
+
+    def _placed(self, grid: int, scaling: str | None) -> Tensors:
+        """The patches' positions scaled to `grid`, and any other token's added into the token."""
+        positions = self._tensors["pos_embed"]
+        leading = positions.shape[1] - self._grid**2
+        if leading not in (0, 1, 1 + self._registers):
+            raise EncoderError("The ViT's position embedding is not for square images.")
+        placed = {"pos_embed": _scaled(positions[:, leading:], grid, scaling)}
+        if leading:
+            placed["cls_token"] = self._tensors["cls_token"] + positions[:, :1]
+        if leading > 1:
+            placed["reg_token"] = self._tensors["reg_token"] + positions[:, 1:leading]
+        return placed
+
+
+def _scaled(positions: Tensor, grid: int, scaling: str | None) -> Tensor:
+    """Each library does this in its own way, and the embeddings show the difference."""
+    old = math.isqrt(positions.shape[1])
+    if old == grid:
+        return positions
+    image = positions.reshape(1, old, old, -1).permute(0, 3, 1, 2)
+    if scaling == "offset":
+        image = nn.functional.interpolate(image, scale_factor=(grid + 0.1) / old, mode="bicubic")
+    else:
+        smooth = scaling == "antialiased"
+        image = nn.functional.interpolate(image, (grid, grid), mode="bicubic", antialias=smooth)
+    return image.flatten(2).transpose(1, 2)

@@ -1,0 +1,74 @@
+"""An int8 network from an encoder and some of its customers' kind of images."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from encoderguard.embeddings import require_finite, row_cosines
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.onnx_encoder import OnnxNetwork
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.errors import DataError, EncoderError, reported_as
+from encoderguard.images.decoder import pixel_hash
+from encoderguard.images.image_set import ImageSet
+from service.engines.cache import cached
+from service.engines.engine import Cost, one_by_one, require_agreement
+from service.engines.fast_resize import prepare_quickly
+from service.engines.onnx_export import onnx_model
+from service.engines.quantisation import RECIPE, quantise
+
+logger = logging.getLogger(__name__)
+
+FEWEST_IMAGES = 8
+MOST_IMAGES = 256
+_HOLD_OUT_EVERY = 4
+_POOR_COSINE = 0.99
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    model: bytes
+    network: OnnxNetwork
+    digest: str
+    cost: Cost
+
+
+def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
+    """The cost is measured on images that the calibration does not see."""
+    preprocessing = encoder.spec.preprocessing
+    spread = np.linspace(0, len(images) - 1, min(len(images), MOST_IMAGES), dtype=int)
+    pairs = [
+        (preprocessing.prepare(i), prepare_quickly(preprocessing, i)) for i in images.select(spread)
+    ]
+    distinct = {pixel_hash(pair[0]): pair for pair in pairs}
+    if len(distinct) < FEWEST_IMAGES:
+        raise DataError(
+            f"{images.name} has {len(distinct)} distinct image(s), and --calibration needs at "
+            f"least {FEWEST_IMAGES}. Give about 100, like those that customers will send."
+        )
+    # In the order of their hashes, so that file names do not change the revision.
+    hashes = sorted(distinct)
+    pixels, as_served = np.stack([distinct[image_hash] for image_hash in hashes], axis=1)
+    is_held_out = np.arange(len(pixels)) % _HOLD_OUT_EVERY == 0
+    digest = hashlib.sha256(" ".join([RECIPE, *hashes]).encode()).hexdigest()
+
+    def make() -> bytes:
+        exact = onnx_model(encoder, cache)
+        if isinstance(encoder, TorchEncoder):
+            require_agreement(OnnxNetwork(exact, preprocessing), encoder, "fp32")
+        logger.info("Calibrating int8 on %d images.", np.sum(~is_held_out))
+        return quantise(exact, pixels[~is_held_out], preprocessing)
+
+    with reported_as(EncoderError, f"Cannot run {encoder.name} in int8; use --precision fp32"):
+        model = cached(cache, [encoder.identity, digest], make)
+        network = OnnxNetwork(model, preprocessing)
+        answers = one_by_one(network, as_served[is_held_out])
+    require_finite(answers, f"{encoder.name} in int8")
+    cosines = row_cosines(answers, one_by_one(encoder.embed_prepared, pixels[is_held_out]))
+    if cosines.mean() < _POOR_COSINE:
+        logger.warning("int8 keeps a mean cosine of only %.4f with this encoder.", cosines.mean())
+    cost = Cost(float(cosines.mean()), float(cosines.min()), len(cosines))
+    return Calibrated(model, network, digest, cost)

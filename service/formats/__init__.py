@@ -1,1 +1,0 @@
-"""The bodies that the embedding routes read and write."""

@@ -1,0 +1,34 @@
+"""Requests and answers that are one `.npy` array each."""
+
+import numpy as np
+from fastapi import Response
+
+from encoderguard.api.npy import from_npy, to_npy
+from encoderguard.api.schemas import NPY_MEDIA_TYPE, Limits
+from encoderguard.arrays import Floats
+from encoderguard.errors import DataError
+from encoderguard.images.decoder import check_image_array, check_image_size
+from encoderguard.images.image_set import ImageSet
+from encoderguard.images.preprocessing import Preprocessing
+from service.scheduling.submission import Submission, check_image_count, check_pixel_total
+
+
+def read_array(body: bytes, limits: Limits, preprocessing: Preprocessing) -> Submission:
+    array = from_npy(body, "The body")
+    # Three axes could be several grey images or one in colour, and a wrong guess is charged.
+    if array.ndim != 4:
+        raise DataError(
+            f"The body has shape {array.shape}. It must be N×H×W×C, even for one image."
+        )
+    check_image_array(array, "The body")
+    count, height, width, channels = array.shape
+    check_image_count(count, limits)
+    check_image_size(height, width, "Each image")
+    check_pixel_total(count * height * width, limits)
+    is_prepared = preprocessing.leaves_alone(height, width) and channels in (1, 3)
+    prepared = np.broadcast_to(array, (count, height, width, 3)) if is_prepared else None
+    return Submission(ImageSet.from_array(array), [height * width] * count, _respond, prepared)
+
+
+def _respond(embeddings: Floats) -> Response:
+    return Response(to_npy(embeddings), media_type=NPY_MEDIA_TYPE)

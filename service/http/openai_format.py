@@ -1,0 +1,110 @@
+"""Requests and answers in OpenAI's embeddings format."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pybase64
+from fastapi import Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from encoderguard.api.routes import Route
+from encoderguard.api.schemas import (
+    Classification,
+    ClassifyResponse,
+    Embedding,
+    EmbeddingsRequest,
+    EmbeddingsResponse,
+    ImageCount,
+    Limits,
+    ModelCard,
+)
+from encoderguard.arrays import Floats
+from encoderguard.errors import ApiError, summarise
+from encoderguard.images.decoder import count_pixels
+from encoderguard.images.image_set import FileSource, ImageSet
+from service.http.base64_images import image_bytes
+from service.scheduling.submission import (
+    Submission,
+    check_image_count,
+    check_pixel_total,
+    too_many_images,
+)
+
+_SPARE_COMMAS = 100_000
+
+
+def require_model(name: str | None, model: ModelCard) -> None:
+    if name is not None and name not in ("default", model.id):
+        message = f"There is no model {name[:100]!r}. Use {model.id!r}, or leave it out."
+        raise ApiError(404, "model_not_found", message, param="model")
+
+
+def read_request(body: bytes, model: ModelCard, route: Route) -> Submission:
+    request = _parse(body, model.limits)
+    require_model(request.model, model)
+    classes = model.classes if route == "classify" else None
+    if request.dimensions not in (None, dimension := len(classes) if classes else model.dimension):
+        message = f"This model gives {dimension} dimensions, and cannot give another number."
+        raise ApiError(400, "invalid_dimensions", message, param="dimensions")
+    items = request.input if isinstance(request.input, list) else [request.input]
+    if not items:
+        raise ApiError(400, "invalid_input", "input is empty. Send an image.", param="input")
+    check_image_count(len(items), model.limits)
+    name = "input[{}]".format
+    files, pixel_counts, total = [], [], 0
+    for row, item in enumerate(items):
+        files.append(image_bytes(item if isinstance(item, str) else item.image, name(row)))
+        pixel_counts.append(count_pixels(files[row], name(row)))
+        total += pixel_counts[row]
+        check_pixel_total(total, model.limits)
+    images = ImageSet("input", FileSource(files.__getitem__, name), np.arange(len(files)))
+    as_base64 = request.encoding_format == "base64"
+    respond = partial(_respond, model=model.id, classes=classes, as_base64=as_base64)
+    return Submission(images, pixel_counts, respond)
+
+
+def _parse(body: bytes, limits: Limits) -> EmbeddingsRequest:
+    # Millions of tiny values would take seconds and gigabytes to parse.
+    if body.count(b",") > 2 * limits.max_images + _SPARE_COMMAS:
+        raise too_many_images("far too many", limits)
+    try:
+        fields = _from_json(body)
+    except (ValueError, RecursionError) as error:
+        raise ApiError(400, "invalid_json", f"The body is not JSON: {summarise(error)}.") from error
+    try:
+        return EmbeddingsRequest.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise RequestValidationError([{**first, "loc": ("body", *first["loc"])}]) from None
+
+
+def _from_json(body: bytes) -> object:
+    """pydantic's parser is much the faster. Python's also reads byte-order marks and UTF-16."""
+    try:
+        return from_json(body, cache_strings=False)
+    except ValueError:
+        return json.loads(body)
+
+
+def _respond(rows: Floats, *, model: str, classes: list[str] | None, as_base64: bool) -> Response:
+    def encode(row: Floats) -> list[float] | str:
+        if as_base64:
+            return pybase64.b64encode_as_string(row.astype("<f4").tobytes())
+        values: list[float] = row.tolist()
+        return values
+
+    usage = ImageCount(prompt_tokens=len(rows), total_tokens=len(rows))
+    answer: EmbeddingsResponse | ClassifyResponse
+    if classes:
+        labelled = [
+            Classification(index=index, label=classes[row.argmax()], probabilities=encode(row))
+            for index, row in enumerate(rows)
+        ]
+        answer = ClassifyResponse(data=labelled, classes=classes, model=model, usage=usage)
+    else:
+        data = [Embedding(index=index, embedding=encode(row)) for index, row in enumerate(rows)]
+        answer = EmbeddingsResponse(data=data, model=model, usage=usage)
+    return Response(answer.model_dump_json(), media_type="application/json")

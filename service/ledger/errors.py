@@ -1,0 +1,48 @@
+"""Why a ledger refuses a request."""
+
+import math
+
+from encoderguard.api.schemas import QUOTA_CODE
+from encoderguard.errors import ApiError
+
+_FINAL = {"x-should-retry": "false"}
+
+
+class OverBudgetError(ApiError):
+    def __init__(self, images: int, remaining: int) -> None:
+        message = (
+            f"The request has {images:,} image(s), and the account's budget has "
+            f"{remaining:,} remaining. Nothing was charged."
+        )
+        super().__init__(429, QUOTA_CODE, message, headers=_FINAL)
+
+
+class BudgetReservedError(ApiError):
+    def __init__(self, images: int, remaining: int, reserved: int) -> None:
+        message = (
+            f"The request has {images:,} image(s). The account's budget has {remaining:,} "
+            f"remaining, of which unfinished requests have reserved {reserved:,}. Try again."
+        )
+        headers = {"Retry-After": "2", "x-should-retry": "true"}
+        super().__init__(429, "budget_reserved", message, headers=headers)
+
+
+class RateLimitedError(ApiError):
+    def __init__(self, rate_limit: int, wait: float) -> None:
+        seconds = math.ceil(wait)
+        message = (
+            f"The account is limited to {rate_limit:,} images a minute. Try again in {seconds:,} s."
+        )
+        super().__init__(429, "rate_limit_exceeded", message, headers={"Retry-After": str(seconds)})
+
+
+class ReusedKeyError(ApiError):
+    def __init__(self) -> None:
+        message = "That Idempotency-Key was used with another request. Send a new one."
+        # OpenAI's clients retry a 409 unless they are told not to.
+        super().__init__(409, "idempotency_key_reused", message, headers=_FINAL)
+
+
+class LedgerUnavailableError(ApiError):
+    def __init__(self, message: str = "The ledger is unavailable. Try again.") -> None:
+        super().__init__(503, "ledger_unavailable", message, headers={"Retry-After": "2"})

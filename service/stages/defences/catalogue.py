@@ -1,0 +1,60 @@
+"""The defences by name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from encoderguard.api.routes import ON_PROBABILITIES, Route
+from encoderguard.errors import EncoderGuardError
+from service.stages.defences.baselines import Noise, Rounding, TopK
+from service.stages.defences.context import DefenceContext
+from service.stages.defences.coverage import Coverage, CoverageWarning
+from service.stages.defences.plugin import Plugin
+from service.stages.defences.probabilities import RandomNoise, ReverseSigmoid, TopLabel
+from service.stages.stage import Stage
+
+DEFENCES: dict[str, Callable[[str, DefenceContext], Stage]] = {
+    "noise": Noise,
+    "round": Rounding,
+    "top-k": TopK,
+    "coverage": Coverage,
+    "coverage-warning": CoverageWarning,
+}
+FOR_PROBABILITIES: dict[str, Callable[[str, DefenceContext], Stage]] = {
+    "random-noise": RandomNoise,
+    "reverse-sigmoid": ReverseSigmoid,
+    "top-label": TopLabel,
+    ON_PROBABILITIES: lambda plugin, _: Plugin(plugin),
+}
+
+
+def on_route(texts: Sequence[str], route: Route) -> list[str]:
+    """A defence's name says which answers it changes."""
+    is_classify = route == "classify"
+    return [text for text in texts if (text.partition(":")[0] in FOR_PROBABILITIES) == is_classify]
+
+
+def build_defences(texts: Sequence[str], context: DefenceContext) -> list[Stage]:
+    """From each NAME[:VALUE] or MODULE:OBJECT[:VALUE], in the order in which they will run."""
+    require_one_coverage(texts)
+    stages: list[Stage] = []
+    known = DEFENCES | FOR_PROBABILITIES
+    for text in texts:
+        name, _, value = text.partition(":")
+        if name in known:
+            place = sum(bool(stage.identity) for stage in stages)
+            stages.append(known[name](value, replace(context, place=place)))
+        elif name == "emma":
+            raise EncoderGuardError("An EMMA adapter comes before the defences. Use --emma DIR.")
+        elif value[:1].isidentifier():
+            stages.append(Plugin(text))
+        else:
+            raise EncoderGuardError(
+                f"Unknown defence {text!r}. Use one of {', '.join(known)}, or MODULE:OBJECT."
+            )
+    return stages
+
+
+def require_one_coverage(texts: Sequence[str]) -> None:
+    names = [text.partition(":")[0] for text in texts]
+    if names.count(Coverage.name) + names.count(CoverageWarning.name) > 1:
+        raise EncoderGuardError("Give one coverage defence. `coverage` warns as well.")

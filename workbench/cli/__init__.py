@@ -1,0 +1,60 @@
+"""The `encoderguard` command.
+
+A command imports heavy libraries only when it runs, so that `--help` answers at once.
+"""
+
+from typing import NoReturn
+
+from attacker_client.cli import steal
+from encoderguard.terminal.application import new_commands, run
+from workbench.cli import (
+    analysis,
+    arbitrator,
+    audit,
+    checkpoints,
+    claims,
+    classifiers,
+    defences,
+    demo,
+    encoders,
+    enrolments,
+    keys,
+    launder,
+    register,
+    reproduce,
+    serve,
+)
+
+commands = new_commands(
+    "Serve an image encoder under query budgets, steal it, and prove who owns the copy. "
+    "Start with `encoderguard demo`."
+)
+for command in (
+    demo.demo,
+    encoders.train,
+    encoders.embed,
+    encoders.evaluate,
+    classifiers.classifier,
+    serve.serve,
+    steal,
+    launder.launder,
+    defences.emma,
+    defences.coverage,
+    audit.audit,
+    analysis.compare,
+    analysis.infer,
+    enrolments.enrol,
+    register.register,
+    claims.claim,
+    claims.verify,
+    enrolments.delete_pool,
+    reproduce.reproduce,
+):
+    commands.command()(command)
+commands.command("import")(checkpoints.import_)
+commands.add_typer(keys.commands, name="keys")
+commands.add_typer(arbitrator.commands, name="arbitrator")
+
+
+def main() -> NoReturn:
+    run(commands, "encoderguard")

@@ -1,0 +1,243 @@
+"""`keys`: the service's accounts."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from encoderguard.api.routes import Route
+from encoderguard.terminal.application import new_commands
+from encoderguard.terminal.options import AsJson
+from encoderguard.terminal.output import show, table
+from service.ledger import open_ledger
+from workbench.cli.server_options import SERVICE_STATE, Redis, State
+
+if TYPE_CHECKING:
+    from service.ledger.interface import Account
+
+logger = logging.getLogger(__name__)
+
+commands = new_commands("Manage the service's accounts, keys and budgets.")
+
+Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="The account's name.")]
+
+
+def _fields(account: "Account") -> dict[str, object]:
+    return asdict(account) | {"remaining": account.remaining}
+
+
+def _limit(images: int | None) -> str:
+    return "no limit" if images is None else f"{images:,}"
+
+
+@commands.command()
+def create(
+    account: Name,
+    *,
+    budget: Annotated[int | None, typer.Option(help="In images. By default, no limit.")] = None,
+    rate_limit: Annotated[
+        int | None, typer.Option(help="In images a minute. By default, no limit.")
+    ] = None,
+    exempt: Annotated[bool, typer.Option("--exempt", help="Never perturb its answers.")] = False,
+    route: Annotated[Route | None, typer.Option(help="The only one that it may use.")] = None,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Open an account, and print its key.
+
+    The key is shown this once.
+
+    \b
+    Example:
+      KEY=$(encoderguard keys create acme --budget 10000)
+    """
+    ledger = open_ledger(state, redis)
+    key = ledger.create(account, budget, rate_limit)
+    if exempt:
+        ledger.exempt(account)
+    if route:
+        ledger.limit_route(account, route)
+    show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
+
+
+@commands.command("list")
+def list_accounts(
+    *,
+    verdict: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Show only the accounts that it traced.")
+    ] = None,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show every account's slot, budget, usage and coverage.
+
+    \b
+    Example:
+      encoderguard keys list --json
+    """
+    accounts = open_ledger(state, redis).accounts()
+    if verdict:
+        from arbitrator.verdicts.verdict import Verdict, verdict_file
+
+        traced = Verdict.read(verdict_file(verdict)).traced
+        slots = {each.slot for each in traced or ()}
+        if unknown := slots - {account.slot for account in accounts}:
+            logger.warning(f"This ledger has no slot {min(unknown)}. Check --state or --redis.")
+        accounts = [account for account in accounts if account.slot in slots]
+    rows = [
+        [
+            account.name,
+            str(account.slot),
+            _limit(account.budget),
+            f"{account.used:,}",
+            "revoked" if account.revoked else "active",
+            _limit(account.rate_limit),
+            "n/a" if account.coverage is None else f"{account.coverage:.0%}",
+            "yes" if account.exempt else "no",
+            account.route or "any",
+        ]
+        for account in accounts
+    ]
+    header = ["Account", "Slot", "Budget", "Used", "Key", "Images a minute", "Coverage", "Exempt"]
+    listing = table([*header, "Route"], rows)
+    show({"accounts": [_fields(account) for account in accounts]}, [listing], as_json=as_json)
+
+
+@commands.command()
+def revoke(
+    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+) -> None:
+    """Stop an account's key from working.
+
+    The account stays, and `rotate` gives it a new key.
+
+    \b
+    Example:
+      encoderguard keys revoke acme
+    """
+    ledger = open_ledger(state, redis)
+    ledger.revoke(account)
+    show(_fields(ledger.account(account)), f"Revoked the key of {account}.", as_json=as_json)
+
+
+@commands.command()
+def rotate(
+    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+) -> None:
+    """Replace an account's key, and print the new one.
+
+    \b
+    Example:
+      KEY=$(encoderguard keys rotate acme)
+    """
+    ledger = open_ledger(state, redis)
+    key = ledger.rotate(account)
+    show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
+
+
+@commands.command()
+def top_up(
+    account: Name,
+    images: Annotated[int, typer.Argument(metavar="IMAGES", help="How many to add.")],
+    *,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add to an account's budget.
+
+    \b
+    Example:
+      encoderguard keys top-up acme 5000
+    """
+    ledger = open_ledger(state, redis)
+    ledger.top_up(account, images)
+    after = ledger.account(account)
+    show(_fields(after), f"{account} has {after.remaining:,} images remaining.", as_json=as_json)
+
+
+@commands.command()
+def rate_limit(
+    account: Name,
+    images: Annotated[int, typer.Argument(metavar="IMAGES", help="A minute. 0 lifts the limit.")],
+    *,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Limit how fast an account may send images.
+
+    \b
+    Example:
+      encoderguard keys rate-limit acme 600
+    """
+    ledger = open_ledger(state, redis)
+    ledger.limit_rate(account, images or None)
+    after = ledger.account(account)
+    text = f"Images a minute for {account}: {_limit(after.rate_limit)}."
+    show(_fields(after), text, as_json=as_json)
+
+
+@commands.command()
+def exempt(
+    account: Name,
+    *,
+    off: Annotated[bool, typer.Option("--off", help="End the exemption.")] = False,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Spare an account the adapter and every defence. Its answers are still marked.
+
+    Its vectors from before will not mix with those from after.
+
+    \b
+    Example:
+      encoderguard keys exempt acme
+    """
+    ledger = open_ledger(state, redis)
+    ledger.exempt(account, not off)
+    text = f"{account} is {'no longer ' if off else ''}exempt from perturbation."
+    show(_fields(ledger.account(account)), text, as_json=as_json)
+
+
+@commands.command()
+def route(
+    account: Name,
+    route: Annotated[
+        Literal["embeddings", "classify", "any"], typer.Argument(help="any lifts the limit.")
+    ],
+    *,
+    state: State = SERVICE_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Limit an account to embeddings, or to a classifier's probabilities.
+
+    \b
+    Example:
+      encoderguard keys route acme classify
+    """
+    ledger = open_ledger(state, redis)
+    ledger.limit_route(account, None if route == "any" else route)
+    text = f"{account} may use {'any route' if route == 'any' else f'/v1/{route} alone'}."
+    show(_fields(ledger.account(account)), text, as_json=as_json)
+
+
+@commands.command()
+def reset_coverage(
+    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+) -> None:
+    """Empty an account's buckets, which ends its noise from coverage.
+
+    \b
+    Example:
+      encoderguard keys reset-coverage acme
+    """
+    ledger = open_ledger(state, redis)
+    ledger.reset_coverage(account)
+    show(_fields(ledger.account(account)), f"Reset the coverage of {account}.", as_json=as_json)

@@ -1,0 +1,201 @@
+"""`serve`."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from encoderguard.terminal import options
+from encoderguard.terminal.output import show
+from service.settings import EngineSettings, Precision, Runtime, Settings
+from workbench.cli import server_options
+
+if TYPE_CHECKING:
+    from service.factory import Offer
+    from service.ledger.interface import Account
+    from service.lifecycle import Service
+
+_SECONDS_TO_REFUSE = 5  # After the drain, for the refusals of what is left to be sent.
+_DEFENCE_HELP = (
+    "noise:SHARE, round:DECIMALS, top-k:K, coverage:FILE, coverage-warning:FILE, or your own as "
+    "MODULE:OBJECT. For a classifier: random-noise:SHARE, reverse-sigmoid:BETA, top-label, or "
+    "on-probabilities:MODULE:OBJECT. Repeat it to stack them, in that order."
+)
+
+
+def _option(name: str, text: str, **details: Any) -> Any:
+    variable = f"ENCODERGUARD_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=variable, help=text, **details)
+
+
+def serve(
+    *,
+    encoder: Annotated[
+        str | None, _option("encoder", options.ENCODER_HELP, metavar="ENCODER")
+    ] = None,
+    classifier: Annotated[
+        str | None, _option("classifier", "Add /v1/classify, for this one.", metavar="DIR")
+    ] = None,
+    host: server_options.Host = "127.0.0.1",
+    port: server_options.Port = 8000,
+    state: server_options.State = server_options.SERVICE_STATE,
+    redis: server_options.Redis = None,
+    registration: Annotated[
+        Path | None,
+        _option("registration", "Mark every answer with this file's fingerprint.", metavar="FILE"),
+    ] = None,
+    emma: Annotated[
+        Path | None,
+        _option("emma", "Apply the adapter or matrix that `emma` wrote.", metavar="DIR"),
+    ] = None,
+    defence: Annotated[
+        list[str] | None, _option("defence", _DEFENCE_HELP, metavar="NAME[:VALUE]")
+    ] = None,
+    model_name: Annotated[str, _option("model-name", "What customers see it called.")] = "default",
+    device: options.Device = "auto",
+    precision: Annotated[
+        Precision, _option("precision", "auto is fp16 on CUDA, and fp32 on a CPU.")
+    ] = "auto",
+    calibration: Annotated[
+        str | None, _option("calibration", "For int8: images like customers'.", metavar="DATA")
+    ] = None,
+    engine: Annotated[
+        Runtime, _option("engine", "auto is ONNX Runtime on a CPU, if it agrees with torch.")
+    ] = "auto",
+    cache: Annotated[
+        Path, _option("cache", "Where exported and int8 models are kept.", metavar="DIR")
+    ] = Path("~/.cache/encoderguard"),
+    threads: Annotated[
+        int | None, _option("threads", "Cores to use. By default, all.", min=1, max=1024)
+    ] = None,
+    max_batch: Annotated[
+        int | None,
+        _option("max-batch", "Images in one run. By default, a quarter second's.", min=1),
+    ] = None,
+    max_images: Annotated[int, _option("max-images", "In one request.", min=1)] = 256,
+    max_body_bytes: Annotated[int, _option("max-body-bytes", "In one request.", min=1024)] = 2**27,
+    max_request_pixels: Annotated[
+        int, _option("max-request-pixels", "Of all the images in one request.", min=1)
+    ] = 1_000_000_000,
+    queue_images: Annotated[
+        int | None, _option("queue-images", "In all open requests. By default 8,192.", min=1)
+    ] = None,
+    queue_bytes: Annotated[
+        int | None, _option("queue-bytes", "Of all open requests. By default 1 GiB.", min=1)
+    ] = None,
+    lease_seconds: Annotated[
+        int, _option("lease-seconds", "How long a dead replica's reservations last.", min=1)
+    ] = 30,
+    drain_seconds: Annotated[
+        int, _option("drain-seconds", "How long open requests get after SIGTERM.", min=0)
+    ] = 20,
+    log_level: Annotated[
+        Literal["info", "warning", "error"], _option("log-level", "info logs every request.")
+    ] = "info",
+    as_json: options.AsJson = False,
+) -> None:
+    """Serve embeddings, and a classifier's probabilities, to accounts with keys and budgets.
+
+    \b
+    Example:
+      encoderguard serve --encoder hf:timm/resnet18.a1_in1k --port 8000
+    """
+    from encoderguard.api.listener import Listener
+    from encoderguard.defences.emma.loader import load_emma
+    from encoderguard.fingerprint.mark import Mark
+    from service.ledger import open_ledger
+    from service.monitoring.logs import structured_logs
+
+    engine_settings = EngineSettings(
+        cache.expanduser(), device, engine, precision, calibration, threads, max_batch
+    )
+    settings = Settings(
+        model_name=model_name,
+        max_images=max_images,
+        max_body_bytes=max_body_bytes,
+        max_request_pixels=max_request_pixels,
+        queue_images=queue_images or max(8192, 4 * max_images),
+        queue_bytes=queue_bytes or max(1 << 30, 4 * max_body_bytes),
+        lease_seconds=lease_seconds,
+        drain_seconds=drain_seconds,
+    )
+    with _sigterm_as_success(), structured_logs(log_level):
+        mark = Mark.of_registration(registration.expanduser()) if registration else None
+        adapter, transition = load_emma(emma)
+        listener, ledger = Listener(host, port), open_ledger(state, redis)
+
+        from service.app import create_app
+        from service.factory import Offer, start_service
+
+        offer = Offer(encoder, classifier, mark, adapter, transition, defence or ())
+        service = start_service(offer, ledger, engine_settings, settings)
+        app = create_app(service)
+        accounts = ledger.accounts() if mark or classifier else []
+        _announce(service, offer, listener.url, accounts, as_json)
+        seconds = drain_seconds + _SECONDS_TO_REFUSE
+        listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
+
+
+@contextmanager
+def _sigterm_as_success() -> Iterator[None]:
+    """uvicorn raises the signal again after draining, and a clean stop is no failure."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _announce(
+    service: "Service", offer: "Offer", url: str, accounts: list["Account"], as_json: bool
+) -> None:
+    from service.stages.defences.catalogue import on_route
+
+    engine, revision = service.engine, service.model.revision
+    lines = [
+        f"Serving {offer.encoder or offer.classifier} on {url}",
+        f"Engine: {engine.runtime}, {engine.precision}, on {engine.device}. Revision: {revision}.",
+    ]
+    if cost := engine.cost:
+        lines.append(
+            f"Cosine to fp32 on {cost.images} held-out calibration images: "
+            f"mean {cost.mean_cosine:.4f}, least {cost.least_cosine:.4f}."
+        )
+    if slots := offer.mark and offer.mark.slots:
+        marked = "embedding" if offer.classifier else "answer"
+        lines.append(
+            f"Every {marked} is marked. {len(accounts):,} account(s), and {slots:,} slots."
+        )
+        if len(accounts) > slots:
+            lines.append("Those beyond the slots cannot be traced. Register with more --slots.")
+    defences = ["emma"] * bool(offer.adapter) + on_route(offer.defences, "embeddings")
+    if defences:
+        whose = " of embeddings" if offer.classifier else ""
+        lines.append(f"Defences{whose}, for all but exempt accounts: {', '.join(defences)}.")
+    guards = ["emma"] * bool(offer.transition) + on_route(offer.defences, "classify")
+    if classes := service.model.classes:
+        defended = f"Defences: {', '.join(guards)}." if guards else "It has no defence."
+        lines.append(f"/v1/classify answers with {len(classes):,} classes. {defended}")
+    if guards and (free := sum(not (a.route or a.revoked or a.exempt) for a in accounts)):
+        lines.append(
+            f"{free:,} account(s) may also buy embeddings, which give the classifier away. "
+            "Limit them with `keys route`."
+        )
+    fields = {
+        "url": url,
+        "engine": engine.runtime,
+        "precision": engine.precision,
+        "device": engine.device,
+        "revision": revision,
+        "cost": cost and asdict(cost),
+        "slots": slots,
+        "defences": defences,
+        "classes": classes,
+        "classifier_defences": guards,
+    }
+    show(fields, lines, as_json=as_json)

@@ -1,0 +1,107 @@
+"""Results of arbitration, as a person reads them."""
+
+from collections.abc import Mapping
+
+from rich.table import Table
+
+from arbitrator.dataset_inference.outcomes import Inference, Outcome
+from arbitrator.verdicts.verdict import Verdict
+from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome
+from encoderguard.similarity.scores import Similarity
+from encoderguard.terminal.output import figure, p_value, table
+from workbench.operations.account_names import NamedLedger
+
+
+def similarity_table(similarity: Similarity) -> list[str | Table]:
+    scores = {
+        "Cosine": similarity.cosine,
+        "ℓ2 score": similarity.l2_score,
+        "ℓ1 distance": similarity.l1,
+        "ℓ2 distance, halved": similarity.l2,
+        "ℓ∞ distance": similarity.linf,
+        "Mutual-information score": similarity.mutual_information_score,
+        "Linear CKA": similarity.cka,
+        "Procrustes": similarity.procrustes,
+    }
+    rows = [[name, figure(value)] for name, value in scores.items()]
+    return [table([f"On {similarity.images:,} images", "Value"], rows), *similarity.notes]
+
+
+def tests_table(tests: Mapping[str, Outcome]) -> Table:
+    rows = [
+        [
+            name,
+            p_value(test.log10_p),
+            p_value((test.welch or test).log10_p),
+            figure(test.effect_size),
+            f"{test.members:,}",
+        ]
+        for name, test in tests.items()
+    ]
+    return table(["Test", "p", "Welch's p", "Effect size", "Images a side"], rows)
+
+
+def describe_inference(inference: Inference) -> list[str | Table]:
+    parts: list[str | Table] = [tests_table(inference.tests)]
+    if check := inference.blind_check:
+        finding = (
+            "can be told apart without the suspect (p = {}), so these p-values show nothing."
+            if check.distinguishable
+            else "could not be told apart without the suspect (p = {})."
+        )
+        parts.append(f"Blind check: the two sets {finding.format(p_value(check.log10_p))}")
+    return parts
+
+
+def fingerprint_table(outcome: FingerprintOutcome) -> Table:
+    rows = [
+        [name, p_value(score.log10_p), figure(score.statistic, 1)]
+        for name, score in outcome.readings.items()
+    ]
+    return table([f"Fingerprint, on {outcome.probes:,} probes", "p", "Statistic"], rows)
+
+
+def _tracing_sentences(verdict: Verdict, ledger: NamedLedger | None) -> list[str]:
+    if verdict.traced is None or verdict.verdict != "stolen":
+        return []
+    lines = []
+    for traced in verdict.traced:
+        line = f"Traced to slot {traced.slot} (corrected p = {p_value(traced.log10_p)})"
+        if ledger:
+            name = ledger.names.get(traced.slot)
+            line += f": {f'the account {name}' if name else 'no account'} in {ledger.place}"
+        lines.append(f"{line}.")
+    return lines or ["No account could be traced."]
+
+
+def verdict_sentences(verdict: Verdict, ledger: NamedLedger | None = None) -> list[str]:
+    figures = f"corrected p = {p_value(verdict.log10_p)}, level {verdict.level:g}"
+    basis = figures if verdict.tests else "no enrolment to test, and no fingerprint"
+    lines = [f"Verdict: {verdict.verdict} ({basis})."]
+    if verdict.verdict != "stolen":
+        lines[0] += " That does not show the suspect to be independent."
+    if verdict.tests and (counts := verdict.counts) and counts.tries > 1:
+        lines.append(
+            f"Corrected also for {counts.enrolments} enrolment(s), {counts.registrations} "
+            f"registration(s) and {counts.suspects} suspect(s), "
+            f"p = {p_value(verdict.log10_p_all_tries or 0)}."
+        )
+    lines += _tracing_sentences(verdict, ledger)
+    if verdict.match:
+        lines.append(f"Separate finding: the suspect {verdict.match.finding}.")
+    return lines
+
+
+def describe_verdict(verdict: Verdict, ledger: NamedLedger | None) -> list[str | Table]:
+    parts: list[str | Table] = []
+    if verdict.fingerprint:
+        parts += [fingerprint_table(verdict.fingerprint), ""]
+    if verdict.inference:
+        parts += [tests_table(verdict.inference), ""]
+    if verdict.own_split:
+        parts += [
+            f"Your own split, {verdict.own_split.status}:",
+            *describe_inference(verdict.own_split),
+            "",
+        ]
+    return [*parts, *similarity_table(verdict.similarity), "", *verdict_sentences(verdict, ledger)]

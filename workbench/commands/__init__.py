@@ -1,1 +1,0 @@
-"""The commands. Each imports what is heavy only when it runs, so `--help` answers at once."""
