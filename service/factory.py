@@ -1,19 +1,22 @@
 """From what `serve` is told to a service that is ready to answer."""
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from threadpoolctl import ThreadpoolController
 
-from encoderguard.classifiers.classifier import load_classifier
+from encoderguard.classifiers.classifier import Classifier, load_classifier
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.defences.emma.transition import Transition
+from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.images.loader import load_images
+from service.engines.engine import Engine
 from service.engines.selection import prepare_device, start_engine
 from service.ledger.interface import Ledger
 from service.lifecycle import Service
@@ -44,22 +47,25 @@ class Offer:
             raise EncoderGuardError(f"{idle[0]} changes a classifier's answers. Add --classifier.")
 
 
-def start_service(
+def load_service(
     offer: Offer, ledger: Ledger, engine: EngineSettings, settings: Settings
 ) -> Service:
-    """Nothing keeps the encoders afterwards, so their weights are in memory once."""
-    service = _assemble(offer, ledger, engine, settings)
+    """Load an offer's models, assemble their service, and tune this process for serving it."""
+    # Nothing keeps the loaded encoders after this call, so their weights are in memory once.
+    service = _load_and_assemble(offer, ledger, engine, settings)
     if offer.mark or offer.adapter or offer.defences or offer.classifier:
-        # Their products are small, and NumPy's idle threads would spin beside the engine.
+        # The stages' products are small, and NumPy's idle threads would spin beside the engine.
         ThreadpoolController().select(internal_api="openblas").limit(limits=1)
     if all(each.runtime == "onnx" for each in service.engines):
-        torch.set_num_threads(1)  # What is left for it runs in the decoders, an image to each.
+        torch.set_num_threads(1)  # torch then only resizes images, one in each decoding thread.
     gc.collect()
-    gc.freeze()  # Or each full collection would stop every request to walk all of torch.
+    gc.freeze()  # Otherwise each full collection would stop every request to walk all of torch.
     return service
 
 
-def _assemble(offer: Offer, ledger: Ledger, engine: EngineSettings, settings: Settings) -> Service:
+def _load_and_assemble(
+    offer: Offer, ledger: Ledger, engine: EngineSettings, settings: Settings
+) -> Service:
     calibration = None if engine.calibration is None else load_images(engine.calibration)
     device, mark, adapter = prepare_device(engine), offer.mark, offer.adapter
     classifier = None
@@ -73,13 +79,45 @@ def _assemble(offer: Offer, ledger: Ledger, engine: EngineSettings, settings: Se
         adapter.require_made_for(encoder.identity)
     if mark:
         mark.require_made_for(encoder.identity, adapter.identity if adapter else None)
+    return assemble_service(
+        encoder,
+        ledger,
+        settings,
+        partial(start_engine, settings=engine, calibration=calibration),
+        classifier=classifier,
+        mark=mark,
+        adapter=adapter,
+        transition=offer.transition,
+        defences=offer.defences,
+    )
+
+
+def assemble_service(
+    encoder: Encoder,
+    ledger: Ledger,
+    settings: Settings,
+    engine_for: Callable[[Encoder], Engine],
+    *,
+    classifier: Classifier | None = None,
+    mark: Mark | None = None,
+    adapter: Adapter | None = None,
+    transition: Transition | None = None,
+    defences: Sequence[str] = (),
+) -> Service:
+    """Build the service for models that are already loaded.
+
+    `defences` are written as `serve --defence` takes them. `engine_for` starts an encoder's engine,
+    which is slow, so it is called only after the defences have been checked.
+    """
     context = DefenceContext(encoder.identity, encoder.spec.dimension, ledger)
-    defences = build_defences(on_route(offer.defences, "embeddings"), context)
-    classifying = None
+    on_embeddings = build_defences(on_route(defences, "embeddings"), context)
+    classifier_stage = None
     if classifier:
-        own = build_defences(on_route(offer.defences, "classify"), context)
-        is_shared = classifier.encoder.identity == encoder.identity
-        second = None if is_shared else start_engine(classifier.encoder, engine, calibration)
-        classifying = ClassifierStage(classifier, offer.transition, own, second)
-    started = start_engine(encoder, engine, calibration)
-    return Service(encoder, started, ledger, settings, mark, adapter, defences, classifying)
+        on_probabilities = build_defences(on_route(defences, "classify"), context)
+        shares_encoder = classifier.encoder.identity == encoder.identity
+        own_engine = None if shares_encoder else engine_for(classifier.encoder)
+        classifier_stage = ClassifierStage(classifier, transition, on_probabilities, own_engine)
+    engine = engine_for(encoder)
+    return Service(
+        encoder, engine, ledger, settings, mark, adapter, on_embeddings, classifier_stage
+    )

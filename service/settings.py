@@ -1,6 +1,6 @@
 """What the owner chooses when starting the service."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -9,10 +9,13 @@ from encoderguard.errors import EncoderGuardError
 Precision = Literal["auto", "fp32", "fp16", "int8"]
 Runtime = Literal["auto", "onnx", "torch"]
 
+DEFAULT_STATE = Path("~/.encoderguard/service")
+DEFAULT_CACHE = Path("~/.cache/encoderguard")
+
 
 @dataclass(frozen=True)
 class EngineSettings:
-    cache: Path
+    cache: Path = field(default_factory=DEFAULT_CACHE.expanduser)
     device: str = "auto"
     runtime: Runtime = "auto"
     precision: Precision = "auto"
@@ -39,14 +42,14 @@ class EngineSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    model_name: str
-    max_images: int
-    max_body_bytes: int
-    max_request_pixels: int
-    queue_images: int
-    queue_bytes: int
-    lease_seconds: int
-    drain_seconds: int
+    model_name: str = "default"
+    max_images: int = 256
+    max_body_bytes: int = 1 << 27
+    max_request_pixels: int = 1_000_000_000
+    queue_images: int = 8192
+    queue_bytes: int = 1 << 30
+    lease_seconds: int = 30
+    drain_seconds: int = 20
 
     def __post_init__(self) -> None:
         if self.queue_images < self.max_images:

@@ -13,24 +13,11 @@ import httpx
 from encoderguard.api.listener import Listener
 from service.app import create_app
 from service.engines.engine import Engine
+from service.factory import assemble_service
 from service.lifecycle import Service
 from service.settings import Settings
-from service.stages.classifier import ClassifierStage
-from service.stages.defences.catalogue import build_defences, on_route
-from service.stages.defences.context import DefenceContext
 from tests.harness.processes import wait_until
 from tests.harness.samples import encode
-
-SETTINGS = Settings(
-    model_name="default",
-    max_images=256,
-    max_body_bytes=128 << 20,
-    max_request_pixels=10**9,
-    queue_images=8192,
-    queue_bytes=1 << 30,
-    lease_seconds=30,
-    drain_seconds=20,
-)
 
 
 def as_base64(image, kind="PNG", **options):
@@ -106,19 +93,16 @@ def service_in_thread(
         1,
     )
     held = HeldNetwork(engine.network)
-    context = DefenceContext(encoder.identity, encoder.spec.dimension, ledger)
-    on_embeddings, on_probabilities = (
-        build_defences(on_route(defences, route), context) for route in ("embeddings", "classify")
-    )
-    service = Service(
+    service = assemble_service(
         encoder,
-        replace(engine, network=held, lone_network=None),
         ledger,
-        replace(SETTINGS, **settings),
-        mark,
-        adapter,
-        on_embeddings,
-        classifier and ClassifierStage(classifier, transition, on_probabilities),
+        Settings(**settings),
+        lambda _: replace(engine, network=held, lone_network=None),
+        classifier=classifier,
+        mark=mark,
+        adapter=adapter,
+        transition=transition,
+        defences=defences,
     )
     app, listener, loop = create_app(service), Listener("127.0.0.1", 0), Future()
 

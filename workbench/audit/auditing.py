@@ -23,7 +23,8 @@ from workbench.audit.estimating import Estimator
 from workbench.audit.plan import Plan
 from workbench.audit.records import Setting, Source
 from workbench.audit.remembering import Remembering
-from workbench.audit.steps import Result, Step, name_for, pending, run_steps
+from workbench.audit.steps import Result, Step, pending, run_steps
+from workbench.runtime.steps import settings_hash
 
 AUDIT_FILE, REPORT_FILE = "audit.json", "report.html"
 Findings = TypeVar("Findings", bound=Record)
@@ -92,13 +93,13 @@ class Auditing(ABC, Generic[Findings]):
         measure: Callable[[], Result],
         seconds: Callable[[], float],
     ) -> Step[Result]:
-        path = self._out / "steps" / f"{name_for(self._common, seed, decisive)}.json"
+        path = self._out / "steps" / f"{settings_hash(self._common, seed, decisive)}.json"
         step = Step(f"Seed {seed}: {title}.", path, kind, measure, seconds)
         self._steps.setdefault(path, step)
         return step
 
     def _folder_for(self, part: str, seed: int, decisive: list[object]) -> Path:
-        name = f"{part.partition(':')[0]}-{name_for(self._common, seed, decisive)[:8]}"
+        name = f"{part.partition(':')[0]}-{settings_hash(self._common, seed, decisive)[:8]}"
         return self._out / "defences" / name
 
     def estimate(self) -> tuple[int, int, float]:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
-from encoderguard.api.listener import Listener
 from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.classifiers.classifier import Classifier
@@ -19,26 +18,15 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_size
-from service.app import create_app
 from service.engines.engine import Engine
+from service.factory import assemble_service
 from service.ledger.sqlite_ledger import SqliteLedger
-from service.lifecycle import Service
 from service.settings import Settings
-from service.stages.classifier import ClassifierStage
-from service.stages.defences.catalogue import build_defences
 from service.stages.defences.context import DefenceContext
 from workbench.audit.records import Setting
+from workbench.runtime.servers import service_in_thread
 
-_SETTINGS = Settings(
-    model_name="default",
-    max_images=64,
-    max_body_bytes=1 << 27,
-    max_request_pixels=1 << 30,
-    queue_images=8192,
-    queue_bytes=1 << 30,
-    lease_seconds=600,
-    drain_seconds=1,
-)
+_SETTINGS = Settings(max_images=64, max_request_pixels=1 << 30, lease_seconds=600, drain_seconds=1)
 
 
 class _SeededLedger(SqliteLedger):
@@ -67,22 +55,25 @@ def open_market(
     """Yields a function that opens an account with a budget. With a head, the setting is for it."""
     prepare = encoder.spec.preprocessing.prepare
     engine = Engine(prepare, encoder.embed_prepared, "audit", "fp32", "", _SETTINGS.max_images, 1)
+    adapter, transition = load_emma(Path(setting.emma) if setting.emma else None)
     with scratch_context(encoder, seed) as context, _errors_only("service"), ExitStack() as stack:
-        ledger, defences = context.ledger, build_defences(setting.defences, context)
-        adapter, transition = load_emma(Path(setting.emma) if setting.emma else None)
-        classifying = None
-        if head:
-            classifying, defences = (
-                ClassifierStage(Classifier(encoder, head), transition, defences),
-                [],
-            )
-        service = Service(encoder, engine, ledger, _SETTINGS, mark, adapter, defences, classifying)
-        listener = Listener("127.0.0.1", 0)
-        stack.enter_context(listener.serving_in_thread(create_app(service)))
+        ledger = context.ledger
+        service = assemble_service(
+            encoder,
+            ledger,
+            _SETTINGS,
+            lambda _: engine,
+            classifier=Classifier(encoder, head) if head else None,
+            mark=mark,
+            adapter=adapter,
+            transition=transition,
+            defences=setting.defences,
+        )
+        url = stack.enter_context(service_in_thread(service))
 
         def open_account(budget: int | None) -> EmbeddingsClient:
             key = ledger.create(f"account {len(ledger.accounts())}", budget)
-            return stack.enter_context(EmbeddingsClient(listener.url, key))
+            return stack.enter_context(EmbeddingsClient(url, key))
 
         yield open_account
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from encoderguard.storage.records import Frozen, Record, canonical_hash
+from encoderguard.storage.records import Frozen, Record
 
 logger = logging.getLogger(__name__)
 
@@ -20,10 +20,6 @@ class _Done(Record):
 
     title: str
     result: dict[str, Any]
-
-
-def name_for(*decisive: object) -> str:
-    return canonical_hash(decisive)[:16]
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,12 @@
 """`arbitrator`: the commands of whoever runs one."""
 
-import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from arbitrator.limits import Limits
-from encoderguard.terminal.application import INTERRUPTED, new_commands
+from encoderguard.terminal.application import new_commands
 from encoderguard.terminal.options import AsJson, Device
 from encoderguard.terminal.output import show, table
 from workbench.cli import arbitrator_keys
@@ -19,39 +14,8 @@ from workbench.cli import arbitrator_options as caps
 from workbench.cli.arbitrator_options import DEFAULTS, Database
 from workbench.cli.server_options import ARBITRATOR_STATE, Host, Port, State
 
-if TYPE_CHECKING:
-    from arbitrator.context import Context
-    from arbitrator.jobs.queue import JobQueue
-
 commands = new_commands("Run the third party that settles claims.")
 commands.add_typer(arbitrator_keys.commands, name="keys")
-
-
-@contextmanager
-def _open_for_business(
-    state: Path,
-    database: str | None,
-    limits: Limits,
-    device: str,
-    *,
-    name: str | None,
-    takes_jobs: bool,
-) -> Iterator[tuple[str, "Context", "JobQueue"]]:
-    from arbitrator.context import Context
-    from arbitrator.jobs.worker_names import holding_name
-
-    with holding_name(state, name) as held:
-        # First, so that the process for suspects imports torch while this one does.
-        office = Context(state, database, limits, device)
-        from arbitrator.jobs.queue import JobQueue
-        from encoderguard.devices import resolve_device
-
-        resolve_device(device)
-        try:
-            yield held, office, JobQueue(office, name=held, takes_jobs=takes_jobs)
-        except KeyboardInterrupt:
-            # Python would wait for the running job's thread. The next start resumes that job.
-            os._exit(INTERRUPTED)
 
 
 @commands.command()
@@ -85,8 +49,7 @@ def serve(
     Example:
       encoderguard arbitrator serve --port 8001 --suspect-host api.example.com
     """
-    from arbitrator.jobs.worker_names import SERVER
-    from encoderguard.api.listener import Listener
+    from arbitrator.server import run_arbitrator
 
     limits = Limits(
         max_upload_bytes=max_upload_bytes,
@@ -99,17 +62,16 @@ def serve(
         max_registrations=max_registrations,
         max_suspects=max_suspects,
     )
-    listener = Listener(host, port)
-    opening = _open_for_business(
-        state, database, limits, device, name=SERVER, takes_jobs=with_worker
+    run_arbitrator(
+        host=host,
+        port=port,
+        state=state,
+        database=database,
+        limits=limits,
+        device=device,
+        with_worker=with_worker,
+        on_ready=lambda url: show({"url": url}, f"Arbitrating on {url}", as_json=as_json),
     )
-    with opening as (_, office, jobs):
-        from arbitrator.app import create_app
-        from arbitrator.protocol import Arbitrator
-
-        app = create_app(Arbitrator(office, jobs))
-        show({"url": listener.url}, f"Arbitrating on {listener.url}", as_json=as_json)
-        listener.serve(app)
 
 
 @commands.command()
@@ -134,18 +96,22 @@ def worker(
     Example:
       encoderguard arbitrator worker --state /shared/state --database postgresql://db/arbitrator
     """
+    from arbitrator.server import run_worker
+
     limits = Limits(
         max_parameters=max_parameters,
         suspect_seconds=suspect_seconds,
         suspect_memory_bytes=suspect_memory_bytes,
         suspect_hosts=caps.listed_hosts(suspect_hosts),
     )
-    with _open_for_business(state, database, limits, device, name=name, takes_jobs=True) as (
-        held,
-        *_,
-    ):
-        show({"worker": held}, f"Working as {held}", as_json=as_json)
-        threading.Event().wait()
+    run_worker(
+        state=state,
+        database=database,
+        limits=limits,
+        device=device,
+        name=name,
+        on_ready=lambda name: show({"worker": name}, f"Working as {name}", as_json=as_json),
+    )
 
 
 @commands.command()

@@ -1,10 +1,7 @@
 """`serve`."""
 
-import signal
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,15 +9,12 @@ import typer
 
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from service.settings import EngineSettings, Precision, Runtime, Settings
+from service.settings import DEFAULT_CACHE, EngineSettings, Precision, Runtime, Settings
 from workbench.cli import server_options
 
 if TYPE_CHECKING:
-    from service.factory import Offer
-    from service.ledger.interface import Account
-    from service.lifecycle import Service
+    from service.server import ReadyService
 
-_SECONDS_TO_REFUSE = 5  # After the drain, for the refusals of what is left to be sent.
 _DEFENCE_HELP = (
     "noise:SHARE, round:DECIMALS, top-k:K, coverage:FILE, coverage-warning:FILE, or your own as "
     "MODULE:OBJECT. For a classifier: random-noise:SHARE, reverse-sigmoid:BETA, top-label, or "
@@ -56,7 +50,9 @@ def serve(
     defence: Annotated[
         list[str] | None, _option("defence", _DEFENCE_HELP, metavar="NAME[:VALUE]")
     ] = None,
-    model_name: Annotated[str, _option("model-name", "What customers see it called.")] = "default",
+    model_name: Annotated[
+        str, _option("model-name", "What customers see it called.")
+    ] = Settings.model_name,
     device: options.Device = "auto",
     precision: Annotated[
         Precision, _option("precision", "auto is fp16 on CUDA, and fp32 on a CPU.")
@@ -69,7 +65,7 @@ def serve(
     ] = "auto",
     cache: Annotated[
         Path, _option("cache", "Where exported and int8 models are kept.", metavar="DIR")
-    ] = Path("~/.cache/encoderguard"),
+    ] = DEFAULT_CACHE,
     threads: Annotated[
         int | None, _option("threads", "Cores to use. By default, all.", min=1, max=1024)
     ] = None,
@@ -77,11 +73,15 @@ def serve(
         int | None,
         _option("max-batch", "Images in one run. By default, a quarter second's.", min=1),
     ] = None,
-    max_images: Annotated[int, _option("max-images", "In one request.", min=1)] = 256,
-    max_body_bytes: Annotated[int, _option("max-body-bytes", "In one request.", min=1024)] = 2**27,
+    max_images: Annotated[
+        int, _option("max-images", "In one request.", min=1)
+    ] = Settings.max_images,
+    max_body_bytes: Annotated[
+        int, _option("max-body-bytes", "In one request.", min=1024)
+    ] = Settings.max_body_bytes,
     max_request_pixels: Annotated[
         int, _option("max-request-pixels", "Of all the images in one request.", min=1)
-    ] = 1_000_000_000,
+    ] = Settings.max_request_pixels,
     queue_images: Annotated[
         int | None, _option("queue-images", "In all open requests. By default 8,192.", min=1)
     ] = None,
@@ -90,10 +90,10 @@ def serve(
     ] = None,
     lease_seconds: Annotated[
         int, _option("lease-seconds", "How long a dead replica's reservations last.", min=1)
-    ] = 30,
+    ] = Settings.lease_seconds,
     drain_seconds: Annotated[
         int, _option("drain-seconds", "How long open requests get after SIGTERM.", min=0)
-    ] = 20,
+    ] = Settings.drain_seconds,
     log_level: Annotated[
         Literal["info", "warning", "error"], _option("log-level", "info logs every request.")
     ] = "info",
@@ -105,11 +105,7 @@ def serve(
     Example:
       encoderguard serve --encoder hf:timm/resnet18.a1_in1k --port 8000
     """
-    from encoderguard.api.listener import Listener
-    from encoderguard.defences.emma.loader import load_emma
-    from encoderguard.fingerprint.mark import Mark
-    from service.ledger import open_ledger
-    from service.monitoring.logs import structured_logs
+    from service.server import run_service
 
     engine_settings = EngineSettings(
         cache.expanduser(), device, engine, precision, calibration, threads, max_batch
@@ -119,43 +115,34 @@ def serve(
         max_images=max_images,
         max_body_bytes=max_body_bytes,
         max_request_pixels=max_request_pixels,
-        queue_images=queue_images or max(8192, 4 * max_images),
-        queue_bytes=queue_bytes or max(1 << 30, 4 * max_body_bytes),
+        queue_images=queue_images or max(Settings.queue_images, 4 * max_images),
+        queue_bytes=queue_bytes or max(Settings.queue_bytes, 4 * max_body_bytes),
         lease_seconds=lease_seconds,
         drain_seconds=drain_seconds,
     )
-    with _sigterm_as_success(), structured_logs(log_level):
-        mark = Mark.of_registration(registration.expanduser()) if registration else None
-        adapter, transition = load_emma(emma)
-        listener, ledger = Listener(host, port), open_ledger(state, redis)
-
-        from service.app import create_app
-        from service.factory import Offer, start_service
-
-        offer = Offer(encoder, classifier, mark, adapter, transition, defence or ())
-        service = start_service(offer, ledger, engine_settings, settings)
-        app = create_app(service)
-        accounts = ledger.accounts() if mark or classifier else []
-        _announce(service, offer, listener.url, accounts, as_json)
-        seconds = drain_seconds + _SECONDS_TO_REFUSE
-        listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
-
-
-@contextmanager
-def _sigterm_as_success() -> Iterator[None]:
-    """uvicorn raises the signal again after draining, and a clean stop is no failure."""
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    run_service(
+        encoder=encoder,
+        classifier=classifier,
+        registration=registration,
+        emma=emma,
+        defences=defence or (),
+        engine=engine_settings,
+        settings=settings,
+        host=host,
+        port=port,
+        state=state,
+        redis=redis,
+        log_level=log_level,
+        on_ready=partial(_announce, as_json=as_json),
+    )
 
 
-def _announce(
-    service: "Service", offer: "Offer", url: str, accounts: list["Account"], as_json: bool
-) -> None:
+def _announce(ready: "ReadyService", *, as_json: bool) -> None:
+    """Print the service's address, engine and protections, and warn of gaps in them."""
     from service.stages.defences.catalogue import on_route
 
+    service, offer, url = ready.service, ready.offer, ready.url
+    accounts = ready.ledger.accounts() if offer.mark or offer.classifier else []
     engine, revision = service.engine, service.model.revision
     lines = [
         f"Serving {offer.encoder or offer.classifier} on {url}",

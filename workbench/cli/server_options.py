@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-SERVICE_STATE = Path("~/.encoderguard/service")
+from service.settings import DEFAULT_STATE
+
+SERVICE_STATE = DEFAULT_STATE
 ARBITRATOR_STATE = Path("~/.encoderguard/arbitrator")
 
 

@@ -8,7 +8,7 @@ from typing import Self
 
 from encoderguard.errors import EncoderGuardError
 from service.ledger import has_ledger, open_ledger
-from workbench.cli.server_options import SERVICE_STATE
+from service.settings import DEFAULT_STATE
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class NamedLedger:
 
     @classmethod
     def open(cls, state: Path | None, redis: str | None) -> Self:
-        folder = (state or SERVICE_STATE).expanduser()
+        folder = (state or DEFAULT_STATE).expanduser()
         if not redis and not has_ledger(folder):
             raise EncoderGuardError(f"There is no ledger in {folder}. Give the service's --state.")
         accounts = open_ledger(folder, redis).accounts()

@@ -8,12 +8,12 @@ import numpy as np
 
 from encoderguard.storage.records import Frozen, Record
 from encoderguard.terminal.output import figure, p_value
-from workbench.audit.steps import name_for
 from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.lab import Lab
 from workbench.reproduce.presets import Preset
 from workbench.reproduce.scheduling import in_order
 from workbench.reproduce.sheet import Cell, Form, Sheet, Trend
+from workbench.runtime.steps import settings_hash
 
 
 class Entry(Frozen):
@@ -114,7 +114,7 @@ def _finding(trend: Trend, labs: Sequence[Lab]) -> Finding:
 
 
 def basis_of(sheet: Sheet, labs: Sequence[Lab]) -> str:
-    return name_for([lab.seed for lab in labs], [step.name for step in sheet.steps()])
+    return settings_hash([lab.seed for lab in labs], [step.name for step in sheet.steps()])
 
 
 def fill(name: str, sheet: Sheet, preset: Preset, labs: Sequence[Lab]) -> Reproduction:

@@ -8,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from workbench.audit.steps import name_for
 from workbench.reproduce.datasets import Images
+from workbench.runtime.steps import settings_hash
 
 if TYPE_CHECKING:
     from workbench.reproduce.lab import Lab
@@ -34,7 +34,7 @@ class Step(ABC):
 
     @cached_property
     def name(self) -> str:
-        return f"{type(self).__name__.lower()}-{name_for(version('encoderguard'), repr(self))}"
+        return f"{type(self).__name__.lower()}-{settings_hash(version('encoderguard'), repr(self))}"
 
     @property
     def workplace(self) -> str:

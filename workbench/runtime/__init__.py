@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Child processes, local servers and cached steps, for the demo, audits and experiments."""

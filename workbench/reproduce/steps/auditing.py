@@ -5,12 +5,12 @@ from pathlib import Path
 
 from workbench.audit.classifier_records import ClassifierAudit
 from workbench.audit.records import Audit
-from workbench.audit.steps import name_for
 from workbench.reproduce.datasets import Images
 from workbench.reproduce.lab import Lab
 from workbench.reproduce.step import Figures, Step
 from workbench.reproduce.steps.encoders import Made
 from workbench.runtime.flags import Words, flags
+from workbench.runtime.steps import settings_hash
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Audited(Step):
     @property
     def workplace(self) -> str:
         """An audit keeps steps of its own, which the others of its victim reuse."""
-        return f"audit-{name_for(self.victim.name, repr(self.train), repr(self.test))}"
+        return f"audit-{settings_hash(self.victim.name, repr(self.train), repr(self.test))}"
 
     def run(self, lab: Lab, folder: Path) -> Figures:
         images = flags(queries=self.queries.data, train=self.train.data, test=self.test.data)

@@ -1,0 +1,77 @@
+"""Running the embedding service on a port until it is told to stop."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from encoderguard.api.listener import Listener
+from encoderguard.defences.emma.loader import load_emma
+from encoderguard.fingerprint.mark import Mark
+from service.ledger import open_ledger
+from service.ledger.interface import Ledger
+from service.monitoring.logs import structured_logs
+from service.settings import EngineSettings, Settings
+
+if TYPE_CHECKING:
+    from service.factory import Offer
+    from service.lifecycle import Service
+
+_SECONDS_TO_REFUSE = 5  # After the drain, so that the refusals of unfinished requests are sent.
+
+
+@dataclass(frozen=True)
+class ReadyService:
+    """A service that has loaded its models and is about to take requests at `url`."""
+
+    url: str
+    service: "Service"
+    offer: "Offer"
+    ledger: Ledger
+
+
+def run_service(
+    *,
+    encoder: str | None = None,
+    classifier: str | None = None,
+    registration: Path | None = None,
+    emma: Path | None = None,
+    defences: Sequence[str] = (),
+    engine: EngineSettings,
+    settings: Settings,
+    host: str,
+    port: int,
+    state: Path,
+    redis: str | None = None,
+    log_level: str = "info",
+    on_ready: Callable[[ReadyService], None],
+) -> None:
+    """Load the models, call `on_ready`, and answer requests until SIGINT or SIGTERM."""
+    with _sigterm_as_success(), structured_logs(log_level):
+        mark = Mark.of_registration(registration.expanduser()) if registration else None
+        adapter, transition = load_emma(emma)
+        listener, ledger = Listener(host, port), open_ledger(state, redis)
+
+        # Imported this late so that a wrong file or a busy port is reported before torch loads.
+        from service.app import create_app
+        from service.factory import Offer, load_service
+
+        offer = Offer(encoder, classifier, mark, adapter, transition, defences)
+        service = load_service(offer, ledger, engine, settings)
+        app = create_app(service)
+        on_ready(ReadyService(listener.url, service, offer, ledger))
+        seconds = settings.drain_seconds + _SECONDS_TO_REFUSE
+        listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
+
+
+@contextmanager
+def _sigterm_as_success() -> Iterator[None]:
+    """Exit with status 0 on SIGTERM, which uvicorn raises again after a clean drain."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
