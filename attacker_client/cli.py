@@ -1,7 +1,5 @@
 """The `steal` command."""
 
-import logging
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +10,6 @@ from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
-
-logger = logging.getLogger(__name__)
 
 ATTACK_HELP = (
     "principal, neighbours, cont-steal, stolen-encoder, mse, infonce, or your own as MODULE:OBJECT."
@@ -88,41 +84,30 @@ def steal(
       encoderguard steal --url http://127.0.0.1:8000 --key $KEY \\
         --queries sample --budget 2000 --out copy
     """
-    from attacker_client import steal
-    from attacker_client.attacks.catalogue import find_attack
-    from encoderguard.api.embeddings_client import EmbeddingsClient
-    from encoderguard.images.loader import load_images
+    from attacker_client.steal import steal_from_url
 
-    is_data_free = find_attack(attack).inventor is not None
-    if is_data_free and queries is not None:
-        logger.warning(f"The attack {attack} invents its images, and leaves --queries unused.")
-    images = None if is_data_free or queries is None else load_images(queries)
     tactics = Tactics(
         views, repeats, jitter, discard_noisy, drop_directions, whiten, keep_directions
     )
-    most = min(budget, len(images) * views * repeats) if images else budget
-    schedule = steal.schedule_for(
-        most, architecture, epochs, batch_size, learning_rate, is_data_free=is_data_free
-    )
-    with ExitStack() as stack, showing_progress() as progress:
-        client, *others = (
-            stack.enter_context(EmbeddingsClient(url, each)) for each in [key, *(other_key or ())]
-        )
-        result = steal.steal(
-            client,
-            images,
-            out,
+    with showing_progress() as progress:
+        result = steal_from_url(
+            url=url,
+            key=key,
+            out=out,
             budget=budget,
+            queries=queries,
             attack=attack,
             architecture=architecture,
             input_size=input_size,
-            schedule=schedule,
+            other_keys=other_key or (),
+            tactics=tactics,
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
             seed=seed,
             device=device,
             force=force,
             progress=progress,
-            tactics=tactics,
-            other_accounts=others,
         )
     text = (
         f"Trained a copy on {result.queries:,} answers ({result.new_queries:,} new) "

@@ -3,13 +3,14 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from attacker_client.adaptive import embeddings
-from attacker_client.adaptive.tactics import Tactics
+from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
 from attacker_client.attacks import copies
 from attacker_client.attacks.catalogue import Attack, find_attack
 from attacker_client.data_free.loop import train_on_inventions
@@ -26,7 +27,8 @@ from encoderguard.encoders.bundle import save_bundle
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderGuardError
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress
+from encoderguard.images.loader import load_images
+from encoderguard.progress import Progress, silent
 from encoderguard.storage.files import exclusive_use
 from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.loop import Schedule
@@ -68,6 +70,60 @@ def schedule_for(
     if learning_rate is None:
         learning_rate = _RATE_IF_PRETRAINED if copies.is_pretrained(architecture) else _RATE
     return Schedule(epochs, batch_size, learning_rate)
+
+
+def steal_from_url(
+    *,
+    url: str,
+    key: str,
+    out: Path,
+    budget: int,
+    queries: str | None = None,
+    attack: str = DEFAULT_ATTACK,
+    architecture: str = "tiny",
+    input_size: int | None = None,
+    other_keys: Sequence[str] = (),
+    tactics: Tactics = Tactics(),  # noqa: B008 - it is frozen
+    epochs: int | None = None,
+    batch_size: int = 128,
+    learning_rate: float | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    force: bool = False,
+    progress: Progress = silent,
+) -> Theft:
+    """Copy the model that is served at `url` into `out`, as the `steal` command does.
+
+    `queries` names the images to send, as `load_images` takes them.
+    """
+    is_data_free = find_attack(attack).inventor is not None
+    if is_data_free and queries is not None:
+        logger.warning(f"The attack {attack} invents its images, and leaves --queries unused.")
+    images = None if is_data_free or queries is None else load_images(queries)
+    max_queries = min(budget, len(images) * tactics.views * tactics.repeats) if images else budget
+    schedule = schedule_for(
+        max_queries, architecture, epochs, batch_size, learning_rate, is_data_free=is_data_free
+    )
+    with ExitStack() as stack:
+        client, *other_accounts = (
+            stack.enter_context(EmbeddingsClient(url, each)) for each in [key, *other_keys]
+        )
+        return steal(
+            client,
+            images,
+            out,
+            budget=budget,
+            attack=attack,
+            architecture=architecture,
+            input_size=input_size,
+            schedule=schedule,
+            seed=seed,
+            device=device,
+            force=force,
+            progress=progress,
+            tactics=tactics,
+            other_accounts=other_accounts,
+        )
 
 
 def steal(

@@ -1,4 +1,4 @@
-"""Running a command, so that a user's mistake is one line and exit status 2."""
+"""The frame around every command: notices on standard error, and a user's mistake as one line."""
 
 import logging
 import sys
@@ -14,40 +14,58 @@ _OUR_PACKAGES = ("encoderguard", "service", "attacker_client", "arbitrator", "wo
 
 
 def new_commands(help_text: str | None = None) -> typer.Typer:
-    # Without markup, or `DATA[0:2000]` in a help text would be read as a style.
+    """Return an empty group of commands, with plain help texts and plain tracebacks."""
+    # Markup is off, since Rich would read `DATA[0:2000]` in a help text as a style.
     return typer.Typer(
         help=help_text, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
 
 
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        # Looked up each time, since progress bars replace the stream while they show.
-        sys.stderr.write(f"{prefix}{self.format(record)}\n")
-
-
 def run(commands: typer.Typer, program: str) -> NoReturn:
-    for package in _OUR_PACKAGES:
-        logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [_Notices()], False
-        logger.setLevel(logging.INFO)
+    """Run the command that `sys.argv` names, and exit with its status.
+
+    A user's mistake is printed as one line, and exits with status 2.
+    """
+    log_to_stderr()
     try:
         status = commands(args=sys.argv[1:] or ["--help"], prog_name=program, standalone_mode=False)
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else program
-        _fail(f"{error.format_message()} See `{command} --help`.")
-    except EncoderGuardError as error:
-        _fail(str(error))
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        _fail(f"{place}{error.strerror or error}.")
+        _fail(_printable(f"{error.format_message()} See `{command} --help`."))
+    except (EncoderGuardError, OSError) as error:
+        _fail(error_line(error))
     sys.exit(status if isinstance(status, int) else 0)
 
 
-def _fail(message: str) -> NoReturn:
-    # A file's name or a server's answer may hold line breaks and terminal codes.
-    line = "".join(letter if letter.isprintable() else " " for letter in message)
+def log_to_stderr() -> None:
+    """Print what our packages log, from INFO up, as plain lines on standard error."""
+    for package in _OUR_PACKAGES:
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [_StderrHandler()], False
+        logger.setLevel(logging.INFO)
+
+
+def error_line(error: EncoderGuardError | OSError) -> str:
+    """Return the one line that tells a user what went wrong, without the prefix "Error: "."""
+    if isinstance(error, EncoderGuardError):
+        return _printable(str(error))
+    place = f"{error.filename}: " if error.filename else ""
+    return _printable(f"{place}{error.strerror or error}.")
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        # The stream is looked up each time, since progress bars replace it while they show.
+        sys.stderr.write(f"{prefix}{self.format(record)}\n")
+
+
+def _printable(message: str) -> str:
+    """Replace line breaks and terminal codes, which a file's name or a server's answer may hold."""
+    return "".join(letter if letter.isprintable() else " " for letter in message)
+
+
+def _fail(line: str) -> NoReturn:
     print(f"Error: {line}", file=sys.stderr)
     sys.exit(2)
