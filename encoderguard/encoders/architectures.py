@@ -1,18 +1,16 @@
 """The architectures by name, and the networks that a description stands for."""
 
 import difflib
-import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
-import torch
 from torch import nn
 
 from encoderguard.encoders import tiny
 from encoderguard.encoders.heads import UnitLength, build_head
 from encoderguard.encoders.layers import Stem
+from encoderguard.encoders.networks import output_width
+from encoderguard.encoders.networks import seeded_initialisation as seeded_initialisation
 from encoderguard.encoders.spec import EncoderSpec, Library
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
@@ -41,9 +39,6 @@ ARCHITECTURES = {
 }
 
 OUTPUT_MAP = "output_map"
-
-# Layers draw their first weights from torch's one global generator.
-_initialisation_lock = threading.RLock()
 
 
 def new_spec(architecture: str, images: ImageSet, input_size: int | None = None) -> EncoderSpec:
@@ -90,19 +85,6 @@ def build_network(spec: EncoderSpec, seed: int = 0) -> nn.Module:
         if spec.mapped_from:
             layers[OUTPUT_MAP] = nn.Linear(spec.mapped_from, spec.dimension)
         return nn.Sequential(layers)
-
-
-@contextmanager
-def seeded_initialisation(seed: int) -> Iterator[None]:
-    """Layers made inside get weights from `seed`, and the caller's own stream is untouched."""
-    with _initialisation_lock, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
-def output_width(network: nn.Module, input_size: int) -> int:
-    with torch.no_grad():
-        return int(network.eval()(torch.zeros(1, 3, input_size, input_size)).shape[1])
 
 
 def _build_backbone(spec: EncoderSpec) -> nn.Module:

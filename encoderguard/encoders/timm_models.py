@@ -10,7 +10,7 @@ import numpy as np
 import timm
 from torch import Tensor, nn
 
-from encoderguard.encoders.architectures import output_width, seeded_initialisation
+from encoderguard.encoders.networks import output_width, seeded_initialisation
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet

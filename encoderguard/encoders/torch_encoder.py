@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.architectures import OUTPUT_MAP, build_network
 from encoderguard.encoders.encoder import Encoder, normalise
+from encoderguard.encoders.networks import load_weights
 from encoderguard.encoders.spec import EncoderSpec
-from encoderguard.errors import EncoderError
 from encoderguard.images.tensors import to_tensor
 from encoderguard.storage.records import canonical_json
 
@@ -56,8 +56,7 @@ class TorchEncoder(Encoder):
             network = _load_transformers(spec, tensors, name, strict=strict)
         else:
             network = build_network(spec)
-            _require_matching(network.state_dict(), tensors, name)
-            network.load_state_dict(tensors)
+            load_weights(network, tensors, name)
         return cls(spec, network, name=name, device=device, tensors=tensors)
 
     def weights(self) -> bytes:
@@ -114,29 +113,7 @@ def _load_transformers(
         return transformers_models.load(spec, tensors, name, strict=strict)
     mapping = nn.ModuleDict({OUTPUT_MAP: nn.Linear(spec.mapped_from, spec.dimension)})
     ours = {key: tensor for key, tensor in tensors.items() if key.startswith(f"{OUTPUT_MAP}.")}
-    _require_matching(mapping.state_dict(), ours, name)
-    mapping.load_state_dict(ours)
+    load_weights(mapping, ours, name)
     published = {key: tensors[key] for key in tensors.keys() - ours.keys()}
     backbone = transformers_models.load(spec, published, name, strict=strict)
     return nn.Sequential(OrderedDict(backbone=backbone, **mapping))
-
-
-def _require_matching(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], name: str) -> None:
-    require_no_faults(
-        name,
-        missing=wanted.keys() - found.keys(),
-        unexpected=found.keys() - wanted.keys(),
-        misshapen={
-            key for key in wanted.keys() & found.keys() if wanted[key].shape != found[key].shape
-        },
-    )
-
-
-def require_no_faults(name: str, **faults: set[str]) -> None:
-    """Each keyword is a kind of fault, with the weights that have it."""
-    for fault, keys in faults.items():
-        if keys:
-            raise EncoderError(
-                f"{name} does not fit its architecture: "
-                f"{len(keys)} {fault} weight(s), such as {min(keys)}."
-            )

@@ -18,9 +18,8 @@ import transformers
 from PIL import Image
 from torch import Tensor, nn
 
-from encoderguard.encoders.architectures import seeded_initialisation
+from encoderguard.encoders.networks import require_no_faults, seeded_initialisation
 from encoderguard.encoders.spec import EncoderSpec
-from encoderguard.encoders.torch_encoder import require_no_faults
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.preprocessing import Preprocessing
 

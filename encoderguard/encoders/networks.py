@@ -1,0 +1,56 @@
+"""Seeding, measuring and checking a PyTorch network, whichever library builds it."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from encoderguard.errors import EncoderError
+
+# Layers draw their initial weights from torch's one global generator.
+_initialisation_lock = threading.RLock()
+
+
+@contextmanager
+def seeded_initialisation(seed: int) -> Iterator[None]:
+    """Draw the initial weights of the layers made inside the block from `seed`.
+
+    The state of torch's global generator is restored afterwards.
+    """
+    with _initialisation_lock, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def output_width(network: nn.Module, input_size: int) -> int:
+    """Return the width d of the network's N×d output, by running it in eval mode on one image."""
+    with torch.no_grad():
+        return int(network.eval()(torch.zeros(1, 3, input_size, input_size)).shape[1])
+
+
+def load_weights(network: nn.Module, tensors: Mapping[str, Tensor], name: str) -> None:
+    """Load the tensors into the network, and refuse them unless every name and shape matches."""
+    wanted = network.state_dict()
+    shared = wanted.keys() & tensors.keys()
+    require_no_faults(
+        name,
+        missing=wanted.keys() - tensors.keys(),
+        unexpected=tensors.keys() - wanted.keys(),
+        misshapen={key for key in shared if wanted[key].shape != tensors[key].shape},
+    )
+    network.load_state_dict(tensors)
+
+
+def require_no_faults(name: str, **faults: set[str]) -> None:
+    """Raise `EncoderError` if any weight of the encoder called `name` has a fault.
+
+    Each keyword is a kind of fault, such as `missing`, with the names of the weights that have it.
+    """
+    for fault, keys in faults.items():
+        if keys:
+            raise EncoderError(
+                f"{name} does not fit its architecture: "
+                f"{len(keys)} {fault} weight(s), such as {min(keys)}."
+            )
