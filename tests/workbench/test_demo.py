@@ -9,7 +9,7 @@ import pytest
 from encoderguard import load_encoder, load_images
 from encoderguard.progress import silent
 from tests.harness.processes import ENCODERGUARD, is_alive, running, wait_until
-from workbench.demo.shares import deal
+from workbench.demo.datasets import split_images
 from workbench.demo.summary import Summary, describe
 
 SUSPECTS = {
@@ -31,12 +31,12 @@ def miniature(tmp_path_factory):
     return out, finished
 
 
-def test_the_miniature_convicts_the_leak_and_not_the_bystander(miniature):
+def test_the_miniature_convicts_the_leak_and_not_the_independent_encoder(miniature):
     out, _ = miniature
     summary = Summary.read(out / "summary.json")
     assert summary.leaked.verdict.verdict == "stolen"
     assert summary.independent.verdict.verdict == "inconclusive"
-    assert summary.queries == deal(load_images("sample[:1000]"), 0, silent).budget
+    assert summary.queries == split_images(load_images("sample[:1000]"), 0, silent).budget
     assert summary.cut_off
     assert summary.leaked.verdict.settings.reference_epochs == 180  # 50, stretched 4 times, × 0.9
     assert summary.thief.verdict.similarity.cosine > 0.8
@@ -49,7 +49,8 @@ def test_it_ends_by_naming_the_thief_among_ten_accounts(miniature):
     accounts = summary.accounts
     assert len(accounts.used) == 10
     assert all(accounts.used.values())
-    assert (summary.thief.verdict.verdict, accounts.named) == ("stolen", [accounts.thief])
+    assert summary.thief.verdict.verdict == "stolen"
+    assert accounts.named == [accounts.thief]
     assert f"traced to {accounts.thief}" in finished.stdout.splitlines()[-1]
     assert summary.leaked.verdict.traced == summary.independent.verdict.traced == []
 
@@ -73,7 +74,8 @@ def test_it_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
 def test_the_copy_from_behind_the_adapter_is_claimed_under_its_own_registration(miniature):
     summary = Summary.read(miniature[0] / "summary.json")
     plain, defended = summary.thief.verdict, summary.emma_thief.verdict
-    assert (plain.adapter_identity, len(defended.adapter_identity)) == (None, 64)
+    assert plain.adapter_identity is None
+    assert len(defended.adapter_identity) == 64
     assert plain.registration != defended.registration
 
 
@@ -87,14 +89,14 @@ def test_a_missed_thief_is_admitted(miniature):
 
 @pytest.mark.parametrize(("count", "pool", "budget"), [(17_500, 1200, 8000), (200, 50, 95)])
 def test_no_two_parties_share_an_image(count, pool, budget):
-    shares = deal(load_images(f"sample[:{count}]"), 0, silent)
-    parts = [shares.pool, shares.bystander, shares.queries, shares.test]
+    images = split_images(load_images(f"sample[:{count}]"), 0, silent)
+    parts = [images.pool, images.independent, images.queries, images.test]
     assert (
         len({digest for part in parts for digest in part.hashes()}) == sum(map(len, parts)) == count
     )
-    assert (len(shares.pool), len(shares.bystander), shares.budget) == (pool, pool // 2, budget)
-    assert len(shares.queries) > budget
-    assert len(shares.test) > 0
+    assert (len(images.pool), len(images.independent), images.budget) == (pool, pool // 2, budget)
+    assert len(images.queries) > budget
+    assert len(images.test) > 0
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from workbench.cli import (
     audit,
     checkpoints,
     claims,
-    classifiers,
     defences,
     demo,
     encoders,
@@ -34,7 +33,7 @@ for command in (
     encoders.train,
     encoders.embed,
     encoders.evaluate,
-    classifiers.classifier,
+    encoders.classifier,
     serve.serve,
     steal,
     launder.launder,
@@ -57,4 +56,5 @@ commands.add_typer(arbitrator.commands, name="arbitrator")
 
 
 def main() -> NoReturn:
+    """Run the command on the process's arguments, and exit with its status."""
     run(commands, "encoderguard")

@@ -1,4 +1,4 @@
-"""`compare` and `infer`, here or at an arbitrator."""
+"""The `compare` and `infer` commands, which run locally or at an arbitrator."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +11,7 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
-from workbench.cli.inference_options import DEFAULTS, ReferenceCount, ReferenceEpochs, Views
+from workbench.cli.shared_options import INFERENCE_DEFAULTS, ReferenceCount, ReferenceEpochs, Views
 from workbench.cli.verdict_text import describe_inference, similarity_table
 
 if TYPE_CHECKING:
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from encoderguard.arrays import Floats
 
 Url = Annotated[str | None, typer.Option(help="Upload everything, and run at this arbitrator.")]
-Key = Annotated[str | None, typer.Option(envvar="ENCODERGUARD_KEY", help="Your key, with --url.")]
+Key = Annotated[
+    str | None,
+    typer.Option(envvar="ENCODERGUARD_KEY", help="Your key for the arbitrator at --url."),
+]
 
 
 def _client(url: str, key: str | None) -> "ArbitratorClient":
@@ -34,7 +37,7 @@ def _is_embeddings(name: str) -> bool:
     return name.lower().endswith(".npy")
 
 
-def _load_side(name: str, device: str) -> "encoderguard.Encoder | Floats":
+def _load_encoder_or_embeddings(name: str, device: str) -> "encoderguard.Encoder | Floats":
     from encoderguard.similarity.embedding_files import load_embeddings
 
     if _is_embeddings(name):
@@ -46,11 +49,13 @@ def compare(
     first: Annotated[
         str, typer.Argument(metavar="A", help="The victim: an ENCODER, or a .npy file.")
     ],
-    second: Annotated[str, typer.Argument(metavar="B", help="The suspect, likewise.")],
+    second: Annotated[
+        str, typer.Argument(metavar="B", help="The suspect: an ENCODER, or a .npy file.")
+    ],
     *,
     data: Annotated[
         str | None,
-        typer.Option("--data", metavar="DATA", help="For encoders to embed. By default `sample`."),
+        typer.Option("--data", metavar="DATA", help="The images to embed. By default `sample`."),
     ] = None,
     url: Url = None,
     key: Key = None,
@@ -78,7 +83,10 @@ def compare(
             with _client(url, key) as client:
                 similarity = client.compare(a, b, images, seed=seed, progress=progress)
         else:
-            sides = _load_side(first, device), _load_side(second, device)
+            sides = (
+                _load_encoder_or_embeddings(first, device),
+                _load_encoder_or_embeddings(second, device),
+            )
             similarity = encoderguard.compare(*sides, images, seed=seed, progress=progress)
     show(similarity.model_dump(), similarity_table(similarity), as_json=as_json)
 
@@ -86,20 +94,21 @@ def compare(
 def infer(
     suspect: Annotated[str, typer.Argument(metavar="SUSPECT", help=options.ENCODER_HELP)],
     *,
-    members: Annotated[str, typer.Option(metavar="DATA", help="What the victim was trained on.")],
+    members: Annotated[str, typer.Option(metavar="DATA", help="The victim's training images.")],
     held_out: Annotated[
-        str, typer.Option(metavar="DATA", help="Images of the same kind that it never saw.")
+        str, typer.Option(metavar="DATA", help="Images of the same kind that the victim never saw.")
     ],
     reference: Annotated[
         list[str] | None,
         typer.Option(
             metavar="ENCODER",
-            help="One that knows nothing of the split, used instead of training any. Repeatable.",
+            help="A reference encoder that knows nothing of the split, used instead of training "
+            "any. Repeatable.",
         ),
     ] = None,
-    views: Views = DEFAULTS.views,
-    reference_count: ReferenceCount = DEFAULTS.references,
-    reference_epochs: ReferenceEpochs = DEFAULTS.reference_epochs,
+    views: Views = INFERENCE_DEFAULTS.views,
+    reference_count: ReferenceCount = INFERENCE_DEFAULTS.references,
+    reference_epochs: ReferenceEpochs = INFERENCE_DEFAULTS.reference_epochs,
     url: Url = None,
     key: Key = None,
     seed: options.Seed = 0,
@@ -120,19 +129,19 @@ def infer(
     if len(reference or ()) > MAX_REFERENCES:
         raise EncoderGuardError(f"Give at most {MAX_REFERENCES} of --reference.")
     settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
-    sets = encoderguard.load_images(members), encoderguard.load_images(held_out)
+    sides = encoderguard.load_images(members), encoderguard.load_images(held_out)
     encoder = encoderguard.load_encoder(suspect, device=device)
     references = [encoderguard.load_encoder(name, device=device) for name in reference or ()]
     with showing_progress() as progress:
         if url:
             with _client(url, key) as client:
                 result = client.infer(
-                    encoder, *sets, settings, references=references, seed=seed, progress=progress
+                    encoder, *sides, settings, references=references, seed=seed, progress=progress
                 )
         else:
             result = inference.infer(
                 encoder,
-                *sets,
+                *sides,
                 settings,
                 references=references,
                 seed=seed,

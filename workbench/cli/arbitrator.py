@@ -1,6 +1,8 @@
-"""`arbitrator`: the commands of whoever runs one."""
+"""The `arbitrator` commands, for the operator of an arbitrator."""
 
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,13 +11,51 @@ from arbitrator.limits import Limits
 from encoderguard.terminal.application import new_commands
 from encoderguard.terminal.options import AsJson, Device
 from encoderguard.terminal.output import show, table
-from workbench.cli import arbitrator_keys
-from workbench.cli import arbitrator_options as caps
-from workbench.cli.arbitrator_options import DEFAULTS, Database
-from workbench.cli.server_options import ARBITRATOR_STATE, Host, Port, State
+from workbench.cli.shared_options import Database, Host, Port, State, server_option
+
+_DEFAULT_STATE = Path("~/.encoderguard/arbitrator")
 
 commands = new_commands("Run the third party that settles claims.")
-commands.add_typer(arbitrator_keys.commands, name="keys")
+key_commands = new_commands("Manage the keys of the parties who may file claims.")
+commands.add_typer(key_commands, name="keys")
+
+_limit = partial(server_option, min=1)
+
+Party = Annotated[str, typer.Argument(metavar="PARTY", help="The party's name.")]
+SuspectHosts = Annotated[
+    list[str] | None,
+    server_option(
+        "suspect-host",
+        "An API that claims may query. Repeatable. By default there is none.",
+        metavar="HOST[:PORT]",
+    ),
+]
+SuspectSeconds = Annotated[
+    int, _limit("suspect-seconds", "How long an uploaded encoder may compute in one job.")
+]
+SuspectMemory = Annotated[
+    int, _limit("suspect-memory-bytes", "The most memory for an uploaded encoder's process.")
+]
+MaxParameters = Annotated[
+    int, _limit("max-parameters", "The most parameters in an uploaded encoder.")
+]
+MaxUpload = Annotated[int, _limit("max-upload-bytes", "The largest upload, as it is sent.")]
+MaxUnpacked = Annotated[int, _limit("max-unpacked-bytes", "The largest upload, once unpacked.")]
+MaxEnrolments = Annotated[
+    int, _limit("max-enrolments", "The most enrolments that a party may ever make.")
+]
+MaxRegistrations = Annotated[
+    int, _limit("max-registrations", "The most registrations that a party may ever make.")
+]
+MaxSuspects = Annotated[
+    int, _limit("max-suspects", "The most suspects that a party may ever claim against.")
+]
+
+
+def _split_hosts(entries: list[str] | None) -> tuple[str, ...]:
+    """List the hosts in the `--suspect-host` options, each of which may hold several."""
+    hosts = (host.strip() for entry in entries or () for host in entry.split(","))
+    return tuple(filter(None, hosts))
 
 
 @commands.command()
@@ -23,23 +63,25 @@ def serve(
     *,
     host: Host = "127.0.0.1",
     port: Port = 8001,
-    state: State = ARBITRATOR_STATE,
+    state: State = _DEFAULT_STATE,
     database: Database = None,
     with_worker: Annotated[
         bool,
         typer.Option(
-            "--worker/--no-worker", envvar="ENCODERGUARD_WORKER", help="Run jobs here too."
+            "--worker/--no-worker",
+            envvar="ENCODERGUARD_WORKER",
+            help="Also run jobs in this process.",
         ),
     ] = True,
-    suspect_hosts: caps.SuspectHosts = None,
-    suspect_seconds: caps.SuspectSeconds = DEFAULTS.suspect_seconds,
-    suspect_memory_bytes: caps.SuspectMemory = DEFAULTS.suspect_memory_bytes,
-    max_parameters: caps.MaxParameters = DEFAULTS.max_parameters,
-    max_upload_bytes: caps.MaxUpload = DEFAULTS.max_upload_bytes,
-    max_unpacked_bytes: caps.MaxUnpacked = DEFAULTS.max_unpacked_bytes,
-    max_enrolments: caps.MaxEnrolments = DEFAULTS.max_enrolments,
-    max_registrations: caps.MaxRegistrations = DEFAULTS.max_registrations,
-    max_suspects: caps.MaxSuspects = DEFAULTS.max_suspects,
+    suspect_hosts: SuspectHosts = None,
+    suspect_seconds: SuspectSeconds = Limits.suspect_seconds,
+    suspect_memory_bytes: SuspectMemory = Limits.suspect_memory_bytes,
+    max_parameters: MaxParameters = Limits.max_parameters,
+    max_upload_bytes: MaxUpload = Limits.max_upload_bytes,
+    max_unpacked_bytes: MaxUnpacked = Limits.max_unpacked_bytes,
+    max_enrolments: MaxEnrolments = Limits.max_enrolments,
+    max_registrations: MaxRegistrations = Limits.max_registrations,
+    max_suspects: MaxSuspects = Limits.max_suspects,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -57,7 +99,7 @@ def serve(
         max_parameters=max_parameters,
         suspect_seconds=suspect_seconds,
         suspect_memory_bytes=suspect_memory_bytes,
-        suspect_hosts=caps.listed_hosts(suspect_hosts),
+        suspect_hosts=_split_hosts(suspect_hosts),
         max_enrolments=max_enrolments,
         max_registrations=max_registrations,
         max_suspects=max_suspects,
@@ -77,16 +119,16 @@ def serve(
 @commands.command()
 def worker(
     *,
-    state: State = ARBITRATOR_STATE,
+    state: State = _DEFAULT_STATE,
     database: Database = None,
     name: Annotated[
         str | None,
-        typer.Option(envvar="ENCODERGUARD_NAME", help="By default the first free worker-N."),
+        server_option("name", "The worker's name. By default the first free worker-N."),
     ] = None,
-    suspect_hosts: caps.SuspectHosts = None,
-    suspect_seconds: caps.SuspectSeconds = DEFAULTS.suspect_seconds,
-    suspect_memory_bytes: caps.SuspectMemory = DEFAULTS.suspect_memory_bytes,
-    max_parameters: caps.MaxParameters = DEFAULTS.max_parameters,
+    suspect_hosts: SuspectHosts = None,
+    suspect_seconds: SuspectSeconds = Limits.suspect_seconds,
+    suspect_memory_bytes: SuspectMemory = Limits.suspect_memory_bytes,
+    max_parameters: MaxParameters = Limits.max_parameters,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -102,7 +144,7 @@ def worker(
         max_parameters=max_parameters,
         suspect_seconds=suspect_seconds,
         suspect_memory_bytes=suspect_memory_bytes,
-        suspect_hosts=caps.listed_hosts(suspect_hosts),
+        suspect_hosts=_split_hosts(suspect_hosts),
     )
     run_worker(
         state=state,
@@ -116,9 +158,9 @@ def worker(
 
 @commands.command()
 def workers(
-    *, state: State = ARBITRATOR_STATE, database: Database = None, as_json: AsJson = False
+    *, state: State = _DEFAULT_STATE, database: Database = None, as_json: AsJson = False
 ) -> None:
-    """List the workers that are running, and any that stopped with a job in hand.
+    """List the workers that are running, and any that stopped in the middle of a job.
 
     \b
     Example:
@@ -134,11 +176,13 @@ def workers(
 
 @commands.command()
 def hand_over(
-    name: Annotated[str, typer.Argument(metavar="WORKER", help="As `workers` lists it.")],
+    name: Annotated[str, typer.Argument(metavar="WORKER", help="The name that `workers` lists.")],
     *,
-    state: State = ARBITRATOR_STATE,
+    state: State = _DEFAULT_STATE,
     database: Database = None,
-    force: Annotated[bool, typer.Option("--force", help="Even if it seems to be running.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Hand over even if the worker is running.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Give the jobs of a worker that will not return to the others.
@@ -151,3 +195,45 @@ def hand_over(
 
     jobs = worker_names.hand_over(state, database, name, force=force)
     show({"worker": name, "jobs": jobs}, f"Queued {len(jobs)} job(s) again.", as_json=as_json)
+
+
+@key_commands.command()
+def create(
+    party: Party,
+    *,
+    state: State = _DEFAULT_STATE,
+    database: Database = None,
+    as_json: AsJson = False,
+) -> None:
+    """Admit a party, and print its key.
+
+    The key is shown this once.
+
+    \b
+    Example:
+      KEY=$(encoderguard arbitrator keys create acme)
+    """
+    from arbitrator.storage.registry import Registry
+
+    key = Registry(state, database).create_party(party)
+    show({"party": party, "key": key}, key, as_json=as_json)
+
+
+@key_commands.command()
+def rotate(
+    party: Party,
+    *,
+    state: State = _DEFAULT_STATE,
+    database: Database = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replace a party's key, and print the new one.
+
+    \b
+    Example:
+      KEY=$(encoderguard arbitrator keys rotate acme)
+    """
+    from arbitrator.storage.registry import Registry
+
+    key = Registry(state, database).rotate_key(party)
+    show({"party": party, "key": key}, key, as_json=as_json)

@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command, which turns a checkpoint into a bundle."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,22 +6,21 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-import encoderguard
 from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
 
 
-def _count(text: str, least: int = 1) -> Any:
-    return typer.Option(min=least, max=2048, metavar="N", help=text)
+def _count_option(text: str, minimum: int = 1) -> Any:
+    return typer.Option(min=minimum, max=2048, metavar="N", help=text)
 
 
-def _name(text: str) -> Any:
+def _name_option(text: str) -> Any:
     return typer.Option(metavar="NAME", help=text)
 
 
-def _switch(text: str) -> Any:
+def _switch_option(text: str) -> Any:
     return typer.Option(help=text, show_default=False)
 
 
@@ -36,37 +35,71 @@ def import_(
     *,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The bundle to write.")],
     check: Annotated[
-        str | None, typer.Option(metavar="DATA", help="Images to check it on, and find flags by.")
+        str | None,
+        typer.Option(metavar="DATA", help="Images to check the bundle on, and find flags by."),
     ] = None,
     expect: Annotated[
-        Path | None, typer.Option(metavar="FILE.npy", help="Your own code's embeddings of those.")
+        Path | None,
+        typer.Option(metavar="FILE.npy", help="Your own code's embeddings of the --check images."),
     ] = None,
-    arch: Annotated[str | None, _name("A timm name. ResNets and ViTs need none.")] = None,
-    prefix: Annotated[str | None, _name("Which of several backbones, such as student.")] = None,
-    input_size: Annotated[int | None, _count("The side of the square that it takes.")] = None,
-    pool: Annotated[str | None, _name("For a ViT: cls, avg or cls+avg.")] = None,
+    arch: Annotated[
+        str | None, _name_option("The architecture, by its timm name. ResNets and ViTs need none.")
+    ] = None,
+    prefix: Annotated[
+        str | None, _name_option("The backbone to take, if there are several, such as student.")
+    ] = None,
+    input_size: Annotated[
+        int | None, _count_option("The side of the square input, in pixels.")
+    ] = None,
+    pool: Annotated[
+        str | None, _name_option("How a ViT's tokens are pooled: cls, avg or cls+avg.")
+    ] = None,
     normalisation: Annotated[
         str | None,
-        _name("imagenet, none, half, cifar10, cifar10-narrow, cifar100, clip, or MEAN/STD."),
+        _name_option(
+            "Pixel normalisation: imagenet, none, half, "
+            "cifar10, cifar10-narrow, cifar100, clip, or MEAN/STD."
+        ),
     ] = None,
-    resize: Annotated[int | None, _count("The shorter side, before the centre is cropped.")] = None,
-    squash: Annotated[bool | None, _switch("Scale both sides to --resize.")] = None,
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None,
+    resize: Annotated[
+        int | None, _count_option("The shorter side in pixels, before the centre is cropped.")
+    ] = None,
+    squash: Annotated[bool | None, _switch_option("Scale both sides to --resize.")] = None,
+    interpolation: Annotated[
+        Literal["nearest", "bilinear", "bicubic", "lanczos"] | None,
+        typer.Option(help="The filter that resizes images."),
+    ] = None,
     crop_rounding: Annotated[
-        Literal["nearest", "down"] | None, typer.Option(help="torchvision's, or transformers'.")
+        Literal["nearest", "down"] | None,
+        typer.Option(help="For an odd margin: nearest as torchvision, down as transformers."),
     ] = None,
-    stem_padding: Annotated[int | None, _count("Of a ResNet's first convolution.", 0)] = None,
-    max_pool: Annotated[bool | None, _switch("Whether a ResNet's stem has one.")] = None,
-    depth: Annotated[int | None, _count("A ViT's blocks.")] = None,
-    attention_heads: Annotated[int | None, _count("In each of those.")] = None,
+    stem_padding: Annotated[
+        int | None, _count_option("The padding of a ResNet's first convolution.", 0)
+    ] = None,
+    max_pool: Annotated[
+        bool | None, _switch_option("Whether a ResNet's stem has a max-pool.")
+    ] = None,
+    depth: Annotated[int | None, _count_option("The number of a ViT's blocks.")] = None,
+    attention_heads: Annotated[
+        int | None, _count_option("The attention heads in each of a ViT's blocks.")
+    ] = None,
     position_scaling: Annotated[
         Literal["offset", "antialiased", "plain"] | None,
-        typer.Option(help="For another input size: as Meta, timm or transformers does it."),
+        typer.Option(help="How a ViT's positions are resized: as Meta, timm or transformers do."),
     ] = None,
-    head: Annotated[str | None, _name("Modules after the backbone, with commas, or none.")] = None,
-    head_activation: Literal["relu", "gelu", "silu", "tanh", "none"] | None = None,
-    unit_length: Annotated[bool | None, _switch("Scale each embedding to length one.")] = None,
-    onnx_output: Annotated[str | None, _name("Which of an ONNX model's outputs.")] = None,
+    head: Annotated[
+        str | None, _name_option("The modules after the backbone, with commas, or none.")
+    ] = None,
+    head_activation: Annotated[
+        Literal["relu", "gelu", "silu", "tanh", "none"] | None,
+        typer.Option(help="The activation between the layers of --head."),
+    ] = None,
+    unit_length: Annotated[
+        bool | None, _switch_option("Scale each embedding to length one.")
+    ] = None,
+    onnx_output: Annotated[
+        str | None, _name_option("The output of an ONNX model that holds the embeddings.")
+    ] = None,
     seed: options.UnusedSeed = 0,
     force: options.Force = False,
     as_json: options.AsJson = False,
@@ -81,15 +114,11 @@ def import_(
       encoderguard import moco.pth.tar --out encoder --normalisation imagenet
       encoderguard import finetuned.pt --out encoder --check photos --expect mine.npy
     """
-    from encoderguard.encoders.bundle import check_bundle_output
     from encoderguard.importers.choices import Choices
-    from encoderguard.importers.importer import import_checkpoint
-    from encoderguard.importers.verification import Expectation
-    from encoderguard.similarity.embedding_files import load_embeddings
+    from workbench.operations.conversion import import_encoder
 
     if (check is None) != (expect is None):
         raise EncoderGuardError("--check DATA and --expect FILE.npy go together. Give both.")
-    check_bundle_output(out, force=force)
     choices = Choices(
         arch=arch,
         prefix=prefix,
@@ -110,14 +139,12 @@ def import_(
         unit_length=unit_length,
         onnx_output=onnx_output,
     )
-    expectation = None
-    if check is not None and expect is not None:
-        expectation = Expectation(encoderguard.load_images(check), load_embeddings(expect))
+    expectation = None if check is None or expect is None else (check, expect)
     with showing_progress() as progress:
-        imported = import_checkpoint(checkpoint, choices, expectation, progress)
+        imported = import_encoder(
+            checkpoint, out, choices, check=expectation, force=force, progress=progress
+        )
     encoder, agreement = imported.encoder, imported.agreement
-    encoderguard.save_bundle(encoder, out, force=True)
-
     lines = [f"{subject.capitalize()}: {found}" for subject, found in imported.findings.items()]
     if imported.settled:
         lines.append(f"{'Found' if agreement else 'Assumed'}: {' '.join(imported.settled)}")

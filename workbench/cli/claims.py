@@ -1,33 +1,26 @@
-"""`claim`, and `verify` for the verdict that it brings."""
+"""The `claim` command, and `verify`, which checks the signature on a claim's verdict."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import encoderguard
 from arbitrator.schemas import DEFAULT_MAX_QUERIES, RemoteSuspect
 from arbitrator.verdicts.verdict import VERDICT_FILE, verdict_file
 from encoderguard.errors import EncoderGuardError, reported_as
-from encoderguard.storage.files import check_output_file, write_atomically
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
-from workbench.cli.enrolments import Url
+from workbench.cli.shared_options import ArbitratorUrl
 from workbench.cli.verdict_text import describe_verdict, verdict_sentences
-from workbench.operations.account_names import NamedLedger
-
-logger = logging.getLogger(__name__)
-
-REPORT_FILE = "report.html"
 
 
 def _as_api(suspect: str, **fields: Any) -> RemoteSuspect | None:
+    """Describe a suspect that is a URL as an API, or return None if it is an ENCODER."""
     given = {name: value for name, value in fields.items() if value is not None}
     if re.match(r"https?://", suspect.strip(), re.IGNORECASE):
-        with reported_as(EncoderGuardError, "The suspect cannot be queried so"):
+        with reported_as(EncoderGuardError, "The options for the suspect's API are not valid"):
             return RemoteSuspect(url=suspect.strip(), **given)
     if given:
         raise EncoderGuardError(
@@ -39,18 +32,19 @@ def _as_api(suspect: str, **fields: Any) -> RemoteSuspect | None:
 
 def claim(
     registration: Annotated[
-        Path, typer.Argument(metavar="REGISTRATION", help="What `register` wrote.")
+        Path, typer.Argument(metavar="REGISTRATION", help="The file that `register` wrote.")
     ],
     suspect: Annotated[
         str, typer.Argument(metavar="SUSPECT", help=f"{options.ENCODER_HELP} Or an API's URL.")
     ],
     *,
-    url: Url,
+    url: ArbitratorUrl,
     key: options.Key,
     out: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="For the verdict and report. By default named for the claim."
+            metavar="DIR",
+            help="The verdict's folder. By default named for the claim.",
         ),
     ] = None,
     suspect_key: Annotated[
@@ -58,26 +52,29 @@ def claim(
         typer.Option(envvar="ENCODERGUARD_SUSPECT_KEY", help="Your key at the suspect's API."),
     ] = None,
     suspect_model: Annotated[
-        str | None, typer.Option(help="The model to ask that API for.")
+        str | None, typer.Option(help="The model to ask the suspect's API for.")
     ] = None,
     suspect_format: Annotated[
-        str | None, typer.Option(help="encoderguard (the default), infinity or jina.")
+        str | None,
+        typer.Option(help="The API's format: encoderguard (the default), infinity or jina."),
     ] = None,
     max_queries: Annotated[
         int | None,
         typer.Option(
-            min=1, help=f"The most images to send that API. {DEFAULT_MAX_QUERIES:,} by default."
+            min=1,
+            help=f"The most images to send to the API. {DEFAULT_MAX_QUERIES:,} by default.",
         ),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only say what would be sent to that API.")
+        bool, typer.Option("--dry-run", help="Only say what would be sent to the suspect's API.")
     ] = False,
     state: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="The service's, to turn traced slots into accounts."),
+        typer.Option(metavar="DIR", help="The service's state folder, to name traced accounts."),
     ] = None,
     redis: Annotated[
-        str | None, typer.Option(metavar="URL", help="Instead, the service's ledger in Redis.")
+        str | None,
+        typer.Option(metavar="URL", help="The service's Redis ledger, in place of --state."),
     ] = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
@@ -91,54 +88,53 @@ def claim(
       encoderguard claim registration.json copy --url http://127.0.0.1:8001 --key $KEY
     """
     from arbitrator.client import ArbitratorClient
+    from workbench.operations import claims
     from workbench.operations.registration import RegistrationFile
 
     api = _as_api(suspect, model=suspect_model, format=suspect_format, max_queries=max_queries)
     if dry_run and not api:
         raise EncoderGuardError("--dry-run is for an API. With an upload, no image leaves.")
-    for name in (VERDICT_FILE, REPORT_FILE):
-        # Without --out they get a new folder, and so can overwrite nothing.
-        check_output_file((out or Path()) / name, force=force or out is None)
     registered = RegistrationFile.read(registration)
-    ledger = NamedLedger.open(state, redis) if state or redis else None
+    accounts = claims.AccountNames.read(state, redis) if state or redis else None
     with ArbitratorClient(url, key) as client, showing_progress() as progress:
-        if api:
+        if api and dry_run:
             exposure = client.exposure(registered, api)
-            notice = (
-                f"{exposure.images:,} of your private images will leave the arbitrator for "
-                f"{api.url}, in {exposure.queries:,} queries."
-            )
-            if dry_run:
-                show(exposure.model_dump(), notice, as_json=as_json)
-                return
-            logger.info(notice)
-            verdict = client.claim(registered, api, progress, suspect_key)
-        else:
-            verdict = client.claim(registered, encoderguard.load_encoder(suspect), progress)
-        folder = out or Path(verdict.claim)
-        verdict.write(folder / VERDICT_FILE)
-        write_atomically(folder / REPORT_FILE, client.report(verdict))
+            show(exposure.model_dump(), claims.describe_exposure(exposure, api), as_json=as_json)
+            return
+        verdict, folder = claims.file_claim(
+            client,
+            registered,
+            api or suspect,
+            out,
+            suspect_key=suspect_key,
+            force=force,
+            progress=progress,
+        )
+
     if verdict.traced:
-        ledger = ledger or NamedLedger.usual()
+        accounts = accounts or claims.AccountNames.read_default()
     fields = verdict.model_dump(mode="json")
-    if ledger:
+    if accounts:
         for traced in fields.get("traced", ()):
-            traced["account"] = ledger.names.get(traced["slot"])
-    wrote = f"Wrote {folder / VERDICT_FILE} and {folder / REPORT_FILE}"
-    show(fields, [*describe_verdict(verdict, ledger), wrote], as_json=as_json)
+            traced["account"] = accounts.by_slot.get(traced["slot"])
+    wrote = f"Wrote {folder / VERDICT_FILE} and {folder / claims.REPORT_FILE}"
+    show(fields, [*describe_verdict(verdict, accounts), wrote], as_json=as_json)
 
 
 def verify(
-    verdict: Annotated[Path, typer.Argument(metavar="VERDICT.json", help="What `claim` wrote.")],
+    verdict: Annotated[
+        Path,
+        typer.Argument(metavar="VERDICT.json", help="The verdict or folder that `claim` wrote."),
+    ],
     *,
     public_key: Annotated[
-        Path, typer.Option(metavar="FILE", help="From the arbitrator's GET /v1/public-key.")
+        Path, typer.Option(metavar="FILE", help="The key from the arbitrator's GET /v1/public-key.")
     ],
     as_json: options.AsJson = False,
 ) -> None:
     """Check, offline, that a verdict is as its arbitrator signed it.
 
-    The exit status is 2 if it is not.
+    The exit status is 2 if the verdict was altered, or was signed with another key.
 
     \b
     Example:

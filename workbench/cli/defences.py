@@ -1,46 +1,39 @@
-"""`emma` and `coverage`, which fit a defence to an encoder."""
+"""The `emma` and `coverage` commands, which fit a defence to a model."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
 
-import encoderguard
 from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP, DEFAULT_TIES, AdapterSettings
-from encoderguard.errors import EncoderGuardError
-from encoderguard.storage.files import check_output_file
 from encoderguard.terminal import options
 from encoderguard.terminal.output import figure, show, table
 from encoderguard.terminal.progress import showing_progress
-from workbench.cli.classifiers import learn_matrix
 
 if TYPE_CHECKING:
-    from encoderguard.defences.emma.adapter_search import AdapterResult
+    from encoderguard.defences.emma.transition_search import TransitionResult
+    from workbench.operations.defences import FittedAdapter
+
+_OVER_MAX_DROP = "These images lose more than --max-drop. Lower it, or give more images."
 
 MaxDrop = Annotated[
-    float, typer.Option(min=0, max=100, metavar="POINTS", help="What customers may lose.")
+    float,
+    typer.Option(
+        min=0, max=100, metavar="POINTS", help="The points of accuracy that customers may lose."
+    ),
 ]
-
-
-def _remarks(found: "AdapterResult", aim: AdapterSettings, is_labelled: bool) -> list[str]:
-    probe, knn = found.clean.probe - found.adapted.probe, found.clean.knn - found.adapted.knn
-    remarks = []
-    if not is_labelled:
-        remarks.append("Without usable labels, clusters of the embeddings stood in for classes.")
-    if max(probe, knn if aim.neighbours else 0) > aim.max_drop:
-        remarks.append("These images lose more than --max-drop. Lower it, or give more images.")
-    if not aim.neighbours and (knn > aim.max_drop or found.adapted.recall < 0.5):
-        remarks.append("It spoils search. If your customers search, add --keep-neighbours.")
-    return [*remarks, "An adaptive thief can undo an adapter. `audit` measures how far."]
 
 
 def emma(
     encoder: options.ModelArgument,
     data: options.DataArgument,
     *,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the adapter or matrix.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder to write the adapter or matrix to.")
+    ],
     max_drop: MaxDrop = DEFAULT_MAX_DROP,
     keep_neighbours: Annotated[
         bool,
@@ -72,63 +65,82 @@ def emma(
     Example:
       encoderguard emma encoder photos --out adapter --max-drop 3 --keep-neighbours
     """
-    aim = AdapterSettings(
+    from workbench.operations.defences import FittedAdapter, fit_emma
+
+    settings = AdapterSettings(
         max_drop=max_drop, neighbours=keep_neighbours, adaptive=adaptive, offset=offset
     )
-    from encoderguard.classifiers.head import find_head
-
-    if find_head(encoder):
-        if aim != AdapterSettings(max_drop=max_drop):
-            raise EncoderGuardError(
-                f"{encoder} is a classifier. Drop --keep-neighbours, --adaptive and --no-offset."
-            )
-        learn_matrix(
+    with showing_progress() as progress:
+        result = fit_emma(
             encoder,
             data,
             out,
-            max_drop=max_drop,
-            ties=ties or DEFAULT_TIES,
+            settings,
+            ties=ties,
             effort=effort,
             seed=seed,
             device=device,
             force=force,
-            as_json=as_json,
+            progress=progress,
         )
-        return
-    if ties:
-        raise EncoderGuardError(f"--ties is for a classifier, and {encoder} is not one.")
-    from encoderguard.defences.emma.adapter import ADAPTER_FILE
-    from encoderguard.defences.emma.adapter_search import find_adapter
-    from encoderguard.defences.owner_sample import OwnerSample
+    if isinstance(result, FittedAdapter):
+        identity, flag = result.adapter.identity, "--encoder"
+        description = _describe_adapter(result, settings)
+    else:
+        identity, flag = result.transition.identity, "--classifier"
+        description = _describe_matrix(result, max_drop)
+    text = [
+        f"On {result.images:,} images that neither the training nor the search saw:",
+        *description,
+        f"Next: encoderguard {shlex.join(['serve', flag, encoder, '--emma', str(out)])}",
+    ]
+    figures = result.model_dump(mode="json", exclude={"adapter", "transition"})
+    show({"out": str(out), "identity": identity} | figures, text, as_json=as_json)
 
-    check_output_file(out / ADAPTER_FILE, force=force)
-    images = encoderguard.load_images(data)
-    loaded = encoderguard.load_encoder(encoder, device=device)
-    with showing_progress() as progress:
-        owned = OwnerSample.of(loaded, images, seed, progress)
-        found = find_adapter(owned, aim, effort, seed, loaded.device, progress)
-    found.adapter.write(out / ADAPTER_FILE, mode=0o600)
+
+def _describe_adapter(result: "FittedAdapter", settings: AdapterSettings) -> Iterator[str | Table]:
+    clean, adapted = result.clean, result.adapted
     rows = [
         [name, figure(each.probe, 1), figure(each.knn, 1), figure(each.recall, 2)]
-        for name, each in (("Clean", found.clean), ("Adapted", found.adapted))
+        for name, each in (("Clean", clean), ("Adapted", adapted))
     ]
-    text: list[str | Table] = [
-        f"On {found.images:,} images that neither the training nor the search saw:",
-        table(["Answers", "Probe %", "kNN %", "Recall@10"], rows),
-        *_remarks(found, aim, owned.is_labelled),
-        f"Next: encoderguard {shlex.join(['serve', '--encoder', encoder, '--emma', str(out)])}",
+    yield table(["Answers", "Probe %", "kNN %", "Recall@10"], rows)
+    probe_drop, knn_drop = clean.probe - adapted.probe, clean.knn - adapted.knn
+    if not result.labelled:
+        yield "Without usable labels, clusters of the embeddings stood in for classes."
+    if max(probe_drop, knn_drop if settings.neighbours else 0) > settings.max_drop:
+        yield _OVER_MAX_DROP
+    if not settings.neighbours and (knn_drop > settings.max_drop or adapted.recall < 0.5):
+        yield "This adapter spoils search. If your customers search, add --keep-neighbours."
+    yield "An adaptive thief can undo an adapter. `audit` measures how far."
+
+
+def _describe_matrix(result: "TransitionResult", max_drop: float) -> Iterator[str | Table]:
+    cost, measure = result.cost, "Accuracy %" if result.labelled else "Same top label %"
+    rows = [
+        ["Clean", figure(cost.accuracy + cost.drop, 1), figure(0, 2)],
+        ["With the matrix", figure(cost.accuracy, 1), figure(cost.l1, 2)],
     ]
-    fields = {"out": str(out), "identity": found.adapter.identity, "labelled": owned.is_labelled}
-    show(fields | found.model_dump(mode="json", exclude={"adapter"}), text, as_json=as_json)
+    yield table(["Answers", measure, "ℓ1 change"], rows)
+    if cost.drop > max_drop:
+        yield _OVER_MAX_DROP
+    if result.ties > 1:
+        yield (
+            f"Classes nearly tie in groups of {result.ties}, so an answer no longer says how sure "
+            "it is. --ties 1 keeps more of the confidence, and hinders thieves less."
+        )
+    yield "A thief who trains on the top label, or inverts the matrix, undoes it. See `audit`."
 
 
 def coverage(
     encoder: options.EncoderArgument,
     data: options.DataArgument,
     *,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The buckets and their noise.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The coverage file to write, for `serve`.")
+    ],
     queries: Annotated[
-        int, typer.Option(min=1, help="How many a narrow customer can send and be spared.")
+        int, typer.Option(min=1, help="How many images a narrow customer can send without noise.")
     ] = 10_000,
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -143,17 +155,20 @@ def coverage(
     Example:
       encoderguard coverage encoder photos --out coverage.json
     """
-    from encoderguard.defences.coverage.calibration import calibrate
-    from encoderguard.defences.owner_sample import OwnerSample
+    from workbench.operations.defences import calibrate_coverage
 
-    check_output_file(out, force=force)
-    images = encoderguard.load_images(data)
     with showing_progress() as progress:
-        owned = OwnerSample.of(
-            encoderguard.load_encoder(encoder, device=device), images, seed, progress
+        calibrated = calibrate_coverage(
+            encoder,
+            data,
+            out,
+            queries=queries,
+            seed=seed,
+            device=device,
+            force=force,
+            progress=progress,
         )
-    calibrated = calibrate(owned, queries, seed)
-    (grid := calibrated.grid).write(out, mode=0o600)
+    grid = calibrated.grid
     lines = [
         f"An account is spared until it fills {grid.spared:.0%} of {len(grid.centres)} buckets."
     ]
@@ -163,8 +178,8 @@ def coverage(
         )
     if not calibrated.separates:
         lines.append(
-            f"So can a narrow customer within {queries:,}: these buckets do not tell the two "
-            "apart. Give more images, or use it as a warning alone."
+            f"A narrow customer can pass that share within {queries:,} queries, so these buckets "
+            "do not tell one from a thief. Give more images, or use coverage as a warning alone."
         )
     serving = ["serve", "--encoder", encoder, "--defence", f"coverage-warning:{out}"]
     lines.append(f"Next: encoderguard {shlex.join(serving)}")

@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The `demo` command."""
 
 import time
 from pathlib import Path
@@ -15,7 +15,8 @@ def demo(
     *,
     data: Annotated[str, typer.Option("--data", metavar="DATA", help=options.DATA_HELP)] = "sample",
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default runs/demo-DATE-TIME.")
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder to write. By default runs/demo-DATE-TIME."),
     ] = None,
     effort: options.Effort = 1.0,
     seed: options.Seed = 0,

@@ -1,18 +1,17 @@
-"""`train`, `embed` and `evaluate`."""
+"""The `train`, `embed`, `evaluate` and `classifier` commands."""
 
-from dataclasses import asdict
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import encoderguard
-from encoderguard.errors import EncoderGuardError
-from encoderguard.storage.files import atomic_write, check_output_file, exclusive_use
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
 
+_FINE_TUNING_EPOCHS = 10
 _MEASURES = {"accuracy": "Accuracy", "linear_probe": "Linear probe", "knn": "kNN"}
 
 
@@ -38,34 +37,32 @@ def train(
     Example:
       encoderguard train 'sample[0:2000]' --out encoder --epochs 30
     """
-    from encoderguard.encoders.bundle import check_bundle_output
-    from encoderguard.training.checkpoint import Checkpoint
+    from workbench.operations.encoders import train_encoder
 
-    check_bundle_output(out, force=force)
-    images = encoderguard.load_images(data)
-    checkpoint = Checkpoint.in_folder(out, force=force)
-    with exclusive_use(out, "run"), showing_progress() as progress:
-        encoder = encoderguard.train_simclr(
-            images,
+    with showing_progress() as progress:
+        trained = train_encoder(
+            data,
+            out,
             encoderguard.Schedule(epochs, batch_size, learning_rate),
             architecture=architecture,
             input_size=input_size,
             seed=seed,
             device=device,
-            checkpoint=checkpoint,
+            force=force,
             progress=progress,
         )
-        encoderguard.save_bundle(encoder, out, force=True)
-        checkpoint.discard()
-    fields = {"out": str(out), "identity": encoder.identity, "dimension": encoder.spec.dimension}
-    show(fields, f"Trained {architecture} on {len(images):,} images: {out}", as_json=as_json)
+    fields = {"out": str(out), "identity": trained.identity, "dimension": trained.dimension}
+    show(fields, f"Trained {architecture} on {trained.images:,} images: {out}", as_json=as_json)
 
 
 def embed(
     encoder: options.EncoderArgument,
     data: options.DataArgument,
     *,
-    out: Annotated[Path, typer.Option(metavar="FILE.npy", help="float32 N×d, in DATA's order.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FILE.npy", help="The file to write: float32 N×d, in DATA's order."),
+    ],
     seed: options.UnusedSeed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
@@ -77,14 +74,12 @@ def embed(
     Example:
       encoderguard embed encoder 'sample[0:100]' --out embeddings.npy
     """
-    import numpy as np
+    from workbench.operations.encoders import write_embeddings
 
-    check_output_file(out, force=force)
-    images = encoderguard.load_images(data)
     with showing_progress() as progress:
-        embeddings = encoderguard.load_encoder(encoder, device=device).embed(images, progress)
-    with atomic_write(out) as file:
-        np.save(file, embeddings)
+        embeddings = write_embeddings(
+            encoder, data, out, device=device, force=force, progress=progress
+        )
     count, dimension = embeddings.shape
     fields = {"out": str(out), "images": count, "dimension": dimension}
     show(fields, f"Wrote {count:,} embeddings of dimension {dimension}: {out}", as_json=as_json)
@@ -95,7 +90,9 @@ def evaluate(
     *,
     train: Annotated[
         str | None,
-        typer.Option(metavar="DATA", help="Labelled images to fit on. A classifier needs none."),
+        typer.Option(
+            metavar="DATA", help="Labelled images to fit the probe on. A classifier needs none."
+        ),
     ] = None,
     test: Annotated[str, typer.Option(metavar="DATA", help="Labelled images to score.")],
     seed: options.UnusedSeed = 0,
@@ -108,18 +105,65 @@ def evaluate(
     Example:
       encoderguard evaluate encoder --train 'sample[0:5000]' --test 'sample[-2000:]'
     """
-    from encoderguard.classifiers.head import find_head
+    from workbench.operations.encoders import evaluate_model
 
-    head = find_head(encoder)
-    if train is None and not head:
-        raise EncoderGuardError(f"{encoder} is no classifier, so give --train to fit a probe on.")
-    train_set = None if train is None else encoderguard.load_images(train)
-    test_set = encoderguard.load_images(test)
-    loaded, figures = encoderguard.load_encoder(encoder, device=device), {}
     with showing_progress() as progress:
-        if head:
-            figures["accuracy"] = encoderguard.Classifier(loaded, head).accuracy(test_set, progress)
-        if train_set is not None:
-            figures |= asdict(encoderguard.evaluate(loaded, train_set, test_set, progress))
+        figures = evaluate_model(encoder, train=train, test=test, device=device, progress=progress)
     lines = [f"{_MEASURES[name]}: {value:.1f}%" for name, value in figures.items()]
     show(figures, lines, as_json=as_json)
+
+
+def classifier(
+    encoder: options.EncoderArgument,
+    data: options.DataArgument,
+    *,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder to write the classifier to.")
+    ],
+    fine_tune: Annotated[
+        bool, typer.Option("--fine-tune", help="Train the encoder too, and not the head alone.")
+    ] = False,
+    epochs: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help=f"Epochs of fine-tuning, by default {_FINE_TUNING_EPOCHS}. Implies --fine-tune.",
+        ),
+    ] = None,
+    batch_size: options.BatchSize = 128,
+    learning_rate: options.LearningRate = 0.0003,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    force: options.Force = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Fit a classifier on top of an encoder, from labelled images.
+
+    Run it again with the same arguments to resume fine-tuning.
+
+    \b
+    Example:
+      encoderguard classifier encoder 'sample[0:8000]' --out classifier
+    """
+    from workbench.operations.encoders import train_classifier
+
+    schedule = encoderguard.Schedule(epochs or _FINE_TUNING_EPOCHS, batch_size, learning_rate)
+    fine_tuning = schedule if fine_tune or epochs is not None else None
+    with showing_progress() as progress:
+        fitted, images = train_classifier(
+            encoder,
+            data,
+            out,
+            fine_tuning,
+            seed=seed,
+            device=device,
+            force=force,
+            progress=progress,
+        )
+    head, verb = fitted.head, "Fine-tuned" if fine_tuning else "Fitted"
+    lines = [
+        f"{verb} a classifier of {len(head.classes):,} classes on {images:,} images: {out}",
+        f"Next: encoderguard {shlex.join(['evaluate', str(out), '--test', 'DATA'])}",
+    ]
+    fields = {"out": str(out), "identity": head.identity, "classes": head.classes}
+    show(fields, lines, as_json=as_json)

@@ -1,4 +1,4 @@
-"""`keys`: the service's accounts."""
+"""The `keys` commands, which manage the service's accounts."""
 
 import logging
 from dataclasses import asdict
@@ -12,7 +12,8 @@ from encoderguard.terminal.application import new_commands
 from encoderguard.terminal.options import AsJson
 from encoderguard.terminal.output import show, table
 from service.ledger import open_ledger
-from workbench.cli.server_options import SERVICE_STATE, Redis, State
+from service.settings import DEFAULT_STATE
+from workbench.cli.shared_options import Redis, State
 
 if TYPE_CHECKING:
     from service.ledger.interface import Account
@@ -28,7 +29,7 @@ def _fields(account: "Account") -> dict[str, object]:
     return asdict(account) | {"remaining": account.remaining}
 
 
-def _limit(images: int | None) -> str:
+def _format_limit(images: int | None) -> str:
     return "no limit" if images is None else f"{images:,}"
 
 
@@ -36,13 +37,20 @@ def _limit(images: int | None) -> str:
 def create(
     account: Name,
     *,
-    budget: Annotated[int | None, typer.Option(help="In images. By default, no limit.")] = None,
-    rate_limit: Annotated[
-        int | None, typer.Option(help="In images a minute. By default, no limit.")
+    budget: Annotated[
+        int | None,
+        typer.Option(help="The most images that the account may buy. By default, no limit."),
     ] = None,
-    exempt: Annotated[bool, typer.Option("--exempt", help="Never perturb its answers.")] = False,
-    route: Annotated[Route | None, typer.Option(help="The only one that it may use.")] = None,
-    state: State = SERVICE_STATE,
+    rate_limit: Annotated[
+        int | None, typer.Option(help="The most images a minute. By default, no limit.")
+    ] = None,
+    exempt: Annotated[
+        bool, typer.Option("--exempt", help="Never perturb the account's answers.")
+    ] = False,
+    route: Annotated[
+        Route | None, typer.Option(help="The only route that the account may use.")
+    ] = None,
+    state: State = DEFAULT_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
 ) -> None:
@@ -67,9 +75,10 @@ def create(
 def list_accounts(
     *,
     verdict: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Show only the accounts that it traced.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Show only the accounts that this verdict traced."),
     ] = None,
-    state: State = SERVICE_STATE,
+    state: State = DEFAULT_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
 ) -> None:
@@ -92,10 +101,10 @@ def list_accounts(
         [
             account.name,
             str(account.slot),
-            _limit(account.budget),
+            _format_limit(account.budget),
             f"{account.used:,}",
             "revoked" if account.revoked else "active",
-            _limit(account.rate_limit),
+            _format_limit(account.rate_limit),
             "n/a" if account.coverage is None else f"{account.coverage:.0%}",
             "yes" if account.exempt else "no",
             account.route or "any",
@@ -109,7 +118,7 @@ def list_accounts(
 
 @commands.command()
 def revoke(
-    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+    account: Name, *, state: State = DEFAULT_STATE, redis: Redis = None, as_json: AsJson = False
 ) -> None:
     """Stop an account's key from working.
 
@@ -126,7 +135,7 @@ def revoke(
 
 @commands.command()
 def rotate(
-    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+    account: Name, *, state: State = DEFAULT_STATE, redis: Redis = None, as_json: AsJson = False
 ) -> None:
     """Replace an account's key, and print the new one.
 
@@ -142,9 +151,9 @@ def rotate(
 @commands.command()
 def top_up(
     account: Name,
-    images: Annotated[int, typer.Argument(metavar="IMAGES", help="How many to add.")],
+    images: Annotated[int, typer.Argument(metavar="IMAGES", help="How many images to add.")],
     *,
-    state: State = SERVICE_STATE,
+    state: State = DEFAULT_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
 ) -> None:
@@ -163,9 +172,11 @@ def top_up(
 @commands.command()
 def rate_limit(
     account: Name,
-    images: Annotated[int, typer.Argument(metavar="IMAGES", help="A minute. 0 lifts the limit.")],
+    images: Annotated[
+        int, typer.Argument(metavar="IMAGES", help="The most images a minute. 0 lifts the limit.")
+    ],
     *,
-    state: State = SERVICE_STATE,
+    state: State = DEFAULT_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
 ) -> None:
@@ -178,7 +189,7 @@ def rate_limit(
     ledger = open_ledger(state, redis)
     ledger.limit_rate(account, images or None)
     after = ledger.account(account)
-    text = f"Images a minute for {account}: {_limit(after.rate_limit)}."
+    text = f"Images a minute for {account}: {_format_limit(after.rate_limit)}."
     show(_fields(after), text, as_json=as_json)
 
 
@@ -187,13 +198,13 @@ def exempt(
     account: Name,
     *,
     off: Annotated[bool, typer.Option("--off", help="End the exemption.")] = False,
-    state: State = SERVICE_STATE,
+    state: State = DEFAULT_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
 ) -> None:
     """Spare an account the adapter and every defence. Its answers are still marked.
 
-    Its vectors from before will not mix with those from after.
+    Embeddings that the account bought before the change will not mix with later ones.
 
     \b
     Example:
@@ -209,10 +220,11 @@ def exempt(
 def route(
     account: Name,
     route: Annotated[
-        Literal["embeddings", "classify", "any"], typer.Argument(help="any lifts the limit.")
+        Literal["embeddings", "classify", "any"],
+        typer.Argument(help="The only route that the account may use. any lifts the limit."),
     ],
     *,
-    state: State = SERVICE_STATE,
+    state: State = DEFAULT_STATE,
     redis: Redis = None,
     as_json: AsJson = False,
 ) -> None:
@@ -230,7 +242,7 @@ def route(
 
 @commands.command()
 def reset_coverage(
-    account: Name, *, state: State = SERVICE_STATE, redis: Redis = None, as_json: AsJson = False
+    account: Name, *, state: State = DEFAULT_STATE, redis: Redis = None, as_json: AsJson = False
 ) -> None:
     """Empty an account's buckets, which ends its noise from coverage.
 

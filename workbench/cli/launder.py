@@ -1,4 +1,4 @@
-"""`launder`: hide an encoder's origin as a thief would, to see what a claim survives."""
+"""The `launder` command, which hides an encoder's origin as a thief would."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def _read_map(text: str) -> "Floats | int":
+    """Parse `--linear-map` as a dimension, or else as the file of a d×k matrix."""
     import numpy as np
 
     from encoderguard.images.readers.numpy_files import map_npy
@@ -37,7 +38,7 @@ def launder(
         float, typer.Option(metavar="SHARE", help="Zero this share of each layer's weights.")
     ] = 0,
     fine_tune: Annotated[
-        str | None, typer.Option(metavar="DATA", help="Train on with SimCLR, on these images.")
+        str | None, typer.Option(metavar="DATA", help="Fine-tune with SimCLR on these images.")
     ] = None,
     epochs: options.Epochs = 25,
     batch_size: options.BatchSize = 128,
@@ -49,7 +50,7 @@ def launder(
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Permute the dimensions.")] = False,
     pad: Annotated[int, typer.Option(min=0, help="Insert this many zeros at random places.")] = 0,
     scale: Annotated[float, typer.Option(help="Multiply every value by this.")] = 1,
-    shift: Annotated[float, typer.Option(help="Then add this.")] = 0,
+    shift: Annotated[float, typer.Option(help="Add this to every value, after --scale.")] = 0,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
@@ -63,12 +64,11 @@ def launder(
     Example:
       encoderguard launder copy --shuffle --pad 64 --scale 3 --shift 1 --out laundered
     """
-    from attacker_client.laundering import recipe
-    from encoderguard.encoders.bundle import check_bundle_output
+    from attacker_client.laundering.recipe import Recipe
+    from workbench.operations.conversion import launder_encoder
 
-    check_bundle_output(out, force=force)
     schedule = encoderguard.Schedule(epochs, batch_size, learning_rate)
-    steps = recipe.Recipe(
+    recipe = Recipe(
         prune=prune,
         fine_tune=None if fine_tune is None else (encoderguard.load_images(fine_tune), schedule),
         linear_map=None if linear_map is None else _read_map(linear_map),
@@ -77,10 +77,10 @@ def launder(
         scale=scale,
         shift=shift,
     )
-    original = encoderguard.load_encoder(encoder, device=device)
     with showing_progress() as progress:
-        laundered = recipe.launder(original, steps, seed, progress)
-    encoderguard.save_bundle(laundered, out, force=force)
+        laundered = launder_encoder(
+            encoder, out, recipe, seed=seed, device=device, force=force, progress=progress
+        )
     dimension = laundered.spec.dimension
     fields = {"out": str(out), "identity": laundered.identity, "dimension": dimension}
     show(fields, f"Wrote {out}, of dimension {dimension}.", as_json=as_json)

@@ -1,16 +1,21 @@
-"""`serve`."""
+"""The `serve` command, which runs the embedding service."""
 
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-import typer
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from service.settings import DEFAULT_CACHE, EngineSettings, Precision, Runtime, Settings
-from workbench.cli import server_options
+from service.settings import (
+    DEFAULT_CACHE,
+    DEFAULT_STATE,
+    EngineSettings,
+    Precision,
+    Runtime,
+    Settings,
+)
+from workbench.cli.shared_options import Host, Port, Redis, State, server_option
 
 if TYPE_CHECKING:
     from service.server import ReadyService
@@ -22,80 +27,88 @@ _DEFENCE_HELP = (
 )
 
 
-def _option(name: str, text: str, **details: Any) -> Any:
-    variable = f"ENCODERGUARD_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", envvar=variable, help=text, **details)
-
-
 def serve(
     *,
     encoder: Annotated[
-        str | None, _option("encoder", options.ENCODER_HELP, metavar="ENCODER")
+        str | None, server_option("encoder", options.ENCODER_HELP, metavar="ENCODER")
     ] = None,
     classifier: Annotated[
-        str | None, _option("classifier", "Add /v1/classify, for this one.", metavar="DIR")
+        str | None,
+        server_option("classifier", "A classifier to serve at /v1/classify.", metavar="DIR"),
     ] = None,
-    host: server_options.Host = "127.0.0.1",
-    port: server_options.Port = 8000,
-    state: server_options.State = server_options.SERVICE_STATE,
-    redis: server_options.Redis = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    state: State = DEFAULT_STATE,
+    redis: Redis = None,
     registration: Annotated[
         Path | None,
-        _option("registration", "Mark every answer with this file's fingerprint.", metavar="FILE"),
+        server_option(
+            "registration", "Mark every answer with this file's fingerprint.", metavar="FILE"
+        ),
     ] = None,
     emma: Annotated[
         Path | None,
-        _option("emma", "Apply the adapter or matrix that `emma` wrote.", metavar="DIR"),
+        server_option("emma", "Apply the adapter or matrix that `emma` wrote.", metavar="DIR"),
     ] = None,
     defence: Annotated[
-        list[str] | None, _option("defence", _DEFENCE_HELP, metavar="NAME[:VALUE]")
+        list[str] | None, server_option("defence", _DEFENCE_HELP, metavar="NAME[:VALUE]")
     ] = None,
     model_name: Annotated[
-        str, _option("model-name", "What customers see it called.")
+        str, server_option("model-name", "The model's name, as customers see it.")
     ] = Settings.model_name,
     device: options.Device = "auto",
     precision: Annotated[
-        Precision, _option("precision", "auto is fp16 on CUDA, and fp32 on a CPU.")
+        Precision, server_option("precision", "auto is fp16 on CUDA, and fp32 on a CPU.")
     ] = "auto",
     calibration: Annotated[
-        str | None, _option("calibration", "For int8: images like customers'.", metavar="DATA")
+        str | None,
+        server_option("calibration", "For int8: images like your customers'.", metavar="DATA"),
     ] = None,
     engine: Annotated[
-        Runtime, _option("engine", "auto is ONNX Runtime on a CPU, if it agrees with torch.")
+        Runtime, server_option("engine", "auto is ONNX Runtime on a CPU, if it agrees with torch.")
     ] = "auto",
     cache: Annotated[
-        Path, _option("cache", "Where exported and int8 models are kept.", metavar="DIR")
+        Path, server_option("cache", "Where exported and int8 models are kept.", metavar="DIR")
     ] = DEFAULT_CACHE,
     threads: Annotated[
-        int | None, _option("threads", "Cores to use. By default, all.", min=1, max=1024)
+        int | None, server_option("threads", "Cores to use. By default, all.", min=1, max=1024)
     ] = None,
     max_batch: Annotated[
         int | None,
-        _option("max-batch", "Images in one run. By default, a quarter second's.", min=1),
+        server_option(
+            "max-batch", "The most images in a batch. By default, a quarter second's work.", min=1
+        ),
     ] = None,
     max_images: Annotated[
-        int, _option("max-images", "In one request.", min=1)
+        int, server_option("max-images", "The most images in one request.", min=1)
     ] = Settings.max_images,
     max_body_bytes: Annotated[
-        int, _option("max-body-bytes", "In one request.", min=1024)
+        int, server_option("max-body-bytes", "The most bytes in one request.", min=1024)
     ] = Settings.max_body_bytes,
     max_request_pixels: Annotated[
-        int, _option("max-request-pixels", "Of all the images in one request.", min=1)
+        int,
+        server_option("max-request-pixels", "The most pixels in all images of one request.", min=1),
     ] = Settings.max_request_pixels,
     queue_images: Annotated[
-        int | None, _option("queue-images", "In all open requests. By default 8,192.", min=1)
+        int | None,
+        server_option(
+            "queue-images", "The most images in all open requests. By default 8,192.", min=1
+        ),
     ] = None,
     queue_bytes: Annotated[
-        int | None, _option("queue-bytes", "Of all open requests. By default 1 GiB.", min=1)
+        int | None,
+        server_option(
+            "queue-bytes", "The most bytes in all open requests. By default 1 GiB.", min=1
+        ),
     ] = None,
     lease_seconds: Annotated[
-        int, _option("lease-seconds", "How long a dead replica's reservations last.", min=1)
+        int, server_option("lease-seconds", "How long a dead replica's reservations last.", min=1)
     ] = Settings.lease_seconds,
     drain_seconds: Annotated[
-        int, _option("drain-seconds", "How long open requests get after SIGTERM.", min=0)
+        int, server_option("drain-seconds", "How long open requests get after SIGTERM.", min=0)
     ] = Settings.drain_seconds,
     log_level: Annotated[
-        Literal["info", "warning", "error"], _option("log-level", "info logs every request.")
+        Literal["info", "warning", "error"], server_option("log-level", "info logs every request.")
     ] = "info",
     as_json: options.AsJson = False,
 ) -> None:
@@ -159,18 +172,27 @@ def _announce(ready: "ReadyService", *, as_json: bool) -> None:
             f"Every {marked} is marked. {len(accounts):,} account(s), and {slots:,} slots."
         )
         if len(accounts) > slots:
-            lines.append("Those beyond the slots cannot be traced. Register with more --slots.")
-    defences = ["emma"] * bool(offer.adapter) + on_route(offer.defences, "embeddings")
+            lines.append(
+                "Accounts past the last slot cannot be traced. Register with more --slots."
+            )
+    defences = on_route(offer.defences, "embeddings")
+    if offer.adapter:
+        defences.insert(0, "emma")
     if defences:
-        whose = " of embeddings" if offer.classifier else ""
-        lines.append(f"Defences{whose}, for all but exempt accounts: {', '.join(defences)}.")
-    guards = ["emma"] * bool(offer.transition) + on_route(offer.defences, "classify")
+        scope = " of embeddings" if offer.classifier else ""
+        lines.append(f"Defences{scope}, for all but exempt accounts: {', '.join(defences)}.")
+    classifier_defences = on_route(offer.defences, "classify")
+    if offer.transition:
+        classifier_defences.insert(0, "emma")
     if classes := service.model.classes:
-        defended = f"Defences: {', '.join(guards)}." if guards else "It has no defence."
+        listed = ", ".join(classifier_defences)
+        defended = f"Defences: {listed}." if listed else "It has no defence."
         lines.append(f"/v1/classify answers with {len(classes):,} classes. {defended}")
-    if guards and (free := sum(not (a.route or a.revoked or a.exempt) for a in accounts)):
+    if classifier_defences and (
+        unlimited := sum(not (a.route or a.revoked or a.exempt) for a in accounts)
+    ):
         lines.append(
-            f"{free:,} account(s) may also buy embeddings, which give the classifier away. "
+            f"{unlimited:,} account(s) may also buy embeddings, which give the classifier away. "
             "Limit them with `keys route`."
         )
     fields = {
@@ -183,6 +205,6 @@ def _announce(ready: "ReadyService", *, as_json: bool) -> None:
         "slots": slots,
         "defences": defences,
         "classes": classes,
-        "classifier_defences": guards,
+        "classifier_defences": classifier_defences,
     }
     show(fields, lines, as_json=as_json)

@@ -1,6 +1,7 @@
-"""Results of arbitration, as a person reads them."""
+"""Verdicts, inference results and similarity scores as text for a terminal."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from rich.table import Table
 
@@ -9,10 +10,13 @@ from arbitrator.verdicts.verdict import Verdict
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome
 from encoderguard.similarity.scores import Similarity
 from encoderguard.terminal.output import figure, p_value, table
-from workbench.operations.account_names import NamedLedger
+
+if TYPE_CHECKING:
+    from workbench.operations.claims import AccountNames
 
 
 def similarity_table(similarity: Similarity) -> list[str | Table]:
+    """Return a table of the similarity scores, followed by any notes on them."""
     scores = {
         "Cosine": similarity.cosine,
         "ℓ2 score": similarity.l2_score,
@@ -27,7 +31,7 @@ def similarity_table(similarity: Similarity) -> list[str | Table]:
     return [table([f"On {similarity.images:,} images", "Value"], rows), *similarity.notes]
 
 
-def tests_table(tests: Mapping[str, Outcome]) -> Table:
+def _tests_table(tests: Mapping[str, Outcome]) -> Table:
     rows = [
         [
             name,
@@ -42,7 +46,8 @@ def tests_table(tests: Mapping[str, Outcome]) -> Table:
 
 
 def describe_inference(inference: Inference) -> list[str | Table]:
-    parts: list[str | Table] = [tests_table(inference.tests)]
+    """Return a table of the dataset-inference tests, and the finding of the blind check."""
+    parts: list[str | Table] = [_tests_table(inference.tests)]
     if check := inference.blind_check:
         finding = (
             "can be told apart without the suspect (p = {}), so these p-values show nothing."
@@ -53,7 +58,7 @@ def describe_inference(inference: Inference) -> list[str | Table]:
     return parts
 
 
-def fingerprint_table(outcome: FingerprintOutcome) -> Table:
+def _fingerprint_table(outcome: FingerprintOutcome) -> Table:
     rows = [
         [name, p_value(score.log10_p), figure(score.statistic, 1)]
         for name, score in outcome.readings.items()
@@ -61,20 +66,21 @@ def fingerprint_table(outcome: FingerprintOutcome) -> Table:
     return table([f"Fingerprint, on {outcome.probes:,} probes", "p", "Statistic"], rows)
 
 
-def _tracing_sentences(verdict: Verdict, ledger: NamedLedger | None) -> list[str]:
+def _tracing_sentences(verdict: Verdict, accounts: "AccountNames | None") -> list[str]:
     if verdict.traced is None or verdict.verdict != "stolen":
         return []
     lines = []
     for traced in verdict.traced:
         line = f"Traced to slot {traced.slot} (corrected p = {p_value(traced.log10_p)})"
-        if ledger:
-            name = ledger.names.get(traced.slot)
-            line += f": {f'the account {name}' if name else 'no account'} in {ledger.place}"
+        if accounts:
+            name = accounts.by_slot.get(traced.slot)
+            line += f": {f'the account {name}' if name else 'no account'} in {accounts.ledger}"
         lines.append(f"{line}.")
     return lines or ["No account could be traced."]
 
 
-def verdict_sentences(verdict: Verdict, ledger: NamedLedger | None = None) -> list[str]:
+def verdict_sentences(verdict: Verdict, accounts: "AccountNames | None" = None) -> list[str]:
+    """State the verdict, its correction for all tries, and any traced slots or match."""
     figures = f"corrected p = {p_value(verdict.log10_p)}, level {verdict.level:g}"
     basis = figures if verdict.tests else "no enrolment to test, and no fingerprint"
     lines = [f"Verdict: {verdict.verdict} ({basis})."]
@@ -86,22 +92,28 @@ def verdict_sentences(verdict: Verdict, ledger: NamedLedger | None = None) -> li
             f"registration(s) and {counts.suspects} suspect(s), "
             f"p = {p_value(verdict.log10_p_all_tries or 0)}."
         )
-    lines += _tracing_sentences(verdict, ledger)
+    lines += _tracing_sentences(verdict, accounts)
     if verdict.match:
         lines.append(f"Separate finding: the suspect {verdict.match.finding}.")
     return lines
 
 
-def describe_verdict(verdict: Verdict, ledger: NamedLedger | None) -> list[str | Table]:
+def describe_verdict(verdict: Verdict, accounts: "AccountNames | None") -> list[str | Table]:
+    """Return a verdict's tables of tests and similarity, followed by its sentences."""
     parts: list[str | Table] = []
     if verdict.fingerprint:
-        parts += [fingerprint_table(verdict.fingerprint), ""]
+        parts += [_fingerprint_table(verdict.fingerprint), ""]
     if verdict.inference:
-        parts += [tests_table(verdict.inference), ""]
+        parts += [_tests_table(verdict.inference), ""]
     if verdict.own_split:
         parts += [
             f"Your own split, {verdict.own_split.status}:",
             *describe_inference(verdict.own_split),
             "",
         ]
-    return [*parts, *similarity_table(verdict.similarity), "", *verdict_sentences(verdict, ledger)]
+    return [
+        *parts,
+        *similarity_table(verdict.similarity),
+        "",
+        *verdict_sentences(verdict, accounts),
+    ]

@@ -1,1 +1,1 @@
-"""The demo: an owner, a thief, a bystander and an arbitrator, as real processes."""
+"""The demo: an owner, a thief, an independent trainer and an arbitrator, as real processes."""

@@ -1,4 +1,4 @@
-"""Around the demo's story: its processes, its scratch space, and what it leaves behind."""
+"""Running the demo's scenario in a scratch folder, and saving its bundles and verdicts."""
 
 import tempfile
 import time
@@ -13,10 +13,10 @@ from encoderguard.encoders.bundle import check_bundle_output, save_bundle
 from encoderguard.images.loader import load_images
 from encoderguard.progress import Progress
 from encoderguard.storage.files import check_output_file, write_atomically
-from workbench.demo.shares import deal
-from workbench.demo.story import Story
+from workbench.demo.datasets import split_images
+from workbench.demo.scenario import Scenario
 from workbench.demo.summary import Summary
-from workbench.runtime.processes import Children, signals_as_interrupts
+from workbench.runtime.child_processes import Children, signals_as_interrupts
 
 _BUNDLE_OF_SUSPECT = {
     "leaked": "owner",
@@ -37,9 +37,10 @@ def run_demo(
     force: bool,
     progress: Progress,
 ) -> Summary:
-    """Until the end `out` gets only logs, so an interrupted run overwrites no results.
+    """Run the demo on the images in `data`, and write its results to the folder `out`.
 
-    `started` is the command's start by `time.monotonic`, before its slow imports.
+    Until the end `out` gets only logs, so an interrupted run overwrites no results. `started` is
+    the command's start by `time.monotonic`, before its slow imports.
     """
     resolve_device(device)
     check_output_file(out / "summary.json", force=force)
@@ -47,7 +48,7 @@ def run_demo(
         check_bundle_output(out / bundle, force=force)
         for suffix in ("json", "html"):
             check_output_file(out / "verdicts" / f"{suspect}.{suffix}", force=force)
-    shares = deal(load_images(data), seed, progress)
+    images = split_images(load_images(data), seed, progress)
 
     # Several encoders train at once, and so small a network gains little from more threads.
     threads = min(4, max(1, torch.get_num_threads() // 2))
@@ -57,27 +58,27 @@ def run_demo(
         tempfile.TemporaryDirectory(prefix="encoderguard-demo-") as scratch,
         Children(out / "logs", threads=threads) as children,
     ):
-        ending = Story(shares, Path(scratch), children, effort, seed, device, progress).tell()
+        outcome = Scenario(images, Path(scratch), children, effort, seed, device, progress).run()
 
-    present = {name: each for name, each in _BUNDLE_OF_SUSPECT.items() if each in ending.suspects}
+    present = {name: each for name, each in _BUNDLE_OF_SUSPECT.items() if each in outcome.suspects}
     for suspect, bundle in present.items():
-        save_bundle(ending.encoders[bundle], out / bundle, force=True)
-        verdict = ending.suspects[bundle].verdict
+        save_bundle(outcome.encoders[bundle], out / bundle, force=True)
+        verdict = outcome.suspects[bundle].verdict
         verdict.write(out / "verdicts" / f"{suspect}.json")
         write_atomically(out / "verdicts" / f"{suspect}.html", render_report(verdict).encode())
     summary = Summary(
         data=data,
         seed=seed,
         seconds=time.monotonic() - started,
-        pool=len(shares.pool),
-        members=ending.members,
-        queries=ending.queries,
-        cut_off=ending.cut_off,
-        accounts=ending.accounts,
-        cost=ending.cost,
-        emma=ending.emma,
-        test_images=len(shares.test),
-        **{suspect: ending.suspects[bundle] for suspect, bundle in present.items()},
+        pool=len(images.pool),
+        members=outcome.members,
+        queries=outcome.queries,
+        cut_off=outcome.cut_off,
+        accounts=outcome.accounts,
+        cost=outcome.cost,
+        emma=outcome.emma,
+        test_images=len(images.test),
+        **{suspect: outcome.suspects[bundle] for suspect, bundle in present.items()},
     )
     summary.write(out / "summary.json")
     return summary

@@ -1,4 +1,4 @@
-"""`summary.json`, and the table that the demo ends with."""
+"""The demo's `summary.json`, and the table that the demo ends with."""
 
 from pathlib import Path
 
@@ -14,27 +14,35 @@ _TEST_ORDER = ["density", "consistency", "fingerprint"]
 
 
 class Suspect(Frozen):
+    """One encoder's accuracies in percent, which are None without labels, and its verdict."""
+
     linear_probe: float | None
-    """In percent. None where the images have no labels."""
     knn: float | None
     verdict: Verdict
 
 
 class Accounts(Frozen):
+    """The service's accounts, and which of them the verdict names."""
+
     used: dict[str, int]
+    """The images that each account bought."""
     thief: str
-    """The truth, which the arbitrator is not told."""
+    """The account that really stole, which the arbitrator is not told."""
     named: list[str | None]
-    """For each slot that was traced in the thief's copy. None is a slot without an account."""
+    """The account of each slot traced in the thief's copy, or None for a slot without one."""
 
 
 class EmmaCost(Frozen):
+    """What a customer gets from clean and from adapted answers, on so many test images."""
+
     clean: Utility
     adapted: Utility
     images: int
 
 
 class Summary(Record):
+    """The demo's results. Version 2 added `accounts` and `cost`, and version 3 the EMMA fields."""
+
     description = "a demo's summary"
     newest_version = 3
 
@@ -43,24 +51,27 @@ class Summary(Record):
     seed: int
     seconds: float
     pool: int
+    """The number of images that the owner enrolled."""
     members: int
+    """The number of images that the owner trained on."""
     queries: int
-    """As the service's ledger counted them."""
+    """The thief's queries, as the service's ledger counted them."""
     cut_off: bool
+    """Whether the service refused the thief at the end of its budget."""
     test_images: int
     leaked: Suspect
-    """The owner's own weights, and so also the victim's accuracy."""
+    """The owner's own weights as a suspect, which also gives the victim's accuracy."""
     thief: Suspect
     independent: Suspect
     accounts: Accounts | None = optional()
     cost: MarkCost | None = optional()
-    """Of the mark. Version 1 has neither of these two."""
+    """What the mark costs customers."""
     emma_thief: Suspect | None = optional()
     emma: EmmaCost | None = optional()
-    """These two are from version 3."""
 
 
 def describe(summary: Summary, out: Path) -> list[str | Table]:
+    """Return the table of verdicts that the demo ends with, and the sentences around it."""
     suspects = {
         "Leaked": summary.leaked,
         "Thief": summary.thief,
@@ -86,36 +97,36 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
     return [
         f"The owner trained on {summary.members:,} images. The thief bought "
         f"{summary.queries:,} answers{', and was cut off' if summary.cut_off else ''}.",
-        *_cost(summary.cost),
-        *_emma(summary.emma),
+        *_describe_mark_cost(summary.cost),
+        *_describe_emma_cost(summary.emma),
         "",
         table(header, rows),
         "",
-        *_remarks(summary),
+        *_describe_wrong_verdicts(summary),
         f"Bundles, verdicts, reports and summary.json are in {out} ({summary.seconds:.0f} s).",
-        *_naming(summary),
+        *_describe_traced_accounts(summary),
     ]
 
 
-def _cost(cost: MarkCost | None) -> list[str]:
+def _describe_mark_cost(cost: MarkCost | None) -> list[str]:
     if cost is None:
         return []
     kept = f"a cosine of {cost.cosine:.4f} and a recall@{NEIGHBOURS} of {cost.recall:.2f}"
     return [f"Marked answers keep {kept}."]
 
 
-def _emma(emma: EmmaCost | None) -> list[str]:
+def _describe_emma_cost(emma: EmmaCost | None) -> list[str]:
     if emma is None:
         return []
     clean, adapted = emma.clean, emma.adapted
     return [
         f"With EMMA on, a customer's probe goes from {clean.probe:.1f} to {adapted.probe:.1f} and "
         f"kNN from {clean.knn:.1f} to {adapted.knn:.1f}, on {emma.images:,} images. "
-        "Its row is the same thief's."
+        "The row `EMMA on` is the same thief's."
     ]
 
 
-def _naming(summary: Summary) -> list[str]:
+def _describe_traced_accounts(summary: Summary) -> list[str]:
     if (accounts := summary.accounts) is None:
         return []
     lines = [
@@ -129,8 +140,8 @@ def _naming(summary: Summary) -> list[str]:
     return ["", f"{len(accounts.used)} accounts bought answers.", *lines]
 
 
-def _remarks(summary: Summary) -> list[str]:
-    """Says so wherever a verdict differs from what the demo knows to be true."""
+def _describe_wrong_verdicts(summary: Summary) -> list[str]:
+    """State the threshold, and each verdict that differs from what the demo knows to be true."""
     level = summary.leaked.verdict.level
     share = level / len(summary.leaked.verdict.tests)
     remarks = [f"`stolen` takes p ≤ {share:.2g} in any test. Leaked weights carry no mark."]

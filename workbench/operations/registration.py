@@ -1,31 +1,141 @@
 """Registering an encoder with an arbitrator, and the file that the owner keeps."""
 
-from typing import Any
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
 
-from arbitrator.schemas import IssuedRegistration, Registration
+from arbitrator.client import ArbitratorClient
+from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, IssuedRegistration, Registration
+from encoderguard.defences.emma.adapter import Adapter
+from encoderguard.encoders.loader import load_encoder
+from encoderguard.fingerprint.basis_fit import UnmarkableError
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.mark import Mark
-from encoderguard.fingerprint.settings import MarkCost
+from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_PROBES, MarkCost, QualityLimits
+from encoderguard.images.image_set import ImageSet
+from encoderguard.images.loader import load_images
+from encoderguard.progress import Progress
+from encoderguard.storage.files import check_output_file
 from encoderguard.storage.records import optional
+from workbench.operations.enrolment import TRAINING_SET_FILE, read_enrolment
+
+logger = logging.getLogger(__name__)
+
+_DEFAULT_LIMITS = QualityLimits()
 
 
 class RegistrationFile(Registration):
-    """With a mark it is a secret: whoever reads it can remove the mark, or forge any slot's."""
+    """The owner's copy of a registration.
+
+    With a mark it is a secret: whoever reads it can remove the mark, or forge any slot's mark.
+    """
 
     cost: MarkCost | None = optional()
     mark: Mark | None = optional(repr=False)
 
+    @classmethod
+    def of(cls, issued: IssuedRegistration, draft: FingerprintDraft | None) -> Self:
+        """Complete the fingerprint's draft, if there is one, with the key that was issued."""
+        fields = {name: value for name, value in issued if name != "key"}
+        if not (draft and issued.key and issued.fingerprint):
+            return cls(**fields)
+        mark, marked = draft.mark(
+            issued.key, issued.encoder_identity, issued.adapter_identity, issued.fingerprint.slots
+        )
+        return cls(**fields, cost=draft.cost(marked), mark=mark)
+
     def public_fields(self) -> dict[str, Any]:
+        """Return the fields that are safe to print, which are all but the mark."""
         return self.model_dump(mode="json", exclude={"mark"})
 
 
-def registration_file(
-    issued: IssuedRegistration, draft: FingerprintDraft | None
+def register_encoder(
+    client: ArbitratorClient,
+    encoder: str | Path,
+    out: Path,
+    *,
+    enrolment: Path | None = None,
+    data: str | None = None,
+    own_split: tuple[str, str, Settings] | None = None,
+    emma: Path | None = None,
+    level: float = DEFAULT_LEVEL,
+    limits: QualityLimits | None = _DEFAULT_LIMITS,
+    slots: int = DEFAULT_SLOTS,
+    seed: int,
+    device: str,
+    force: bool,
+    progress: Progress,
 ) -> RegistrationFile:
-    fields = {name: value for name, value in issued if name != "key"}
-    if not (draft and issued.key and issued.fingerprint):
-        return RegistrationFile(**fields)
-    mark, marked = draft.mark(
-        issued.key, issued.encoder_identity, issued.adapter_identity, issued.fingerprint.slots
+    """Fit a fingerprint, commit it and the encoder to an arbitrator, and write the file `out`.
+
+    The fingerprint is fitted on the training set of `enrolment`, or else on `data`, or else on the
+    members of `own_split`, which is the owner's members, held-out images and their settings. With
+    `limits` None there is no fingerprint. An encoder that cannot be marked is registered without
+    one, unless `limits` or `slots` differ from their defaults.
+    """
+    check_output_file(out, force=force)
+    enrolled = read_enrolment(enrolment) if enrolment else None
+    adapter = Adapter.load(emma) if emma else None
+    images = probes = sampled_split = None
+    if own_split:
+        members, held_out, settings = own_split
+        images = load_images(members)
+        sampled_split = (
+            _sample_to_upload(images, "members", seed),
+            _sample_to_upload(load_images(held_out), "held-out images", seed),
+            settings,
+        )
+    if data:
+        images = load_images(data)
+        probes = _sample_to_upload(images, "images", seed)
+
+    client.require_party()
+    loaded, draft = load_encoder(encoder, device=device), None
+    if adapter:
+        adapter.require_made_for(loaded.identity)
+    with ExitStack() as stack:
+        if limits and enrolment and enrolled:
+            logger.info("The enrolled images will be the probes, so no more leave this machine.")
+            images = stack.enter_context(_training_set(client, enrolled, enrolment))
+        if limits and images:
+            try:
+                draft = FingerprintDraft.fit(loaded, images, limits, seed, progress)
+            except UnmarkableError as error:
+                if (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS):
+                    raise
+                logger.warning(f"{error} This registration will have no fingerprint.")
+    issued = client.register(
+        loaded,
+        enrolled,
+        level,
+        probes=probes,
+        own_split=sampled_split,
+        fingerprint=(draft.basis, DetectionSettings(slots=slots)) if draft else None,
+        adapter=adapter,
     )
-    return RegistrationFile(**fields, cost=draft.cost(marked), mark=mark)
+    registration = RegistrationFile.of(issued, draft)
+    registration.write(out, mode=0o600)
+    return registration
+
+
+def _sample_to_upload(images: ImageSet, description: str, seed: int) -> ImageSet:
+    sample = images.sample(MAX_PROBES, seed)
+    logger.info(f"{len(sample):,} of the {len(images):,} {description} will go to the arbitrator.")
+    return sample
+
+
+@contextmanager
+def _training_set(
+    client: ArbitratorClient, enrolment: Enrolment, folder: Path
+) -> Iterator[ImageSet]:
+    """Open the training set in the enrolment's folder, or download it if it is not there."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (path := folder / TRAINING_SET_FILE).is_file():
+            path = Path(scratch) / TRAINING_SET_FILE
+            client.download_training_set(enrolment, path)
+        yield load_images(path)

@@ -1,0 +1,51 @@
+"""Making a bundle from existing weights: importing a checkpoint, or laundering an encoder."""
+
+from pathlib import Path
+
+from attacker_client.laundering.recipe import Recipe, launder
+from encoderguard.encoders.bundle import check_bundle_output, save_bundle
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.loader import load_encoder
+from encoderguard.images.loader import load_images
+from encoderguard.importers.choices import Choices
+from encoderguard.importers.importer import Imported, import_checkpoint
+from encoderguard.importers.verification import Expectation
+from encoderguard.progress import Progress
+from encoderguard.similarity.embedding_files import load_embeddings
+
+
+def import_encoder(
+    checkpoint: str,
+    out: Path,
+    choices: Choices,
+    *,
+    check: tuple[str, Path] | None = None,
+    force: bool,
+    progress: Progress,
+) -> Imported:
+    """Convert a checkpoint into the bundle `out`.
+
+    `check` is some images, and a `.npy` file of the embeddings that the bundle must give for them.
+    """
+    check_bundle_output(out, force=force)
+    expectation = Expectation(load_images(check[0]), load_embeddings(check[1])) if check else None
+    imported = import_checkpoint(checkpoint, choices, expectation, progress)
+    save_bundle(imported.encoder, out, force=True)
+    return imported
+
+
+def launder_encoder(
+    encoder: str | Path,
+    out: Path,
+    recipe: Recipe,
+    *,
+    seed: int,
+    device: str,
+    force: bool,
+    progress: Progress,
+) -> Encoder:
+    """Disguise an encoder as a thief would, and save the result as the bundle `out`."""
+    check_bundle_output(out, force=force)
+    laundered = launder(load_encoder(encoder, device=device), recipe, seed, progress)
+    save_bundle(laundered, out, force=force)
+    return laundered
