@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import servers
-from benchmarks.load import measure
-from benchmarks.tiny import noise_images, save_tiny
+from benchmarks.load import CLIENTS, measure
+from benchmarks.tiny import SIDE, noise_images, save_tiny
 from encoderguard.api.npy import to_npy
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.terminal.output import show, table
@@ -19,28 +19,27 @@ from service.engines.engine import Engine
 from service.engines.selection import start_engine
 from service.settings import EngineSettings
 
-CLIENTS = 16
 
+def bare_rate(engine: Engine, side: int, seconds: float) -> float:
+    """Measure an engine's images a second, with batches as many and as large as the service's."""
+    batch, stop = noise_images(engine.batch_size, side), time.perf_counter() + seconds
 
-def bare_rate(engine: Engine, seconds: float) -> float:
-    """With as many batches at once as the service runs, and of the same size."""
-    batch, stop = noise_images(engine.batch_size), time.perf_counter() + seconds
-
-    def lane(_: int) -> float:
+    def run_batches(_: int) -> float:
         start, done = time.perf_counter(), 0
         while time.perf_counter() < stop:
             done += len(engine.network(batch))
         return done / (time.perf_counter() - start)
 
-    with ThreadPoolExecutor(engine.lanes) as lanes:
-        return sum(lanes.map(lane, range(engine.lanes)))
+    with ThreadPoolExecutor(engine.lanes) as pool:
+        return sum(pool.map(run_batches, range(engine.lanes)))
 
 
 def main() -> None:
+    """Print the images a second of bare torch, the bare engine and the route."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--images", type=int, default=256, help="In each request.")
+    parser.add_argument("--images", type=int, default=256, help="The images in each request.")
     chosen = parser.parse_args()
     images = noise_images(chosen.images)
     bodies = repeat(to_npy(images))
@@ -64,7 +63,7 @@ def main() -> None:
             target = server.target("/v1/embeddings/array")
             for _ in range(chosen.rounds):
                 for name, engine in engines.items():
-                    rates[name].append(bare_rate(engine, chosen.seconds))
+                    rates[name].append(bare_rate(engine, SIDE, chosen.seconds))
                 timing = measure(target, bodies, clients=CLIENTS, seconds=chosen.seconds)
                 rates["The array route"].append(timing.requests_per_second * len(images))
     rows = []

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +21,14 @@ from arbitrator.schemas import DEFAULT_LEVEL
 from arbitrator.storage.registry import Registry
 from encoderguard import Schedule, load_images, train_simclr
 from encoderguard.progress import silent
-from workbench.runtime.processes import Children
+from workbench.operations.analysis import compare_encoders
+from workbench.runtime.child_processes import Children
+from workbench.runtime.servers import start_arbitrator
 
 
 @contextmanager
 def measured(what: str) -> Iterator[None]:
-    """Memory is the peak of this process's descendants together, with shared pages counted once."""
+    """Print the context's time, and the peak memory of this process's descendants together."""
     peak, is_over, started = 0, threading.Event(), time.monotonic()
 
     def watch() -> None:
@@ -44,14 +47,11 @@ def measured(what: str) -> Iterator[None]:
 
 
 def time_claim(data: str, pool: int, folder: Path, children: Children) -> None:
-    """References are not trained: a claim only reads their scores."""
+    """Measure one claim. No reference is trained, since a claim only reads their scores."""
     images, state = load_images(data).select(slice(pool)), folder / f"state-{pool}"
     owner, suspect = (train_simclr(images.select(slice(256)), Schedule(2), seed=n) for n in (0, 1))
     key = Registry(state).create_party("owner")
-    server = children.start(
-        "arbitrator", ["arbitrator", "serve", "--port", 0, "--state", state], silent
-    )
-    with ArbitratorClient(server.report()["url"], key) as client:
+    with ArbitratorClient(start_arbitrator(children, "arbitrator", state, "auto"), key) as client:
         enrolment = client.enrol(images, Settings(references=0))
         registration = client.register(owner, enrolment, DEFAULT_LEVEL)
         while not any((state / "reference-scores").glob("[!.]*.npz")):
@@ -61,14 +61,17 @@ def time_claim(data: str, pool: int, folder: Path, children: Children) -> None:
 
 
 def time_compare(rows: int, folder: Path, children: Children) -> None:
+    """Measure the comparison of two files of random embeddings."""
     files = [folder / "a.npy", folder / "b.npy"]
     for seed, file in enumerate(files):
         np.save(file, np.random.default_rng(seed).standard_normal((rows, 2048), dtype=np.float32))
+    compare = partial(compare_encoders, *map(str, files), None, client=None, seed=0, device="auto")
     with measured(f"compare on {rows:,} × 2,048"):
-        children.start("compare", ["compare", *files], silent).report()
+        children.start("compare", compare).result()
 
 
 def main(data: str, pools: str = "4000,40000", rows: int = 20_000, threads: int = 2) -> None:
+    """Measure a claim at each size of pool, and then a comparison of so many rows."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for pool in filter(None, pools.split(",")):

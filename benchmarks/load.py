@@ -1,6 +1,8 @@
 """Clients that each send a request as soon as their last one is answered."""
 
 import asyncio
+import base64
+import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,21 +10,35 @@ from itertools import islice, pairwise
 
 import aiohttp
 
+from encoderguard.images.image_set import ImageSet
+
+CLIENTS = 16
+
 
 @dataclass(frozen=True)
 class Target:
+    """The address and headers of the requests to send."""
+
     url: str
     headers: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The throughput of one turn, and the wait for each of its answers."""
+
     requests_per_second: float
     latencies_ms: list[float]
 
 
+def photo_requests(photos: ImageSet) -> list[bytes]:
+    """Make a JSON body for `/v1/embeddings` from each photo's file."""
+    texts = (base64.b64encode(photos.encoded(index)).decode() for index in range(len(photos)))
+    return [json.dumps({"input": text}).encode() for text in texts]
+
+
 def measure(target: Target, bodies: Iterator[bytes], *, clients: int, seconds: float) -> Timing:
-    """Each client is timed from its first answer on, when the server's queue has filled."""
+    """Load a server, timing each client from its first answer, when the queue has filled."""
     stop = time.perf_counter() + seconds
 
     def own_bodies() -> Iterator[bytes]:
@@ -36,11 +52,12 @@ def measure(target: Target, bodies: Iterator[bytes], *, clients: int, seconds: f
 
 
 def send(target: Target, bodies: Sequence[bytes], *, clients: int) -> None:
+    """Send every body once, shared among the clients."""
     asyncio.run(_send_all(target, [iter(bodies)] * clients))
 
 
 async def _send_all(target: Target, clients: list[Iterator[bytes]]) -> list[list[float]]:
-    """The times of each client's answers."""
+    """Run the clients at once, and return the times of each one's answers."""
 
     async def client(bodies: Iterator[bytes]) -> list[float]:
         times = []

@@ -1,7 +1,6 @@
 """What marking and the defences cost the service, with the same model and photos."""
 
 import argparse
-import base64
 import json
 import os
 import secrets
@@ -12,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from benchmarks import servers
-from benchmarks.photos import race
+from benchmarks.load import photo_requests
+from benchmarks.rounds import mean_ratio, run_in_turns
 from encoderguard import Encoder, ImageSet, load_encoder, load_images
 from encoderguard.defences.coverage.grid import CoverageGrid
 from encoderguard.defences.emma.adapter import ADAPTER_FILE, Adapter
@@ -32,19 +31,19 @@ from service.stages.defences.catalogue import build_defences
 from service.stages.defences.context import DefenceContext
 from service.stages.fingerprint import FingerprintStage
 from service.stages.stage import Batch, Stage
-from workbench.audit.records import Setting
 
 MODEL = "hf:timm/resnet18.a1_in1k"
-_FITTED_ON = "sample[:640]"  # The fewest that give a basis of full size.
+_FITTED_ON = "sample[:640]"  # The fewest images that give a basis of full size.
 
 
 def mark_for(encoder: Encoder) -> Mark:
+    """Fit a mark of full size to an encoder, with a random key."""
     draft = FingerprintDraft.fit(encoder, load_images(_FITTED_ON), QualityLimits(), 0, silent)
     return draft.mark(secrets.token_hex(32), encoder.identity)[0]
 
 
 def fitted_defences(encoder: Encoder, folder: Path) -> tuple[Adapter, list[str]]:
-    """Of full size. Coverage spares nobody, so that every answer gets its noise."""
+    """Make an adapter and four defences. Coverage spares nobody, so every answer gets noise."""
     images, dimension = load_images(_FITTED_ON), encoder.spec.dimension
     clean = np.array(encoder.embed(images))
     network = AdapterNetwork(clean, unit_length=False)
@@ -63,6 +62,7 @@ def fitted_defences(encoder: Encoder, folder: Path) -> tuple[Adapter, list[str]]
 
 
 def seconds_for_one(encoder: Encoder, stage: Stage, photos: ImageSet) -> float:
+    """Time one stage alone on one image, on one thread."""
     pixels = encoder.spec.preprocessing.prepare(photos[0])[None]
     batch = Batch(encoder.embed_prepared(pixels), pixels, np.zeros(1, int))
     with threadpool_limits(1):
@@ -70,33 +70,31 @@ def seconds_for_one(encoder: Encoder, stage: Stage, photos: ImageSet) -> float:
 
 
 def main() -> None:
+    """Print the throughput with marking and with defences, and then each stage's own time."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", metavar="DATA")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=40)
     chosen = parser.parse_args()
     photos, encoder = load_images(chosen.photos), load_encoder(MODEL)
-    files = (base64.b64encode(photos.encoded(n)).decode() for n in range(len(photos)))
-    bodies = [json.dumps({"input": each}).encode() for each in files]
+    bodies = photo_requests(photos)
     mark = mark_for(encoder)
     with tempfile.TemporaryDirectory() as scratch:
         folder, plain = Path(scratch), partial(servers.encoderguard, MODEL)
         path = folder / "registration.json"
         path.write_text(json.dumps({"id": "registration", "mark": mark.model_dump(mode="json")}))
         adapter, defences = fitted_defences(encoder, folder)
-        stack = Setting(emma=scratch, defences=defences).options
+        stack = ["--emma", scratch, *(f"--defence={each}" for each in defences)]
         starts = {
             "plain": plain,
             "marked": partial(plain, "--registration", path),
             "every defence at once": partial(plain, *stack),
         }
-        turns = race(starts, bodies, chosen.seconds, chosen.rounds)
-        rates = turns.pop("plain").rates
+        timings = run_in_turns(starts, bodies, chosen.seconds, chosen.rounds)
+        rates = timings.pop("plain").rates
         print(f"Plain: {np.median(rates):.1f} images/s")
-        for name, each in turns.items():
-            logs = np.log(each.rates / rates)
-            low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
-            print(f"{name}: {np.exp(logs.mean()):.3f} of that (95%: {low:.3f} to {high:.3f})")
+        for name, each in timings.items():
+            print(f"{name}, as a ratio to plain: {mean_ratio(each.rates, rates)}")
         (ledger := open_ledger(folder)).create("customer")
         context = DefenceContext(encoder.identity, encoder.spec.dimension, ledger)
         first = [FingerprintStage(mark), AdapterStage(adapter, is_marked_next=False)]

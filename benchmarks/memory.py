@@ -19,8 +19,9 @@ _IMAGES_PER_REQUEST = 4
 
 
 def main() -> None:
+    """Print the service's memory at the start, and after each tenth of the images."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", help="A folder.")
+    parser.add_argument("photos", help="A folder of photos.")
     parser.add_argument("--images", type=int, default=100_000)
     chosen = parser.parse_args()
     photos = load_images(chosen.photos)

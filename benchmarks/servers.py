@@ -24,35 +24,41 @@ _START_SECONDS = 600
 
 @dataclass
 class Server:
+    """A running server, with the headers that a request to it needs."""
+
     url: str
     headers: dict[str, str]
     process: psutil.Process
     peak_mib: float = 0
 
     def target(self, route: str = "/v1/embeddings") -> Target:
+        """Return the address and headers for a JSON request to one route."""
         return Target(self.url + route, self.headers | {"Content-Type": "application/json"})
 
     def memory_mib(self) -> float:
-        """Of all its processes. A page that they share counts once."""
-        return float(sum(member.memory_full_info().pss for member in self.family())) / 2**20
+        """Return the memory of all the server's processes, counting a shared page once."""
+        return float(sum(member.memory_full_info().pss for member in self.processes())) / 2**20
 
-    def family(self) -> list[psutil.Process]:
+    def processes(self) -> list[psutil.Process]:
+        """List the server's process and all of its descendants."""
         return [*self.process.children(recursive=True), self.process]
 
     def pause(self) -> None:
-        """LitServe polls while it is idle, which would slow whoever is being measured."""
-        for member in self.family():
+        """Suspend the server. An idle LitServe polls, which would slow the one being measured."""
+        for member in self.processes():
             member.suspend()
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
-        for member in self.family():
+        """Let the server run within the context, and pause it afterwards."""
+        for member in self.processes():
             member.resume()
         yield
         self.pause()
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
+        """Keep `peak_mib` up to date, once a second, within the context."""
         done = threading.Event()
 
         def watch() -> None:
@@ -69,19 +75,23 @@ class Server:
 
 
 @contextmanager
-def encoderguard(encoder: str, *options: object) -> Iterator[Server]:
-    """With a key, a budget, the SQLite ledger and the request log."""
+def encoderguard(encoder: str, *options: object, checkout: Path | None = None) -> Iterator[Server]:
+    """Run `serve` with a key, a budget, the SQLite ledger and the request log.
+
+    The code is that of `checkout`, or else the installed one.
+    """
     with tempfile.TemporaryDirectory() as state:
         key = open_ledger(Path(state)).create("benchmark", 10**12)
         command = ["-P", "-m", "workbench", "serve", "--encoder", encoder, "--state", state]
-        with _running(
-            [*command, *options], "/readyz", {"Authorization": f"Bearer {key}"}
-        ) as server:
+        headers = {"Authorization": f"Bearer {key}"}
+        variables = {"PYTHONPATH": str(checkout.absolute())} if checkout else {}
+        with _running([*command, *options], "/readyz", headers, variables) as server:
             yield server
 
 
 @contextmanager
 def litserve(model: str, *options: object) -> Iterator[Server]:
+    """Run LitServe on a timm model, with a key."""
     key = secrets.token_hex(24)
     command = ["-m", "benchmarks.litserve_peer", model, *options]
     with _running(command, "/health", {"X-API-Key": key}, {"LIT_SERVER_API_KEY": key}) as server:
@@ -93,7 +103,7 @@ def _running(
     arguments: Sequence[object],
     ready_route: str,
     headers: dict[str, str],
-    variables: Mapping[str, str] | None = None,
+    variables: Mapping[str, str],
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -103,9 +113,7 @@ def _running(
     }
     command = [sys.executable, *map(str, arguments), "--port", str(port)]
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(
-            command, stdout=log, stderr=log, env={**env, **(variables or {})}
-        )
+        process = subprocess.Popen(command, stdout=log, stderr=log, env={**env, **variables})
         server = Server(f"http://127.0.0.1:{port}", headers, psutil.Process(process.pid))
         try:
             deadline = time.monotonic() + _START_SECONDS
@@ -121,7 +129,7 @@ def _running(
             raise
         finally:
             with suppress(psutil.NoSuchProcess):
-                for member in server.family():
+                for member in server.processes():
                     member.kill()
             process.wait()
 

@@ -1,11 +1,10 @@
 """The `compare` and `infer` commands, which run locally or at an arbitrator."""
 
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import encoderguard
 from arbitrator.dataset_inference.outcomes import MAX_REFERENCES, Settings
 from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal import options
@@ -16,7 +15,6 @@ from workbench.cli.verdict_text import describe_inference, similarity_table
 
 if TYPE_CHECKING:
     from arbitrator.client import ArbitratorClient
-    from encoderguard.arrays import Floats
 
 Url = Annotated[str | None, typer.Option(help="Upload everything, and run at this arbitrator.")]
 Key = Annotated[
@@ -25,24 +23,13 @@ Key = Annotated[
 ]
 
 
-def _client(url: str, key: str | None) -> "ArbitratorClient":
+def _client(url: str | None, key: str | None) -> AbstractContextManager["ArbitratorClient | None"]:
+    """Open a client of the arbitrator at `--url`, or give None where the command runs locally."""
     from arbitrator.client import ArbitratorClient
 
-    if key is None:
+    if url and key is None:
         raise EncoderGuardError("--url needs --key: your party's key at that arbitrator.")
-    return ArbitratorClient(url, key)
-
-
-def _is_embeddings(name: str) -> bool:
-    return name.lower().endswith(".npy")
-
-
-def _load_encoder_or_embeddings(name: str, device: str) -> "encoderguard.Encoder | Floats":
-    from encoderguard.similarity.embedding_files import load_embeddings
-
-    if _is_embeddings(name):
-        return load_embeddings(Path(name))
-    return encoderguard.load_encoder(name, device=device)
+    return ArbitratorClient(url, key) if url else nullcontext()
 
 
 def compare(
@@ -71,23 +58,12 @@ def compare(
     Example:
       encoderguard compare encoder copy --data 'sample[0:2000]'
     """
-    files = sum(map(_is_embeddings, (first, second)))
-    if files and url:
-        raise EncoderGuardError("An arbitrator compares encoders. For .npy files, leave out --url.")
-    if files == 1 and data is None:
-        raise EncoderGuardError("Give --data: the images that the .npy file holds embeddings of.")
-    images = None if files == 2 else encoderguard.load_images("sample" if data is None else data)
-    with showing_progress() as progress:
-        if url and images:
-            a, b = (encoderguard.load_encoder(name, device=device) for name in (first, second))
-            with _client(url, key) as client:
-                similarity = client.compare(a, b, images, seed=seed, progress=progress)
-        else:
-            sides = (
-                _load_encoder_or_embeddings(first, device),
-                _load_encoder_or_embeddings(second, device),
-            )
-            similarity = encoderguard.compare(*sides, images, seed=seed, progress=progress)
+    from workbench.operations.analysis import compare_encoders
+
+    with _client(url, key) as client, showing_progress() as progress:
+        similarity = compare_encoders(
+            first, second, data, client=client, seed=seed, device=device, progress=progress
+        )
     show(similarity.model_dump(), similarity_table(similarity), as_json=as_json)
 
 
@@ -124,28 +100,21 @@ def infer(
     Example:
       encoderguard infer copy --members 'sample[0:2000]' --held-out 'sample[2000:4000]'
     """
-    from arbitrator.dataset_inference import inference
+    from workbench.operations.analysis import run_inference
 
     if len(reference or ()) > MAX_REFERENCES:
         raise EncoderGuardError(f"Give at most {MAX_REFERENCES} of --reference.")
     settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
-    sides = encoderguard.load_images(members), encoderguard.load_images(held_out)
-    encoder = encoderguard.load_encoder(suspect, device=device)
-    references = [encoderguard.load_encoder(name, device=device) for name in reference or ()]
-    with showing_progress() as progress:
-        if url:
-            with _client(url, key) as client:
-                result = client.infer(
-                    encoder, *sides, settings, references=references, seed=seed, progress=progress
-                )
-        else:
-            result = inference.infer(
-                encoder,
-                *sides,
-                settings,
-                references=references,
-                seed=seed,
-                device=device,
-                progress=progress,
-            )
+    with _client(url, key) as client, showing_progress() as progress:
+        result = run_inference(
+            suspect,
+            members,
+            held_out,
+            settings,
+            references=reference or (),
+            client=client,
+            seed=seed,
+            device=device,
+            progress=progress,
+        )
     show(result.model_dump(), describe_inference(result), as_json=as_json)

@@ -1,0 +1,67 @@
+"""Comparing two encoders, and dataset inference on the caller's own split. Neither is a verdict."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import encoderguard
+from arbitrator.client import ArbitratorClient
+from arbitrator.dataset_inference.outcomes import Inference, Settings
+from encoderguard.errors import EncoderGuardError
+from encoderguard.progress import Progress
+from encoderguard.similarity.embedding_files import load_embeddings
+from encoderguard.similarity.scores import Similarity
+
+
+def compare_encoders(
+    first: str,
+    second: str,
+    data: str | None,
+    *,
+    client: ArbitratorClient | None,
+    seed: int,
+    device: str,
+    progress: Progress,
+) -> Similarity:
+    """Score how alike two encoders are, at the arbitrator of `client` or else locally.
+
+    Each of the two is an ENCODER, or a `.npy` file of its embeddings of `data`.
+    """
+    names = first, second
+    files = [name for name in names if name.lower().endswith(".npy")]
+    if files and client:
+        raise EncoderGuardError("An arbitrator compares encoders. For .npy files, leave out --url.")
+    if len(files) == 1 and data is None:
+        raise EncoderGuardError("Give --data: the images that the .npy file holds embeddings of.")
+    images = None
+    if len(files) < 2:
+        images = encoderguard.load_images("sample" if data is None else data)
+    load_encoder = partial(encoderguard.load_encoder, device=device)
+    if client and images:
+        victim, suspect = map(load_encoder, names)
+        return client.compare(victim, suspect, images, seed=seed, progress=progress)
+    a, b = (load_embeddings(Path(name)) if name in files else load_encoder(name) for name in names)
+    return encoderguard.compare(a, b, images, seed=seed, progress=progress)
+
+
+def run_inference(
+    suspect: str,
+    members: str,
+    held_out: str,
+    settings: Settings,
+    *,
+    references: Sequence[str],
+    client: ArbitratorClient | None,
+    seed: int,
+    device: str,
+    progress: Progress,
+) -> Inference:
+    """Test whether a suspect knows the members, at the arbitrator of `client` or else locally."""
+    from arbitrator.dataset_inference.inference import infer  # Here, since it imports torch.
+
+    sides = encoderguard.load_images(members), encoderguard.load_images(held_out)
+    encoder, *others = (
+        encoderguard.load_encoder(name, device=device) for name in (suspect, *references)
+    )
+    run = client.infer if client else partial(infer, device=device)
+    return run(encoder, *sides, settings, references=others, seed=seed, progress=progress)
