@@ -49,19 +49,19 @@ SLOWEST_FILES = {
 
 
 def pytest_collection_modifyitems(items):
-    """First, so that no worker is left running one of them alone at the end."""
+    """Run the slowest files first, so that no worker is left alone with one at the end."""
     items[:] = sorted(items, key=lambda item: item.path.name not in SLOWEST_FILES)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup():
-    """New layers draw from the global generator. As a hook, this precedes shared fixtures too."""
+    """Seed the generator that new layers draw from. As a hook, this precedes shared fixtures."""
     torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def engine_cache(tmp_path_factory):
-    """Not the user's own. All servers share it, so each encoder is exported once."""
+    """Give all servers one temporary engine cache, so that each encoder is exported once."""
     os.environ["ENCODERGUARD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
@@ -94,9 +94,10 @@ class Cli:
         return json.loads(self.text(*arguments, "--json"))
 
     def refusal(self, *arguments):
-        """The one line that a mistake gets."""
+        """Run a command that must be refused, and return its one line of error."""
         finished = self.run(*arguments)
-        assert (finished.status, finished.out) == (2, "")
+        assert finished.status == 2
+        assert finished.out == ""
         assert "Traceback" not in finished.err
         last = finished.err.splitlines()[-1]
         assert last.startswith("Error: ")
@@ -116,7 +117,7 @@ def cli(capsys, monkeypatch, tmp_path):
 
 @pytest.fixture
 def plugins(monkeypatch, tmp_path):
-    """A researcher's module, in the current folder."""
+    """Put a researcher's module of attacks and defences in the current folder."""
     shutil.copy(Path(__file__).parent / "harness" / "research.py", tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -126,7 +127,7 @@ def plugins(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def bundle(tmp_path_factory):
-    """A briefly trained `tiny`."""
+    """The folder of a briefly trained `tiny` encoder."""
     folder = tmp_path_factory.mktemp("bundle")
     save_bundle(train_simclr(load_images("sample[:512]"), Schedule(6)), folder)
     return folder
@@ -134,7 +135,7 @@ def bundle(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def classifier(bundle):
-    """A head on `bundle`."""
+    """A classifier with a linear head on the encoder of `bundle`."""
     return fit_classifier(load_encoder(bundle), load_images("sample[:1000]"))
 
 
@@ -155,7 +156,7 @@ def other_bundle(tmp_path_factory):
     scope="session", params=[("NaN", float("nan")), ("constant", 0.0)], ids=lambda p: p[0]
 )
 def broken_bundle(request, bundle, tmp_path_factory):
-    """A bundle, and the word that a message about it must use."""
+    """A bundle that gives NaN or a constant, and the word that a message about it must use."""
     word, value = request.param
     folder = tmp_path_factory.mktemp("broken") / "bundle"
     return altered_bundle(bundle, folder, lambda t: t["backbone.0.weight"].fill_(value)), word

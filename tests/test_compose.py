@@ -139,7 +139,8 @@ def test_its_commands_work_as_plain_processes(compose, tmp_path):
         customer, owner = (key.decode().strip() for key in first[:2])
         service = f"http://127.0.0.1:{stack.ports['service']}"
         usage = EmbeddingsClient(service, customer).usage()
-        assert (usage.used, usage.remaining) == (300, 0)
+        assert usage.used == 300
+        assert usage.remaining == 0
         encoder, thief = (load_encoder(tmp_path / name) for name in ("encoder", "thief"))
         image = load_images("sample[4000:]")[0]
         index = AnswerStore(tmp_path / "thief/answers", EmbeddingsClient(service, customer).model())

@@ -54,7 +54,8 @@ def test_a_customer_keeps_its_key_its_budget_and_its_answers(cli):
 
 def test_the_verdict_verifies(cli):
     checked = cli.json("verify", "case/verdict.json", "--public-key", "arbitrator.pem")
-    assert (checked["valid"], checked["claim"]) == (True, stored("case/verdict.json")["claim"])
+    assert checked["valid"] is True
+    assert checked["claim"] == stored("case/verdict.json")["claim"]
 
 
 def test_the_arbitrator_has_its_old_claim_and_judges_a_new_one_alike(cli):
@@ -69,7 +70,8 @@ def test_the_arbitrator_has_its_old_claim_and_judges_a_new_one_alike(cli):
         assert owner.claim(old["claim"])["result"] == old
         assert old["claim"] in owner.http.get(f"/v1/claims/{old['claim']}/report").text
         new = cli.json("claim", "registration.json", "encoder", *owner.options, "--out", "again")
-    assert (new["verdict"], new["match"] is not None) == (old["verdict"], True)
+    assert new["verdict"] == old["verdict"]
+    assert new["match"] is not None
     assert new["tests"].keys() == old["tests"].keys() == {"density", "consistency", "fingerprint"}
     assert new["tests"]["consistency"]["p"] == pytest.approx(
         old["tests"]["consistency"]["p"], rel=0.05

@@ -55,8 +55,10 @@ def test_the_readmes_recipes_and_a_claim_with_curl(tmp_path, bundle):
     )
     assert len(embedding["data"][0]["embedding"]) == 128
     assert [each["defence"] for each in audit["trials"]] == ["none", "noise", "emma", "coverage"]
-    assert (verdict["verdict"], [each["slot"] for each in verdict["traced"]]) == ("stolen", [0])
-    assert (leak["status"], leak["result"]["match"] is not None) == ("done", True)
+    assert verdict["verdict"] == "stolen"
+    assert [each["slot"] for each in verdict["traced"]] == [0]
+    assert leak["status"] == "done"
+    assert leak["result"]["match"] is not None
 
 
 def test_the_python_example(tmp_path, monkeypatch, capsys):

@@ -75,12 +75,12 @@ class Competitor(ThreadingHTTPServer):
         self.reset()
 
     def reset(self):
-        """`fault` takes the number of a request, and may give a status, headers and a body."""
+        """Forget all requests. `fault` maps a request's number to a status, headers and a body."""
         self.requests, self.images, self.fault = [], [], lambda number: None
         self.gate.set()
 
     def handle_error(self, *_):
-        """Tests kill their clients."""
+        """Ignore broken connections, since tests kill their clients."""
 
     def answer(self, path, body):
         if path == "/embeddings" and body.get("modality") == "image":

@@ -22,7 +22,7 @@ ENCODERGUARD = [sys.executable, "-P", "-m", "workbench"]
 
 
 def unavailable(reason):
-    """Skips on a user's machine. CI must have everything."""
+    """Skip a test that lacks a tool on a user's machine, and fail it in CI."""
     if os.environ.get("CI") == "true":
         pytest.fail(reason)
     pytest.skip(reason)
@@ -100,7 +100,7 @@ def redis_server(folder, port=None):
 
 
 def postgresql_programs():
-    """Debian keeps them off the PATH."""
+    """Find the folder of PostgreSQL's programs, which Debian keeps off the PATH."""
     found = shutil.which("initdb") or max(
         Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
     )
@@ -117,7 +117,11 @@ def postgresql_answers(url):
 
 @contextmanager
 def postgresql_server(user="arbitrator", password="p@ss/word", database="postgres", port=None):
-    """Yields its URL. It refuses to run as root, and pytest's folders are closed to other users."""
+    """Run PostgreSQL, and yield its URL.
+
+    PostgreSQL refuses to run as root, and pytest's folders are closed to other users, so it gets
+    a temporary folder of its own.
+    """
     programs, port = postgresql_programs(), port or free_port()
     with tempfile.TemporaryDirectory() as folder:
         options = {"cwd": folder, "user": "nobody" if os.geteuid() == 0 else None}

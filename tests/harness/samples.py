@@ -65,7 +65,7 @@ def photos(sizes):
 
 
 def onnx_bundle(folder, nodes, weights, *, size=4, dimension=5, batch="any", opsets=(), **saving):
-    """A graph from `x` to `y`."""
+    """Write an ONNX bundle whose graph leads from `x` to `y`."""
     graph = helper.make_graph(
         nodes,
         "graph",

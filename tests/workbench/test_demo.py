@@ -43,7 +43,7 @@ def test_the_miniature_convicts_the_leak_and_not_the_independent_encoder(miniatu
     assert abs(summary.independent.verdict.similarity.cosine) < 0.3
 
 
-def test_it_ends_by_naming_the_thief_among_ten_accounts(miniature):
+def test_the_demo_ends_by_naming_the_thief_among_ten_accounts(miniature):
     out, finished = miniature
     summary = Summary.read(out / "summary.json")
     accounts = summary.accounts
@@ -55,7 +55,7 @@ def test_it_ends_by_naming_the_thief_among_ten_accounts(miniature):
     assert summary.leaked.verdict.traced == summary.independent.verdict.traced == []
 
 
-def test_it_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
+def test_the_demo_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
     out, finished = miniature
     summary = json.loads((out / "summary.json").read_text())
     for suspect, bundle in SUSPECTS.items():
@@ -66,7 +66,8 @@ def test_it_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
         title = "EMMA on" if suspect == "emma_thief" else suspect.title()
         lines = finished.stdout.splitlines()
         row = next(x.removeprefix(title).split() for x in lines if x.startswith(title))
-        assert (row[0], row[-1]) == (f"{summary[suspect]['linear_probe']:.1f}", verdict["verdict"])
+        assert row[0] == f"{summary[suspect]['linear_probe']:.1f}"
+        assert row[-1] == verdict["verdict"]
     assert "Training: owner" in finished.stderr
     assert "Querying: thief: {0}/{0}".format(summary["queries"]) in finished.stderr
 
@@ -94,7 +95,9 @@ def test_no_two_parties_share_an_image(count, pool, budget):
     assert (
         len({digest for part in parts for digest in part.hashes()}) == sum(map(len, parts)) == count
     )
-    assert (len(images.pool), len(images.independent), images.budget) == (pool, pool // 2, budget)
+    assert len(images.pool) == pool
+    assert len(images.independent) == pool // 2
+    assert images.budget == budget
     assert len(images.queries) > budget
     assert len(images.test) > 0
 
@@ -102,7 +105,7 @@ def test_no_two_parties_share_an_image(count, pool, budget):
 @pytest.mark.parametrize(
     "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )
-def test_no_process_outlives_it(tmp_path, stop):
+def test_no_process_outlives_the_demo(tmp_path, stop):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}}

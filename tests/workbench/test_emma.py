@@ -10,14 +10,15 @@ from encoderguard.defences.utility import CustomerTask
 from encoderguard.similarity.alignment import linear_cka
 
 
-def test_it_keeps_to_the_stated_cost_on_other_images(cli, bundle):
+def test_an_adapter_keeps_to_the_stated_cost_on_other_images(cli, bundle):
     encoder, others = load_encoder(bundle), load_images("sample[-2000:]")
     task = CustomerTask.of(encoder.embed(others), others.labels, slice(600), slice(600, None))
     clean, likeness = task.utility(task.train, task.test), {}
     for name, more in (("probe", []), ("search", ["--keep-neighbours"])):
         command = ["emma", bundle, "sample[:1000]", "--out", name, "--max-drop", 4, *more]
         result, adapter = cli.json(*command, "--effort", 0.1), Adapter.load(Path(name))
-        assert (result["identity"], result["images"]) == (adapter.identity, 200)
+        assert result["identity"] == adapter.identity
+        assert result["images"] == 200
         assert adapter.encoder_identity == encoder.identity
         adapted = task.utility(adapter.apply(task.train), adapter.apply(task.test))
         assert clean.probe - adapted.probe < 4
@@ -27,7 +28,7 @@ def test_it_keeps_to_the_stated_cost_on_other_images(cli, bundle):
     assert stat.S_IMODE(Path("search/adapter.json").stat().st_mode) == 0o600
 
 
-def test_it_works_without_labels_and_says_so(cli, bundle):
+def test_emma_works_without_labels_and_says_so(cli, bundle):
     np.save("bare.npy", np.stack(list(load_images("sample[:150]"))))
     command = ["emma", bundle, "bare.npy", "--out", "a", "--effort", 0.1, "--max-drop", 50]
     text = cli.text(*command, "--adaptive", "--no-offset")

@@ -1,0 +1,57 @@
+"""Functions in child processes: their results, progress and failures."""
+
+import os
+import signal
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from encoderguard.errors import EncoderGuardError
+from workbench.runtime.child_processes import Children
+
+
+@pytest.fixture
+def children(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))  # For this module's functions.
+    with Children(tmp_path, threads=1) as group:
+        yield group
+
+
+def count_to(total, progress):
+    print("Output that is not a result.")
+    for done in range(1, total + 1):
+        progress("Counting", done, total)
+    return {"total": total}
+
+
+def fail(error, progress):
+    raise error
+
+
+def die(progress):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_the_parent_gets_the_result_and_all_progress(children, tmp_path):
+    reports = []
+    child = children.start("count", partial(count_to, 3), lambda *report: reports.append(report))
+    assert child.result() == {"total": 3}
+    assert reports == [("Counting", done, 3) for done in (1, 2, 3)]
+    assert "Counting: 3/3" in (tmp_path / "count.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause", "logs_a_traceback"),
+    [
+        (partial(fail, EncoderGuardError("No such image.")), "No such image.", False),
+        (partial(fail, ValueError("a fault of ours")), "a fault of ours", True),
+        (die, "Signal 9.", False),
+    ],
+)
+def test_a_failure_names_the_child_its_cause_and_its_log(
+    children, tmp_path, call, cause, logs_a_traceback
+):
+    with pytest.raises(EncoderGuardError, match=rf"The job process stopped: .*{cause}.*job\.log"):
+        children.start("job", call).result()
+    assert ("Traceback" in (tmp_path / "job.log").read_text()) == logs_a_traceback
