@@ -1,4 +1,4 @@
-"""Fitting a basis to an encoder. Each of its three bands survives another kind of laundering."""
+"""Fitting a basis to an encoder's embeddings of the owner's images."""
 
 import numpy as np
 
@@ -10,39 +10,40 @@ from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_f
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.images.preprocessing import Preprocessing
 
-_COMPONENTS = 32
-_PIXEL_FEATURES = 160
-_WIDE_DIRECTIONS = 192
-_COMMON_NARROW, _SLOT_NARROW = 3, 2
-LEAST_DIRECTIONS = 16
+_MAX_COMPONENTS = 32
+_MAX_PIXEL_FEATURES = 160
+_MAX_WIDE_DIRECTIONS = 192
+_COMMON_NARROW_DIRECTIONS, _SLOT_NARROW_DIRECTIONS = 3, 2
+_MIN_DIRECTIONS = 16
 
-# Shares of the mark's power.
-_WIDE, _SHEAR, _NARROW_COMMON, _NARROW_SLOT = 0.18, 0.27, 0.39, 0.16
+# Each band's share of the mark's power. Common and slot signs have half of the wide band each.
+_WIDE_POWER, _SHEAR_POWER, _COMMON_NARROW_POWER, _SLOT_NARROW_POWER = 0.18, 0.27, 0.39, 0.16
 
-_LEAST_SPREAD = 1e-3  # A statistic that hardly varies is mostly rounding.
-_IMAGES_PER_FEATURE = 4
+_MIN_SPREAD = 1e-3  # A statistic that hardly varies is mostly rounding.
+_IMAGES_PER_FEATURE = 4  # A small sample gets fewer pixel features.
 
 
 class UnmarkableError(EncoderError):
-    """Embeddings or images that vary too little to carry a mark."""
+    """The embeddings or the images vary too little to carry a mark."""
 
 
 def fit_basis(sample: Sample, preprocessing: Preprocessing, seed: int) -> Basis:
+    """Fit a basis to the sample. The seed draws its pixel filters and its lesser directions."""
     generator = np.random.default_rng(seed)
     variances, axes = principal_axes(sample.embeddings)
-    if len(variances) < LEAST_DIRECTIONS:
+    if len(variances) < _MIN_DIRECTIONS:
         raise UnmarkableError(
-            f"A fingerprint needs embeddings that vary in {LEAST_DIRECTIONS} directions, and these "
+            f"A fingerprint needs embeddings that vary in {_MIN_DIRECTIONS} directions, and these "
             f"vary in {len(variances)}."
         )
-    components = min(_COMPONENTS, len(variances) // 3)
+    components = min(_MAX_COMPONENTS, len(variances) // 3)
     directions = _directions(axes, components, generator)
 
     filters = random_filters(generator)
     statistics = pixel_statistics(sample.thumbnails, filters)
-    spreads = np.maximum(statistics.std(axis=0), _LEAST_SPREAD)
+    spreads = np.maximum(statistics.std(axis=0), _MIN_SPREAD)
     pixel_variances, pixel_axes = principal_axes(statistics / spreads)
-    features = min(_PIXEL_FEATURES, len(pixel_variances), len(sample) // _IMAGES_PER_FEATURE)
+    features = min(_MAX_PIXEL_FEATURES, len(pixel_variances), len(sample) // _IMAGES_PER_FEATURE)
     if not features:
         raise UnmarkableError("A fingerprint needs images that differ as thumbnails.")
 
@@ -62,39 +63,46 @@ def fit_basis(sample: Sample, preprocessing: Preprocessing, seed: int) -> Basis:
 
 
 def _directions(axes: Floats, components: int, generator: np.random.Generator) -> Floats:
-    """The leading axes, wide ones from the middle, and narrow ones from the quietest third."""
-    narrow = _COMMON_NARROW + _SLOT_NARROW
+    """Return the directions as rows: the shear's, then the wide band's, then the narrow band's.
+
+    The shear takes the leading principal axes, and the narrow band takes random directions among
+    the quietest third. The wide band takes what is left, or a random part of it.
+    """
+    narrow = _COMMON_NARROW_DIRECTIONS + _SLOT_NARROW_DIRECTIONS
     quiet = max(narrow, axes.shape[1] // 3)
 
-    def mixed(some: Floats) -> Floats:
-        rotation: Floats = np.linalg.qr(generator.normal(size=(some.shape[1],) * 2))[0]
-        return some @ rotation
+    def rotated(columns: Floats) -> Floats:
+        rotation: Floats = np.linalg.qr(generator.normal(size=(columns.shape[1],) * 2))[0]
+        return columns @ rotation
 
-    quietest = mixed(axes[:, -quiet:])
-    rest = np.concatenate([axes[:, components:-quiet], quietest[:, narrow:]], axis=1)
-    wide = rest if rest.shape[1] <= _WIDE_DIRECTIONS else mixed(rest)[:, :_WIDE_DIRECTIONS]
+    quietest = rotated(axes[:, -quiet:])
+    wide = np.concatenate([axes[:, components:-quiet], quietest[:, narrow:]], axis=1)
+    if wide.shape[1] > _MAX_WIDE_DIRECTIONS:
+        wide = rotated(wide)[:, :_MAX_WIDE_DIRECTIONS]
     return np.concatenate([axes[:, :components], wide, quietest[:, :narrow]], axis=1).T
 
 
 def _amplitudes(variances: Floats, pixel_features: int, directions: int) -> tuple[Floats, Floats]:
-    """The common and the slot's. Their squares add up to one."""
+    """Return the common and the slot amplitudes, whose squares together add up to one."""
     components = len(variances)
     common, slot = np.zeros((2, components + pixel_features, directions))
-    first_narrow = directions - _COMMON_NARROW - _SLOT_NARROW
+    first_slot_narrow = directions - _SLOT_NARROW_DIRECTIONS
+    first_narrow = first_slot_narrow - _COMMON_NARROW_DIRECTIONS
 
-    def fill(block: Floats, shape: Floats, power: float) -> None:
-        block[:] = shape
+    def fill(block: Floats, profile: Floats, power: float) -> None:
+        block[:] = profile
         block *= np.sqrt(power / np.square(block).sum())
 
-    # Copies learn the first features of either kind best.
+    # Copies learn the first features of either kind best, so those get the largest amplitudes.
     semantic = (1 + np.arange(components)[:, None] / 8) ** -0.5
     pixel = (1 + np.arange(pixel_features)[:, None] / 16) ** -0.25
-    fill(common[:components, components:first_narrow:2], semantic, _WIDE / 2)
-    fill(slot[:components, components + 1 : first_narrow : 2], semantic, _WIDE / 2)
-    # Each component leans on every larger one. Between small ones, that moves fewer neighbours.
+    fill(common[:components, components:first_narrow:2], semantic, _WIDE_POWER / 2)
+    fill(slot[:components, components + 1 : first_narrow : 2], semantic, _WIDE_POWER / 2)
+    # Each component is tilted towards every larger one. The angle is wider between small
+    # components, where a tilt changes fewer of an image's nearest neighbours.
     angles = np.tri(components, k=-1) * np.outer(variances, variances) ** -0.4
-    leaning = angles * np.sqrt(variances)[:, None]
-    fill(common[:components, :components], leaning, _SHEAR)
-    fill(common[components:, first_narrow:-_SLOT_NARROW], pixel, _NARROW_COMMON)
-    fill(slot[components:, -_SLOT_NARROW:], pixel, _NARROW_SLOT)
+    shear = angles * np.sqrt(variances)[:, None]
+    fill(common[:components, :components], shear, _SHEAR_POWER)
+    fill(common[components:, first_narrow:first_slot_narrow], pixel, _COMMON_NARROW_POWER)
+    fill(slot[components:, first_slot_narrow:], pixel, _SLOT_NARROW_POWER)
     return common, slot

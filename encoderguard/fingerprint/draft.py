@@ -1,4 +1,4 @@
-"""The owner's side of a fingerprint: drafting it before the key exists, and the file it ends in."""
+"""The owner's side of a fingerprint: a basis before the key exists, and a mark once it does."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,33 +28,37 @@ from encoderguard.images.preprocessing import in_batches
 from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed
 
-_REHEARSAL_KEY = "00" * 32
+_TRIAL_KEY = "00" * 32
 
 
 @dataclass(frozen=True)
 class FingerprintDraft:
+    """A fingerprint that lacks only its key, with the sample that will set its strength."""
+
     basis: Basis
     sample: Sample
     labels: NDArray[Any] | None
-    allowance: QualityLimits
+    """The labels of the sample's images, if they have any."""
+    limits: QualityLimits
 
     @classmethod
     def fit(
         cls,
         encoder: Encoder,
         images: ImageSet,
-        allowance: QualityLimits,
+        limits: QualityLimits,
         seed: int,
         progress: Progress,
     ) -> Self:
+        """Fit a basis on up to 5,000 images, and check that a mark can keep within the limits."""
         images = images.sample(COLLECTION_SIZE, seed)
-        sample, distinct = _sample_of(encoder, images, progress)
-        # With what a thief lacks, or the default seed would tell it the filters.
-        private = derive_seed(seed, "basis", encoder.identity, *distinct)
-        basis = fit_basis(sample, encoder.spec.preprocessing, private)
+        sample, distinct = _distinct_sample(encoder, images, progress)
+        # The hashes are what a thief lacks. The default seed alone would tell it the filters.
+        basis_seed = derive_seed(seed, "basis", encoder.identity, *distinct)
+        basis = fit_basis(sample, encoder.spec.preprocessing, basis_seed)
         # A key is issued once, so whatever can fail must fail before it is asked for.
-        strongest_mark(basis, _REHEARSAL_KEY, sample, allowance, progress)
-        return cls(basis, sample, images.select(list(distinct.values())).labels, allowance)
+        strongest_mark(basis, _TRIAL_KEY, sample, limits, progress)
+        return cls(basis, sample, images.select(list(distinct.values())).labels, limits)
 
     def mark(
         self,
@@ -63,8 +67,8 @@ class FingerprintDraft:
         adapter_identity: str | None = None,
         slots: int = DEFAULT_SLOTS,
     ) -> tuple[Mark, Floats]:
-        """The strongest within the allowance, and the sample's answers under it."""
-        strength, marked = strongest_mark(self.basis, key, self.sample, self.allowance)
+        """Return the strongest mark within the limits, and the sample's N×d marked answers."""
+        strength, marked = strongest_mark(self.basis, key, self.sample, self.limits)
         mark = Mark(
             encoder_identity=encoder_identity,
             adapter_identity=adapter_identity,
@@ -76,27 +80,31 @@ class FingerprintDraft:
         return mark, marked
 
     def cost(self, marked: Floats) -> MarkCost:
+        """Measure what customers lose, given the sample's N×d marked answers."""
         cost = CostMeter(self.sample.embeddings).cost(marked)
         if self.labels is None:
             return cost
-        probes = {
+        accuracies = {
             "clean_probe": two_fold_probe(self.sample.embeddings, self.labels),
             "marked_probe": two_fold_probe(marked, self.labels),
         }
-        return cost.model_copy(update=probes)
+        return cost.model_copy(update=accuracies)
 
 
-def _sample_of(
+def _distinct_sample(
     encoder: Encoder, images: ImageSet, progress: Progress
 ) -> tuple[Sample, dict[str, int]]:
-    """Of the distinct images, with their hashes and places. Each photo is decoded once."""
+    """Return a sample of the distinct images, and the index of each one by its hash.
+
+    Hashes, embeddings and thumbnails are all taken in one pass, so each image is decoded once.
+    """
     distinct: dict[str, int] = {}
 
     def prepared() -> Iterator[Pixels]:
-        for place, image in enumerate(images):
-            if distinct.setdefault(pixel_hash(image), place) == place:
+        for index, image in enumerate(images):
+            if distinct.setdefault(pixel_hash(image), index) == index:
                 yield encoder.spec.preprocessing.prepare(image)
-            progress("Embedding", place + 1, len(images))
+            progress("Embedding", index + 1, len(images))
 
     parts = [(encoder.embed_prepared(each), thumbnails(each)) for each in in_batches(prepared())]
     return Sample(*map(np.concatenate, zip(*parts, strict=True))), distinct

@@ -1,4 +1,4 @@
-"""Adding the mark to embeddings, and the secret record that says how."""
+"""Adding the mark to embeddings, and the secret record that defines the mark."""
 
 import json
 import logging
@@ -20,44 +20,50 @@ from encoderguard.storage.records import Record, optional
 
 logger = logging.getLogger(__name__)
 
-_SLOTS_KEPT = 256
+_MAX_CACHED_SLOTS = 256
 
 
 class Marker:
+    """Adds the mark of one basis, key and strength to embeddings, for any slot."""
+
     def __init__(self, basis: Basis, key: str, strength: float) -> None:
         self._basis, self._key = basis, key
         self._directions = basis.directions * np.float32(strength)
         self._common = np.zeros_like(basis.common_amplitudes)
         entries = basis.common_entries
         self._common[entries] = basis.common_amplitudes[entries] * common_signs(key, entries.sum())
-        self._weights = lru_cache(_SLOTS_KEPT)(self._weights_of)
+        self._weights = lru_cache(_MAX_CACHED_SLOTS)(self._weights_of)
 
     def _weights_of(self, slot: int) -> Floats:
+        """Return the amplitudes times the common and this slot's signs, features × directions."""
         weights, entries = self._common.copy(), self._basis.slot_entries
         signs = slot_signs(self._key, slot, entries.sum())
         weights[entries] = self._basis.slot_amplitudes[entries] * signs
         return weights
 
     def mark(self, embeddings: Floats, features: Floats, slot: int) -> Floats:
+        """Return N×d embeddings with the slot's mark added, given their `Basis.features`."""
         marked = embeddings + features @ self._weights(slot) @ self._directions
         return unit_rows(marked) if self._basis.unit_length else marked
 
 
 class Mark(Record):
-    """The part of a registration's file that the service reads."""
+    """All that the service needs to mark answers. It is the secret part of a registration."""
 
     description = "a registration's mark"
 
     encoder_identity: str
     adapter_identity: str | None = optional()
-    """Of whatever changes the encoder's answers before they are marked."""
+    """The identity of the adapter that changes the answers before they are marked, if any."""
     slots: int = Field(ge=1, le=MAX_SLOTS)
+    """How many slots the arbitrator can trace."""
     key: Key = Field(repr=False)
     strength: float = Field(gt=0)
     basis: Basis = Field(repr=False)
 
     @classmethod
     def of_registration(cls, path: Path) -> Self:
+        """Read the mark from a registration's file, and warn if anyone may read that file."""
         if not path.is_file():
             raise EncoderGuardError(f"There is no file {path}, which should be a registration.")
         with reported_as(EncoderGuardError, f"{path} is not a registration"):
@@ -74,7 +80,10 @@ class Mark(Record):
         return cls.parse(json.dumps(fields["mark"]).encode(), f"The mark in {path}")
 
     def require_made_for(self, encoder_identity: str, adapter_identity: str | None) -> None:
-        """The arbitrator reads a mark against what was registered, and would miss any other."""
+        """Refuse an encoder or an adapter other than the registered one.
+
+        The arbitrator reads a mark against what was registered, and would miss it on anything else.
+        """
         advice = (
             "Run `register` again, and keep the old file for claims on what was served under it."
         )
@@ -82,4 +91,5 @@ class Mark(Record):
         require_same("The registration", "adapter", self.adapter_identity, adapter_identity, advice)
 
     def marker(self) -> Marker:
+        """Return a `Marker` that adds this mark to embeddings."""
         return Marker(self.basis, self.key, self.strength)

@@ -1,6 +1,7 @@
-"""The signs that a key stands for. They are a stored format: `docs/formats.md` specifies them."""
+"""Deriving signs from a key. They are a stored format, which `docs/formats.md` specifies."""
 
 import hashlib
+import math
 
 import numpy as np
 
@@ -11,19 +12,21 @@ _DOMAIN = b"encoderguard fingerprint 1\n"
 
 def _signs(key: str, purpose: str, count: int) -> Floats:
     stream = hashlib.shake_256(_DOMAIN + bytes.fromhex(key) + purpose.encode("ascii"))
-    bits = np.unpackbits(np.frombuffer(stream.digest(-(-count // 8)), np.uint8), count=count)
+    bits = np.unpackbits(np.frombuffer(stream.digest(math.ceil(count / 8)), np.uint8), count=count)
     return 1 - 2 * bits.astype(np.float32)
 
 
 def common_signs(key: str, count: int) -> Floats:
+    """Return the first `count` of the signs, each ±1, that all accounts share under this key."""
     return _signs(key, "common", count)
 
 
 def slot_signs(key: str, slot: int, count: int) -> Floats:
+    """Return the first `count` of the signs, each ±1, that one slot has under this key."""
     return _signs(key, f"slot {slot}", count)
 
 
 def decoy_key(key: str, number: int) -> str:
-    """A key that marked nothing, and that anyone who holds `key` can make again."""
+    """Return a decoy key: one that marked nothing, and that any holder of `key` can derive."""
     seed = _DOMAIN + bytes.fromhex(key) + f"decoy {number}".encode("ascii")
     return hashlib.shake_256(seed).hexdigest(32)

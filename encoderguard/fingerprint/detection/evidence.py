@@ -1,4 +1,4 @@
-"""All that a reading is given. The key is no part of it."""
+"""The input of every reading, which never includes the key."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,25 +12,29 @@ from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.similarity.alignment import linear_cka
 
-_MOST_AXES = 512
+_MAX_AXES = 512
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Each array has a row for each probe, and centred columns."""
+    """A basis, and the owner's and the suspect's view of N probes. Every column is centred."""
 
     basis: Basis
     features: Floats
+    """The probes' features φ, as N × features."""
     clean: Floats
+    """The registered encoder's N×d answers without the mark, behind the adapter or not."""
     suspect: Floats
+    """The suspect's N answers, which may have any dimension."""
 
     @classmethod
     def of(
         cls, basis: Basis, probes: Sample, suspect: Floats, adapted: Floats | None = None
     ) -> Self:
-        """`adapted` stands in for the clean embeddings, if the suspect is more like it.
+        """Gather the evidence from the probes and the suspect's answers to them.
 
-        An exempt account's answers, or a thief who undid the adapter, are more like the clean.
+        `adapted` is the adapter's answers, which replace the clean embeddings if the suspect is
+        more like them. It is not if it copied an exempt account's answers, or undid the adapter.
         """
         unmarked = probes.embeddings
         if adapted is not None and linear_cka(adapted, suspect) > linear_cka(unmarked, suspect):
@@ -46,14 +50,15 @@ class Evidence:
 
     @cached_property
     def _suspect_axes(self) -> tuple[Floats, Floats]:
-        variances, axes = principal_axes(self.suspect, _MOST_AXES)
+        variances, axes = principal_axes(self.suspect, _MAX_AXES)
         return variances, self.suspect @ axes
 
     @property
     def suspect_variances(self) -> Floats:
+        """The variance of each of the suspect's principal components, the largest first."""
         return self._suspect_axes[0]
 
     @property
     def suspect_components(self) -> Floats:
-        """The suspect along its own principal axes, which no rotation or padding changes."""
+        """The suspect's principal components as N×r, which no rotation or padding changes."""
         return self._suspect_axes[1]

@@ -1,4 +1,4 @@
-"""Holding a key against the readings: is the mark there, and whose is it?"""
+"""The tests of a key against the readings: whether its mark is there, and for which slots."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -24,77 +24,83 @@ from encoderguard.p_values import bonferroni
 StatisticsByReading = Mapping[ReadingName, SignStatistic]
 Name = TypeVar("Name")
 
-_KEYS_AT_ONCE = 1_000
+_BATCH_SIZE = 1_000  # In sets of signs.
 _BIN_WIDTH = 0.25
-_MOST_BINS = 160
-
-
-def statistics_of(
-    forms: Mapping[Name, SignStatistic], signs: Callable[[int, int], Floats], count: int
-) -> dict[Name, Floats]:
-    """Of `count` sets of signs. `signs` takes a set's number and its length."""
-    length = len(next(iter(forms.values())).linear)
-    parts: dict[Name, list[Floats]] = {name: [] for name in forms}
-    for start in range(0, count, _KEYS_AT_ONCE):
-        rows = np.stack([signs(n, length) for n in range(start, min(count, start + _KEYS_AT_ONCE))])
-        for name, form in forms.items():
-            parts[name].append(form.statistics(rows))
-    return {name: np.concatenate(each) for name, each in parts.items()}
-
-
-def _score(statistic: float, log10_p: float) -> Score:
-    capped = min(0.0, float(log10_p)) + 0.0  # Never −0.
-    return Score(statistic=statistic, p=10**capped, log10_p=capped)
-
-
-def _crowd(
-    reading: ReadingName, form: SignStatistic, statistics: Floats, log10_p: float
-) -> StatisticHistogram:
-    low, high = math.floor(statistics.min()), math.floor(statistics.max()) + 1
-    bins = min(_MOST_BINS, round((high - low) / _BIN_WIDTH))
-    counts = np.histogram(statistics, bins, (low, high))[0].tolist()
-    return StatisticHistogram(
-        reading=reading, low=low, high=high, counts=counts, threshold=form.threshold(log10_p)
-    )
+_MAX_BINS = 160
 
 
 def find_mark(
-    forms: StatisticsByReading, key: str, probes: int, level: float
+    statistics: StatisticsByReading, key: str, probes: int, level: float
 ) -> FingerprintOutcome:
-    """`level` is this test's share of the verdict's."""
+    """Test whether the suspect carries the key's common signs, and score the decoy keys too.
+
+    `level` is this test's share of the verdict's level. It only sets the threshold that is shown
+    beside the decoys. `probes` is the number of probes, for the record.
+    """
 
     def signs(number: int, length: int) -> Floats:
         return common_signs(decoy_key(key, number) if number else key, length)
 
-    statistics = statistics_of(forms, signs, 1 + DECOYS)
-    readings = {
-        name: _score(found[0], forms[name].log10_p(found[:1])[0])
-        for name, found in statistics.items()
+    values = statistics_of(statistics, signs, 1 + DECOYS)
+    scores = {
+        name: _score(each[0], statistics[name].log10_p(each[:1])[0])
+        for name, each in values.items()
     }
-    best = min(readings, key=lambda name: (readings[name].log10_p, -readings[name].statistic))
-    needed = math.log10(level / len(readings))
+    best = min(scores, key=lambda name: (scores[name].log10_p, -scores[name].statistic))
+    needed = math.log10(level / len(scores))
     return FingerprintOutcome(
-        **dict(_score(readings[best].statistic, bonferroni(readings[best].log10_p, len(readings)))),
+        **dict(_score(scores[best].statistic, bonferroni(scores[best].log10_p, len(scores)))),
         reading=best,
-        readings=readings,
+        readings=scores,
         probes=probes,
-        decoys=_crowd(best, forms[best], statistics[best][1:], needed),
+        decoys=_histogram(best, values[best][1:], statistics[best].threshold(needed)),
     )
 
 
 def trace_slots(
-    forms: StatisticsByReading, key: str, slots: int, level: float
+    statistics: StatisticsByReading, key: str, slots: int, level: float
 ) -> tuple[list[TracedSlot], Tracing]:
-    """The slots whose own signs show, the strongest first."""
-    statistics = statistics_of(forms, partial(slot_signs, key), slots)
-    names, correction = list(forms), math.log10(slots * len(forms))
-    logs = np.stack([forms[name].log10_p(statistics[name]) for name in names]) + correction
+    """Return the slots whose signs the suspect carries, strongest first, and a summary of all.
+
+    Each p is multiplied by the numbers of slots and readings, so the chance of tracing any slot
+    that had no part in the suspect is at most `level`.
+    """
+    values = statistics_of(statistics, partial(slot_signs, key), slots)
+    names, correction = list(statistics), math.log10(slots * len(statistics))
+    log10_p = np.stack([statistics[name].log10_p(values[name]) for name in names]) + correction
     traced = []
-    for slot in np.flatnonzero(logs.min(axis=0) <= math.log10(level)):
-        name = names[logs[:, slot].argmin()]
-        score = _score(statistics[name][slot], logs[:, slot].min())
+    for slot in np.flatnonzero(log10_p.min(axis=0) <= math.log10(level)):
+        name = names[log10_p[:, slot].argmin()]
+        score = _score(values[name][slot], log10_p[:, slot].min())
         traced.append(TracedSlot(slot=slot, reading=name, **dict(score)))
-    shown = names[logs.min(axis=1).argmin()]
-    scores = _crowd(shown, forms[shown], statistics[shown], math.log10(level) - correction)
     traced.sort(key=lambda each: each.log10_p)
+    best, needed = names[log10_p.min(axis=1).argmin()], math.log10(level) - correction
+    scores = _histogram(best, values[best], statistics[best].threshold(needed))
     return traced, Tracing(slots=slots, level=level, scores=scores)
+
+
+def statistics_of(
+    statistics: Mapping[Name, SignStatistic], signs: Callable[[int, int], Floats], count: int
+) -> dict[Name, Floats]:
+    """Return each statistic's value at `count` sets of signs, where `signs(n, length)` is set n."""
+    length = len(next(iter(statistics.values())).linear)
+    parts: dict[Name, list[Floats]] = {name: [] for name in statistics}
+    for start in range(0, count, _BATCH_SIZE):
+        rows = np.stack([signs(n, length) for n in range(start, min(count, start + _BATCH_SIZE))])
+        for name, statistic in statistics.items():
+            parts[name].append(statistic.statistics(rows))
+    return {name: np.concatenate(each) for name, each in parts.items()}
+
+
+def _score(value: float, log10_p: float) -> Score:
+    capped = min(0.0, float(log10_p)) + 0.0  # Adding zero turns −0 into 0.
+    return Score(statistic=value, p=10**capped, log10_p=capped)
+
+
+def _histogram(reading: ReadingName, values: Floats, threshold: float | None) -> StatisticHistogram:
+    low, high = math.floor(values.min()), math.floor(values.max()) + 1
+    bins = min(_MAX_BINS, round((high - low) / _BIN_WIDTH))
+    counts = np.histogram(values, bins, (low, high))[0].tolist()
+    return StatisticHistogram(
+        reading=reading, low=low, high=high, counts=counts, threshold=threshold
+    )

@@ -1,4 +1,4 @@
-"""The terms and results of the fingerprint test."""
+"""The settings and the results of the fingerprint test, as registrations and verdicts hold them."""
 
 from typing import Literal, get_args
 
@@ -14,14 +14,14 @@ ReadingName = Literal["direct", "geometry", "span", "geometry and span"]
 
 
 class DetectionSettings(Frozen):
-    """Fixed before the key is drawn."""
+    """How many slots to trace and which readings to take, fixed before the key is drawn."""
 
     slots: int = Field(default=DEFAULT_SLOTS, ge=1, le=MAX_SLOTS)
     readings: tuple[ReadingName, ...] = Field(default=get_args(ReadingName), min_length=1)
 
     @field_validator("readings")
     @classmethod
-    def _differ(cls, readings: tuple[ReadingName, ...]) -> tuple[ReadingName, ...]:
+    def _are_usable(cls, readings: tuple[ReadingName, ...]) -> tuple[ReadingName, ...]:
         if len(set(readings)) < len(readings):
             raise ValueError("a reading is named twice")
         if not {"direct", "span"} & set(readings):
@@ -30,43 +30,49 @@ class DetectionSettings(Frozen):
 
 
 class Score(Frozen):
-    """For signs that the suspect knows nothing of, the statistic has mean 0 and variance 1."""
+    """A reading's statistic at one set of signs, with an upper bound on its p-value."""
 
     statistic: float
+    """The value of T, which has mean 0 and variance 1 for signs unknown to the suspect."""
     p: float
     log10_p: float
 
 
 class StatisticHistogram(Frozen):
-    """Many statistics of one reading, in equal bins from `low` to `high`."""
+    """A histogram of one reading's statistic at many sets of signs, in equal bins."""
 
     reading: ReadingName
     low: float
     high: float
     counts: list[int]
     threshold: float | None = optional()
-    """The statistic that it takes. A reading that found nothing to read has none."""
+    """The least statistic that is significant, or None if the reading found nothing to read."""
 
 
 class FingerprintOutcome(Score):
-    """The strongest reading, with its p multiplied by the number of readings."""
+    """The fingerprint test's result: the best reading's score, with p times the readings' count."""
 
     method: Literal["chernoff"] = "chernoff"
     reading: ReadingName
     readings: dict[ReadingName, Score]
+    """Each reading's own score, without the correction."""
     probes: int
+    """The number of probe images that were read."""
     decoys: StatisticHistogram
+    """The best reading's statistics under the decoy keys."""
 
 
 class TracedSlot(Score):
-    """Its p is multiplied by the numbers of slots and of their readings."""
+    """A slot whose signs the suspect carries, with p times the counts of slots and readings."""
 
     slot: int
     reading: ReadingName
 
 
 class Tracing(Frozen):
+    """How many slots were tested, at what level, and how they all scored."""
+
     slots: int
     level: float
     scores: StatisticHistogram
-    """Of every slot."""
+    """Every slot's statistic, under the reading that gave the smallest p."""

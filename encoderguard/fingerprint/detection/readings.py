@@ -1,4 +1,12 @@
-"""The readings by name, each as a form in the common signs and one in a slot's."""
+"""The readings, each of which finds the mark in a copy behind another kind of disguise.
+
+- `direct` is for a copy that keeps the coordinates, in any order and at any scale.
+- `geometry` is for a copy behind a map that roughly keeps angles, as random maps do.
+- `span` is for a copy behind any linear map at all.
+- `geometry and span` is the sum of the last two.
+
+Below, k is the number of the embedding's components in the basis, and m that of its pixel features.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,14 +20,76 @@ from encoderguard.fingerprint.detection.evidence import Evidence
 from encoderguard.fingerprint.detection.outcomes import ReadingName
 from encoderguard.fingerprint.detection.statistic import SignStatistic
 
-_SHRINKAGE = 0.2
-_TINY = 1e-30
+_TINY = 1e-30  # Keeps a divisor above zero.
+_DIRECT_SHRINKAGE = 0.2  # Moves the residuals' correlation matrix towards the identity.
+_GEOMETRY_RIDGE = 3e-5  # As a share of the suspect's total variance.
+_GEOMETRY_FLOOR = 0.1  # Added to each eigenvalue before its logarithm is taken.
+_SPAN_RIDGE = 0.03  # As a share of the mean variance of the suspect's components.
+# The span reading first regresses the clean embedding's components out of the pixel features.
+_MAX_REMOVED_COMPONENTS = 512
+_MIN_PROBES_PER_REMOVED_COMPONENT = 8
 
 
-def in_clean_order(clean: Floats, suspect: Floats) -> Floats:
-    """Each clean coordinate gets the suspect's that stands for it, at the clean one's scale."""
-    ours, theirs = (unit_rows(rows.T.astype(np.float32)) for rows in (clean, suspect))
-    correlations = ours @ theirs.T
+@dataclass(frozen=True)
+class Readings:
+    """The statistics that the readings yield for one suspect, ready to be tested against a key."""
+
+    common: dict[ReadingName, SignStatistic]
+    """Each reading's statistic of the common signs."""
+    slot: dict[ReadingName, SignStatistic]
+    """The statistics of a slot's signs. They lack `geometry`, as the shear has no slot signs."""
+
+
+def take_readings(evidence: Evidence, names: Collection[ReadingName]) -> Readings:
+    """Take the named readings of a suspect, without the key."""
+    basis = evidence.basis
+    direct, span = _read_direct(evidence), _read_span(evidence)
+    shear = np.s_[: basis.components, : basis.components]
+    direct[shear] = 0  # A copy's own errors are largest there, and would hide the rest.
+
+    def statistics(amplitudes: Floats) -> dict[ReadingName, SignStatistic]:
+        return {
+            "direct": _linear_statistic(direct, amplitudes),
+            "span": _span_statistic(span, amplitudes),
+        }
+
+    common, slot = statistics(basis.common_amplitudes), statistics(basis.slot_amplitudes)
+    angles = np.zeros_like(direct)
+    inverse_spreads = np.linalg.norm(basis.embedding_whitening.astype(float), axis=0)
+    angles[shear] = _read_geometry(evidence) * inverse_spreads[:, None]
+    common["geometry"] = _linear_statistic(angles, basis.common_amplitudes)
+    common["geometry and span"] = common["geometry"].plus(common["span"])
+    return Readings(
+        {name: common[name] for name in names}, {name: slot[name] for name in names if name in slot}
+    )
+
+
+def _read_direct(evidence: Evidence) -> Floats:
+    """Return how strongly each feature shows along each direction, as features × directions.
+
+    A feature is sought in the part of the suspect that the clean embedding does not explain.
+    """
+    directions = evidence.basis.directions.T
+    clean = evidence.clean @ directions
+    suspect = _match_coordinates(evidence.clean, evidence.suspect) @ directions
+    gains = np.sum(clean * suspect, axis=0) / np.maximum(np.square(clean).sum(axis=0), _TINY)
+    residuals = suspect - gains * clean
+    spreads = np.maximum(residuals.std(axis=0), _TINY)
+    residuals /= spreads
+    # A copy's errors along different directions go together, so each helps to cancel the others.
+    noise = residuals.T @ residuals / len(evidence)
+    noise = (1 - _DIRECT_SHRINKAGE) * noise + _DIRECT_SHRINKAGE * np.eye(len(noise))
+    covariances = evidence.features.T @ residuals / len(evidence)
+    reading: Floats = np.linalg.solve(noise, covariances.T).T / spreads
+    return reading
+
+
+def _match_coordinates(clean: Floats, suspect: Floats) -> Floats:
+    """Return the suspect's answers as N×d, in the order and at the scale of the clean coordinates.
+
+    Coordinates are paired by correlation. A clean one with no partner is filled in from itself.
+    """
+    correlations = unit_rows(clean.T.astype(np.float32)) @ unit_rows(suspect.T.astype(np.float32)).T
     fit = np.abs(correlations)
     if clean.shape == suspect.shape:
         # In a rough copy a coordinate can resemble another more than its own.
@@ -32,105 +102,58 @@ def in_clean_order(clean: Floats, suspect: Floats) -> Floats:
     return ordered
 
 
-def read_direct(evidence: Evidence) -> Floats:
-    """Features × directions: how each feature shows in what the clean embedding leaves over."""
-    directions = evidence.basis.directions.T
-    clean = evidence.clean @ directions
-    suspect = in_clean_order(evidence.clean, evidence.suspect) @ directions
-    gains = np.sum(clean * suspect, axis=0) / np.maximum(np.square(clean).sum(axis=0), _TINY)
-    residuals = suspect - gains * clean
-    spreads = np.maximum(residuals.std(axis=0), _TINY)
-    residuals /= spreads
-    # A copy's errors along different directions go together, so each helps to cancel the others.
-    noise = residuals.T @ residuals / len(evidence)
-    noise = (1 - _SHRINKAGE) * noise + _SHRINKAGE * np.eye(len(noise))
-    covariances = evidence.features.T @ residuals / len(evidence)
-    reading: Floats = np.linalg.solve(noise, covariances.T).T / spreads
-    return reading
+def _read_geometry(evidence: Evidence) -> Floats:
+    """Return the k×k matrix logarithm of the cosines between the components' carriers.
 
-
-_GEOMETRY_RIDGE = 3e-5
-_FLOOR = 0.1
-
-
-def read_geometry(evidence: Evidence) -> Floats:
-    """Components × components: the cosine between the vectors that carry two of them.
-
-    In a clean copy those are at right angles, and a mark's shear tilts each pair one way.
+    A component's carrier is the vector along which it lies in the suspect. In an unmarked copy
+    the carriers are at right angles, and a mark's shear tilts each pair one way.
     """
     components = evidence.features[:, : evidence.basis.components]
     variances = evidence.suspect_variances
     covariances = components.T @ evidence.suspect_components / len(evidence)
-    # Against the part of each component that the suspect has learnt, or its errors would tilt them.
+    # Regress on the part of each component that the suspect has learnt. Otherwise the suspect's
+    # errors would tilt the carriers.
     learnt = covariances / (variances + _GEOMETRY_RIDGE * variances.sum()) @ covariances.T
     carriers = unit_rows(np.linalg.pinv(learnt, rcond=1e-6, hermitian=True) @ covariances)
-    # The logarithm damps the few large modes that components which were not learnt bring.
+    # Components that were not learnt bring a few large eigenvalues, which the logarithm damps.
     eigenvalues, modes = np.linalg.eigh(carriers @ carriers.T)
-    reading: Floats = modes * np.log(eigenvalues + _FLOOR) @ modes.T
+    reading: Floats = modes * np.log(eigenvalues + _GEOMETRY_FLOOR) @ modes.T
     return reading
 
 
-_MOST_REMOVED = 512
-_PROBES_PER_REMOVED = 8
-_SPAN_RIDGE = 0.03
+def _read_span(evidence: Evidence) -> Floats:
+    """Return the m×m matrix M for which wᵀMw is how much of φ·w the suspect can express.
 
-
-def read_span(evidence: Evidence) -> Floats:
-    """Pixel features × pixel features: M, where wᵀMw is how much of φ·w the suspect can express.
-
-    A copy can express the few combinations that the mark added, wherever it has put them.
+    Here φ is the pixel features. A copy can express the few combinations of them that the mark
+    added, wherever it has put them.
     """
     features = evidence.features[:, evidence.basis.components :]
-    removed = min(_MOST_REMOVED, len(evidence) // _PROBES_PER_REMOVED)
+    removed = min(_MAX_REMOVED_COMPONENTS, len(evidence) // _MIN_PROBES_PER_REMOVED_COMPONENT)
     variances, axes = principal_axes(evidence.clean, removed)
     clean = evidence.clean @ axes / np.sqrt(variances * len(evidence))
     features = features - clean @ (clean.T @ features)
-    spreads = evidence.suspect_variances
-    whitened = evidence.suspect_components / np.sqrt(
-        spreads + _SPAN_RIDGE * spreads.sum() / max(1, len(spreads))
-    )
+    ridge = _SPAN_RIDGE * evidence.suspect_variances.sum() / max(1, len(evidence.suspect_variances))
+    whitened = evidence.suspect_components / np.sqrt(evidence.suspect_variances + ridge)
     covariances: Floats = features.T @ whitened / len(evidence)
     return covariances @ covariances.T
 
 
-@dataclass(frozen=True)
-class Readings:
-    common: dict[ReadingName, SignStatistic]
-    slot: dict[ReadingName, SignStatistic]
-    """A slot has no signs in the shear, and so no geometry."""
-
-
-def take_readings(evidence: Evidence, names: Collection[ReadingName]) -> Readings:
-    basis = evidence.basis
-    direct, span = read_direct(evidence), read_span(evidence)
-    shear = np.s_[: basis.components, : basis.components]
-    direct[shear] = 0  # A copy's own errors are largest there, and would drown the rest.
-
-    def forms(amplitudes: Floats) -> dict[ReadingName, SignStatistic]:
-        return {"direct": _linear_form(direct, amplitudes), "span": _span_form(span, amplitudes)}
-
-    common, slot = forms(basis.common_amplitudes), forms(basis.slot_amplitudes)
-    angles = np.zeros_like(direct)
-    inverse_spreads = np.linalg.norm(basis.embedding_whitening.astype(float), axis=0)
-    angles[shear] = read_geometry(evidence) * inverse_spreads[:, None]
-    common["geometry"] = _linear_form(angles, basis.common_amplitudes)
-    common["geometry and span"] = common["geometry"].plus(common["span"])
-    return Readings(
-        {name: common[name] for name in names}, {name: slot[name] for name in names if name in slot}
-    )
-
-
-def _linear_form(reading: Floats, amplitudes: Floats) -> SignStatistic:
+def _linear_statistic(reading: Floats, amplitudes: Floats) -> SignStatistic:
+    """Weight each sign by its amplitude times its entry in a features × directions reading."""
     return SignStatistic.of((amplitudes * reading)[amplitudes > 0])
 
 
-def _span_form(span: Floats, amplitudes: Floats) -> SignStatistic:
-    """One block for each direction that carries pixel features, which are the last rows."""
+def _span_statistic(span: Floats, amplitudes: Floats) -> SignStatistic:
+    """Build a quadratic term from the span for each direction that carries pixel features.
+
+    The pixel features are the last m rows of the amplitudes.
+    """
     entries = amplitudes > 0
-    places = (np.cumsum(entries) - 1).reshape(entries.shape)[-len(span) :]
+    sign_indices = (np.cumsum(entries) - 1).reshape(entries.shape)[-len(span) :]
+    pixel_amplitudes = amplitudes[-len(span) :].astype(float)
     blocks = tuple(
         (column[weights > 0], (span * np.outer(weights, weights))[weights > 0][:, weights > 0])
-        for column, weights in zip(places.T, amplitudes[-len(span) :].T.astype(float), strict=True)
+        for column, weights in zip(sign_indices.T, pixel_amplitudes.T, strict=True)
         if (weights > 0).any()
     )
     return SignStatistic.of(np.zeros(entries.sum()), blocks)

@@ -32,7 +32,7 @@ def rough(answers):
     return answers + 0.03 * answers.std(axis=0).mean() * noise
 
 
-def judge(mark, sample, suspect, basis=None):
+def examine(mark, sample, suspect, basis=None):
     readings = take_readings(
         Evidence.of(basis or mark.basis, sample, suspect), DetectionSettings().readings
     )
@@ -63,19 +63,20 @@ DISGUISES = {
 
 
 @pytest.mark.parametrize(("disguise", "reading"), DISGUISES.values(), ids=DISGUISES)
-def test_each_disguise_has_its_reading_and_no_clean_copy_is_taken_for_it(
+def test_a_reading_finds_the_mark_behind_each_disguise_and_none_in_a_clean_copy(
     mark, sample, disguise, reading
 ):
-    outcome, slots = judge(mark, sample, disguise(rough(marked(mark, sample, 617))))
+    outcome, slots = examine(mark, sample, disguise(rough(marked(mark, sample, 617))))
     assert outcome.readings[reading].p < 1e-7
     assert slots == [617]
-    outcome, slots = judge(mark, sample, disguise(rough(sample.embeddings)))
-    assert (outcome.p > 0.01, slots) == (True, [])
+    outcome, slots = examine(mark, sample, disguise(rough(sample.embeddings)))
+    assert outcome.p > 0.01
+    assert slots == []
 
 
 def test_four_accounts_are_all_traced_and_no_fifth(mark, sample):
     mean = np.mean([marked(mark, sample, slot) for slot in (0, 5, 6, 999)], axis=0)
-    assert sorted(judge(mark, sample, rough(mean))[1]) == [0, 5, 6, 999]
+    assert sorted(examine(mark, sample, rough(mean))[1]) == [0, 5, 6, 999]
 
 
 def test_p_is_corrected_for_readings_and_slots(mark, sample):
@@ -93,14 +94,15 @@ def test_p_is_corrected_for_readings_and_slots(mark, sample):
 
 
 def test_other_keys_convict_no_more_often_than_the_level(mark, sample):
-    forms = take_readings(
+    common = take_readings(
         Evidence.of(mark.basis, sample, marked(mark, sample, 0)), DetectionSettings().readings
     ).common
-    found = statistics_of(forms, lambda n, size: common_signs(decoy_key(KEY, n), size), 4000)
+    found = statistics_of(common, lambda n, size: common_signs(decoy_key(KEY, n), size), 4000)
     for name, statistics in found.items():
-        assert (statistics.mean(), statistics.var()) == pytest.approx((0, 1), abs=0.2)
+        assert statistics.mean() == pytest.approx(0, abs=0.2)
+        assert statistics.var() == pytest.approx(1, abs=0.2)
         for level in (0.01, 0.1):
-            assert np.mean(forms[name].log10_p(statistics) <= math.log10(level)) <= level
+            assert np.mean(common[name].log10_p(statistics) <= math.log10(level)) <= level
 
 
 @pytest.mark.parametrize(
@@ -116,8 +118,9 @@ def test_other_keys_convict_no_more_often_than_the_level(mark, sample):
     ids=["the clean encoder", "one number", "huge", "tiny", "wider than the probes", "rounding"],
 )
 def test_an_odd_suspect_is_read_and_not_convicted(mark, sample, suspect):
-    outcome, slots = judge(mark, sample, suspect(sample.embeddings))
-    assert (outcome.p > 0.01, slots) == (True, [])
+    outcome, slots = examine(mark, sample, suspect(sample.embeddings))
+    assert outcome.p > 0.01
+    assert slots == []
 
 
 @pytest.mark.parametrize(
@@ -127,4 +130,4 @@ def test_an_odd_suspect_is_read_and_not_convicted(mark, sample, suspect):
 def test_an_odd_basis_is_read_and_convicts_nobody(mark, sample, part, factor):
     scaled = getattr(mark.basis, part) / np.abs(getattr(mark.basis, part)).max() * factor
     basis = mark.basis.model_copy(update={part: scaled})
-    assert judge(mark, sample, rough(sample.embeddings), basis)[0].p > 0.01
+    assert examine(mark, sample, rough(sample.embeddings), basis)[0].p > 0.01

@@ -16,37 +16,38 @@ def test_the_bound_is_above_the_exact_tail(seed, rank, linear):
     factor = generator.standard_cauchy((8, rank))
     matrix = factor * generator.choice([-1, 1], rank) @ factor.T
     weights = np.concatenate([linear * generator.normal(size=4), np.zeros(8)])
-    form = SignStatistic.of(weights, ((np.arange(4, 12), matrix),))
-    statistics = np.sort(form.statistics(EVERY_SIGN))
-    assert (statistics.mean(), statistics.var()) == pytest.approx((0, 1), abs=1e-9)
-    tail = 1 - np.searchsorted(statistics, statistics - 1e-9) / len(statistics)
-    bound = 10 ** form.log10_p(statistics)
+    statistic = SignStatistic.of(weights, ((np.arange(4, 12), matrix),))
+    values = np.sort(statistic.statistics(EVERY_SIGN))
+    assert values.mean() == pytest.approx(0, abs=1e-9)
+    assert values.var() == pytest.approx(1, abs=1e-9)
+    tail = 1 - np.searchsorted(values, values - 1e-9) / len(values)
+    bound = 10 ** statistic.log10_p(values)
     assert (bound >= tail).all()
     assert bound[-1] < 1
 
 
-def test_a_linear_form_has_hoeffdings_bound():
-    form = SignStatistic.of(np.ones(36))
-    statistics = form.statistics(np.array([[1] * 36, [-1] * 36]))
-    assert 10 ** form.log10_p(statistics) == pytest.approx([np.exp(-18), 1])
-    assert form.threshold(np.log10(0.01 / 1000)) == 4.8
+def test_a_linear_statistic_has_hoeffdings_bound():
+    statistic = SignStatistic.of(np.ones(36))
+    values = statistic.statistics(np.array([[1] * 36, [-1] * 36]))
+    assert 10 ** statistic.log10_p(values) == pytest.approx([np.exp(-18), 1])
+    assert statistic.threshold(np.log10(0.01 / 1000)) == 4.8
 
 
-def test_a_quadratic_form_has_the_chi_square_bound():
+def test_a_quadratic_statistic_has_the_chi_square_bound():
     """One direction among 400 signs is one χ², whose Chernoff bound is √x · exp((1 − x)/2)."""
-    form = SignStatistic.of(np.zeros(400), ((np.arange(400), np.ones((400, 400))),))
+    statistic = SignStatistic.of(np.zeros(400), ((np.arange(400), np.ones((400, 400))),))
     x = 49
-    statistic = form.statistics(np.array([[1] * 270 + [-1] * 130]))
-    assert form.log10_p(statistic) == pytest.approx(
+    value = statistic.statistics(np.array([[1] * 270 + [-1] * 130]))
+    assert statistic.log10_p(value) == pytest.approx(
         np.log10(x**0.5 * np.exp((1 - x) / 2)), rel=0.01
     )
 
 
 @pytest.mark.parametrize("value", [0, np.nan, np.inf])
 def test_a_degenerate_reading_gives_p_one(value):
-    form = SignStatistic.of(np.full(12, value))
-    assert not form.log10_p(form.statistics(EVERY_SIGN)).any()
-    assert form.threshold(-2) is None
+    statistic = SignStatistic.of(np.full(12, value))
+    assert not statistic.log10_p(statistic.statistics(EVERY_SIGN)).any()
+    assert statistic.threshold(-2) is None
 
 
 def test_a_sign_in_two_terms_is_refused():

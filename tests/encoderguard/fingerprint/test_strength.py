@@ -32,7 +32,7 @@ def others(encoder):
     return sample_of(encoder, "sample[5000:10000]")
 
 
-def test_the_default_holds_among_5000_other_images_and_for_other_slots(mark, others):
+def test_the_default_limits_hold_among_5000_other_images_and_for_other_slots(mark, others):
     answers = marked(mark, others, 999)
     before, after = (
         NearestNeighbors(n_neighbors=10, metric="cosine").fit(rows).kneighbors()[1]
@@ -44,19 +44,20 @@ def test_the_default_holds_among_5000_other_images_and_for_other_slots(mark, oth
     assert recall >= 0.9
     assert cosine < 0.996 or recall < 0.92  # It is no weaker than it must be.
     cost = CostMeter(others.embeddings).cost(answers)
-    assert (cost.cosine, cost.recall) == pytest.approx((cosine, recall), abs=1e-3)
+    assert cost.cosine == pytest.approx(cosine, abs=1e-3)
+    assert cost.recall == pytest.approx(recall, abs=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("allowance", "binding"),
+    ("limits", "binding"),
     [
         (QualityLimits(cosine=0.98, recall=0), "cosine"),
         (QualityLimits(cosine=0.5, recall=0.8), "recall"),
     ],
 )
-def test_either_limit_can_set_the_strength(mark, others, allowance, binding):
-    cost = CostMeter(others.embeddings).cost(strongest_mark(mark.basis, KEY, others, allowance)[1])
-    lost, allowed = (1 - getattr(each, binding) for each in (cost, allowance))
+def test_either_limit_can_set_the_strength(mark, others, limits, binding):
+    cost = CostMeter(others.embeddings).cost(strongest_mark(mark.basis, KEY, others, limits)[1])
+    lost, allowed = (1 - getattr(each, binding) for each in (cost, limits))
     assert 0.8 * allowed < lost <= allowed
 
 
@@ -79,13 +80,13 @@ def test_answers_of_length_one_stay_so(encoder, sample):
     assert 0.995 <= row_cosines(units.embeddings, answers).mean() < 0.9999
 
 
-def test_what_cannot_carry_a_mark_is_told_why(encoder, sample):
-    for rows, squares, cause in [
+def test_a_sample_that_cannot_carry_a_mark_is_refused_with_the_reason(encoder, sample):
+    for rows, small_images, cause in [
         (sample.embeddings[:, :15], sample.thumbnails, "vary in 1[0-5]"),
         (sample.embeddings, 0 * sample.thumbnails, "differ as thumbnails"),
     ]:
         with pytest.raises(UnmarkableError, match=cause):
-            fit_basis(Sample(rows, squares), encoder.spec.preprocessing, 0)
+            fit_basis(Sample(rows, small_images), encoder.spec.preprocessing, 0)
     ties = Sample(sample.embeddings[np.arange(1500) % 50], sample.thumbnails)
     with pytest.raises(UnmarkableError, match="No useful mark"):
         mark_for(encoder, ties)
