@@ -1,4 +1,4 @@
-"""An owner's images, as a defence is fitted on them."""
+"""The sample of an owner's images on which a defence is fitted."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,35 +17,43 @@ from encoderguard.seeds import derive_seed
 
 MIN_IMAGES, MAX_IMAGES = 50, 10_000
 CLUSTERS = 10
-_FEWEST_IN_A_CLASS = 4  # On average.
+"""The number of clusters that stand in for classes where there are no usable labels."""
+_MIN_MEAN_CLASS_SIZE = 4  # Labels with fewer images to a class are not used.
 
 
 @dataclass(frozen=True)
 class OwnerSample:
-    """Distinct images in a random order, so that any slice is a fair sample."""
+    """An owner's distinct images with their N×d clean embeddings and their classes.
+
+    The images are in a random order, so any slice is a fair sample.
+    """
 
     encoder_identity: str
     images: ImageSet
     embeddings: Floats
     classes: NDArray[Any]
-    """The labels, or else clusters of the embeddings."""
+    """Each image's label or, without usable labels, the cluster of its embedding."""
     is_labelled: bool
 
     @classmethod
     def of(cls, encoder: Encoder, images: ImageSet, seed: int, progress: Progress) -> Self:
+        """Draw a sample of the images, embed it, and cluster it if its labels are of no use."""
         images = distinct_sample(images, seed)
         embeddings, labels = np.array(encoder.embed(images, progress)), images.labels
         require_informative(embeddings, encoder.name)
-        if labels is not None and 2 <= len(set(labels)) <= len(labels) // _FEWEST_IN_A_CLASS:
-            return cls(encoder.identity, images, embeddings, labels, True)
-        clusters = cluster(embeddings - embeddings.mean(axis=0), CLUSTERS, seed).labels_
-        return cls(encoder.identity, images, embeddings, clusters, False)
+        if labels is not None and 2 <= len(set(labels)) <= len(labels) // _MIN_MEAN_CLASS_SIZE:
+            return cls(encoder.identity, images, embeddings, labels, is_labelled=True)
+        clusters = cluster_by_direction(
+            embeddings - embeddings.mean(axis=0), CLUSTERS, seed
+        ).labels_
+        return cls(encoder.identity, images, embeddings, clusters, is_labelled=False)
 
     def __len__(self) -> int:
         return len(self.images)
 
 
 def distinct_sample(images: ImageSet, seed: int) -> ImageSet:
+    """Return at most `MAX_IMAGES` distinct images in a random order, or refuse too few."""
     order = np.random.default_rng(derive_seed(seed, "owned")).permutation(len(images))
     images = images.select(order[:MAX_IMAGES])
     images = images.select(list(images.distinct().values()))
@@ -54,14 +62,15 @@ def distinct_sample(images: ImageSet, seed: int) -> ImageSet:
 
 
 def require_enough(distinct_images: int, name: str) -> None:
+    """Refuse a set that has too few distinct images to fit a defence on."""
     if distinct_images < MIN_IMAGES:
         raise DataError(
-            f"It takes at least {MIN_IMAGES} distinct images, and {name} has {distinct_images}. "
-            "Give thousands, like your customers'."
+            f"Fitting a defence takes at least {MIN_IMAGES} distinct images, and {name} has "
+            f"{distinct_images}. Give thousands, like your customers'."
         )
 
 
-def cluster(centred: Floats, count: int, seed: int) -> KMeans:
-    """By direction."""
+def cluster_by_direction(centred: Floats, count: int, seed: int) -> KMeans:
+    """Fit k-means with `count` clusters to N×d centred embeddings, each scaled to length one."""
     model = KMeans(count, n_init=1, max_iter=50, random_state=derive_seed(seed, count) % 2**32)
     return model.fit(unit_rows(centred))

@@ -1,4 +1,4 @@
-"""Buckets over an encoder's embeddings, and the noise that filling them brings."""
+"""The coverage file: buckets over an encoder's embeddings, and the noise for filling them."""
 
 from typing import Self
 
@@ -13,17 +13,21 @@ MAX_BUCKETS = 4096
 
 
 class CoverageGrid(Record):
+    """One encoder's buckets, and the noise that an account gets as it fills them."""
+
     description = "a coverage file"
 
     encoder_identity: str
     mean: Array
+    """The mean of the owner's embeddings."""
     centres: Array
-    """An embedding less the mean falls in the bucket of the centre with the largest product."""
+    """The buckets' centres as buckets × d, relative to `mean`."""
     spared: float = Field(gt=0, lt=1)
-    """The share of buckets that narrow customers stay within."""
+    """The share of the buckets that narrow customers stay within."""
     spared_noise: PositiveFloat
+    """The noise's σ at the spared share."""
     most_noise: PositiveFloat
-    """σ at that share, and from halfway between it and all buckets."""
+    """The noise's largest σ, which it reaches halfway between the spared share and all buckets."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -34,10 +38,14 @@ class CoverageGrid(Record):
         return self
 
     def buckets(self, embeddings: Floats) -> Indices:
+        """Return each embedding's bucket: the centre with the largest product, after centring."""
         buckets: Indices = np.argmax((embeddings - self.mean) @ self.centres.T, axis=1)
         return buckets
 
     def sigma(self, coverage: float) -> float:
-        """Exponential in the coverage, as in Dubiński et al. (2023)."""
+        """Return the noise's σ for an account that has filled this share of the buckets.
+
+        σ grows exponentially with the share, as in Dubiński et al. (2023).
+        """
         still_to_go = max(0.0, 1 - 2 * (coverage - self.spared) / (1 - self.spared))
         return float(self.most_noise * (self.spared_noise / self.most_noise) ** still_to_go)

@@ -1,4 +1,4 @@
-"""A trained adapter, as it is stored, served and committed."""
+"""An encoder's trained adapter, as it is stored, served and committed in a registration."""
 
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,10 @@ ADAPTER_FILE = "adapter.json"
 
 
 class Adapter(Record):
-    """g(z) = z + max(0, z · hidden + hidden_bias) · output + output_bias."""
+    """A small residual network that changes an encoder's embeddings before they are served.
+
+    g(z) = z + max(0, z · hidden + hidden_bias) · output + output_bias
+    """
 
     description = "an EMMA adapter"
 
@@ -25,8 +28,10 @@ class Adapter(Record):
     unit_length: bool
     """Whether the encoder's answers have length one, which adapted answers then keep."""
     hidden: Array
+    """The first layer's weights, as d × hidden units."""
     hidden_bias: Array
     output: Array
+    """The second layer's weights, as hidden units × d."""
     output_bias: Array
 
     @model_validator(mode="after")
@@ -44,40 +49,48 @@ class Adapter(Record):
 
     @classmethod
     def load(cls, folder_or_file: Path) -> Self:
+        """Read an adapter from its file, or from the folder that holds `adapter.json`."""
         path = folder_or_file.expanduser()
         return cls.read(path if path.is_file() else path / ADAPTER_FILE)
 
     @property
     def dimension(self) -> int:
+        """The dimension d of the embeddings that the adapter takes and returns."""
         return len(self.hidden)
 
     @cached_property
     def identity(self) -> str:
+        """The SHA-256 of the adapter's canonical JSON."""
         return canonical_hash(self.model_dump(mode="json"))
 
     def require_made_for(self, encoder_identity: str) -> None:
+        """Refuse any encoder but the one that the adapter was trained for."""
         advice = "Run `emma` for this one."
         require_same("The adapter", "encoder", self.encoder_identity, encoder_identity, advice)
 
     def changed(self, scale: float, offset: Floats | float = 0) -> Self:
-        """With `scale` times the change, and a constant added."""
+        """Return an adapter that makes `scale` times this one's change, and adds `offset`."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         outputs = {"output": self.output * scale, "output_bias": self.output_bias * scale + offset}
         return type(self)(**fields | outputs)
 
     def shifted(self, embeddings: Floats) -> Floats:
-        """Before any scaling to length one."""
+        """Return g(z) for N×d embeddings, before any scaling to length one."""
         hidden = np.maximum(embeddings @ self.hidden + self.hidden_bias, 0)
-        shifted: Floats = embeddings + hidden @ self.output + self.output_bias
-        return shifted
+        answers: Floats = embeddings + hidden @ self.output + self.output_bias
+        return answers
 
     def apply(self, embeddings: Floats) -> Floats:
-        shifted = self.shifted(embeddings)
-        return unit_rows(shifted) if self.unit_length else shifted
+        """Return the adapted answers to N×d embeddings, of length one if the encoder's are."""
+        answers = self.shifted(embeddings)
+        return unit_rows(answers) if self.unit_length else answers
 
 
 def usable_adapted_embeddings(adapter: Adapter | None, embeddings: Floats) -> Floats | None:
-    """None also where the answers are of no use, since the adapter is the claimant's."""
+    """Return the adapter's N×d answers, or None if there is no adapter or they are unusable.
+
+    The claimant supplies the adapter, so answers that are constant or not finite are no error.
+    """
     if adapter is None:
         return None
     try:

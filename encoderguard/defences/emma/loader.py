@@ -1,4 +1,4 @@
-"""What `--emma` names: an encoder's adapter, a classifier's matrix, or a folder with both."""
+"""Loading what `--emma` names: an encoder's adapter, a classifier's matrix, or both."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from encoderguard.defences.emma.transition import TRANSITION_FILE, Transition
 
 
 def load_emma(place: Path | None) -> tuple[Adapter | None, Transition | None]:
+    """Read the adapter and the transition matrix in a file or folder. An absent one is None."""
     if place is None:
         return None, None
     path = place.expanduser()

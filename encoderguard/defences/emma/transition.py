@@ -1,4 +1,4 @@
-"""A noise transition matrix, as it is stored and served."""
+"""A classifier's noise transition matrix, as it is stored and served."""
 
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ TRANSITION_FILE = "transition.json"
 
 
 class Transition(Record):
-    """p ↦ p · matrix."""
+    """A K×K row-stochastic matrix T, by which a classifier answers p · T in place of p."""
 
     description = "a transition matrix"
 
@@ -35,19 +35,23 @@ class Transition(Record):
 
     @classmethod
     def load(cls, folder_or_file: Path) -> Self:
+        """Read a matrix from its file, or from the folder that holds `transition.json`."""
         path = folder_or_file.expanduser()
         return cls.read(path if path.is_file() else path / TRANSITION_FILE)
 
     @cached_property
     def identity(self) -> str:
+        """The SHA-256 of this record's canonical JSON."""
         return canonical_hash(self.model_dump(mode="json"))
 
     def require_made_for(self, head: Head) -> None:
+        """Refuse any classifier but the one that the matrix was learnt for."""
         made_for, advice = self.classifier_identity, "Run `emma` for this one."
         require_same("The transition matrix", "classifier", made_for, head.identity, advice)
         if len(self.matrix) != len(head.classes):
             raise EncoderGuardError(f"The transition matrix needs a row for each class. {advice}")
 
     def apply(self, probabilities: Floats) -> Floats:
+        """Return the N×K answers that replace N×K clean probabilities."""
         answers: Floats = probabilities @ self.matrix
         return answers

@@ -1,4 +1,7 @@
-"""The game for a classifier (Wu et al., 2024): where each class's probability is to be sent."""
+"""Learning a classifier's flows, which say to which other classes each one's probability moves.
+
+The leak and the harm are those of Wu et al. (2024).
+"""
 
 import math
 
@@ -8,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from encoderguard.arrays import Floats, Indices
-from encoderguard.defences.emma.bilevel import Game, Leak, Surrogate, alternate
+from encoderguard.defences.emma.bilevel import Game, Leak, Surrogate, train_alternately
 from encoderguard.encoders.architectures import new_spec
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.tensors import to_tensor
@@ -19,29 +22,34 @@ from encoderguard.training.distillation import blank_copy
 from encoderguard.training.loop import Schedule
 
 IMAGES_TO_SEE = 9_000
-_MOST_IMAGES, _MOST_EPOCHS = 3_000, 20
-_JUDGED_IMAGES = 128
-_LAMBDA = 0.05
-_RATE = 0.2
-_STRENGTH = 0.4
-_LEAST = 1e-6
+"""How many images training goes through at an effort of 1, counting each once for each epoch."""
+_MAX_IMAGES, _MAX_EPOCHS = 3_000, 20
+_LEAK_IMAGES = 128
+_LAMBDA = 0.05  # The harm has this weight, and the leak has the rest of one.
+_LEARNING_RATE = 0.2
+_STRENGTH = 0.4  # The s at which the flows are learnt. A search sets the s that is served.
+_MIN_PROBABILITY = 1e-6  # Keeps a logarithm finite.
 
 
 def onto_simplex(rows: Tensor) -> Tensor:
-    """For each row, the nearest one of probabilities."""
+    """Project each row to the nearest row of probabilities, by Euclidean distance."""
     sums = rows.sort(dim=1, descending=True).values.cumsum(dim=1)
     shifts = (sums - 1) / torch.arange(1, rows.shape[1] + 1, device=rows.device)
     return (rows - shifts.amax(dim=1, keepdim=True)).clamp(min=0)
 
 
 class _Flows(nn.Module):
-    """T = (1 − s) I + s · flows. Their diagonal is zero, so s alone says how much is moved."""
+    """The trainable transition matrix T = (1 − s) I + s · flows.
+
+    The flows have a zero diagonal, so s alone says how much probability is moved.
+    """
 
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.flows = nn.Parameter(torch.zeros(classes, classes))
 
     def projected(self) -> Tensor:
+        """Project the flows in place to probabilities with a zero diagonal, and return them."""
         self.flows.data.copy_(onto_simplex(self.flows.data.fill_diagonal_(-math.inf)))
         return self.flows
 
@@ -57,37 +65,41 @@ def learn_flows(
     device: torch.device,
     progress: Progress,
 ) -> Floats:
-    """Against a `tiny` surrogate that trains as KnockoffNets does. It takes no labels."""
-    images, probabilities = images.select(slice(_MOST_IMAGES)), probabilities[:_MOST_IMAGES]
+    """Learn K×K row-stochastic flows from N images and their N×K clean probabilities.
+
+    The surrogate is a `tiny` copy that trains as KnockoffNets does. No labels are used, and
+    `effort` multiplies the epochs.
+    """
+    images, probabilities = images.select(slice(_MAX_IMAGES)), probabilities[:_MAX_IMAGES]
     spec = new_spec("tiny", images)
-    pixels, clean = (
-        spec.preprocessing.prepare_all(images),
-        torch.from_numpy(probabilities).to(device),
-    )
-    defender, tops = _Flows(clean.shape[1]).to(device), clean.argmax(dim=1)
+    pixels = spec.preprocessing.prepare_all(images)
+    clean = torch.from_numpy(probabilities).to(device)
+    defender, top_classes = _Flows(clean.shape[1]).to(device), clean.argmax(dim=1)
 
     def answers(batch: Indices, generator: torch.Generator) -> Tensor:
         changed: Tensor = defender(clean[torch.from_numpy(batch)])
         return changed
 
     def harm(batch: Indices, generator: torch.Generator) -> Tensor:
-        logs = answers(batch, generator).clamp(min=_LEAST).log()
-        return _LAMBDA / (1 - _LAMBDA) * functional.nll_loss(logs, tops[torch.from_numpy(batch)])
+        logs = answers(batch, generator).clamp(min=_MIN_PROBABILITY).log()
+        loss = functional.nll_loss(logs, top_classes[torch.from_numpy(batch)])
+        return _LAMBDA / (1 - _LAMBDA) * loss
 
     def leak(generator: torch.Generator) -> Leak:
-        rows = torch.randperm(len(pixels), generator=generator)[:_JUDGED_IMAGES]
-        judged = to_tensor(pixels[rows.numpy()], device)
+        rows = torch.randperm(len(pixels), generator=generator)[:_LEAK_IMAGES]
+        leak_images = to_tensor(pixels[rows.numpy()], device)
         return lambda copy: functional.nll_loss(
-            (1 - copy(judged).softmax(dim=1)).clamp(min=_LEAST).log(), tops[rows]
+            (1 - copy(leak_images).softmax(dim=1)).clamp(min=_MIN_PROBABILITY).log(),
+            top_classes[rows],
         )
 
     copy = blank_copy(spec, np.zeros_like(probabilities), derive_seed(seed, "surrogate"), device)
-    epochs = math.ceil(effort * min(_MOST_EPOCHS, IMAGES_TO_SEE / len(pixels)))
-    alternate(
+    epochs = math.ceil(effort * min(_MAX_EPOCHS, IMAGES_TO_SEE / len(pixels)))
+    train_alternately(
         Game(defender, answers, harm, leak),
         Surrogate(copy, objectives.knockoff),
         pixels,
-        Schedule(epochs, learning_rate=_RATE, weight_decay=0),
+        Schedule(epochs, learning_rate=_LEARNING_RATE, weight_decay=0),
         warm_up_epochs=epochs + 1,
         seed=seed,
         progress=progress,

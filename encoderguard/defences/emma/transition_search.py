@@ -1,4 +1,4 @@
-"""The strongest transition matrix within what an owner will pay."""
+"""Finding the strongest transition matrix whose cost to customers is within the owner's limit."""
 
 from dataclasses import dataclass
 
@@ -14,26 +14,33 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, silent
 from encoderguard.storage.records import Frozen
 
-LEAD = 0.001
-"""By which a sure answer's class beats its partner. It shows in three decimals."""
-_RUNGS = 1000
+# The probability by which a sure class beats those tied with it. It shows in three decimals.
+_LEAD = 0.001
+_STRENGTH_STEPS = 1000
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScaledMatrix:
+    """A K×K transition matrix, with the strength s and the size of tied groups that it has."""
+
     matrix: Floats
     strength: float
     ties: int
 
 
 class TransitionResult(Frozen):
+    """The transition matrix that the search chose, and what it costs customers."""
+
     transition: Transition
     strength: float
+    """The share s of each class's probability that flows to other classes."""
     ties: int
+    """The least number of classes in a tied group, which is 1 where none are tied."""
     labelled: bool
+    """Whether the cost was measured against labels, and not against the clean top classes."""
     cost: ClassifierCost
     images: int
-    """That the cost was measured on."""
+    """The number of images on which the cost was measured."""
 
 
 def find_transition(
@@ -45,10 +52,13 @@ def find_transition(
     seed: int,
     progress: Progress,
 ) -> TransitionResult:
-    """Three quarters of the images train it and set its strength, and the rest measure it."""
-    owned = ClassifiedImages.sample_of(classifier, images, seed, progress)
-    quarter = len(owned.images) // 4
-    fitted, report = owned.select(slice(quarter, None)), owned.select(slice(quarter))
+    """Learn a transition matrix, as strong as it can be within `max_drop` points of accuracy.
+
+    Three quarters of the images train it and set its strength, and the rest measure its cost.
+    """
+    sample = ClassifiedImages.sample_of(classifier, images, seed, progress)
+    quarter = len(sample.images) // 4
+    fitted, report = sample.select(slice(quarter, None)), sample.select(slice(quarter))
     flows = learn_flows(
         fitted.images, fitted.clean, effort, seed, classifier.encoder.device, progress
     )
@@ -57,50 +67,54 @@ def find_transition(
         transition=Transition(classifier_identity=classifier.head.identity, matrix=scaled.matrix),
         strength=scaled.strength,
         ties=scaled.ties,
-        labelled=owned.is_labelled,
+        labelled=sample.is_labelled,
         cost=report.cost(report.clean @ scaled.matrix),
         images=quarter,
     )
 
 
-def tying(clean: Floats, size: int) -> Floats:
-    """Classes that are confused share their probability, in groups of at least `size`.
+def tie_matrix(clean: Floats, size: int) -> Floats:
+    """Return the K×K matrix that makes classes nearly tie, in groups of at least `size`.
 
-    The likeliest of a group stays ahead in every answer, so this costs little accuracy.
+    Classes that the N×K clean probabilities confuse are grouped, and share their probability. The
+    likeliest of a group stays ahead in every answer, so this costs little accuracy.
     """
     count = clean.shape[1]
-    confusion, left = clean.T @ clean * (1 - np.eye(count)), list(range(count))
+    confusion, ungrouped = clean.T @ clean * (1 - np.eye(count)), list(range(count))
     shared = np.zeros((count, count))
-    for places in np.array_split(left, max(1, count // size)):
-        group = [left.pop(confusion[np.ix_(left, left)].max(axis=1).argmax())]
-        while len(group) < len(places):
-            group.append(left.pop(confusion[np.ix_(group, left)].sum(axis=0).argmax()))
+    for part in np.array_split(ungrouped, max(1, count // size)):
+        group = [ungrouped.pop(confusion[np.ix_(ungrouped, ungrouped)].max(axis=1).argmax())]
+        while len(group) < len(part):
+            group.append(ungrouped.pop(confusion[np.ix_(group, ungrouped)].sum(axis=0).argmax()))
         shared[np.ix_(group, group)] = 1 / len(group)
-    matrix: Floats = LEAD * np.eye(count) + (1 - LEAD) * shared
+    matrix: Floats = _LEAD * np.eye(count) + (1 - _LEAD) * shared
     return matrix
 
 
-def scale_flows(flows: Floats, owned: ClassifiedImages, max_drop: float, ties: int) -> Scaled:
-    """T = ((1 − s) I + s · flows) · tying. Ties that alone cost too much are made smaller."""
+def scale_flows(
+    flows: Floats, sample: ClassifiedImages, max_drop: float, ties: int
+) -> ScaledMatrix:
+    """Return T = ((1 − s) I + s · flows) · G, with the largest s that keeps within `max_drop`.
+
+    G ties classes in groups of `ties`, or in smaller groups if those alone would cost too much.
+    """
     identity: Floats = np.eye(len(flows))
-    last = identity
-    ties = min(ties, len(flows))
+    tied, ties = identity, min(ties, len(flows))
     while ties > 1:
-        if owned.allows(
-            owned.clean @ (tied := tying(owned.clean, ties)).astype(np.float32), max_drop
-        ):
-            last = tied
+        candidate = tie_matrix(sample.clean, ties)
+        if sample.allows(sample.clean @ candidate.astype(np.float32), max_drop):
+            tied = candidate
             break
         ties -= 1
 
     def matrix(strength: float) -> Floats:
-        product: Floats = ((1 - strength) * identity + strength * flows) @ last
+        product: Floats = ((1 - strength) * identity + strength * flows) @ tied
         return product.astype(np.float32)
 
     def is_allowed(strength: float) -> bool:
-        return owned.allows(owned.clean @ matrix(strength), max_drop)
+        return sample.allows(sample.clean @ matrix(strength), max_drop)
 
-    # Past this, a class would lose even its surest images to the one that it sends most to.
-    strengths = np.linspace(0, 1 / (1 + float(flows.max())) - LEAD, _RUNGS).tolist()
+    # At any greater s, a class would lose even its surest images to the class it sends most to.
+    strengths = np.linspace(0, 1 / (1 + float(flows.max())) - _LEAD, _STRENGTH_STEPS).tolist()
     strength = strongest_allowed(strengths, is_allowed, silent) or 0
-    return Scaled(matrix(strength), strength, ties)
+    return ScaledMatrix(matrix(strength), strength, ties)

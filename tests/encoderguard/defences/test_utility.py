@@ -22,6 +22,6 @@ def test_a_change_can_spare_the_probe_and_still_be_refused_for_its_neighbours():
 
 
 @pytest.mark.parametrize("length", [1, 2, 5, 8, 63])
-def test_the_search_finds_the_last_allowed_rung_wherever_it_is(length):
+def test_the_search_finds_the_strongest_allowed_setting_wherever_it_is(length):
     found = [strongest_allowed(range(length), n.__ge__, silent) for n in range(-1, length)]
     assert found == [None, *range(length)]

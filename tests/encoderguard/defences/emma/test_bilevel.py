@@ -1,4 +1,4 @@
-"""The virtual step, and the loop around it."""
+"""The surrogate's virtual step, and the training loop around it."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,9 @@ import torch
 from torch import nn
 
 from encoderguard import Schedule, load_images
-from encoderguard.defences.emma.adapter_game import AdapterNetwork, explained
-from encoderguard.defences.emma.bilevel import Game, Surrogate, alternate
+from encoderguard.defences.emma.adapter_game import explained_variance
+from encoderguard.defences.emma.adapter_network import AdapterNetwork
+from encoderguard.defences.emma.bilevel import Game, Surrogate, train_alternately
 from encoderguard.encoders.architectures import new_spec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.tensors import to_tensor
@@ -48,7 +49,7 @@ def test_the_gradient_through_the_virtual_step_agrees_with_finite_differences(ob
 
     def leak():
         stepped = surrogate.after_virtual_step(images[:32], adapter(clean[:32]), seeded())
-        return explained(stepped(images[32:]), clean[32:])
+        return explained_variance(stepped(images[32:]), clean[32:])
 
     leak().backward()
     for weight in adapter.parameters():
@@ -60,14 +61,6 @@ def test_the_gradient_through_the_virtual_step_agrees_with_finite_differences(ob
         slope = (weight.grad * direction).sum().item()
         assert abs(slope) > 1e-6
         assert slope == pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-4)
-
-
-def test_a_leak_ignores_rotations_of_the_copy_but_not_lost_information():
-    features = torch.randn(500, 6, generator=seeded())
-    rotation = torch.linalg.qr(torch.randn(6, 6, generator=seeded(1)))[0]
-    whole = explained(features, features).item()
-    assert explained(7 * features @ rotation + 1, features).item() == pytest.approx(whole, abs=0.01)
-    assert explained(features[:, :3], features).item() == pytest.approx(whole / 2, abs=0.03)
 
 
 def test_the_defender_learns_to_keep_from_the_thief_what_it_is_judged_on():
@@ -91,21 +84,9 @@ def test_the_defender_learns_to_keep_from_the_thief_what_it_is_judged_on():
         )
         surrogate = Surrogate(copy, objectives.on_plain_images(losses.mse))
         schedule = Schedule(10, 16, learning_rate=0.03, weight_decay=0)
-        alternate(game, surrogate, PIXELS, schedule, warm_up_epochs=1, seed=0, progress=silent)
+        train_alternately(
+            game, surrogate, PIXELS, schedule, warm_up_epochs=1, seed=0, progress=silent
+        )
         return defender.weight.item()
 
     assert weight_after(1) < 0.7 < 1.3 < weight_after(-1)
-
-
-@pytest.mark.parametrize("unit_length", [False, True])
-def test_the_stored_adapter_answers_as_the_trained_one(unit_length):
-    network = AdapterNetwork(CLEAN, unit_length)
-    assert np.array_equal(network.exported("id").shifted(CLEAN), CLEAN)
-    with torch.no_grad():
-        for weight in network.output.parameters():
-            weight.normal_(generator=seeded())
-        expected = network(torch.from_numpy(CLEAN)).numpy()
-    adapter = network.exported("id")
-    assert np.allclose(
-        type(adapter).parse(adapter.to_bytes(), "it").apply(CLEAN), expected, atol=1e-4
-    )

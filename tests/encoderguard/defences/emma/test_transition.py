@@ -11,7 +11,7 @@ from encoderguard import EncoderGuardError, ImageSet, load_images
 from encoderguard.defences.classifier_cost import ClassifiedImages
 from encoderguard.defences.emma.transition import Transition
 from encoderguard.defences.emma.transition_game import learn_flows, onto_simplex
-from encoderguard.defences.emma.transition_search import scale_flows, tying
+from encoderguard.defences.emma.transition_search import scale_flows, tie_matrix
 from encoderguard.progress import silent
 from encoderguard.training.losses import soft_cross_entropy
 from tests.harness.samples import random_images
@@ -70,7 +70,7 @@ def test_the_projection_is_the_nearest_row_of_probabilities():
 
 def test_confused_classes_are_tied_and_the_likelier_stays_ahead():
     clean = np.array([[0.6, 0, 0, 0.4], [0, 0.45, 0.55, 0]], np.float32)
-    answers = clean @ tying(clean, 2).astype(np.float32)
+    answers = clean @ tie_matrix(clean, 2).astype(np.float32)
     np.testing.assert_allclose(answers, [[0.5, 0, 0, 0.5], [0, 0.5, 0.5, 0]], atol=1e-3)
     assert answers.argmax(axis=1).tolist() == [0, 2]
 
@@ -79,16 +79,17 @@ def test_confused_classes_are_tied_and_the_likelier_stays_ahead():
 def test_any_scaled_matrix_is_row_stochastic_and_within_the_stated_loss(count, ties, max_drop):
     random = np.random.default_rng(count)
     clean = random.dirichlet([0.2] * count, 300).astype(np.float32)
-    owned = ClassifiedImages(ImageSet.from_array(random_images(300)), clean, clean.argmax(axis=1))
-    scaled = scale_flows(np.roll(np.eye(count), 1, axis=1), owned, max_drop, ties)
+    sample = ClassifiedImages(ImageSet.from_array(random_images(300)), clean, clean.argmax(axis=1))
+    scaled = scale_flows(np.roll(np.eye(count), 1, axis=1), sample, max_drop, ties)
     answers = Transition(classifier_identity="any", matrix=scaled.matrix).apply(clean)
-    assert owned.cost(answers).drop <= max_drop + 1e-9
+    assert sample.cost(answers).drop <= max_drop + 1e-9
     assert scaled.strength > 0.49 or max_drop < 100
 
 
-def test_the_game_gathers_each_classs_flow_on_a_few_others(classifier):
+def test_learning_sends_the_flow_of_each_class_to_a_few_others(classifier):
     images = load_images("sample[3000:3600]")
     flows = learn_flows(images, classifier.classify(images), 0.2, 0, torch.device("cpu"), silent)
     np.testing.assert_allclose(flows.sum(axis=1), 1, atol=1e-5)
-    assert (flows.min(), flows.trace()) == (0, 0)
+    assert flows.min() == 0
+    assert flows.trace() == 0
     assert flows.max(axis=1).mean() > 2 / 9  # It starts at 1 / 9.
