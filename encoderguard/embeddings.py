@@ -7,10 +7,11 @@ from encoderguard.errors import EncoderError
 
 # A few float32 rounding steps: rows that differ by less hold no information.
 _ROUNDING = 1e-6
-_FAINTEST = 1e-9  # Of the largest variance.
+_MIN_VARIANCE = 1e-9  # As a share of the largest variance.
 
 
 def require_finite(embeddings: Floats, name: str) -> None:
+    """Refuse embeddings with NaN or infinite values. `name` is their encoder's, for the error."""
     if not np.isfinite(embeddings).all():
         raise EncoderError(
             f"{name} returns NaN or infinite values. Check its weights and preprocessing."
@@ -28,34 +29,42 @@ def require_informative(embeddings: Floats, name: str) -> None:
 
 
 def unit_rows(rows: Floats) -> Floats:
-    """Scale along the last axis to length one. A row of zeros stays so."""
+    """Scale each row, along the last axis, to length one. A row of zeros stays zero."""
     lengths = np.sqrt(np.einsum("...d,...d->...", rows, rows, dtype=np.float64))[..., None]
     scaled: Floats = rows / np.where(lengths > 0, lengths, 1).astype(rows.dtype)
     return scaled
 
 
 def has_unit_length(rows: Floats) -> bool:
+    """Return whether each of N×d rows has length one, to within about 0.001."""
     return bool(np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-3))
 
 
-def principal_axes(rows: Floats, most: int | None = None) -> tuple[Floats, Floats]:
-    """Variances from the largest down, and their axes as columns. Mere rounding is left out."""
+def principal_axes(rows: Floats, max_axes: int | None = None) -> tuple[Floats, Floats]:
+    """Return the r principal variances of N×d rows, the largest first, and their axes as d×r.
+
+    An axis along which the rows differ only by rounding is left out.
+    """
     centred = rows - rows.mean(axis=0, dtype=np.float64)
     is_wide = centred.shape[1] > len(centred)
     gram = (centred @ centred.T if is_wide else centred.T @ centred) / len(centred)
     variances, axes = np.linalg.eigh(gram)
     rounding = (_ROUNDING * float(np.abs(rows).max())) ** 2
-    kept = np.flatnonzero(variances > max(rounding, _FAINTEST * variances[-1]))[::-1][:most]
+    kept = np.flatnonzero(variances > max(rounding, _MIN_VARIANCE * variances[-1]))[::-1][:max_axes]
     variances, axes = variances[kept], axes[:, kept]
     return variances, centred.T @ axes / np.sqrt(variances * len(centred)) if is_wide else axes
 
 
 def half_whitened(rows: Floats, variances: Floats, axes: Floats) -> Floats:
-    """Principal components among which the largest are no longer all that counts."""
+    """Return the N×r principal components, each divided by the fourth root of its variance.
+
+    The largest components then still count for most, but no longer for everything.
+    """
     components: Floats = (rows - rows.mean(axis=0)) @ (axes * variances**-0.25)
     return components
 
 
 def row_cosines(first: Floats, second: Floats) -> Floats:
+    """Return the cosine between each row of `first` and the same row of `second`."""
     cosines: Floats = np.sum(unit_rows(first) * unit_rows(second), axis=-1, dtype=np.float64)
     return cosines

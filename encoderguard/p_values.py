@@ -4,5 +4,5 @@ import math
 
 
 def bonferroni(log10_p: float, tries: int) -> float:
-    """Bonferroni's, which holds however the tries are related."""
+    """Return log10 of p times `tries`, at most 0. The correction holds for dependent tries too."""
     return min(0.0, log10_p + math.log10(tries))

@@ -1,1 +1,1 @@
-"""Classifiers: an encoder with a linear head."""
+"""Classifiers, each an encoder with a linear head: fitting, storing and running them."""

@@ -1,4 +1,4 @@
-"""A classifier, which is stored as a bundle with `classifier.json` in it."""
+"""The `Classifier` class, and its stored form: an encoder's bundle plus `classifier.json`."""
 
 import os
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from encoderguard.storage.files import check_output_file
 
 @dataclass(frozen=True)
 class Classifier:
+    """An encoder, and the linear head that turns its embeddings into class probabilities."""
+
     encoder: Encoder
     head: Head
 
@@ -27,25 +29,29 @@ class Classifier:
             raise EncoderError(f"{HEAD_FILE} does not have the dimension of {self.encoder.name}.")
 
     def classify(self, images: ImageSet, progress: Progress = silent) -> Floats:
-        """float32 N×K, in the order of the head's classes."""
+        """Return the images' probabilities as float32 N×K, in the order of `head.classes`."""
         return self.head.probabilities(self.encoder.embed(images, progress))
 
     def accuracy(self, images: ImageSet, progress: Progress = silent) -> float:
+        """Return the top-1 accuracy on labelled images, in percent."""
         targets = self.head.targets(images)
         return accuracy(self.classify(images, progress), targets)
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the classifier to a folder as a bundle. `force` replaces one that is there."""
         check_classifier_output(Path(folder), force=force)
         save_bundle(self.encoder, folder, force=True)
         self.head.write(Path(folder) / HEAD_FILE)
 
 
 def check_classifier_output(folder: Path, *, force: bool) -> None:
+    """Refuse a folder that a classifier cannot be saved to, before any work is done."""
     check_bundle_output(folder, force=force)
     check_output_file(folder / HEAD_FILE, force=force)
 
 
 def load_classifier(place: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
+    """Load a classifier from the folder that `Classifier.save` wrote, or from a zip of it."""
     if (head := find_head(place)) is None:
         raise EncoderError(
             f"There is no classifier at {os.fspath(place)!r}, which has no {HEAD_FILE} in a "

@@ -1,4 +1,4 @@
-"""Fitting a head to an encoder, and fine-tuning the two together."""
+"""Fitting a linear head to an encoder, and fine-tuning the two together."""
 
 import heapq
 
@@ -22,7 +22,7 @@ from encoderguard.progress import Progress, silent
 from encoderguard.training.checkpoint import Checkpoint, recipe_hash
 from encoderguard.training.loop import Schedule, fit
 
-_SEEN = 64
+_SEEN_HASHES = 64  # How many of the training images' hashes a head keeps.
 
 
 def fit_classifier(
@@ -34,35 +34,38 @@ def fit_classifier(
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> Classifier:
-    """The head is a linear probe. Fine-tuning starts from it, and leaves `encoder` as it was."""
-    _, firsts, targets = np.unique(images.require_labels(), return_index=True, return_inverse=True)
-    classes = tuple(images.select(firsts).class_names())
+    """Fit a classifier to labelled images, with a linear probe on the embeddings as its head.
+
+    With a `fine_tuning` schedule, the head and a copy of the encoder are then trained together.
+    `encoder` itself is left as it was.
+    """
+    labels = images.require_labels()
+    _, examples, targets = np.unique(labels, return_index=True, return_inverse=True)
+    classes = tuple(images.select(examples).class_names())
     if len(classes) < 2:
         raise DataError(f"{images.name} holds one class, and a classifier needs at least two.")
     if fine_tuning and not isinstance(encoder, TorchEncoder):
         raise EncoderError(f"{encoder.name} is an ONNX bundle, which cannot be fine-tuned.")
     embeddings = encoder.embed(images, progress)
     require_informative(embeddings, encoder.name)
-    head = _probe(embeddings, targets)
+    probe = _probe_as_module(embeddings, targets)
     if fine_tuning and isinstance(encoder, TorchEncoder):
         encoder = _fine_tune(
-            encoder, head, images, targets, fine_tuning, seed, checkpoint, progress
+            encoder, probe, images, targets, fine_tuning, seed, checkpoint, progress
         )
-    weight, bias = _folded(head)
-    return Classifier(
-        encoder,
-        Head(
-            encoder_identity=encoder.identity,
-            classes=classes,
-            weight=weight,
-            bias=bias,
-            seen=heapq.nsmallest(_SEEN, set(images.hashes())),
-        ),
+    weight, bias = _weight_and_bias(probe)
+    seen = heapq.nsmallest(_SEEN_HASHES, set(images.hashes()))
+    head = Head(
+        encoder_identity=encoder.identity, classes=classes, weight=weight, bias=bias, seen=seen
     )
+    return Classifier(encoder, head)
 
 
-def _probe(embeddings: Floats, targets: Indices) -> nn.Sequential:
-    """Its standardising is a batch norm, which keeps up with embeddings that are being trained."""
+def _probe_as_module(embeddings: Floats, targets: Indices) -> nn.Sequential:
+    """Fit a linear probe, and return it as a batch norm followed by a linear layer.
+
+    The batch norm does the standardising, so it keeps up with embeddings that are being trained.
+    """
     scaler, regression = fit_probe(embeddings, targets)
     weight, bias = regression.coef_, regression.intercept_
     if len(bias) == 1:  # scikit-learn gives two classes one logit.
@@ -80,7 +83,8 @@ def _probe(embeddings: Floats, targets: Indices) -> nn.Sequential:
     return head
 
 
-def _folded(head: nn.Sequential) -> tuple[Floats, Floats]:
+def _weight_and_bias(head: nn.Sequential) -> tuple[Floats, Floats]:
+    """Fold the head's batch norm into its linear layer, as a d×K weight and K biases."""
     mean, variance, _, weight, bias = (v.cpu().double().numpy() for v in head.state_dict().values())
     scaled = weight.T / np.sqrt(variance + head[0].eps)[:, None]
     return scaled, bias - mean @ scaled
@@ -96,6 +100,7 @@ def _fine_tune(
     checkpoint: Checkpoint | None,
     progress: Progress,
 ) -> TorchEncoder:
+    """Train the head in place together with a copy of the encoder, and return that copy."""
     tuned, preprocessing, device = encoder.as_trained(), encoder.spec.preprocessing, encoder.device
     network = nn.Sequential(tuned.network, head.to(device))
     pixels = preprocessing.prepare_all(images, progress)

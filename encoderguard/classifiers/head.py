@@ -1,4 +1,4 @@
-"""`classifier.json`: the linear head, and the names of its classes."""
+"""A classifier's linear head and the names of its classes, as `classifier.json` stores them."""
 
 import os
 import zipfile
@@ -22,7 +22,7 @@ HEAD_FILE = "classifier.json"
 
 
 class Head(Record):
-    """p = softmax(z · weight + bias)."""
+    """A linear head from d dimensions to K classes: p = softmax(z · weight + bias)."""
 
     description = "a classifier's head"
     error_type = EncoderError
@@ -32,7 +32,7 @@ class Head(Record):
     weight: Array
     bias: Array
     seen: tuple[str, ...] = ()
-    """The lowest hashes of its training images: a fair sample, by which to know them again."""
+    """The lowest hashes of the training images: a fair sample, by which to recognise that set."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -44,28 +44,29 @@ class Head(Record):
 
     @cached_property
     def identity(self) -> str:
-        """Of the whole classifier, since the encoder's is part of it."""
+        """The SHA-256 that identifies the whole classifier. It covers the encoder's identity."""
         return canonical_hash(self.model_dump(mode="json", exclude={"seen"}))
 
     def probabilities(self, embeddings: Floats) -> Floats:
+        """Return the class probabilities of N×d embeddings, as float32 N×K."""
         with np.errstate(invalid="ignore"):  # An encoder's NaN is reported with its image's number.
             logits = embeddings.astype(float) @ self.weight + self.bias
             probabilities: Floats = softmax(logits, axis=1).astype(np.float32)
         return probabilities
 
     def targets(self, images: ImageSet) -> Indices:
-        """Each image's class, as its place in `classes`."""
-        names, places = images.class_names(), {name: n for n, name in enumerate(self.classes)}
-        if unknown := set(names) - places.keys():
+        """Return each image's label as an index into `classes`, or refuse an unknown label."""
+        names, indices = images.class_names(), {name: n for n, name in enumerate(self.classes)}
+        if unknown := set(names) - indices.keys():
             raise DataError(
                 f"{images.name} has the label {min(unknown)!r}, which the classifier lacks. "
-                f"Its {len(places)} classes begin with {', '.join(map(repr, self.classes[:3]))}."
+                f"Its {len(indices)} classes begin with {', '.join(map(repr, self.classes[:3]))}."
             )
-        return np.array([places[name] for name in names])
+        return np.array([indices[name] for name in names])
 
 
 def find_head(place: str | os.PathLike[str]) -> Head | None:
-    """Of a bundle, in a folder or a zip. None for an encoder that has none."""
+    """Read the head in a bundle's folder or zip. Return None if `place` is not a classifier."""
     path = Path(os.path.expanduser(place))  # noqa: PTH111 - pathlib's raises on an unknown user
     if not zipfile.is_zipfile(path):
         has_both = all(os.path.lexists(path / name) for name in (SPEC_FILE, HEAD_FILE))
@@ -80,5 +81,5 @@ def find_head(place: str | os.PathLike[str]) -> Head | None:
 
 
 def accuracy(probabilities: Floats, targets: Indices) -> float:
-    """In percent."""
+    """Return how often the top class of N×K probabilities is the target, in percent."""
     return 100 * float(np.mean(probabilities.argmax(axis=1) == targets))

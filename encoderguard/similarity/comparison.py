@@ -1,4 +1,4 @@
-"""Every similarity score at once."""
+"""Comparing two encoders, or their embeddings, by every similarity score at once."""
 
 from typing import Protocol
 
@@ -15,18 +15,20 @@ from encoderguard.similarity.distances import row_distances
 from encoderguard.similarity.mutual_information import mutual_information
 from encoderguard.similarity.scores import Similarity
 
-MAX_IMAGES = 20_000  # The paper's number. Finding neighbours is quadratic in it.
+MAX_IMAGES = 20_000  # As in the paper. The time to find neighbours is quadratic in the images.
 MIN_IMAGES = 3
 
 
 class Comparable(Protocol):
-    """An `Encoder`, or one that runs elsewhere."""
+    """What `compare` needs of an encoder, which may be an `Encoder` or run elsewhere."""
 
     name: str
 
-    def embed(self, images: ImageSet, progress: Progress) -> Floats: ...
+    def embed(self, images: ImageSet, progress: Progress) -> Floats:
+        """Return the images' embeddings as N×d."""
 
-    def untrained(self, seed: int) -> "Comparable | None": ...
+    def untrained(self, seed: int) -> "Comparable | None":
+        """Return the same architecture with random weights, or None if that cannot be built."""
 
 
 def compare(
@@ -37,7 +39,11 @@ def compare(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Similarity:
-    """Each side is an encoder, or its N×d embeddings of `images`. `first` is the victim."""
+    """Score how alike two encoders are, on at most 20,000 images that the seed draws.
+
+    Each side is an encoder, or its N×d embeddings of `images`. `first` is the victim: mutual
+    information is scaled against an untrained encoder like it, or else against its shuffled rows.
+    """
     counts = {
         len(side) for side in (first, second, images) if isinstance(side, np.ndarray | ImageSet)
     }
@@ -63,11 +69,14 @@ def compare(
         return rows
 
     a, b = rows_of(first, "the first encoder"), rows_of(second, "the second encoder")
-    twin = None if isinstance(first, np.ndarray) else first.untrained(derive_seed(seed, "baseline"))
-    if twin is None or images is None:
+    baseline_seed = derive_seed(seed, "baseline")
+    untrained = None if isinstance(first, np.ndarray) else first.untrained(baseline_seed)
+    if untrained is None or images is None:
         baseline = generator.permutation(a)
     else:
-        baseline = twin.embed(images.select(chosen), renamed(progress, "Embedding the baseline"))
+        baseline = untrained.embed(
+            images.select(chosen), renamed(progress, "Embedding the baseline")
+        )
     progress("Scoring", 0, 1)
     similarity = score_embeddings(a, b, baseline)
     progress("Scoring", 1, 1)
@@ -75,7 +84,10 @@ def compare(
 
 
 def score_embeddings(a: Floats, b: Floats, baseline: Floats) -> Similarity:
-    """`baseline` stands for no relation to `a`, as an untrained encoder's embeddings do."""
+    """Return every score that applies to two encoders' embeddings of the same N images.
+
+    `baseline` is embeddings with no relation to `a`, such as an untrained encoder's.
+    """
     scores = {"cka": linear_cka(a, b), "procrustes": procrustes(a, b)}
     notes = []
     if a.shape == b.shape:

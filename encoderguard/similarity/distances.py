@@ -1,4 +1,4 @@
-"""Scores that compare coordinates: appendix G of Dziedzic et al. (2022)."""
+"""Similarity scores that compare coordinates, from appendix G of Dziedzic et al. (2022)."""
 
 import numpy as np
 
@@ -7,7 +7,10 @@ from encoderguard.embeddings import unit_rows
 
 
 def row_distances(first: Floats, second: Floats) -> dict[str, Floats]:
-    """For each image, after each row is centred and normalised. Both are N×d."""
+    """Return each image's `cosine`, `l1`, `l2` and `linf` between two N×d sets of embeddings.
+
+    Each row is first centred and scaled to length one. `l2` is halved, so that it is from 0 to 1.
+    """
     first, second = (unit_rows(rows - rows.mean(axis=1, keepdims=True)) for rows in (first, second))
     gap = np.abs(first - second)
     return {

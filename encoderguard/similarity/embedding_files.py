@@ -1,4 +1,4 @@
-"""Embeddings that someone saved as `.npy`."""
+"""Reading embeddings that were saved as a `.npy` file."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from encoderguard.images.readers.numpy_files import map_npy
 
 
 def load_embeddings(path: Path) -> Floats:
+    """Read N×d embeddings as float32, or refuse another shape, NaN or a constant."""
     with reported_as(DataError, f"Cannot read {path}"):
         rows = map_npy(path)
     if rows.ndim != 2 or rows.dtype.kind not in "fiu" or rows.size == 0:

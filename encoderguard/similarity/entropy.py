@@ -1,4 +1,8 @@
-"""The Kozachenko-Leonenko entropy estimator, in logs: Γ(1 + d/2) overflows from d = 342."""
+"""The Kozachenko-Leonenko estimate of entropy, from the distances between nearest neighbours.
+
+Several entropies of the same N points are estimated together. A **part** is an N×d array, and a
+**join** is the indices of the parts that are set side by side for one estimate.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,26 +11,26 @@ from functools import reduce
 import numpy as np
 
 from encoderguard.arrays import Floats, Indices
-from encoderguard.errors import DataError
 
-_BLOCK_VALUES = 1 << 23
+_MAX_BLOCK_VALUES = 1 << 23
 
 
 def log_unit_ball(dimension: int) -> float:
+    """Return the log of the unit ball's volume. Its Γ(1 + d/2) alone overflows from d = 342."""
     return dimension / 2 * math.log(math.pi) - math.lgamma(1 + dimension / 2)
 
 
 def nearest_neighbours(
     parts: Sequence[Floats], joins: Sequence[tuple[int, ...]]
 ) -> tuple[Indices, Floats]:
-    """Each point's nearest other point and the distance to it, as one row for each join.
+    """Return each point's nearest other point and the distance to it, both as joins × N.
 
-    A join names parts that are set side by side. Their products add up, so each is taken once.
+    A join's inner products are the sum of its parts', so each part's are computed only once.
     """
     count = len(parts[0])
     half_squares = [np.einsum("nd,nd->n", part, part) / 2 for part in parts]
     neighbours, squares = np.empty((len(joins), count), np.int64), np.zeros((len(joins), count))
-    size = max(1, _BLOCK_VALUES // max(count, *(part.shape[1] for part in parts)))
+    size = max(1, _MAX_BLOCK_VALUES // max(count, *(part.shape[1] for part in parts)))
     for start in range(0, count, size):
         block = slice(start, start + size)
         nearness = [part[block] @ part.T for part in parts]
@@ -36,7 +40,7 @@ def nearest_neighbours(
         for row, join in enumerate(joins):
             found = reduce(np.add, (nearness[number] for number in join)).argmax(axis=1)
             neighbours[row, block] = found
-            # Taken afresh, since the products cancel to noise for close points.
+            # The distance is computed afresh, since the products cancel to noise for close points.
             for part in (parts[number] for number in join):
                 squares[row, block] += np.square(part[block] - part[found], dtype=float).sum(axis=1)
     return neighbours, np.sqrt(squares)
@@ -45,11 +49,11 @@ def nearest_neighbours(
 def entropies(
     parts: Sequence[Floats], joins: Sequence[tuple[int, ...]], tolerance: float = 0.0
 ) -> tuple[list[float], int] | None:
-    """In nats, for each join, with the number of points used. None if fewer than 2 are distinct.
+    """Return each join's entropy in nats and the number of points used, or None if under 2.
 
     A point is dropped from all parts if, in any join, it is within `tolerance` of an earlier one.
     """
-    kept = reduce(np.intersect1d, map(_first_of_equals, parts))
+    kept = reduce(np.intersect1d, map(_distinct_rows, parts))
     while (count := len(kept)) > 1:
         points = parts if count == len(parts[0]) else [part[kept] for part in parts]
         neighbours, distances = nearest_neighbours(points, joins)
@@ -61,7 +65,8 @@ def entropies(
     return None
 
 
-def _first_of_equals(points: Floats) -> Indices:
+def _distinct_rows(points: Floats) -> Indices:
+    """Return the index at which each distinct row first appears."""
     first: dict[int, int] = {}
     for index, row in enumerate(points):
         first.setdefault(hash(row.tobytes()), index)
@@ -71,10 +76,3 @@ def _first_of_equals(points: Floats) -> Indices:
 def _estimate(distances: Floats, dimension: int) -> float:
     constant = math.log(len(distances) - 1) + log_unit_ball(dimension) + np.euler_gamma
     return float(dimension * np.log(distances).mean() + constant)
-
-
-def entropy(points: Floats) -> float:
-    """In nats, of N×d points. Duplicates are removed first."""
-    if (found := entropies([points], [(0,)])) is None:
-        raise DataError("An entropy needs at least 2 distinct points.")
-    return found[0][0]

@@ -29,8 +29,9 @@ def test_distances_on_a_case_worked_by_hand():
 
 def test_the_cosine_is_signed_and_the_score_is_not():
     opposite = compare(A, -A)
-    found = (opposite.cosine, opposite.cosine_score, opposite.l2_score)
-    assert found == pytest.approx((-1, 1, 0), abs=1e-6)
+    assert opposite.cosine == pytest.approx(-1, abs=1e-6)
+    assert opposite.cosine_score == pytest.approx(1, abs=1e-6)
+    assert opposite.l2_score == pytest.approx(0, abs=1e-6)
 
 
 def test_cka_is_the_normalised_hsic_of_the_gram_matrices():
@@ -57,15 +58,19 @@ def test_procrustes_is_the_cosine_under_the_best_rotation():
 def test_a_disguise_hides_only_the_cosine(disguised):
     similarity = compare(A, disguised)
     assert abs(similarity.cosine) < 0.2
-    survivors = (similarity.cka, similarity.procrustes, similarity.mutual_information_score)
-    assert survivors == pytest.approx((1, 1, 1), abs=1e-4)
+    assert similarity.cka == pytest.approx(1, abs=1e-4)
+    assert similarity.procrustes == pytest.approx(1, abs=1e-4)
+    assert similarity.mutual_information_score == pytest.approx(1, abs=1e-4)
 
 
 def test_other_dimensions_have_no_cosine_and_say_so():
     similarity = compare(A, np.pad(A, [(0, 0), (0, 4)]))
-    assert (similarity.cosine, similarity.l1, similarity.l2_score) == (None, None, None)
+    assert similarity.cosine is None
+    assert similarity.l1 is None
+    assert similarity.l2_score is None
     assert "dimensions differ (16 and 20)" in similarity.notes[0]
-    assert (similarity.cka, similarity.procrustes) == pytest.approx((1, 1))
+    assert similarity.cka == pytest.approx(1)
+    assert similarity.procrustes == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

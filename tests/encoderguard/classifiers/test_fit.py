@@ -70,7 +70,9 @@ def test_parquet_names_the_classes_in_its_own_order(cli, bundle):
     assert result["classes"] == ["truck", "crane (1)", "crane (3)"]
 
 
-def test_mistakes_are_refused_and_write_nothing(cli, bundle, other_bundle, classifier_folder):
+def test_mistakes_in_fitting_or_evaluating_are_refused_and_write_nothing(
+    cli, bundle, other_bundle, classifier_folder
+):
     pixels = np.stack(list(load_images("sample[:10]")))
     np.save("bare.npy", pixels)
     np.savez("one.npz", images=pixels, labels=np.zeros(10, int))
@@ -99,5 +101,7 @@ def test_only_a_head_beside_the_bundle_makes_a_classifier(cli, bundle, classifie
     shutil.copytree(bundle, "outer")
     shutil.copytree(classifier_folder, "outer/inner")
     write_files(Path("published"), {"classifier.json": b"{}", "config.json": b"{}"})
-    places = ["outer", shutil.make_archive("outer", "zip", "outer"), "published", "outer/inner"]
-    assert [find_head(place) is not None for place in places] == [False, False, False, True]
+    assert find_head("outer") is None
+    assert find_head(shutil.make_archive("outer", "zip", "outer")) is None
+    assert find_head("published") is None
+    assert find_head("outer/inner") is not None
