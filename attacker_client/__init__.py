@@ -1,1 +1,1 @@
-"""The thief, who knows the service only through HTTP."""
+"""The thief: it copies a served encoder or classifier, and knows the service only through HTTP."""

@@ -1,4 +1,4 @@
-"""`python -m attacker_client`, which is the same as `encoderguard steal`."""
+"""The entry point of `python -m attacker_client`, which is the same as `encoderguard steal`."""
 
 from attacker_client.cli import steal
 from encoderguard.terminal.application import new_commands, run

@@ -1,4 +1,4 @@
-"""The `steal` command."""
+"""The `steal` command: its options, and what it prints."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -12,57 +12,60 @@ from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
 
 ATTACK_HELP = (
-    "principal, neighbours, cont-steal, stolen-encoder, mse, infonce, or your own as MODULE:OBJECT."
-    " For a classifier: knockoff, top-label, invert, maze, dfms, or on-probabilities:MODULE:OBJECT."
+    "How the copy is trained. For an encoder: principal, neighbours, cont-steal, stolen-encoder, "
+    "mse, infonce, or your own as MODULE:OBJECT. For a classifier: knockoff, top-label, invert, "
+    "maze, dfms, or on-probabilities:MODULE:OBJECT."
 )
 Architecture = Annotated[
     str,
-    typer.Option("--arch", help="As for `train`, or an ENCODER to start from its weights."),
+    typer.Option(
+        "--arch", help="The copy's architecture, as for `train`, or an ENCODER to start from."
+    ),
 ]
 Epochs = Annotated[
     int | None,
-    typer.Option(
-        min=0, help="By default 30, and up to 120 for few queries. From 4 for maze and dfms."
-    ),
+    typer.Option(min=0, help="By default 30 (4 for maze and dfms), and up to 120 for few queries."),
 ]
 
 
 def steal(
     *,
-    url: Annotated[str, typer.Option(help="The embedding service.")],
+    url: Annotated[str, typer.Option(help="The address of the service to copy.")],
     key: options.Key,
     queries: Annotated[
         str | None,
         typer.Option(metavar="DATA", help=f"{options.DATA_HELP} maze and dfms need none."),
     ] = None,
     budget: Annotated[int, typer.Option(min=2, help="The most images to send.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the copy and the paid answers.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the copy and its answers.")
+    ],
     attack: Annotated[str, typer.Option(help=ATTACK_HELP)] = DEFAULT_ATTACK,
     architecture: Architecture = "tiny",
     input_size: options.InputSize = None,
     other_key: Annotated[
         list[str] | None,
         typer.Option(
-            envvar="ENCODERGUARD_OTHER_KEY", help="Another account, to take a share of the queries."
+            envvar="ENCODERGUARD_OTHER_KEY", help="Another account's key, to share the queries."
         ),
     ] = None,
     views: Annotated[
-        int, typer.Option(min=1, help="Of each image to send: itself, and then crops.")
+        int, typer.Option(min=1, help="Send this many views of each image: itself, then crops.")
     ] = 1,
     repeats: Annotated[
-        int, typer.Option(min=1, help="Send each view so often, and average the answers.")
+        int, typer.Option(min=1, help="Send each view this many times, and average the answers.")
     ] = 1,
     jitter: Annotated[
-        int, typer.Option(min=0, max=255, help="The most that a repeat's pixel values differ.")
+        int, typer.Option(min=0, max=255, help="The most by which a repeat changes a pixel value.")
     ] = Tactics.jitter,
     discard_noisy: Annotated[
         bool, typer.Option("--discard-noisy", help="Leave out answers unlike the first ones.")
     ] = False,
     drop_directions: Annotated[
-        int, typer.Option(min=0, help="Remove so many of the answers' largest directions.")
+        int, typer.Option(min=0, help="Remove this many of the answers' largest directions.")
     ] = 0,
     keep_directions: Annotated[
-        int | None, typer.Option(min=1, help="Keep only so many of the largest that remain.")
+        int | None, typer.Option(min=1, help="Keep only this many of the largest directions left.")
     ] = None,
     whiten: Annotated[bool, typer.Option("--whiten", help="Whiten the answers.")] = False,
     epochs: Epochs = None,

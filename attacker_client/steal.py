@@ -1,4 +1,4 @@
-"""A whole theft: buy answers, undo what can be undone, train a copy, and save it."""
+"""A whole theft: buy answers, undo what defences can be undone, train a copy, and save it."""
 
 import logging
 import math
@@ -35,23 +35,32 @@ from encoderguard.training.loop import Schedule
 
 logger = logging.getLogger(__name__)
 
-_MOST_STRETCH = 10
-_FEWEST_EPOCHS, _MOST_EPOCHS, _IMAGES_TO_SEE = 30, 120, 180_000
-_FEWEST_IF_DATA_FREE = 4
-_FEWEST_INVENTED = 4
-_RATE, _RATE_IF_PRETRAINED = 0.01, 3e-4
+_MAX_EPOCH_FACTOR = 10
+# By default a copy trains until it has seen this many images, within the bounds on its epochs.
+_IMAGES_TO_SEE = 180_000
+_MIN_EPOCHS, _MAX_EPOCHS = 30, 120
+_MIN_DATA_FREE_EPOCHS = 4
+_MIN_DATA_FREE_BUDGET = 4
+_LEARNING_RATE, _PRETRAINED_LEARNING_RATE = 0.01, 3e-4
 
 
 @dataclass(frozen=True)
 class Theft:
+    """The outcome of a theft: where the copy is, and what it cost."""
+
     out: str
+    """The folder that holds the copy and the paid answers."""
     identity: str
+    """The hash that identifies the copy's encoder."""
     attack: str
     queries: int
-    """Every image that was sent and answered, views and repeats included. Each is charged."""
+    """The number of images sent and answered, views and repeats included. Each is charged."""
     distinct_images: int
+    """The number of distinct images that the queries were made from."""
     new_queries: int
+    """The number of queries that this run paid for. The other answers were on disk."""
     cut_off: bool
+    """Whether the accounts' budgets ended before the thief had all that it wanted."""
 
 
 def schedule_for(
@@ -63,12 +72,18 @@ def schedule_for(
     *,
     is_data_free: bool = False,
 ) -> Schedule:
-    """With the defaults for whatever is None."""
+    """Return the schedule for training a copy on this many queries.
+
+    Where `epochs` or `learning_rate` is None, a default is chosen: fewer queries get more epochs,
+    and pretrained weights get a lower rate.
+    """
     if epochs is None:
-        fewest = _FEWEST_IF_DATA_FREE if is_data_free else _FEWEST_EPOCHS
-        epochs = min(_MOST_EPOCHS, max(fewest, _IMAGES_TO_SEE // queries))
+        min_epochs = _MIN_DATA_FREE_EPOCHS if is_data_free else _MIN_EPOCHS
+        epochs = min(_MAX_EPOCHS, max(min_epochs, _IMAGES_TO_SEE // queries))
     if learning_rate is None:
-        learning_rate = _RATE_IF_PRETRAINED if copies.is_pretrained(architecture) else _RATE
+        learning_rate = (
+            _PRETRAINED_LEARNING_RATE if copies.is_pretrained(architecture) else _LEARNING_RATE
+        )
     return Schedule(epochs, batch_size, learning_rate)
 
 
@@ -92,11 +107,11 @@ def steal_from_url(
     force: bool = False,
     progress: Progress = silent,
 ) -> Theft:
-    """Copy the model that is served at `url` into `out`, as the `steal` command does.
+    """Copy the model that is served at `url` into the folder `out`, as the `steal` command does.
 
-    `queries` names the images to send, as `load_images` takes them.
+    `queries` names the thief's images, in any form that `load_images` takes.
     """
-    is_data_free = find_attack(attack).inventor is not None
+    is_data_free = find_attack(attack).is_data_free
     if is_data_free and queries is not None:
         logger.warning(f"The attack {attack} invents its images, and leaves --queries unused.")
     images = None if is_data_free or queries is None else load_images(queries)
@@ -143,49 +158,59 @@ def steal(
     tactics: Tactics = Tactics(),  # noqa: B008 - it is frozen
     other_accounts: Sequence[EmbeddingsClient] = (),
 ) -> Theft:
-    """`force` replaces a finished copy. Answers that were paid for are always kept."""
+    """Copy the model that `client` reaches into the folder `out`, with at most `budget` queries.
+
+    `images` may be None for a data-free attack. A second call with the same `out` resumes the
+    first. `force` replaces a finished copy, but answers that were paid for are always kept.
+    """
     # All that can be refused is refused before anything is paid.
-    method, target = find_attack(attack), resolve_device(device)
+    method, torch_device = find_attack(attack), resolve_device(device)
     check_classifier_output(out, force=force)
     model = client.model()
     for account in other_accounts:
-        account.usage()
-    _require_suited(attack, method, model, tactics, budget, schedule.epochs)
+        account.usage()  # This fails on a wrong key.
+    _check_attack_options(attack, method, model, tactics, budget, schedule.epochs)
     queries = None
-    if not method.inventor:
+    if not method.is_data_free:
         if images is None:
             raise EncoderGuardError(f"The attack {attack} needs images to send. Give --queries.")
         queries = choose_queries(images, budget, model, tactics, progress)
-        tactics.require_fitting(model.dimension, queries.originals[-1] + 1)
+        tactics.require_directions_left(model.dimension, queries.originals[-1] + 1)
     blank = np.zeros((1, model.input_size, model.input_size, 3), np.uint8)
     examples = ImageSet.from_array(queries.pixels if queries else blank)
-    start = copies.InitialCopy.of(architecture, examples, input_size, target)
+    start = copies.InitialCopy.of(architecture, examples, input_size, torch_device)
 
     with exclusive_use(out, "run"):
         store = AnswerStore(out / "answers", model, method.route)
         buyer = Buyer([client, *other_accounts], model, store)
         if queries:
-            haul = buy_answers(buyer, queries, progress)
-            # A top-up changes the answers, and a checkpoint that none could resume must yield.
+            purchase = buy_answers(buyer, queries, progress)
+            # New answers change the data, so an earlier checkpoint could never be resumed.
             checkpoint = Checkpoint.in_folder(out, force=force or buyer.bought > 0)
-            copy = _train_on(haul, start, method, tactics, schedule, seed, checkpoint, progress)
-            counts, cut_off = (haul.queries, haul.distinct_images), haul.cut_off
+            copy = _train_on(purchase, start, method, tactics, schedule, seed, checkpoint, progress)
+            answered, distinct, cut_off = (
+                purchase.queries,
+                purchase.distinct_images,
+                purchase.cut_off,
+            )
         else:
             assert method.inventor
-            copy = start.before_any_answer(len(model.classes or ()), seed)
+            copy = start.with_new_head(len(model.classes or ()), seed)
             replay = train_on_inventions(
                 copy, method.inventor, method.objective, buyer, budget, schedule, seed, progress
             )
-            copy, counts, cut_off = copy.as_trained(), (len(replay.rows),) * 2, replay.cut_off
+            copy = copy.as_trained()
+            answered, distinct, cut_off = len(replay.rows), len(replay.rows), replay.cut_off
         if cut_off:
-            logger.info("The service cut us off: its budget ended after %d answers.", counts[0])
+            logger.info("The service cut us off: its budget ended after %d answers.", answered)
         _save(copy, model.classes if method.route == "classify" else None, out)
-    return Theft(str(out), copy.identity, attack, *counts, buyer.bought, cut_off)
+    return Theft(str(out), copy.identity, attack, answered, distinct, buyer.bought, cut_off)
 
 
-def _require_suited(
+def _check_attack_options(
     name: str, attack: Attack, model: ModelCard, tactics: Tactics, budget: int, epochs: int
 ) -> None:
+    """Refuse an attack on a classifier that does not suit the service or the other options."""
     if attack.route == "embeddings":
         return
     if not model.classes:
@@ -195,16 +220,16 @@ def _require_suited(
             f"The attack {name} takes probabilities as they come. Leave out --discard-noisy, "
             "--drop-directions, --keep-directions and --whiten."
         )
-    if attack.inventor and tactics.views * tactics.repeats > 1:
+    if attack.is_data_free and tactics.views * tactics.repeats > 1:
         raise EncoderGuardError(f"The attack {name} takes neither --views nor --repeats.")
-    if attack.inventor and (budget < _FEWEST_INVENTED or not epochs):
+    if attack.is_data_free and (budget < _MIN_DATA_FREE_BUDGET or not epochs):
         raise EncoderGuardError(
-            f"The attack {name} needs a --budget of {_FEWEST_INVENTED} or more, and an epoch."
+            f"The attack {name} needs a --budget of {_MIN_DATA_FREE_BUDGET} or more, and an epoch."
         )
 
 
 def _train_on(
-    haul: Purchase,
+    purchase: Purchase,
     start: copies.InitialCopy,
     attack: Attack,
     tactics: Tactics,
@@ -213,15 +238,15 @@ def _train_on(
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> TorchEncoder:
-    kept, answers = _cleaned(haul, tactics)
-    # Fewer answers get more passes, so that a tactic costs queries and no training.
-    stretch = min(_MOST_STRETCH, haul.queries / len(answers))
+    kept, answers = _undo_defences(purchase, tactics)
+    # A tactic that leaves fewer answers gets more epochs, so that it loses no training steps.
+    epoch_factor = min(_MAX_EPOCH_FACTOR, purchase.queries / len(answers))
     return copies.train(
         start,
         kept,
         attack.undo(answers) if attack.undo else answers,
         attack,
-        replace(schedule, epochs=math.floor(schedule.epochs * stretch)),
+        replace(schedule, epochs=math.floor(schedule.epochs * epoch_factor)),
         seed=seed,
         checkpoint=checkpoint,
         progress=progress,
@@ -238,12 +263,13 @@ def _save(copy: TorchEncoder, classes: list[str] | None, out: Path) -> None:
     Checkpoint.in_folder(out).discard()
 
 
-def _cleaned(haul: Purchase, tactics: Tactics) -> tuple[ImageSet, Floats]:
-    images, answers = haul.images, haul.answers
+def _undo_defences(purchase: Purchase, tactics: Tactics) -> tuple[ImageSet, Floats]:
+    """Return the images that the tactics keep, and their answers as the tactics transform them."""
+    images, answers = purchase.images, purchase.answers
     if tactics.discard_noisy:
-        rows = np.flatnonzero(embeddings.like_the_first(answers))
+        rows = np.flatnonzero(embeddings.resemble_first_answers(answers))
         logger.info("%d of %d answers look noisy.", len(answers) - len(rows), len(answers))
         images, answers = images.select(rows), answers[rows]
     if tactics.drop or tactics.keep:
-        answers = embeddings.within_directions(answers, tactics.drop, tactics.keep)
-    return images, embeddings.whitened(answers) if tactics.whiten else answers
+        answers = embeddings.filter_directions(answers, tactics.drop, tactics.keep)
+    return images, embeddings.whiten(answers) if tactics.whiten else answers

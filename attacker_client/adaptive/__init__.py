@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""What an adaptive thief does to evade a defence, or to undo it in the answers."""

@@ -1,4 +1,4 @@
-"""What a thief can do against a defence. This file imports nothing heavy."""
+"""The thief's options against a defence. This file imports nothing heavy."""
 
 from dataclasses import dataclass
 
@@ -9,29 +9,37 @@ DEFAULT_ATTACK = "principal"
 
 @dataclass(frozen=True)
 class Tactics:
+    """What a thief does against a defence, whichever attack it uses. The defaults do nothing."""
+
     views: int = 1
-    """Of each image: the image itself, and then augmented ones."""
+    """The number of views to send of each image: the image itself, and then crops of it."""
     repeats: int = 1
-    """Of each view. Their answers are averaged."""
+    """The number of times to send each view. The answers to its repeats are averaged."""
     jitter: int = 2
-    """The most by which a repeat's pixel values differ."""
+    """The most by which a repeat changes a pixel value, on the scale from 0 to 255."""
     discard_noisy: bool = False
+    """Whether to leave out answers that are unlike the first ones."""
     drop: int = 0
+    """The number of the answers' largest principal directions to remove."""
     whiten: bool = False
+    """Whether to whiten the answers, after any directions are removed."""
     keep: int | None = None
-    """So many of the largest directions, after those that are dropped."""
+    """The number of principal directions to keep after the dropped ones, or None for all."""
 
     def images_within(self, budget: int) -> int:
+        """Return how many images `budget` queries pay for, and refuse fewer than two."""
         images = budget // (self.views * self.repeats)
         if images < 2:
             raise EncoderGuardError(
                 f"Each image takes {self.views * self.repeats} queries, so --budget {budget} buys "
-                "fewer than two. Raise it, or lower --views or --repeats."
+                "fewer than two images. Raise it, or lower --views or --repeats."
             )
         return images
 
-    def require_fitting(self, dimension: int, images: int) -> None:
+    def require_directions_left(self, dimension: int, images: int) -> None:
+        """Refuse a `drop` that would remove every direction from the answers to `images` images."""
         if self.drop and self.drop >= (directions := min(dimension, images * self.views - 1)):
             raise EncoderGuardError(
-                f"--drop-directions {self.drop} leaves nothing of the answers' {directions}."
+                f"--drop-directions {self.drop} leaves nothing of the answers, which vary in at "
+                f"most {directions} directions. Lower it."
             )

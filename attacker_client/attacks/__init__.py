@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""The attacks: what each trains a copy on, and the training itself."""

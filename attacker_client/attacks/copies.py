@@ -1,4 +1,4 @@
-"""A copy's network: where it starts, and its training under one attack."""
+"""A copy's network: the weights that it starts from, and its training under one attack."""
 
 import os
 from dataclasses import dataclass
@@ -24,11 +24,14 @@ from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.distillation import blank_copy, fit_copy
 from encoderguard.training.loop import Schedule
 
-_PENALTIES = np.logspace(-3, 2, 11)  # Times the features' mean variance.
+_PENALTIES = np.logspace(-3, 2, 11)  # Ridge penalties, relative to the features' mean variance.
 
 
 def is_pretrained(architecture: str) -> bool:
-    """An architecture's name wins over a folder that has the same."""
+    """Tell whether `--arch` names an encoder to start from, and not a bare architecture.
+
+    An architecture's name wins over a folder of the same name.
+    """
     if architecture.startswith(("hf:", ".", "/", "~")):
         return True
     return architecture not in ARCHITECTURES and os.path.lexists(architecture)
@@ -36,7 +39,7 @@ def is_pretrained(architecture: str) -> bool:
 
 @dataclass(frozen=True)
 class InitialCopy:
-    """An architecture, with the weights to start from if it is a pretrained one."""
+    """A copy before its training: an architecture, and any pretrained weights to start from."""
 
     spec: EncoderSpec
     device: torch.device
@@ -46,6 +49,11 @@ class InitialCopy:
     def of(
         cls, architecture: str, images: ImageSet, input_size: int | None, device: torch.device
     ) -> Self:
+        """Resolve `--arch`, and load its weights if it names an encoder.
+
+        Without `input_size`, a bare architecture takes its input size from the images, if they are
+        smaller than its own.
+        """
         if not is_pretrained(architecture):
             return cls(new_spec(architecture, images, input_size), device)
         encoder = load_encoder(architecture, device=str(device))
@@ -55,7 +63,8 @@ class InitialCopy:
             encoder = encoder.at_size(input_size)
         return cls(encoder.spec, device, encoder)
 
-    def before_any_answer(self, dimension: int, seed: int) -> TorchEncoder:
+    def with_new_head(self, dimension: int, seed: int) -> TorchEncoder:
+        """Return a copy with `dimension` outputs, for a thief that has no answers yet."""
         if not self.pretrained:
             return blank_copy(self.spec, np.zeros((1, dimension), np.float32), seed, self.device)
         return map_output(
@@ -74,13 +83,16 @@ def train(
     checkpoint: Checkpoint | None,
     progress: Progress,
 ) -> TorchEncoder:
+    """Train a copy on the images and their N×d answers, and return it."""
     targets = attack.targets(answers) if attack.targets and schedule.epochs else answers
     if start.pretrained:
         # With a random head, the first steps would undo what the backbone knows.
         features = start.pretrained.embed(images, renamed(progress, "Fitting the head"))
-        copy = map_output(start.pretrained, _best_map(features, targets))
+        copy = map_output(start.pretrained, _ridge_regression(features, targets))
     else:
-        copy = blank_copy(start.spec, targets * attack.starts_at_mean, seed, start.device)
+        # The head's bias starts at the mean of these rows.
+        first_outputs = targets if attack.starts_at_mean else targets * 0
+        copy = blank_copy(start.spec, first_outputs, seed, start.device)
     fit_copy(
         copy,
         images,
@@ -93,19 +105,21 @@ def train(
         progress=progress,
     )
     copy = copy.as_trained()
-    return copy if targets is answers else _with_new_head(copy, images, answers, progress)
+    return copy if targets is answers else _refit_head(copy, images, answers, progress)
 
 
-def _best_map(features: Floats, targets: Floats) -> OutputMap:
+def _ridge_regression(features: Floats, targets: Floats) -> OutputMap:
+    """Fit an affine map from features to targets, with a cross-validated penalty."""
     features = features.astype(float)
     penalties = _PENALTIES * max(features.var(axis=0).mean(), 1e-12) * np.sqrt(len(features))
     ridge = RidgeCV(penalties).fit(features, targets)
     return OutputMap(np.atleast_2d(ridge.coef_).T, np.atleast_1d(ridge.intercept_))
 
 
-def _with_new_head(
+def _refit_head(
     copy: TorchEncoder, images: ImageSet, answers: Floats, progress: Progress
 ) -> TorchEncoder:
+    """Return the copy with its last layer replaced by one that is fitted to the answers."""
     *body, (name, head) = copy.network.named_children()
     assert isinstance(head, nn.Linear)
     headless = TorchEncoder(
@@ -114,10 +128,12 @@ def _with_new_head(
         name=copy.name,
         device=copy.device,
     )
-    best = _best_map(headless.embed(images, renamed(progress, "Fitting the head")), answers)
+    new_head = _ridge_regression(
+        headless.embed(images, renamed(progress, "Fitting the head")), answers
+    )
     tensors = dict(copy.stored_tensors()) | {
-        f"{name}.weight": torch.from_numpy(best.matrix.T).float(),
-        f"{name}.bias": torch.from_numpy(best.offset).float(),
+        f"{name}.weight": torch.from_numpy(new_head.matrix.T).float(),
+        f"{name}.bias": torch.from_numpy(new_head.offset).float(),
     }
-    spec = copy.spec.model_copy(update={"dimension": best.dimension})
+    spec = copy.spec.model_copy(update={"dimension": new_head.dimension})
     return TorchEncoder.from_tensors(spec, tensors, name=copy.name, device=copy.device)

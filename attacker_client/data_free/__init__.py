@@ -1,1 +1,1 @@
-"""Thieves with no images of their own."""
+"""Data-free attacks, in which a thief with no images of its own invents them."""

@@ -1,4 +1,4 @@
-"""A data-free theft: invent images, buy their answers, and train the copy on all so far."""
+"""The loop of a data-free theft: invent images, buy their answers, and train on all so far."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 import torch
 from torch import Tensor
 
-from attacker_client.data_free.replay import Replay
+from attacker_client.data_free.replay_buffer import ReplayBuffer
 from attacker_client.queries.purchase import Buyer
 from encoderguard.arrays import Indices
 from encoderguard.encoders.architectures import seeded_initialisation
@@ -19,21 +19,24 @@ from encoderguard.seeds import derive_seed
 from encoderguard.training.loop import Schedule, fit
 from encoderguard.training.objectives import Copy, Objective
 
-_PAIRS = 128
-_FEWEST_PAIRS = 2
-_BUYING_SHARE = 0.9  # Of the training, so that the last answers are learnt too.
+_PAIRS_PER_ROUND = 128
+_MIN_PAIRS = 2
+# Buying ends after this share of the training, so that the last answers are learnt too.
+_BUYING_SHARE = 0.9
 
 
 class Inventor(Protocol):
+    """A source of invented images, which learns from the service's answers to them."""
+
     def propose(self, pairs: int, generator: torch.Generator) -> Tensor:
-        """Twice so many images, N×3×H×W in [0, 1]."""
+        """Return 2 × `pairs` images to send, as N×3×H×W in [0, 1]."""
 
     def learn(self, images: Tensor, answers: Tensor, copy: Copy) -> None:
-        """From the answers to its last proposal."""
+        """Learn from the N×K answers to the images that `propose` last returned."""
 
 
 NewInventor: TypeAlias = Callable[[int, torch.device], Inventor]
-"""From the images' side."""
+"""Builds an inventor from the side of its square images, in pixels, and a device."""
 
 
 def train_on_inventions(
@@ -45,42 +48,46 @@ def train_on_inventions(
     schedule: Schedule,
     seed: int,
     progress: Progress,
-) -> Replay:
-    """In place."""
+) -> ReplayBuffer:
+    """Train the copy in place on invented images, and return those with their answers.
+
+    The images are invented and bought in rounds, which are spread over the training.
+    """
     preprocessing, device = copy.spec.preprocessing, copy.device
-    replay = Replay(buyer, budget, preprocessing.input_size, copy.spec.dimension)
-    pairs = replay.room // 2
-    rounds = math.ceil(pairs / _PAIRS) if pairs >= _FEWEST_PAIRS else 0
-    seed_of_inventor = derive_seed(seed, "inventor", len(replay.rows))
-    with seeded_initialisation(seed_of_inventor):
+    replay = ReplayBuffer(buyer, budget, preprocessing.input_size, copy.spec.dimension)
+    pairs = replay.remaining // 2
+    rounds = math.ceil(pairs / _PAIRS_PER_ROUND) if pairs >= _MIN_PAIRS else 0
+    inventor_seed = derive_seed(seed, "inventor", len(replay.rows))
+    with seeded_initialisation(inventor_seed):
         inventor = new_inventor(preprocessing.input_size, device)
-    inventing = torch.Generator().manual_seed(seed_of_inventor)
-    done, due = 0, 1.0
+    inventor_random = torch.Generator().manual_seed(inventor_seed)
+    rounds_done, rounds_due = 0, 1.0
 
     def logits(images: Tensor) -> Tensor:
         outputs: Tensor = copy.network(normalise(images, preprocessing))
         return outputs
 
-    def buy_up_to(last: float) -> None:
-        nonlocal done
-        while done < min(last, rounds) and replay.room:
-            images = inventor.propose(pairs // rounds + (done < pairs % rounds), inventing)
-            buyer.store.keep_inventions(sent := to_pixels(images))
+    def buy_up_to(last_round: float) -> None:
+        nonlocal rounds_done
+        while rounds_done < min(last_round, rounds) and replay.remaining:
+            extra_pair = 1 if rounds_done < pairs % rounds else 0
+            images = inventor.propose(pairs // rounds + extra_pair, inventor_random)
+            buyer.store.save_inventions(sent := to_pixels(images))
             if (answers := replay.add(sent)) is not None:
                 copy.network.eval()
                 inventor.learn(images, torch.from_numpy(answers).to(device), logits)
                 copy.network.train()
-            done += 1
+            rounds_done += 1
 
     def batch_loss(batch: Indices, generator: torch.Generator) -> Tensor:
-        nonlocal due
-        due += rounds * len(batch) / (_BUYING_SHARE * len(replay.pixels) * schedule.epochs)
-        buy_up_to(due)
+        nonlocal rounds_due
+        rounds_due += rounds * len(batch) / (_BUYING_SHARE * len(replay.pixels) * schedule.epochs)
+        buy_up_to(rounds_due)
         rows = torch.randint(len(replay.rows), (len(batch),), generator=generator).numpy()
         answers = torch.from_numpy(replay.answers[rows]).to(device)
         return objective(logits, to_tensor(replay.pixels[rows], device), answers, generator)
 
-    buy_up_to(due)
+    buy_up_to(rounds_due)
     buyer.require_enough(len(replay.rows))
     fit(
         copy.network,

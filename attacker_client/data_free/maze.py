@@ -3,41 +3,52 @@
 import torch
 from torch import Tensor
 from torch.nn import functional
+from typing_extensions import override
 
-from attacker_client.data_free.generator import ImageGenerator, adam, descend
+from attacker_client.data_free.generator import ImageGenerator, gradient_step, new_optimiser
+from attacker_client.data_free.loop import Inventor
 from encoderguard.encoders.torch_encoder import place
 from encoderguard.training.objectives import Copy
 
-_RATE = 0.01
-_STEP = 1
-_SHARE_MEMORY = 0.9
+_LEARNING_RATE = 0.01
+_STEP_SIZE = 1
+_CLASS_SHARE_DECAY = 0.9
 
 
-class Maze:
-    """The service gives no gradient, so each image is sent twice, a small step apart."""
+class Maze(Inventor):
+    """The inventor of MAZE, which estimates its generator's gradient by finite differences.
+
+    The service gives no gradient, so each image is sent twice, a small step apart.
+    """
 
     def __init__(self, size: int, device: torch.device) -> None:
-        self._painter, self._size = place(ImageGenerator(size), device), size
-        self._optimiser = adam(self._painter, _RATE)
-        self._shares: Tensor | None = None
+        self._image_generator, self._size = place(ImageGenerator(size), device), size
+        self._optimiser = new_optimiser(self._image_generator, _LEARNING_RATE)
+        self._class_shares: Tensor | None = None
 
+    @override
     def propose(self, pairs: int, generator: torch.Generator) -> Tensor:
-        self._canvases: Tensor = self._painter(pairs, generator)
-        # Coarse directions are fewer, so one of them says more, and they survive rounding.
+        self._pixel_logits: Tensor = self._image_generator(pairs, generator)
+        # The step is drawn at a low resolution. There are fewer such directions, so each says more
+        # of the gradient, and they survive rounding to pixel values.
         side = max(2, self._size // 3)
-        coarse = torch.randn(pairs, 3, side, side, generator=generator).to(self._canvases.device)
+        coarse = torch.randn(pairs, 3, side, side, generator=generator).to(
+            self._pixel_logits.device
+        )
         self._directions = functional.interpolate(coarse, self._size, mode="bilinear")
-        moved = self._canvases + _STEP * self._directions
-        return torch.cat([self._canvases, moved]).detach().sigmoid()
+        moved = self._pixel_logits + _STEP_SIZE * self._directions
+        return torch.cat([self._pixel_logits, moved]).detach().sigmoid()
 
+    @override
     def learn(self, images: Tensor, answers: Tensor, copy: Copy) -> None:
         with torch.no_grad():
-            logs = copy(images).log_softmax(dim=1)
+            log_probabilities = copy(images).log_softmax(dim=1)
         latest = answers.mean(dim=0)
-        self._shares = latest.lerp(latest if self._shares is None else self._shares, _SHARE_MEMORY)
-        disagreement = functional.kl_div(logs, answers, reduction="none").sum(dim=1)
-        # Ours: without it, a small budget goes on a few classes.
-        rarity = -answers @ self._shares.clamp(min=1e-6).log()
-        here, there = (disagreement + rarity).chunk(2)
-        slopes = ((there - here) / _STEP)[:, None, None, None] * self._directions
-        descend(self._optimiser, -(self._canvases * slopes).sum() / len(slopes))
+        earlier = latest if self._class_shares is None else self._class_shares
+        self._class_shares = latest.lerp(earlier, _CLASS_SHARE_DECAY)
+        disagreement = functional.kl_div(log_probabilities, answers, reduction="none").sum(dim=1)
+        # The paper has no reward for rare classes. Without it, a small budget goes on a few.
+        rarity = -answers @ self._class_shares.clamp(min=1e-6).log()
+        before_step, after_step = (disagreement + rarity).chunk(2)
+        slopes = ((after_step - before_step) / _STEP_SIZE)[:, None, None, None] * self._directions
+        gradient_step(self._optimiser, -(self._pixel_logits * slopes).sum() / len(slopes))

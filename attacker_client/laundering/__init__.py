@@ -1,1 +1,1 @@
-"""What a thief does to a copy to hide where it came from."""
+"""Laundering: what a thief does to a copy to hide where it came from."""

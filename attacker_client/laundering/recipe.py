@@ -1,4 +1,4 @@
-"""Several launderings in one go: first of the weights, and then of the output."""
+"""Several launderings in one go: first those of the weights, and then those of the output."""
 
 import math
 from dataclasses import dataclass
@@ -21,16 +21,22 @@ from encoderguard.training.loop import Schedule
 
 @dataclass(frozen=True)
 class Recipe:
-    """The steps are taken in the order of these fields."""
+    """The launderings to apply to an encoder. They are applied in the order of these fields."""
 
     prune: float = 0
+    """The share of each layer's weights to set to zero, the smallest first."""
     fine_tune: tuple[ImageSet, Schedule] | None = None
+    """The images and the schedule with which to train the encoder further."""
     linear_map: Floats | int | None = None
-    """A d×k matrix, or the k of a random one."""
+    """A d×k matrix to multiply the embedding by, or just k for a random matrix."""
     shuffle: bool = False
+    """Whether to permute the embedding's dimensions."""
     pad: int = 0
+    """The number of zeros to insert into the embedding, at random places."""
     scale: float = 1
+    """The factor by which every value of the embedding is multiplied."""
     shift: float = 0
+    """The amount that is added to every value of the embedding."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.prune < 1:
@@ -42,11 +48,13 @@ class Recipe:
 
     @property
     def maps_the_output(self) -> bool:
-        moves = self.shuffle or self.pad or (self.scale, self.shift) != (1, 0)
-        return bool(moves) or self.linear_map is not None
+        """Whether any step changes the embedding after the network has computed it."""
+        is_rescaled = self.scale != 1 or self.shift != 0
+        return self.linear_map is not None or self.shuffle or self.pad != 0 or is_rescaled
 
 
 def launder(encoder: Encoder, recipe: Recipe, seed: int, progress: Progress = silent) -> Encoder:
+    """Return a new encoder with the recipe's launderings applied. `seed` fixes their randomness."""
     mapping = _output_map(recipe, encoder.spec.dimension, seed) if recipe.maps_the_output else None
     if isinstance(encoder, TorchEncoder):
         if recipe.prune:
@@ -69,15 +77,17 @@ def launder(encoder: Encoder, recipe: Recipe, seed: int, progress: Progress = si
 
 
 def _output_map(recipe: Recipe, dimension: int, seed: int) -> OutputMap:
+    """Compose all of the recipe's steps on the embedding into one affine map."""
     generator = np.random.default_rng(derive_seed(seed, "laundering"))
     matrix = np.eye(dimension) if recipe.linear_map is None else recipe.linear_map
-    if (matrix if isinstance(matrix, int) else matrix.shape[1]) + recipe.pad > MAX_DIMENSION:
+    outputs = matrix if isinstance(matrix, int) else matrix.shape[1]
+    if outputs + recipe.pad > MAX_DIMENSION:
         raise EncoderError(f"An embedding has at most {MAX_DIMENSION:,} dimensions. Ask for fewer.")
     if isinstance(matrix, int):
-        matrix = random_matrix(dimension, matrix, generator)
+        matrix = random_matrix(dimension, outputs, generator)
     if len(matrix) != dimension:
         raise DataError(
-            f"The matrix needs {dimension} rows, one a dimension, and has {len(matrix)}."
+            f"The matrix needs {dimension} rows, one for each dimension, and has {len(matrix)}."
         )
     mapping = OutputMap.linear(matrix)
     if recipe.shuffle:

@@ -1,11 +1,11 @@
-"""Pruning, fine-tuning and mapping an encoder that is stored as tensors."""
+"""The launderings of an encoder that is stored as tensors: pruning, fine-tuning and mapping."""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from attacker_client.laundering.transforms import OutputMap, pruned
+from attacker_client.laundering.transforms import OutputMap, prune_weights
 from encoderguard.encoders.architectures import OUTPUT_MAP
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
@@ -17,28 +17,37 @@ from encoderguard.training.simclr import fit_simclr
 _WEIGHT, _BIAS = f"{OUTPUT_MAP}.weight", f"{OUTPUT_MAP}.bias"
 
 
-def _with(encoder: TorchEncoder, spec: EncoderSpec, tensors: Mapping[str, Tensor]) -> TorchEncoder:
+def _rebuilt(
+    encoder: TorchEncoder, spec: EncoderSpec, tensors: Mapping[str, Tensor]
+) -> TorchEncoder:
     return TorchEncoder.from_tensors(spec, tensors, name=encoder.name, device=encoder.device)
 
 
 def prune(encoder: TorchEncoder, share: float) -> TorchEncoder:
+    """Return the encoder with the smallest `share` of each layer's weights set to zero.
+
+    An output map from an earlier laundering is not pruned.
+    """
     tensors = dict(encoder.stored_tensors())
     for key, tensor in tensors.items():
         if key.endswith("weight") and tensor.ndim > 1 and key != _WEIGHT:
-            tensors[key] = torch.from_numpy(pruned(tensor.float().numpy(), share)).to(tensor.dtype)
-    return _with(encoder, encoder.spec, tensors)
+            tensors[key] = torch.from_numpy(prune_weights(tensor.float().numpy(), share)).to(
+                tensor.dtype
+            )
+    return _rebuilt(encoder, encoder.spec, tensors)
 
 
 def fine_tune(
     encoder: TorchEncoder, images: ImageSet, schedule: Schedule, *, seed: int, progress: Progress
 ) -> TorchEncoder:
-    """With SimCLR, as in the paper's Tables 15 and 16."""
-    tuned = _with(encoder, encoder.spec, dict(encoder.stored_tensors()))
+    """Return the encoder fine-tuned by SimCLR, as in Dziedzic et al. (2022), Tables 15 and 16."""
+    tuned = _rebuilt(encoder, encoder.spec, dict(encoder.stored_tensors()))
     fit_simclr(tuned, images, schedule, seed=seed, progress=progress)
     return tuned.as_trained()
 
 
 def map_output(encoder: TorchEncoder, mapping: OutputMap) -> TorchEncoder:
+    """Return the encoder with an affine map after its output, merged with any earlier map."""
     tensors = dict(encoder.stored_tensors())
     if encoder.spec.mapped_from:
         earlier = OutputMap(tensors[_WEIGHT].double().numpy().T, tensors[_BIAS].double().numpy())
@@ -46,4 +55,4 @@ def map_output(encoder: TorchEncoder, mapping: OutputMap) -> TorchEncoder:
     tensors[_WEIGHT] = torch.from_numpy(mapping.matrix.T).float()
     tensors[_BIAS] = torch.from_numpy(mapping.offset).float()
     widths = {"mapped_from": len(mapping.matrix), "dimension": mapping.dimension}
-    return _with(encoder, EncoderSpec.of(**dict(encoder.spec) | widths), tensors)
+    return _rebuilt(encoder, EncoderSpec.of(**dict(encoder.spec) | widths), tensors)

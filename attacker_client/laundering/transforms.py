@@ -1,4 +1,7 @@
-"""Affine maps of an embedding: the paper's shuffling, padding and transforming, and any other."""
+"""The arithmetic of laundering: affine maps of an embedding, and the pruning of weights.
+
+Shuffling, padding and transforming are the obfuscations of Dziedzic et al. (2022).
+"""
 
 from dataclasses import dataclass
 
@@ -9,41 +12,47 @@ from encoderguard.arrays import Floats
 
 @dataclass(frozen=True)
 class OutputMap:
-    """z ↦ z · matrix + offset."""
+    """The affine map z ↦ z · matrix + offset, from d dimensions to k. The matrix is d×k."""
 
     matrix: Floats
     offset: Floats
 
     @classmethod
     def linear(cls, matrix: Floats) -> "OutputMap":
+        """Return the map that multiplies by the d×k matrix and adds nothing."""
         return cls(matrix, np.zeros(matrix.shape[1]))
 
     @property
     def dimension(self) -> int:
+        """The number of dimensions that the map gives, k."""
         return len(self.offset)
 
     def then(self, later: "OutputMap") -> "OutputMap":
+        """Return the map that applies this one first, and `later` second."""
         return OutputMap(self.matrix @ later.matrix, self.offset @ later.matrix + later.offset)
 
     def shuffled(self, generator: np.random.Generator) -> "OutputMap":
+        """Return this map with its outputs in a random order."""
         order = generator.permutation(self.dimension)
         return OutputMap(self.matrix[:, order], self.offset[order])
 
     def padded(self, zeros: int, generator: np.random.Generator) -> "OutputMap":
+        """Return this map with `zeros` more outputs, at random places, which are always zero."""
         places = generator.integers(self.dimension + 1, size=zeros)
         return OutputMap(np.insert(self.matrix, places, 0, 1), np.insert(self.offset, places, 0))
 
     def transformed(self, scale: float, shift: float) -> "OutputMap":
+        """Return this map with every output multiplied by `scale`, and then raised by `shift`."""
         return OutputMap(self.matrix * scale, self.offset * scale + shift)
 
 
 def random_matrix(inputs: int, outputs: int, generator: np.random.Generator) -> Floats:
-    """Gaussian, and scaled to keep lengths on average."""
+    """Return a Gaussian `inputs`×`outputs` matrix, scaled to keep lengths on average."""
     return generator.normal(scale=outputs**-0.5, size=(inputs, outputs))
 
 
-def pruned(weights: Floats, share: float) -> Floats:
-    """One layer's weights, with the smallest `share` of them set to zero."""
+def prune_weights(weights: Floats, share: float) -> Floats:
+    """Return one layer's weights, with the smallest `share` of them set to zero."""
     kept = weights.flatten()
     kept[np.argsort(np.abs(kept))[: round(share * kept.size)]] = 0
     return kept.reshape(weights.shape)

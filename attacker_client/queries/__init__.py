@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""The thief's queries: choosing the images, paying for their answers, and keeping those on disk."""

@@ -1,4 +1,4 @@
-"""Every answer that was paid for, on disk, by the name of its query."""
+"""Every answer that was paid for, kept on disk under the name of its query."""
 
 import secrets
 import time
@@ -15,13 +15,17 @@ from encoderguard.storage.files import atomic_write
 from encoderguard.storage.records import Frozen, Record, optional
 
 
-class Order(Frozen):
-    """A request that may have been charged. Sent again under its key, it is not charged twice."""
+class PendingRequest(Frozen):
+    """A request that may have been charged, and whose answers may not have arrived.
+
+    If it is sent again under its idempotency key, it is not charged twice.
+    """
 
     idempotency_key: str
     hashes: list[str]
+    """The names of the request's queries."""
     account: int | None = optional()
-    """Its place among the thief's keys, unless it is the first."""
+    """The position of the paying account among the thief's keys, or None for the first."""
 
 
 class _Index(Record):
@@ -29,13 +33,18 @@ class _Index(Record):
     newest_version = 3
 
     revision: str
-    open_order: Order | None = None
+    """The revision of the service that gave the answers."""
+    open_order: PendingRequest | None = None
+    """The last request that was noted, unless the service refused it."""
     route: Route | None = optional()
-    """Unless it is embeddings."""
+    """The route that gave the answers, or None for /v1/embeddings."""
 
 
 class AnswerStore:
-    """A folder with `store.json`, and one `.npz` of `hashes` and `answers` for each request."""
+    """A folder with `store.json`, and one `.npz` of `hashes` and `answers` for each request.
+
+    It refuses to open if its answers came from another revision or route of the service.
+    """
 
     def __init__(self, folder: Path, model: ModelCard, route: Route = "embeddings") -> None:
         self.route = route
@@ -64,52 +73,60 @@ class AnswerStore:
                 f"{model.revision}. They do not mix: choose another --out."
             )
 
-    def __contains__(self, image_hash: str) -> bool:
-        return image_hash in self._answers
+    def __contains__(self, name: str) -> bool:
+        return name in self._answers
 
     @property
     def count(self) -> int:
+        """The number of stored answers."""
         return len(self._answers)
 
-    def answers(self, hashes: Sequence[str]) -> Floats:
-        return np.stack([self._answers[image_hash] for image_hash in hashes])
+    def answers(self, names: Sequence[str]) -> Floats:
+        """Return the stored answers to the named queries, as N×d."""
+        return np.stack([self._answers[name] for name in names])
 
     @property
-    def open_order(self) -> Order | None:
-        order = self._index.open_order
-        return order if order and order.hashes[0] not in self else None
+    def pending(self) -> PendingRequest | None:
+        """The request that was noted and never answered, if there is one."""
+        request = self._index.open_order
+        return request if request and request.hashes[0] not in self else None
 
-    def place(self, hashes: Sequence[str], account: int = 0) -> Order:
-        """Note a request before it is sent."""
-        order = Order(
-            idempotency_key=secrets.token_hex(16), hashes=list(hashes), account=account or None
+    def note_request(self, names: Sequence[str], account: int = 0) -> PendingRequest:
+        """Note a request on disk before it is sent, with a new idempotency key."""
+        request = PendingRequest(
+            idempotency_key=secrets.token_hex(16), hashes=list(names), account=account or None
         )
-        self._set_order(order)
-        return order
+        self._set_pending(request)
+        return request
 
-    def cancel(self) -> None:
-        """The service refused the open order, and so charged nothing."""
-        self._set_order(None)
+    def cancel_request(self) -> None:
+        """Forget the pending request, which the service refused and so did not charge."""
+        self._set_pending(None)
 
-    def fill(self, order: Order, answers: Floats) -> None:
-        with atomic_write(self._folder / f"{order.idempotency_key}.npz") as file:
-            np.savez(file, hashes=order.hashes, answers=answers)
-        self._answers.update(zip(order.hashes, answers, strict=True))
+    def save_answers(self, request: PendingRequest, answers: Floats) -> None:
+        """Store the N×d answers to a request."""
+        with atomic_write(self._folder / f"{request.idempotency_key}.npz") as file:
+            np.savez(file, hashes=request.hashes, answers=answers)
+        self._answers.update(zip(request.hashes, answers, strict=True))
 
-    def keep_inventions(self, pixels: Pixels) -> None:
-        """Before they are sent: without its image, an answer is worth nothing."""
+    def save_inventions(self, pixels: Pixels) -> None:
+        """Store invented images before they are sent. An answer is useless without its image."""
         name = f"{len(pixels[0])}-{time.time_ns():020}.npy"
         with atomic_write(self._folder / "invented" / name) as file:
             np.save(file, pixels)
 
     def inventions(self, size: int) -> Iterator[Pixels]:
+        """Yield the stored batches of invented images of `size`×`size` pixels, oldest first."""
         for path in sorted(self._folder.glob(f"invented/{size}-*.npy")):
             with reported_as(EncoderGuardError, f"Cannot read {path}"):
                 pixels = np.load(path)
             yield pixels
 
-    def _set_order(self, order: Order | None) -> None:
-        version = 3 if self._index.route else 2 if order and order.account else 1
-        changes = {"format_version": version, "open_order": order}
+    def _set_pending(self, request: PendingRequest | None) -> None:
+        # The index takes the oldest version that has its fields, so that older releases read it.
+        version = 2 if request and request.account else 1
+        if self._index.route:
+            version = 3
+        changes = {"format_version": version, "open_order": request}
         self._index = self._index.model_copy(update=changes)
         self._index.write(self._index_path)

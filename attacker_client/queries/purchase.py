@@ -1,4 +1,4 @@
-"""Buying answers, until the thief's budget or the accounts' ends."""
+"""The purchase of answers, until the thief's budget or its accounts' budgets are spent."""
 
 import logging
 import math
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attacker_client.queries.answer_store import AnswerStore, Order
+from attacker_client.queries.answer_store import AnswerStore, PendingRequest
 from attacker_client.queries.selection import Queries
 from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
 from encoderguard.api.schemas import QUOTA_CODE, ROUTE_CODE, ModelCard
@@ -22,32 +22,40 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Purchase:
+    """The views that were answered, and their answers: what a copy is trained on."""
+
     images: ImageSet
     answers: Floats
-    """For each view, the mean over its repeats."""
+    """The answer to each view, averaged over its repeats, as N×d."""
     distinct_images: int
+    """The number of distinct images that the views were made from."""
     queries: int
+    """The number of queries that were answered, repeats included."""
     cut_off: bool
+    """Whether the accounts' budgets ended before every query was answered."""
 
 
 @dataclass
 class Buyer:
+    """Sends queries through one or more accounts, and stores the answers so as to pay only once."""
+
     accounts: Sequence[EmbeddingsClient]
     model: ModelCard
     store: AnswerStore
     bought: int = 0
-    """How many queries this run has sent. The rest were on disk."""
+    """The number of queries that this run has paid for. Any other answers were on disk."""
 
     def buy(self, queries: Queries, progress: Progress = silent) -> list[str]:
-        """Returns the names of those that have an answer.
+        """Buy the answers that the store lacks, and return the names of the answered queries.
 
-        The accounts take equal shares, and then those with budget left take what remains.
+        An interrupted request is sent again first. The accounts then take equal shares, and those
+        with budget left take what remains.
         """
-        names, order = list(queries.rows), self.store.open_order
-        has_account = order and (order.account or 0) < len(self.accounts)
-        if order and has_account and queries.rows.keys() >= set(order.hashes):
-            self._fill(order, queries)
-        if self.store.open_order and any(name not in self.store for name in names):
+        names, request = list(queries.rows), self.store.pending
+        has_account = request and (request.account or 0) < len(self.accounts)
+        if request and has_account and queries.rows.keys() >= set(request.hashes):
+            self._send(request, queries)
+        if self.store.pending and any(name not in self.store for name in names):
             logger.warning("An interrupted request had images that this run lacks, and is dropped.")
         share = math.ceil(len(names) / len(self.accounts))
         for number in range(len(self.accounts)):
@@ -60,13 +68,14 @@ class Buyer:
             progress("Querying", len(answered), len(answered))
         return answered
 
-    def within_reach(self, budget: int) -> int:
-        """No more than is paid for already, and what the accounts have left."""
+    def affordable_queries(self, budget: int) -> int:
+        """Return `budget`, capped at what is paid for already plus what the accounts have left."""
         remaining = (account.usage().remaining for account in self.accounts)
-        paid = self.store.count + (len(order.hashes) if (order := self.store.open_order) else 0)
+        paid = self.store.count + (len(request.hashes) if (request := self.store.pending) else 0)
         return min(budget, paid + sum(budget if each is None else each for each in remaining))
 
     def require_enough(self, answers: int) -> None:
+        """Refuse to go on with fewer than two answers, which are too few to train on."""
         if answers < 2:
             raise EncoderGuardError(
                 f"The account's budget at {self.accounts[0].url} is spent, and {answers} answer(s) "
@@ -78,33 +87,37 @@ class Buyer:
         names = [name for name in names if name not in self.store]
         done = sum(name in self.store for name in queries.rows)
         while names and size:
-            order = self.store.place(names[:size], account)
-            if self._fill(order, queries):
-                names, done = names[size:], done + len(order.hashes)
-            else:
+            request = self.store.note_request(names[:size], account)
+            if self._send(request, queries):
+                names, done = names[size:], done + len(request.hashes)
+            else:  # The request exceeded the account's budget, so a smaller one is tried.
                 remaining = self.accounts[account].usage().remaining or 0
-                size = max(0, min(len(order.hashes) - 1, remaining))
+                size = max(0, min(len(request.hashes) - 1, remaining))
             progress("Querying", done, len(queries.rows))
 
-    def _fill(self, order: Order, queries: Queries) -> bool:
-        """False if the order does not fit the account's budget."""
-        client, route = self.accounts[order.account or 0], self.store.route
+    def _send(self, request: PendingRequest, queries: Queries) -> bool:
+        """Send a request and store its answers. Return False if it exceeds the account's budget."""
+        client, route = self.accounts[request.account or 0], self.store.route
         try:
-            answers = client.ask(route, queries.by_name(order.hashes), order.idempotency_key)
+            answers = client.ask(
+                route, queries.pixels_to_send(request.hashes), request.idempotency_key
+            )
         except ApiError as error:
             if error.code == ROUTE_CODE:
                 raise EncoderGuardError(f"{error} Choose an --attack for that route.") from error
             if error.code != QUOTA_CODE:
                 raise
-            self.store.cancel()
+            self.store.cancel_request()
             return False
-        self.store.fill(order, answers)
+        self.store.save_answers(request, answers)
         self.bought += len(answers)
-        require_finite(answers, f"The service at {client.url}")  # Before paying for more of them.
+        # Useless answers are refused at once, before more of them are paid for.
+        require_finite(answers, f"The service at {client.url}")
         return True
 
 
 def buy_answers(buyer: Buyer, queries: Queries, progress: Progress) -> Purchase:
+    """Buy the answers to the queries, and average those to the repeats of each view."""
     if on_disk := sum(name in buyer.store for name in queries.rows):
         logger.info("%d answers are on disk already.", on_disk)
     answered = buyer.buy(queries, progress)
@@ -112,12 +125,14 @@ def buy_answers(buyer: Buyer, queries: Queries, progress: Progress) -> Purchase:
     answers = buyer.store.answers(answered)
     if buyer.store.route == "embeddings":  # A classifier may well give every image one label.
         require_informative(answers, f"The service at {buyer.accounts[0].url}")
-    views, places = np.unique([queries.rows[name] for name in answered], return_inverse=True)
+    views, view_of_answer = np.unique(
+        [queries.rows[name] for name in answered], return_inverse=True
+    )
     sums = np.zeros((len(views), answers.shape[1]), np.float32)
-    np.add.at(sums, places, answers)
+    np.add.at(sums, view_of_answer, answers)
     return Purchase(
         ImageSet.from_array(queries.pixels).select(views),
-        sums / np.bincount(places).astype(np.float32)[:, None],
+        sums / np.bincount(view_of_answer).astype(np.float32)[:, None],
         distinct_images=len({queries.originals[view] for view in views}),
         queries=len(answered),
         cut_off=len(answered) < len(queries.rows),

@@ -1,4 +1,4 @@
-"""The images that a thief will send, all made before anything is paid."""
+"""The images that a thief will send, all prepared before anything is paid."""
 
 import logging
 from dataclasses import dataclass
@@ -21,25 +21,31 @@ from encoderguard.seeds import derive_seed
 
 logger = logging.getLogger(__name__)
 
-_VIEW = Augmentation(min_area=0.5, jitter_chance=0, grey_chance=0)
+_CROP = Augmentation(min_area=0.5, jitter_chance=0, grey_chance=0)
 
 
 @dataclass(frozen=True)
 class Queries:
-    """A query's name is its view's hash, and for a repeat also its number and jitter."""
+    """The queries to send, by name.
+
+    A query is one sending of a view. Its name is the view's hash, followed for a repeat by the
+    repeat's number and jitter.
+    """
 
     pixels: Pixels
-    """The distinct views."""
+    """The distinct views, as N×H×W×3."""
     originals: list[int]
-    """For each view, the number of its image."""
+    """The number of the image that each view was made from."""
     rows: dict[str, int]
-    """Each query's view, in the order of sending: every view once, and then the repeats."""
+    """Each query's row in `pixels`, in the order of sending: every view, and then the repeats."""
     jitter: int
+    """The most by which a repeat changes a pixel value."""
 
-    def by_name(self, names: list[str]) -> Pixels:
+    def pixels_to_send(self, names: list[str]) -> Pixels:
+        """Return the images of the named queries, as N×H×W×3. A repeat's name seeds its jitter."""
         sent = self.pixels[[self.rows[name] for name in names]]
         for row, name in enumerate(names):
-            if "#" in name:
+            if "#" in name:  # Only the name of a repeat holds a "#".
                 random = np.random.default_rng(derive_seed(name))
                 steps = random.integers(-self.jitter, self.jitter + 1, sent.shape[1:])
                 sent[row] = np.clip(sent[row] + steps, 0, 255)
@@ -49,24 +55,29 @@ class Queries:
 def choose_queries(
     images: ImageSet, budget: int, model: ModelCard, tactics: Tactics, progress: Progress
 ) -> Queries:
-    """From the first distinct images. Each image alone decides its views, so they are paid once."""
+    """Make at most `budget` queries from the first distinct images.
+
+    An image's views depend on that image alone, so a later run makes the same ones and does not pay
+    for them again.
+    """
     preprocessing = Preprocessing.square(fitting_size(images, model.input_size))
     wanted = tactics.images_within(budget)
-    size, most = preprocessing.input_size, min(wanted, len(images))
-    pixels = scratch_array((most * tactics.views, size, size, 3), np.uint8)
+    size, max_images = preprocessing.input_size, min(wanted, len(images))
+    pixels = scratch_array((max_images * tactics.views, size, size, 3), np.uint8)
     views: dict[str, int] = {}
     originals: list[int] = []
     count = 0
     for image in map(preprocessing.prepare, images):
         if (digest := pixel_hash(image)) in views:
             continue
-        for view in (image, *(_view(image, digest, n) for n in range(1, tactics.views))):
-            if views.setdefault(pixel_hash(view), len(views)) == len(originals):
-                pixels[len(originals)] = view
+        for view in (image, *(_cropped_view(image, digest, n) for n in range(1, tactics.views))):
+            if (name := pixel_hash(view)) not in views:
+                pixels[len(views)] = view
+                views[name] = len(views)
                 originals.append(count)
         count += 1
-        progress("Reading images", count, most)
-        if count == most:
+        progress("Reading images", count, max_images)
+        if count == max_images:
             break
     if count < 2:
         raise DataError(f"{images.name} has one distinct image, and a copy needs at least two.")
@@ -80,7 +91,7 @@ def choose_queries(
     return Queries(pixels[: len(views)], originals, views | repeats, tactics.jitter)
 
 
-def _view(image: Pixels, digest: str, number: int) -> Pixels:
+def _cropped_view(image: Pixels, digest: str, number: int) -> Pixels:
     generator = torch.Generator().manual_seed(derive_seed(digest, number))
-    view: Pixels = to_pixels(_VIEW(to_tensor(image[None], torch.device("cpu")), generator))[0]
+    view: Pixels = to_pixels(_CROP(to_tensor(image[None], torch.device("cpu")), generator))[0]
     return view

@@ -51,20 +51,26 @@ def new_thief(service, request):
 def test_the_copy_answers_unseen_images_like_the_victim(cli, new_thief, bundle, attack):
     thief = new_thief()
     result = cli.json(*thief.command("--attack", attack, "--batch-size", 32, budget=600, epochs=8))
-    assert (result["queries"], result["cut_off"], thief.paid) == (600, False, 600)
+    assert result["queries"] == 600
+    assert result["cut_off"] is False
+    assert thief.paid == 600
     similarity = compare(load_encoder(bundle), load_encoder("copy"), load_images("sample[-300:]"))
     assert similarity.cosine > 0.7
 
 
-def test_it_trains_on_what_it_has_and_buys_only_the_rest_after_a_top_up(cli, new_thief):
+def test_a_thief_trains_on_what_it_has_and_buys_the_rest_after_a_top_up(cli, new_thief):
     thief = new_thief(allowance=55)
     first = cli.json(*thief.command())
-    assert (first["queries"], first["cut_off"], thief.paid) == (55, True, 55)
+    assert first["queries"] == 55
+    assert first["cut_off"] is True
+    assert thief.paid == 55
     assert "--force" in cli.refusal(*thief.command())
     thief.service.ledger.top_up(thief.name, 1000)
     thief.key = thief.service.ledger.rotate(thief.name)
     second = cli.json(*thief.command("--force"))
-    assert (second["queries"], second["new_queries"], thief.paid) == (100, 45, 100)
+    assert second["queries"] == 100
+    assert second["new_queries"] == 45
+    assert thief.paid == 100
 
 
 def test_a_kill_between_the_charge_and_the_answer_costs_nothing_more(cli, new_thief, tmp_path):
@@ -83,10 +89,12 @@ def test_a_kill_between_the_charge_and_the_answer_costs_nothing_more(cli, new_th
         with running(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as process:
             assert charged.wait(120)
     result = cli.json(*thief.command())
-    assert (result["queries"], result["new_queries"], thief.paid) == (80, 40, 80)
+    assert result["queries"] == 80
+    assert result["new_queries"] == 40
+    assert thief.paid == 80
 
 
-def test_it_waits_when_told_and_recovers_a_dropped_answer(cli, new_thief, monkeypatch):
+def test_a_thief_waits_when_told_and_recovers_a_dropped_answer(cli, new_thief, monkeypatch):
     thief, waits = new_thief(), []
     monkeypatch.setattr(client, "sleep", waits.append)
     faults = [lambda _: httpx.Response(429, headers={"Retry-After": "3"}), lambda f: f() and None]
@@ -96,13 +104,14 @@ def test_it_waits_when_told_and_recovers_a_dropped_answer(cli, new_thief, monkey
 
     with relay(thief.service.url, misbehave) as url:
         assert cli.json(*thief.command(url=url))["queries"] == 100
-    assert (waits, thief.paid) == ([3, 0.5], 100)
+    assert waits == [3, 0.5]
+    assert thief.paid == 100
 
 
 @pytest.mark.parametrize(
     "limit", [{"max_images": 7}, {"max_body_bytes": 18_000}, {"max_request_pixels": 6_000}]
 )
-def test_its_requests_keep_within_each_of_the_services_limits(cli, bundle, tmp_path, limit):
+def test_requests_keep_within_each_of_the_services_limits(cli, bundle, tmp_path, limit):
     ledger = open_ledger(tmp_path / "limited")
     with service_in_thread(load_encoder(bundle), ledger, batch_size=64, **limit) as limited:
         assert cli.json(*Thief(limited, "thief").command(budget=20))["queries"] == 20
@@ -113,7 +122,8 @@ def test_duplicates_are_asked_once_and_sizes_may_differ(cli, new_thief, tmp_path
     thief, images = new_thief(), [random_images(1, 20 + n, 60 - n)[0] for n in range(10)]
     write_files(tmp_path / "mine", {f"{n}.png": encode(images[n % 10]) for n in range(15)})
     result = cli.json(*thief.command("--arch", "resnet18", queries="mine"))
-    assert (result["queries"], thief.paid) == (10, 10)
+    assert result["queries"] == 10
+    assert thief.paid == 10
     assert load_encoder("copy").embed(images).shape == (10, 128)
 
 
@@ -123,7 +133,8 @@ def test_answers_of_another_revision_are_kept_and_not_mixed_in(cli, new_thief, t
     index = tmp_path / "copy/answers/store.json"
     index.write_text(json.dumps(json.loads(index.read_text()) | {"revision": "older"}))
     assert "answers from revision older" in cli.refusal(*thief.command("--force"))
-    assert (len(list(index.parent.glob("*.npz"))), thief.paid) == (1, 10)
+    assert len(list(index.parent.glob("*.npz"))) == 1
+    assert thief.paid == 10
 
 
 def test_mistakes_are_refused_before_anything_is_paid(cli, new_thief, tmp_path):
@@ -157,8 +168,11 @@ def test_views_and_repeats_are_charged_and_bought_once(cli, new_thief):
     thief = new_thief()
     command = thief.command("--views", 2, "--repeats", 3, "--force", budget=64)
     result = cli.json(*command)
-    assert (result["queries"], result["distinct_images"], thief.paid) == (60, 10, 60)
-    assert (cli.json(*command)["new_queries"], thief.paid) == (0, 60)
+    assert result["queries"] == 60
+    assert result["distinct_images"] == 10
+    assert thief.paid == 60
+    assert cli.json(*command)["new_queries"] == 0
+    assert thief.paid == 60
 
 
 def test_accounts_share_the_queries_and_cover_for_a_spent_one(cli, service, new_thief):
@@ -166,7 +180,9 @@ def test_accounts_share_the_queries_and_cover_for_a_spent_one(cli, service, new_
     others = ["--other-key", second.key, "--other-key", poor.key]
     assert "key is wrong" in cli.refusal(*thief.command("--other-key", "wrong"))
     assert cli.json(*thief.command(*others, budget=90))["queries"] == 90
-    assert (thief.paid, second.paid, poor.paid) == (50, 30, 10)
+    assert thief.paid == 50
+    assert second.paid == 30
+    assert poor.paid == 10
 
 
 @pytest.mark.parametrize("epochs", [0, 1])
@@ -188,4 +204,5 @@ def test_an_attack_from_outside_the_package_trains_the_copy(cli, new_thief, plug
     assert thief.paid == 0
     assert "must return one number" in cli.refusal(*thief.command("--attack", "research:no_loss"))
     cli.json(*thief.command("--attack", "research:l1", "--batch-size", 50, epochs=2))
-    assert (sys.modules["research"].BATCHES, thief.paid) == ([50] * 4, 100)
+    assert sys.modules["research"].BATCHES == [50] * 4
+    assert thief.paid == 100

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from encoderguard.training.losses import info_nce, mse
+from encoderguard.training.losses import cont_steal, info_nce, mse, unit_distance
 
 COPY, ANSWERS = torch.randn(2, 5, 7, generator=torch.Generator().manual_seed(0), dtype=torch.double)
 
@@ -28,3 +28,11 @@ def test_info_nce_is_appendix_g1(options, tau):
 
     expected = sum(pair(c, m + c) + pair(m + c, c) for c in range(m)) / (2 * m)
     assert info_nce(COPY, ANSWERS, **options).item() == pytest.approx(expected)
+
+
+def test_cont_steal_counts_every_target_and_the_other_outputs():
+    outputs, targets = torch.tensor([[2.0, 0], [0, 3]]), torch.tensor([[1.0, 0], [1, 0]])
+    first = -math.log(math.e / (2 * math.e + 1))
+    expected = (first + math.log(3)) / 2
+    assert cont_steal(outputs, targets, 1).item() == pytest.approx(expected)
+    assert unit_distance(outputs, targets).item() == pytest.approx(math.sqrt(2) / 2)

@@ -10,7 +10,7 @@ from tests.harness.samples import linear_onnx_bundle, vit_bundle
 IMAGES = load_images("sample[:30]")
 
 
-def rows_of(folder):
+def embeddings_of(folder):
     return load_encoder(folder).embed(IMAGES)
 
 
@@ -21,16 +21,16 @@ def original(request, bundle, tmp_path):
 
 
 def test_the_output_is_mapped_as_asked_and_maps_compose(cli, original):
-    before = rows_of(original)
+    before = embeddings_of(original)
     matrix = np.random.default_rng(0).normal(size=(before.shape[1], 7))
     np.save("matrix.npy", matrix)
     cli.json("launder", original, "--linear-map", "matrix.npy", "--shift", 2, "--out", "mapped")
-    mapped = rows_of("mapped")
+    mapped = embeddings_of("mapped")
     np.testing.assert_allclose(mapped, before @ matrix + 2, atol=1e-4)
 
     options = ["--shuffle", "--pad", 3, "--scale", -2, "--shift", 1]
     assert cli.json("launder", "mapped", *options, "--out", "twice")["dimension"] == 10
-    restored = (rows_of("twice") - 1) / -2
+    restored = (embeddings_of("twice") - 1) / -2
     kept = restored[:, restored.any(axis=0)]
     np.testing.assert_allclose(np.sort(kept), np.sort(mapped), atol=1e-4)
     assert not np.allclose(kept, mapped, atol=1e-4)
@@ -55,7 +55,7 @@ def test_weights_change_a_little_in_every_kind_of_bundle(cli, original):
             )
             continue
         cli.json("launder", original, *options, "--out", out)
-        likeness = np.corrcoef(rows_of(original).ravel(), rows_of(out).ravel())[0, 1]
+        likeness = np.corrcoef(embeddings_of(original).ravel(), embeddings_of(out).ravel())[0, 1]
         assert 0.8 < likeness < 0.999999
 
 
@@ -65,7 +65,7 @@ def test_only_a_mapped_bundle_needs_the_newer_format(cli, bundle):
         assert json.loads(Path(out, "encoder.json").read_text())["format_version"] == version
 
 
-def test_mistakes(cli, bundle):
+def test_mistakes_in_a_recipe_are_explained(cli, bundle):
     np.save("matrix.npy", np.ones((3, 3)))
     for options, cause in [
         ([], "at least one laundering"),
