@@ -35,7 +35,7 @@ __all__ = [
     "train_simclr",
 ]
 
-# Imported on first use, so that `--help` and `keys` do not wait for torch.
+# Each name is imported on first use, so that `--help` and `keys` do not wait for torch.
 _MODULES = {
     "Classifier": "classifiers.classifier",
     "EmbeddingsClient": "api.embeddings_client",

@@ -1,4 +1,4 @@
-"""The meaning of `--device`."""
+"""The devices that torch computes on: what `--device` means, and what a device is called."""
 
 import platform
 import re
@@ -10,6 +10,10 @@ from encoderguard.errors import EncoderGuardError
 
 
 def resolve_device(name: str = "auto") -> torch.device:
+    """Return the device that `--device` names, and refuse one that this machine lacks.
+
+    `auto` is CUDA where there is a GPU, and otherwise the CPU.
+    """
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
@@ -21,7 +25,7 @@ def resolve_device(name: str = "auto") -> torch.device:
 
 
 def device_name(device: torch.device) -> str:
-    """As its maker calls it, to stand beside a measurement."""
+    """Return the maker's name for a GPU or CPU, to print beside a measurement."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     cpuinfo = Path("/proc/cpuinfo")

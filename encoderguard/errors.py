@@ -6,7 +6,11 @@ from json import JSONDecodeError
 
 
 class EncoderGuardError(Exception):
-    """The root: a command prints one of these as one line, and exits with status 2."""
+    """The base of every error that wrong input, a bad file or a refusing server can cause.
+
+    Catch it to handle them all. Its message is written for the user: it names the cause and, where
+    it can, the fix. A command prints it as one line, and exits with status 2.
+    """
 
 
 class DataError(EncoderGuardError):
@@ -14,7 +18,7 @@ class DataError(EncoderGuardError):
 
 
 class MissingError(DataError):
-    """A file, or a part of a dataset, that is not there, as against one that is damaged."""
+    """A file, or a part of a dataset, that is absent and not merely damaged."""
 
 
 class EncoderError(EncoderGuardError):
@@ -26,7 +30,11 @@ class UnreachableError(EncoderGuardError):
 
 
 class ApiError(EncoderGuardError):
-    """A refusal over HTTP. Servers raise it to send one, and clients on receiving one."""
+    """A refusal over HTTP. Servers raise it to send one, and clients on receiving one.
+
+    `status` is the HTTP status, `code` names the cause for programs, and `param` is the field of
+    the request that is at fault.
+    """
 
     def __init__(
         self,
@@ -45,7 +53,7 @@ class ApiError(EncoderGuardError):
 
 
 def summarise(error: BaseException, limit: int = 300) -> str:
-    """Another library's error as part of a one-line message."""
+    """Describe another library's error in one short line, to quote in one of our messages."""
     from pydantic import ValidationError
 
     if isinstance(error, ValidationError):
@@ -60,9 +68,10 @@ def summarise(error: BaseException, limit: int = 300) -> str:
 
 @contextmanager
 def reported_as(kind: type[Exception], context: str) -> Iterator[None]:
-    """Turn whatever a parser raises on a user's file into one of our errors.
+    """Raise any foreign error in the block as `kind`, with `context` before its summary.
 
-    Parsers of damaged files raise nearly every type there is, so no list of types would do.
+    Parsers of damaged files raise nearly every type there is, so no list of types would do. Our own
+    errors pass through unchanged.
     """
     try:
         yield
@@ -75,7 +84,10 @@ def reported_as(kind: type[Exception], context: str) -> Iterator[None]:
 def require_same(
     subject: str, part: str, made_for: str | None, actual: str | None, advice: str
 ) -> None:
-    """Refuse a file that was made for another `part`, going by the two identities."""
+    """Refuse `subject` if it was made for another `part`, such as another encoder.
+
+    `made_for` and `actual` are the identities of the two parts, and `advice` ends the message.
+    """
     if made_for != actual:
         raise EncoderGuardError(
             f"{subject} is for another {part} ({(made_for or 'none')[:12]}, and this is "

@@ -1,4 +1,4 @@
-"""A researcher's own attack or defence, named as `module:object`."""
+"""The loading of a researcher's own attack or defence, which is named as `module:object`."""
 
 import hashlib
 import importlib
@@ -12,7 +12,10 @@ from encoderguard.errors import EncoderGuardError, reported_as
 
 
 def load_plugin(name: str, kind: str) -> Callable[..., Any]:
-    """The current folder is searched last, so that no file in it can shadow a library."""
+    """Import the function that `name` gives as `module:object`. Errors call it a `kind`.
+
+    The current folder is searched last, so that no file in it can shadow a library.
+    """
     module, _, attribute = name.partition(":")
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
@@ -25,7 +28,7 @@ def load_plugin(name: str, kind: str) -> Callable[..., Any]:
 
 
 def source_hash(name: str) -> str:
-    """Of a loaded plug-in's module, so that an edit there makes it another one."""
+    """Hash the source of a loaded plug-in's module, so that an edit makes it another plug-in."""
     file = getattr(sys.modules[name.partition(":")[0]], "__file__", None)
     content = Path(file).read_bytes() if file and Path(file).is_file() else b""
     return hashlib.sha256(content).hexdigest()

@@ -1,23 +1,27 @@
-"""How long work reports its progress, without knowing who listens."""
+"""Progress callbacks, through which a long task reports without knowing who listens."""
 
 from collections.abc import Callable
 from typing import TypeAlias
 
 Progress: TypeAlias = Callable[[str, int, int], None]
-"""Called with the stage's name, the work done, and the total."""
+"""A callback that takes the name of a stage, the units of work done, and their total."""
 
 
 def silent(stage: str, done: int, total: int) -> None:
-    """The listener for callers who want no progress."""
+    """Ignore a report of progress. This is the callback for callers who want none."""
 
 
 def renamed(progress: Progress, stage: str) -> Progress:
-    """Report under the caller's name for the stage."""
+    """Return a callback that passes every report on to `progress` under the name `stage`."""
     return lambda _, done, total: progress(stage, done, total)
 
 
 def only(progress: Progress, **names: str) -> Progress:
-    """Report just the stages named by the keywords, each under its new name."""
+    """Return a callback that passes on only the stages that the keywords name, each renamed.
+
+    For example, `Training="Training the copy"` passes on the stage "Training" under the longer
+    name.
+    """
 
     def report(stage: str, done: int, total: int) -> None:
         if stage in names:

@@ -1,4 +1,4 @@
-"""What both servers' FastAPI applications start from."""
+"""The FastAPI application that the service and the arbitrator both start from."""
 
 from collections.abc import Awaitable, Callable, Collection
 from importlib.metadata import version
@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from starlette.types import Lifespan
 
-from encoderguard.api import error_responses
+from encoderguard.api.error_responses import HANDLED_ERRORS, error_response
 from encoderguard.api.request_checks import RequestChecks
 from encoderguard.api.schemas import ErrorBody
 
@@ -22,9 +22,11 @@ def new_application(
     lifespan: Lifespan[FastAPI] | None = None,
     public: Collection[str] = (),
 ) -> FastAPI:
-    """With keys, limits, errors and health routes.
+    """Return an application with key checks, body limits, error responses and health routes.
 
-    `check_ready` raises an `ApiError` if the server is not ready, and may return a warning.
+    `authenticate` returns the holder of a key, or None. `body_limit` returns the most bytes that a
+    path accepts. `check_ready` raises an `ApiError` if the server is not ready, and may return a
+    warning. The `public` paths need no key.
     """
     app = FastAPI(
         title=title,
@@ -35,8 +37,8 @@ def new_application(
     app.add_middleware(
         RequestChecks, authenticate=authenticate, body_limit=body_limit, public=public
     )
-    for kind in error_responses.HANDLED:
-        app.add_exception_handler(kind, error_responses.refuse)
+    for kind in HANDLED_ERRORS:
+        app.add_exception_handler(kind, error_response)
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:
@@ -51,12 +53,12 @@ def new_application(
 
 
 def binary_body(media_type: str) -> dict[str, Any]:
-    """The OpenAPI entry of a route that reads its body raw."""
-    return _body(media_type, {"type": "string", "format": "binary"})
+    """Return the OpenAPI entry for a route that reads its body as raw bytes."""
+    return _request_body(media_type, {"type": "string", "format": "binary"})
 
 
 def json_body(model: type[BaseModel]) -> dict[str, Any]:
-    """The OpenAPI entry of a route that parses its JSON itself."""
+    """Return the OpenAPI entry for a route that parses its JSON body itself, as `model`."""
     schema = model.model_json_schema(ref_template="{model}")
     definitions = schema.pop("$defs", {})
 
@@ -66,8 +68,8 @@ def json_body(model: type[BaseModel]) -> dict[str, Any]:
             return {key: inlined(value) for key, value in whole.items()}
         return [inlined(item) for item in part] if isinstance(part, list) else part
 
-    return _body("application/json", inlined(schema))
+    return _request_body("application/json", inlined(schema))
 
 
-def _body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+def _request_body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}

@@ -1,4 +1,4 @@
-"""The one HTTP client: keys, retries, and refusals as our errors."""
+"""The one HTTP client: it sends the key, retries, and raises refusals as our errors."""
 
 import logging
 import math
@@ -26,17 +26,26 @@ logger = logging.getLogger(__name__)
 Body = TypeVar("Body", bound=BaseModel)
 
 _BACKOFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
-_MAX_TOLD_WAITS = 30
+_MAX_RETRY_AFTERS = 30
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class ApiClient:
+    """A client of one server, to be used in a `with` block, which closes its connections.
+
+    A refusal raises `ApiError`, and a server that cannot be reached raises `UnreachableError`.
+    """
+
     patience_seconds = 300
-    """How long the server may stay silent."""
+    """How long the server may stay silent before a request fails, in seconds."""
     longest_told_wait = math.inf
-    """A `Retry-After` beyond this many seconds is taken as a refusal."""
+    """The longest `Retry-After` to wait out, in seconds. A longer one is taken as a refusal."""
 
     def __init__(self, url: str, key: str | None) -> None:
+        """Check the server's address and the API key. Nothing is sent yet.
+
+        `url` is as http://HOST:PORT, and may end in /v1 or /v1/embeddings.
+        """
         base = _base_url(url)
         self._key = None if key is None else checked_key(key)
         self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
@@ -55,14 +64,17 @@ class ApiClient:
         self._http.close()
 
     def get(self, path: str, answer: type[Body]) -> Body:
+        """Send a GET request, and return its JSON body as the model `answer`."""
         return self.parse(self.request("GET", path), answer)
 
     def post(self, path: str, body: BaseModel, answer: type[Body]) -> Body:
+        """Send `body` as JSON in a POST request, and return the reply as the model `answer`."""
         content = body.model_dump_json().encode()
         headers = {"Content-Type": "application/json"}
         return self.parse(self.request("POST", path, content=content, headers=headers), answer)
 
     def parse(self, response: httpx.Response, answer: type[Body]) -> Body:
+        """Return a response's JSON body as the model `answer`, and refuse any other body."""
         context = f"{response.url} does not answer as EncoderGuard does; check the URL"
         with reported_as(EncoderGuardError, context):
             return answer.model_validate_json(response.content)
@@ -76,24 +88,26 @@ class ApiClient:
         headers: Mapping[str, str] | None = None,
         into: IO[bytes] | None = None,
     ) -> httpx.Response:
-        """Send until it succeeds or is refused for good. `into` takes a large answer's body.
+        """Send a request until it succeeds or is refused for good, and return the response.
 
         `Retry-After` is honoured. After a fault that leaves the outcome unknown, only a request
-        that is safe to repeat is sent again.
+        that is safe to repeat is sent again: a GET, or one with an `Idempotency-Key`. A large
+        answer's body can be streamed `into` a file.
         """
         repeatable = method == "GET" or "Idempotency-Key" in (headers or {})
         backoff = iter(_BACKOFF_SECONDS if repeatable else ())
-        told_waits = 0
+        retry_afters = 0
         while True:
             try:
                 return self._send(method, path, content, headers, into)
             except (UnreachableError, ApiError) as error:
-                wait = _told_wait(error) if told_waits < _MAX_TOLD_WAITS else None
+                wait = _retry_after(error) if retry_afters < _MAX_RETRY_AFTERS else None
                 if wait is not None and wait > self.longest_told_wait:
                     raise
-                told_waits += wait is not None
-                # A server that never answered is a wrong URL more often than a passing fault.
-                if wait is None and _may_pass(error) and self._has_answered:
+                if wait is not None:
+                    retry_afters += 1
+                # If the server has never answered, a wrong URL is likelier than a passing fault.
+                elif _is_temporary(error) and self._has_answered:
                     wait = next(backoff, None)
                 if wait is None:
                     raise
@@ -129,10 +143,12 @@ class ApiClient:
         return response
 
     def _read(self, response: httpx.Response) -> httpx.Response:
+        """Read a response's body. A client of an untrusted server overrides this to limit it."""
         response.read()
         return response
 
     def _refusal(self, response: httpx.Response) -> ApiError:
+        """Return the error that an unsuccessful response stands for."""
         status = response.status_code
         try:
             detail = ErrorBody.model_validate_json(response.content).error
@@ -144,6 +160,7 @@ class ApiClient:
 
 
 def checked_key(key: str) -> str:
+    """Return an API key without surrounding space, and refuse one that cannot go in a header."""
     if not re.fullmatch(r"[!-~]+", key.strip()):
         raise EncoderGuardError(
             "The key is empty, or holds characters that no key has. Copy it again."
@@ -152,7 +169,7 @@ def checked_key(key: str) -> str:
 
 
 def _base_url(url: str) -> httpx.URL:
-    """People also paste the address that OpenAI's client takes, or a whole route."""
+    """Parse a server's address. People also paste OpenAI's base URL, or a whole route."""
     with suppress(httpx.InvalidURL, UnicodeError):
         parsed = httpx.URL(re.sub(r"/v1(/embeddings)?$", "", url.strip().rstrip("/")))
         if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 65536:
@@ -160,16 +177,16 @@ def _base_url(url: str) -> httpx.URL:
     raise EncoderGuardError(f"{url!r} is not a URL. Write it as http://HOST:PORT.")
 
 
-def _may_pass(error: UnreachableError | ApiError) -> bool:
+def _is_temporary(error: UnreachableError | ApiError) -> bool:
     if isinstance(error, UnreachableError):
         return True
-    refused_for_good = error.code == QUOTA_CODE or error.headers.get("x-should-retry") == "false"
-    return error.status in (408, 429, 502, 503, 504) and not refused_for_good
+    is_final = error.code == QUOTA_CODE or error.headers.get("x-should-retry") == "false"
+    return error.status in (408, 429, 502, 503, 504) and not is_final
 
 
-def _told_wait(error: UnreachableError | ApiError) -> float | None:
-    """`Retry-After` in seconds, from either of its forms."""
-    if not isinstance(error, ApiError) or not _may_pass(error):
+def _retry_after(error: UnreachableError | ApiError) -> float | None:
+    """Return a temporary refusal's `Retry-After` in seconds, whether it is a number or a date."""
+    if not isinstance(error, ApiError) or not _is_temporary(error):
         return None
     value = error.headers.get("retry-after", "")
     with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Every error as OpenAI's clients expect it."""
+"""The response to every error, in the form that OpenAI's clients expect."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,32 +11,41 @@ from starlette.exceptions import HTTPException
 from encoderguard.api.schemas import QUOTA_CODE, ErrorBody, ErrorDetail
 from encoderguard.errors import ApiError, DataError, EncoderError
 
-HANDLED = (ApiError, DataError, EncoderError, HTTPException, RequestValidationError, Exception)
+HANDLED_ERRORS = (
+    ApiError,
+    DataError,
+    EncoderError,
+    HTTPException,
+    RequestValidationError,
+    Exception,
+)
 
-_CODES = {404: "not_found", 405: "method_not_allowed", 413: "request_too_large"}
-_UNFORESEEN = "internal_error"
-_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_CODES_BY_STATUS = {404: "not_found", 405: "method_not_allowed", 413: "request_too_large"}
+_INTERNAL_ERROR = "internal_error"
+_TYPES_BY_STATUS = {401: "authentication_error", 429: "rate_limit_error"}
 
 
-async def refuse(request: Request, error: Exception) -> JSONResponse:
+async def error_response(request: Request, error: Exception) -> JSONResponse:
+    """Return the JSON response for an error, and note the error's code on the request."""
     refusal = _as_api_error(request, error)
     request.state.error_code = refusal.code
-    if refusal.code != _UNFORESEEN:
-        error.__traceback__ = None  # Through a task, its frames would hold the body in a cycle.
-    # A message can quote the request, and JSON can spell text that UTF-8 cannot.
+    if refusal.code != _INTERNAL_ERROR:
+        # Through a task, the traceback's frames would keep the body in a reference cycle.
+        error.__traceback__ = None
+    # A message can quote the request, whose JSON can spell text that UTF-8 cannot encode.
     message = str(refusal).encode(errors="backslashreplace").decode()
     detail = ErrorDetail(
-        message=message, type=_type(refusal), param=refusal.param, code=refusal.code
+        message=message, type=_error_type(refusal), param=refusal.param, code=refusal.code
     )
     return JSONResponse(ErrorBody(error=detail).model_dump(), refusal.status, refusal.headers)
 
 
-def _type(refusal: ApiError) -> str:
+def _error_type(refusal: ApiError) -> str:
     if refusal.code == QUOTA_CODE:
         return QUOTA_CODE
-    if refusal.status in _TYPES:
-        return _TYPES[refusal.status]
-    return "server_error" if refusal.status >= 500 else "invalid_request_error"
+    if refusal.status >= 500:
+        return "server_error"
+    return _TYPES_BY_STATUS.get(refusal.status, "invalid_request_error")
 
 
 def _as_api_error(request: Request, error: Exception) -> ApiError:
@@ -49,15 +58,13 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
             return ApiError(400, "invalid_encoder", str(error))
         case RequestValidationError():
             return _invalid_request(error.errors())
-        case HTTPException(status_code=404 | 405):
-            message = f"The {request.app.title} has no route {request.method} {request.url.path}."
-            return ApiError(
-                error.status_code, _CODES[error.status_code], message, headers=error.headers
-            )
-        case HTTPException():
-            code = _CODES.get(error.status_code, "invalid_request")
-            return ApiError(error.status_code, code, error.detail, headers=error.headers)
-    return ApiError(500, _UNFORESEEN, "The server failed. Its log has the cause.")
+        case HTTPException(status_code=status, detail=message):
+            if status in (404, 405):
+                route = f"{request.method} {request.url.path}"
+                message = f"The {request.app.title} has no route {route}."
+            code = _CODES_BY_STATUS.get(status, "invalid_request")
+            return ApiError(status, code, message, headers=error.headers)
+    return ApiError(500, _INTERNAL_ERROR, "The server failed. Its log has the cause.")
 
 
 def _invalid_request(faults: Sequence[Any]) -> ApiError:
@@ -69,9 +76,5 @@ def _invalid_request(faults: Sequence[Any]) -> ApiError:
         return ApiError(400, "invalid_request", message)
     place = ".".join(map(str, fault["loc"][1:])) or "body"
     param = place.partition(".")[0].encode(errors="backslashreplace").decode()
-    return ApiError(
-        400,
-        "invalid_request",
-        f"{place}: {fault['msg'].removeprefix('Value error, ')}.",
-        param=param,
-    )
+    cause = fault["msg"].removeprefix("Value error, ")
+    return ApiError(400, "invalid_request", f"{place}: {cause}.", param=param)

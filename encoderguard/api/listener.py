@@ -1,4 +1,4 @@
-"""Taking a port, and serving an application on it."""
+"""A listening port, and the uvicorn server that runs an application on it."""
 
 import errno
 import socket
@@ -12,17 +12,20 @@ from starlette.types import ASGIApp
 from encoderguard.errors import EncoderGuardError
 
 _DRAIN_SECONDS = 20
-# Longer than clients and proxies keep an idle connection, or they would reuse one as it closes.
+# This is longer than clients and proxies keep an idle connection, so none reuses one as it closes.
 _KEEP_ALIVE_SECONDS = 75
 
 
 class Listener:
-    """Takes the port at once, so that one in use is reported before a model is loaded."""
+    """A port that is taken at once, so that one in use is reported before a model is loaded.
+
+    Port 0 takes any free one, and `url` is the address that results.
+    """
 
     def __init__(self, host: str, port: int) -> None:
         try:
             family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-            # Named as TCP, or asyncio leaves Nagle's delay on for its connections.
+            # Unless the protocol is named as TCP, asyncio leaves Nagle's delay on.
             self._socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             self._socket.bind(address)
@@ -46,7 +49,10 @@ class Listener:
         drain_seconds: int = _DRAIN_SECONDS,
         on_stop: Callable[[], None] = lambda: None,
     ) -> None:
-        """Until SIGINT or SIGTERM. Then `on_stop` is called, and open requests may finish."""
+        """Serve the application until SIGINT or SIGTERM.
+
+        Then `on_stop` is called, and open requests get `drain_seconds` to finish.
+        """
 
         class Server(uvicorn.Server):
             async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -57,7 +63,10 @@ class Listener:
 
     @contextmanager
     def serving_in_thread(self, app: ASGIApp) -> Iterator[None]:
-        """Requests wait at the port until it has started."""
+        """Serve the application in a background thread for as long as the block lasts.
+
+        Requests wait at the port until the server has started.
+        """
         server = uvicorn.Server(_config(app, _DRAIN_SECONDS))
         thread = threading.Thread(target=server.run, args=([self._socket],), daemon=True)
         thread.start()

@@ -1,6 +1,7 @@
-"""The check of key and size that a request to `/v1` passes before its body is read."""
+"""The checks of key and size that a request to `/v1` passes before its body is read."""
 
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -8,52 +9,51 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from encoderguard.api.error_responses import refuse
+from encoderguard.api.error_responses import error_response
 from encoderguard.errors import ApiError
 
-_bearer = HTTPBearer(auto_error=False)  # Only so that the OpenAPI schema mentions the key.
+# This checks nothing. It only makes the OpenAPI schema mention the key.
+_bearer = HTTPBearer(auto_error=False)
 
 
 async def caller(request: Request, _: Annotated[object, Depends(_bearer)]) -> Any:
-    """A route's dependency: whoever the gate found the key to belong to."""
+    """Return the holder of the request's key, as `RequestChecks` found it, for `Depends`."""
     return request.state.caller
 
 
+@dataclass(frozen=True)
 class RequestChecks:
-    def __init__(
-        self,
-        app: ASGIApp,
-        *,
-        authenticate: Callable[[str], Awaitable[object | None]],
-        body_limit: Callable[[str], int],
-        public: Collection[str] = (),
-    ) -> None:
-        """`authenticate` takes a key, and `body_limit` a path. `public` paths need no key."""
-        self._app = app
-        self._authenticate = authenticate
-        self._body_limit = body_limit
-        self._public = public
+    """ASGI middleware that refuses a request to `/v1` with a wrong key or too large a body."""
+
+    app: ASGIApp
+    authenticate: Callable[[str], Awaitable[object | None]]
+    """Returns the holder of a key, or None if the key is wrong."""
+    body_limit: Callable[[str], int]
+    """Returns the most bytes that a request to a path may carry."""
+    public: Collection[str]
+    """The paths that are not checked, and so need no key."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Check a request, and either refuse it or pass it on to the application."""
         path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
-        if scope["type"] != "http" or not path.startswith("/v1/") or path in self._public:
-            await self._app(scope, receive, send)
+        if scope["type"] != "http" or not path.startswith("/v1/") or path in self.public:
+            await self.app(scope, receive, send)
             return
-        request, limit = Request(scope), self._body_limit(path)
+        request, limit = Request(scope), self.body_limit(path)
         try:
             request.state.caller = await self._identify(request)
             _check_size(int(request.headers.get("content-length", 0)), limit)
         except (ApiError, HTTPException) as error:
-            response = await refuse(request, error)
+            response = await error_response(request, error)
             await response(scope, receive, send)
             return
-        await self._app(scope, _limited(receive, limit), send)
+        await self.app(scope, _limited(receive, limit), send)
 
     async def _identify(self, request: Request) -> object:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not key.strip():
             raise _unauthorised("missing_api_key", "No key. Send it as Authorization: Bearer KEY.")
-        holder = await self._authenticate(key.strip())
+        holder = await self.authenticate(key.strip())
         if holder is None:
             raise _unauthorised(
                 "invalid_api_key",
@@ -68,12 +68,12 @@ def _unauthorised(code: str, message: str) -> ApiError:
 
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
-        # FastAPI lets only this type of error out of reading a body.
+        # While FastAPI reads a body, it lets no other type of error through.
         raise HTTPException(413, f"The body is over the limit of {limit:,} bytes. Send less.")
 
 
 def _limited(receive: Receive, limit: int) -> Receive:
-    """A chunked body declares no length, so it is counted as it comes."""
+    """Wrap `receive` to count a body as it arrives, since a chunked one declares no length."""
     received = 0
 
     async def counting() -> Message:

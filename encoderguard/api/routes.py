@@ -1,9 +1,9 @@
-"""What a service sells. This file imports nothing heavy."""
+"""The kinds of answer that a service gives. This file imports nothing heavy."""
 
 from typing import Literal
 
 Route = Literal["embeddings", "classify"]
-"""Each is served at /v1/ROUTE, and at /v1/ROUTE/array."""
+"""A kind of answer. Each is served at /v1/ROUTE, and at /v1/ROUTE/array."""
 
 ON_PROBABILITIES = "on-probabilities"
-"""Before MODULE:OBJECT, it says that a researcher's attack or defence is for a classifier."""
+"""The prefix to MODULE:OBJECT that says a researcher's attack or defence is for a classifier."""

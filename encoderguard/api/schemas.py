@@ -15,10 +15,14 @@ from encoderguard.storage.records import optional
 
 NPY_MEDIA_TYPE = "application/x-npy"
 QUOTA_CODE = "insufficient_quota"
+"""The error code for a request that exceeds the account's budget."""
 ROUTE_CODE = "route_not_allowed"
+"""The error code for a route that the account may not use."""
 
 
 class ErrorDetail(BaseModel):
+    """What went wrong: a `message` for people, and a `code` for programs."""
+
     message: str
     type: str
     param: str | None = None
@@ -26,14 +30,20 @@ class ErrorDetail(BaseModel):
 
 
 class ErrorBody(BaseModel):
+    """The body of every refusal, in OpenAI's form."""
+
     error: ErrorDetail
 
 
 class ImageInput(BaseModel):
+    """One image, as a data URI or bare base64."""
+
     image: str
 
 
 class EmbeddingsRequest(BaseModel):
+    """The images to embed or classify, in the form of OpenAI's embeddings request."""
+
     input: str | ImageInput | Annotated[list[str | ImageInput], Field(fail_fast=True)] = Field(
         description="One image or a list. Each is a data URI, bare base64, or {'image': either}."
     )
@@ -46,7 +56,7 @@ class EmbeddingsRequest(BaseModel):
     @field_validator("input", mode="wrap")
     @classmethod
     def _explain_the_forms(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
-        """Pydantic would complain once for each form that the value is not."""
+        """Refuse an input with one message, where pydantic would give one for each form."""
         try:
             return validate(value)
         except ValidationError:
@@ -54,19 +64,23 @@ class EmbeddingsRequest(BaseModel):
 
 
 class Embedding(BaseModel):
+    """One image's embedding, as numbers or as float32 in base64."""
+
     object: Literal["embedding"] = "embedding"
     index: int
     embedding: list[float] | str
 
 
 class ImageCount(BaseModel):
-    """OpenAI's `usage`, with one image as one token."""
+    """The number of images in a request, as OpenAI's `usage`. One image counts as one token."""
 
     prompt_tokens: int
     total_tokens: int
 
 
 class EmbeddingsResponse(BaseModel):
+    """The embeddings of a request's images, in the form of OpenAI's response."""
+
     object: Literal["list"] = "list"
     data: list[Embedding]
     model: str
@@ -74,6 +88,8 @@ class EmbeddingsResponse(BaseModel):
 
 
 class Classification(BaseModel):
+    """One image's top class and class probabilities, as numbers or as float32 in base64."""
+
     object: Literal["classification"] = "classification"
     index: int
     label: str
@@ -81,6 +97,8 @@ class Classification(BaseModel):
 
 
 class ClassifyResponse(BaseModel):
+    """The classifications of a request's images. `classes` gives the probabilities' order."""
+
     object: Literal["list"] = "list"
     data: list[Classification]
     classes: list[str]
@@ -89,6 +107,8 @@ class ClassifyResponse(BaseModel):
 
 
 class Limits(BaseModel):
+    """The most that the service accepts in one request, and in one image."""
+
     max_images: PositiveInt
     max_body_bytes: PositiveInt
     max_image_pixels: PositiveInt
@@ -96,6 +116,12 @@ class Limits(BaseModel):
 
 
 class ModelCard(BaseModel):
+    """The description of the served model.
+
+    `dimension` is the length of an embedding, and `input_size` the side of the model's input in
+    pixels. `revision` changes with the weights, the defences, and whatever else shapes the answers.
+    """
+
     id: str
     object: Literal["model"] = "model"
     created: int
@@ -108,12 +134,14 @@ class ModelCard(BaseModel):
 
 
 class ModelList(BaseModel):
+    """The served models, in the form of OpenAI's list."""
+
     object: Literal["list"] = "list"
     data: list[ModelCard] = Field(min_length=1)
 
 
 class Usage(BaseModel):
-    """In images. An account without a budget has None for `budget` and `remaining`."""
+    """An account's use, in images. Without a budget, `budget` and `remaining` are null."""
 
     budget: int | None
     used: int

@@ -1,4 +1,4 @@
-"""Filling a report's template. Every value is escaped, so what users typed stays text."""
+"""The rendering of a report's template. Every value is escaped, so what users typed stays text."""
 
 from functools import cache
 from pathlib import Path
@@ -22,5 +22,5 @@ def _environment(folder: Path) -> jinja2.Environment:
 
 
 def render_page(template: Path, **values: object) -> str:
-    """The template extends `base.html`."""
+    """Return the HTML of a Jinja template that extends `base.html`, filled with `values`."""
     return _environment(template.parent).get_template(template.name).render(values)

@@ -1,4 +1,4 @@
-"""Plots of our figures beside a paper's."""
+"""Plots of our figures beside a paper's, as data URIs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,63 +8,81 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from encoderguard.arrays import Floats
-from encoderguard.reports.plots import COLOURS, GREY, render, styles
+from encoderguard.reports.plots import COLOURS, GREY, render, styles, use_log_x_axis
 
 Pair: TypeAlias = tuple[float | None, float | None]
-"""Ours, and the paper's."""
+"""Our figure and the paper's. Either is None where it is missing."""
 
-_LEVEL = 0.05
-_LONGEST_LABEL = 24
+_SIGNIFICANCE_LEVEL = 0.05
+_MAX_LABEL_LENGTH = 24
 _EXPONENTS = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500)
 
 
 def _columns(pairs: Sequence[Pair], is_p: bool) -> Floats:
-    """With NaN for None. A log10 p is negated, so that more evidence is larger."""
+    """Return our figures and the paper's as 2×N, with NaN for None.
+
+    A log10 p-value is negated, so that more evidence is larger.
+    """
     columns = np.array(pairs, dtype=float).T
     return -columns if is_p else columns
 
 
-def _as_p_values(axes: Axes, name: Literal["x", "y"]) -> None:
+def _use_p_value_axis(axes: Axes, name: Literal["x", "y"]) -> None:
+    """Label an axis of −log10 p with p-values, and draw a line at the significance level."""
     axis = axes.xaxis if name == "x" else axes.yaxis
-    most = max(2, axis.get_data_interval()[1])
+    largest = max(2, axis.get_data_interval()[1])
     getattr(axes, f"set_{name}scale")("symlog", linthresh=2)
-    ticks = [each for each in _EXPONENTS if each <= 1.3 * most]
+    ticks = [each for each in _EXPONENTS if each <= 1.3 * largest]
     axis.set_ticks(ticks, [f"1e-{each}" if each else "1" for each in ticks])
     axis.minorticks_off()
-    getattr(axes, f"set_{name}lim")(-0.1 * (name == "y"), 1.4 * most)
+    getattr(axes, f"set_{name}lim")(-0.1 if name == "y" else 0, 1.4 * largest)
     line = axes.axhline if name == "y" else axes.axvline
-    line(-math.log10(_LEVEL), color=GREY, linestyle=":", linewidth=1, label=f"p = {_LEVEL}")
+    line(
+        -math.log10(_SIGNIFICANCE_LEVEL),
+        color=GREY,
+        linestyle=":",
+        linewidth=1,
+        label=f"p = {_SIGNIFICANCE_LEVEL}",
+    )
 
 
 def lines_plot(
-    places: Sequence[int],
+    x_values: Sequence[int],
     series: Mapping[str, Sequence[Pair]],
     axis_labels: tuple[str, str],
     note: str | None,
     is_p: bool,
 ) -> str:
+    """Plot each series over a logarithmic x axis: ours as a solid line, and the paper's dashed.
+
+    With `is_p`, the figures are log10 p-values. `note` is printed under the plot.
+    """
+
     def draw(axes: Axes) -> None:
         axes.locator_params(axis="y", integer=False)
-        for pairs, style in zip(series.values(), styles(series, _LONGEST_LABEL), strict=True):
+        for pairs, style in zip(series.values(), styles(series, _MAX_LABEL_LENGTH), strict=True):
             ours, papers = _columns(pairs, is_p)
-            axes.plot(places, ours, linewidth=1.4, markersize=4, **style)
-            axes.plot(places, papers, "--", color=style["color"], linewidth=1)
+            axes.plot(x_values, ours, linewidth=1.4, markersize=4, **style)
+            axes.plot(x_values, papers, "--", color=style["color"], linewidth=1)
         if any(paper is not None for pairs in series.values() for _, paper in pairs):
             axes.plot([], [], "--", color=GREY, linewidth=1, label="The paper")
-        axes.set_xscale("log")
-        ticks = [places[0]]
-        for place in places[1:]:
-            if place / ticks[-1] > (places[-1] / places[0]) ** 0.14:  # Or their labels overlap.
-                ticks.append(place)
-        axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-        axes.minorticks_off()
+        ticks = [x_values[0]]
+        for x in x_values[1:]:
+            # A tick too near the previous one is left out, since their labels would overlap.
+            if x / ticks[-1] > (x_values[-1] / x_values[0]) ** 0.14:
+                ticks.append(x)
+        use_log_x_axis(axes, ticks)
         if is_p:
-            _as_p_values(axes, "y")
+            _use_p_value_axis(axes, "y")
 
-    return render(draw, *axis_labels, legend_rows=len(series) // 3 + 1, width=5.6, note=note)
+    return render(draw, *axis_labels, legend_entries=len(series) + 1, width=5.6, note=note)
 
 
 def bars_plot(pairs: Mapping[str, Pair], axis_label: str, note: str | None, is_p: bool) -> str:
+    """Plot a horizontal bar for each of our figures, beside one for the paper's.
+
+    With `is_p`, the figures are log10 p-values. `note` is printed under the plot.
+    """
     ours, papers = _columns(list(pairs.values()), is_p)
     has_paper, rows = not np.isnan(papers).all(), np.arange(len(pairs))
 
@@ -77,7 +95,7 @@ def bars_plot(pairs: Mapping[str, Pair], axis_label: str, note: str | None, is_p
         axes.set_yticks(rows, list(pairs))
         axes.set_ylim(len(pairs) - 0.4, -0.6)
         if is_p:
-            _as_p_values(axes, "x")
+            _use_p_value_axis(axes, "x")
             axes.tick_params(axis="x", labelrotation=60)
 
     height = 1.2 + len(pairs) * (0.32 if has_paper else 0.22)

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""What is kept on disk: atomic files, versioned JSON records, and databases."""

@@ -1,4 +1,4 @@
-"""Writing outputs so that an interruption or a mistake loses nothing."""
+"""Safe writing of outputs, so that an interruption or a mistake loses nothing."""
 
 import os
 import secrets
@@ -14,7 +14,10 @@ from encoderguard.errors import EncoderGuardError
 
 @contextmanager
 def atomic_write(path: Path, *, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A file that appears at `path` whole and on disk, or not at all."""
+    """Open a file that will appear at `path` whole and flushed to disk, or not at all.
+
+    `mode` gives its permissions, before the umask.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -28,12 +31,13 @@ def atomic_write(path: Path, *, mode: int = 0o666) -> Iterator[BinaryIO]:
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
+    """Write `content` to `path` whole, or not at all."""
     with atomic_write(path, mode=mode) as file:
         file.write(content)
 
 
 def check_output_file(path: Path, *, force: bool) -> None:
-    """Refuse, before any work is done, a file that exists or cannot be written."""
+    """Refuse, before any work is done, an output that cannot be written, or exists unforced."""
     if path.is_dir():
         raise EncoderGuardError(f"{path} is a folder, where a file is to be written.")
     if path.exists() and not force:
@@ -47,7 +51,10 @@ def check_output_file(path: Path, *, force: bool) -> None:
 
 @contextmanager
 def exclusive_use(folder: Path, name: str) -> Iterator[None]:
-    """Hold a folder against a second run of the same kind. The lock ends with the process."""
+    """Lock a folder against a second run of the kind that `name` gives, such as "audit".
+
+    The lock ends with the block, or with the process.
+    """
     is_new, path = not folder.exists(), folder / f".{name}.lock"
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
@@ -60,7 +67,7 @@ def exclusive_use(folder: Path, name: str) -> Iterator[None]:
     try:
         yield
     finally:
-        # A run that wrote nothing leaves nothing.
+        # A folder that was made here is removed again, unless the run wrote something in it.
         with suppress(OSError):
             path.unlink()
             if is_new:

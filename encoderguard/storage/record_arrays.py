@@ -28,9 +28,11 @@ def _write_array(array: Floats) -> dict[str, Any]:
 
 
 Array = Annotated[Floats, PlainValidator(_read_array), PlainSerializer(_write_array)]
+"""The type of a record's field that holds a finite float32 array."""
 
 
 def require_shapes(record: object, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Raise `ValueError` unless each named array of the record has the given shape."""
     for name, shape in shapes.items():
         if getattr(record, name).shape != shape:
             raise ValueError(f"{name} must have the shape {shape}")

@@ -1,4 +1,4 @@
-"""Results, on standard output."""
+"""The printing of results on standard output, and the formatting of their numbers."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,24 +8,24 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-_UNLIMITED = 10_000
+_UNLIMITED_WIDTH = 10_000
 
 
 def show(fields: Mapping[str, Any], text: str | Iterable[str | Table], *, as_json: bool) -> None:
-    """One JSON object for a program, or else `text` for a person."""
+    """Print a command's result: `fields` as one JSON object, or else `text` for a person."""
     if as_json:
         print(json.dumps(fields, allow_nan=False), flush=True)
         return
     # Users' names and paths are text, and never Rich's markup.
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
-        console.width = _UNLIMITED
+        console.width = _UNLIMITED_WIDTH
     for part in [text] if isinstance(text, str) else text:
         console.print(part, soft_wrap=isinstance(part, str))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """Names on the left, and figures on the right."""
+    """Return a table whose first column is aligned left, for names, and the rest right."""
     built = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for position, title in enumerate(header):
         built.add_column(title, justify="right" if position else "left", overflow="fold")
@@ -35,11 +35,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 
 def figure(value: float | None, digits: int = 3) -> str:
+    """Format a number to `digits` decimal places, with no sign on zero. None is "n/a"."""
     return "n/a" if value is None else f"{value:z.{digits}f}"
 
 
 def p_value(log10_p: float) -> str:
-    """From the logarithm, since the value itself may be below the smallest float."""
+    """Format a p-value from its logarithm, since the value may be below the smallest float."""
     if log10_p >= -3:
         return f"{10**log10_p:.2g}"
     exponent, fraction = divmod(log10_p, 1)

@@ -1,4 +1,4 @@
-"""Progress, on standard error: bars in a terminal, and occasional lines in a log."""
+"""The display of progress on standard error: bars in a terminal, and occasional lines in a log."""
 
 import sys
 import time
@@ -15,8 +15,9 @@ _SECONDS_BETWEEN_LINES = 2.0
 
 @contextmanager
 def showing_progress(seconds_between_lines: float = _SECONDS_BETWEEN_LINES) -> Iterator[Progress]:
+    """Yield a progress callback that draws bars, or prints lines if there is no terminal."""
     if not sys.stderr.isatty():
-        yield _lines(seconds_between_lines)
+        yield _progress_as_lines(seconds_between_lines)
         return
     columns = (
         rich_progress.TextColumn("{task.description}", markup=False),
@@ -36,7 +37,7 @@ def showing_progress(seconds_between_lines: float = _SECONDS_BETWEEN_LINES) -> I
         yield update
 
 
-def _lines(seconds_between: float) -> Progress:
+def _progress_as_lines(seconds_between: float) -> Progress:
     shown: dict[str, tuple[float, str]] = {}
 
     def update(stage: str, done: int, total: int) -> None:

@@ -1,1 +1,1 @@
-"""The one training loop, the losses, and SimCLR."""
+"""The one training loop, its checkpoints and losses, SimCLR, and the training of copies."""

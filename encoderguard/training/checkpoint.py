@@ -1,14 +1,12 @@
-"""The state of an unfinished training run."""
+"""Checkpoints, from which an unfinished training run resumes."""
 
 import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.storage.files import atomic_write
@@ -20,29 +18,36 @@ FORMAT_VERSION = 1
 
 
 def recipe_hash(*parts: object) -> str:
-    """Tells one run from another by its arrays and the repr of its settings."""
+    """Return the hash that tells one run from another, from its arrays and its settings' reprs.
+
+    The hash is stored in checkpoints, so renaming a class or field of the settings stops unfinished
+    runs from resuming.
+    """
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(_raw(part) if isinstance(part, np.ndarray) else repr(part).encode())
+        is_array = isinstance(part, np.ndarray)
+        digest.update(np.ascontiguousarray(part).data if is_array else repr(part).encode())
     return digest.hexdigest()
-
-
-def _raw(array: NDArray[Any]) -> memoryview:
-    return np.ascontiguousarray(array).data
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The file in which a training run keeps its state between epochs."""
+
     path: Path
     replace_other: bool = False
     """Whether a checkpoint of a run with other data or settings may be overwritten."""
 
     @classmethod
     def in_folder(cls, folder: Path, *, force: bool = False) -> "Checkpoint":
+        """Return the checkpoint of an output folder. `force` lets it replace another run's."""
         return cls(folder / "checkpoint.pt", replace_other=force)
 
     def restore(self, recipe: str, model: torch.nn.Module, optimiser: torch.optim.Optimizer) -> int:
-        """Returns the number of epochs already done."""
+        """Load the saved state of the run `recipe`, and return the number of epochs done.
+
+        Return 0 if there is none. Another run's state is refused, unless it may be replaced.
+        """
         if not self.path.exists():
             return 0
         with reported_as(
@@ -69,6 +74,7 @@ class Checkpoint:
         optimiser: torch.optim.Optimizer,
         epochs_done: int,
     ) -> None:
+        """Write the state of the run `recipe` atomically."""
         state = {
             "format_version": FORMAT_VERSION,
             "recipe": recipe,
@@ -80,4 +86,5 @@ class Checkpoint:
             torch.save(state, file)
 
     def discard(self) -> None:
+        """Delete the file, if there is one."""
         self.path.unlink(missing_ok=True)

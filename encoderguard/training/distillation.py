@@ -1,4 +1,4 @@
-"""Training a copy from images and their embeddings: Algorithm 1 of Dziedzic et al. (2022)."""
+"""The training of a copy on images and their embeddings: Algorithm 1 of Dziedzic et al. (2022)."""
 
 from collections.abc import Callable
 
@@ -30,6 +30,7 @@ def train_copy(
     device: torch.device,
     progress: Progress = silent,
 ) -> TorchEncoder:
+    """Train a new copy to give the N×d embeddings of the images, without augmentation."""
     copy = blank_copy(backbone, embeddings, seed, device)
     fit_copy(
         copy,
@@ -47,7 +48,10 @@ def train_copy(
 def blank_copy(
     backbone: EncoderSpec, embeddings: Floats, seed: int, device: torch.device
 ) -> TorchEncoder:
-    """The backbone gets a linear head, so that any architecture can give the right dimension."""
+    """Return an untrained copy, whose head has the mean of the N×d embeddings as its bias.
+
+    The backbone gets a linear head, so that any architecture can give the right dimension.
+    """
     spec = backbone.model_copy(update={"head": "linear", "dimension": embeddings.shape[1]})
     network = build_network(spec, derive_seed(seed, "copy"))
     with torch.no_grad():
@@ -68,7 +72,10 @@ def fit_copy(
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> None:
-    """Train the copy's network in place. `recipe` names the objective."""
+    """Train the copy's network in place, on the images and their N×d embeddings.
+
+    `recipe` names the objective, so that a checkpoint is resumed only under the same one.
+    """
     preprocessing, network, device = copy.spec.preprocessing, copy.network, copy.device
     pixels = preprocessing.prepare_all(images)
     answers = torch.from_numpy(embeddings).to(device)

@@ -17,7 +17,7 @@ from encoderguard.seeds import derive_seed
 from encoderguard.training.checkpoint import Checkpoint, recipe_hash
 
 BatchLoss: TypeAlias = Callable[[Indices, torch.Generator], Tensor]
-"""The loss on the examples at these indices, with any randomness from this generator."""
+"""Returns the loss on the examples at some indices, drawing any randomness from the generator."""
 
 _WARM_UP_SHARE = 0.05
 _SECONDS_BETWEEN_CHECKPOINTS = 5.0
@@ -25,12 +25,20 @@ _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 
 @dataclass(frozen=True)
 class Schedule:
-    """AdamW, with a short linear warm-up and then cosine decay."""
+    """How long and how fast to train, as in `Schedule(epochs=100, batch_size=256)`.
+
+    The optimiser is AdamW. Its learning rate rises linearly over the first 5% of the steps, and
+    decays to zero along a cosine. Values that cannot be trained with raise `EncoderGuardError`.
+    """
 
     epochs: int
+    """The number of passes over the images. With 0, the weights stay as they are."""
     batch_size: int = 128
+    """The number of images in a step, 2 or more. Batches are evened out, so they may be smaller."""
     learning_rate: float = 3e-3
+    """The learning rate that the warm-up rises towards, and the decay starts from."""
     weight_decay: float = 0.05
+    """AdamW's decoupled weight decay, which applies to every parameter."""
 
     def __post_init__(self) -> None:
         if not 0 < self.learning_rate < math.inf:
@@ -39,6 +47,7 @@ class Schedule:
             raise EncoderGuardError("Training needs 0 or more epochs, and batches of 2 or more.")
 
     def rate_at(self, share_done: float) -> float:
+        """Return the learning rate when `share_done` of the steps, from 0 to 1, are done."""
         warm_up = min(1.0, share_done / _WARM_UP_SHARE)
         return self.learning_rate * warm_up * (1 + math.cos(math.pi * share_done)) / 2
 
@@ -54,9 +63,10 @@ def fit(
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> None:
-    """Train in place. A resumed run ends with the same weights as an unbroken one.
+    """Train the model in place, on batches of indices below `examples`.
 
-    `recipe` identifies the data and the loss, so that only the same run is ever resumed.
+    A resumed run ends with the same weights as an unbroken one. `recipe` identifies the data and
+    the loss, so that only the same run is ever resumed.
     """
     if examples < 2:
         raise DataError(f"Training needs at least 2 images, and there is {examples}.")
@@ -65,7 +75,8 @@ def fit(
         model.parameters(), weight_decay=schedule.weight_decay, fused=True
     )
     first_epoch = checkpoint.restore(recipe, model, optimiser) if checkpoint else 0
-    # Batches of nearly equal size: batch norm and contrastive losses fail on a last one of one.
+    # The batches are of nearly equal size, since batch norm and contrastive losses would fail on
+    # a last batch of one example.
     batches = min(math.ceil(examples / schedule.batch_size), examples // 2)
     steps = batches * schedule.epochs
     saved_at = -math.inf

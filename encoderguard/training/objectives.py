@@ -1,4 +1,4 @@
-"""What a thief minimises on one batch of images and their answers."""
+"""Objectives: what a thief minimises on one batch of images and their answers."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -10,35 +10,40 @@ from encoderguard.images.augmentation import shift_and_flip
 from encoderguard.training import losses
 
 Copy: TypeAlias = Callable[[Tensor], Tensor]
-"""From N×3×H×W in [0, 1] to N×d."""
+"""A copy as an objective calls it: from N×3×H×W images in [0, 1] to N×d outputs."""
 Objective: TypeAlias = Callable[[Copy, Tensor, Tensor, torch.Generator], Tensor]
-"""From the copy, the images, their answers and the source of any randomness, to the loss."""
+"""Returns one batch's loss, from the copy, the images, their answers and a random generator."""
 
 _AUGMENTED_WEIGHT = 9
 
 
 def on_plain_images(loss: Callable[[Tensor, Tensor], Tensor]) -> Objective:
+    """Return the objective that applies `loss` to the copy's outputs, without augmentation."""
     return lambda copy, images, answers, _: loss(copy(images), answers)
 
 
 def regression(copy: Copy, images: Tensor, answers: Tensor, generator: torch.Generator) -> Tensor:
+    """Return the squared error of the copy on shifted and flipped images."""
     return losses.mse(copy(shift_and_flip(images, generator)), answers)
 
 
 def cont_steal(copy: Copy, images: Tensor, answers: Tensor, generator: torch.Generator) -> Tensor:
-    """The copy sees another view than the service saw."""
+    """Return Cont-Steal's loss, with the copy seeing another view than the service saw."""
     return losses.cont_steal(copy(shift_and_flip(images, generator)), answers)
 
 
 def stolen_encoder(
     copy: Copy, images: Tensor, answers: Tensor, generator: torch.Generator
 ) -> Tensor:
-    """The paper's mean over views is taken across the epochs, with one view in each."""
+    """Return StolenEncoder's loss (Liu et al., 2022), on each image and on one view of it.
+
+    The paper's mean over several views is taken across the epochs, with one view in each.
+    """
     plain, augmented = copy(torch.cat([images, shift_and_flip(images, generator)])).chunk(2)
-    distances = (losses.unit_distance(outputs, answers) for outputs in (plain, augmented))
-    return next(distances) + _AUGMENTED_WEIGHT * next(distances)
+    plain_loss = losses.unit_distance(plain, answers)
+    return plain_loss + _AUGMENTED_WEIGHT * losses.unit_distance(augmented, answers)
 
 
 def knockoff(copy: Copy, images: Tensor, answers: Tensor, generator: torch.Generator) -> Tensor:
-    """The copy gives logits, and the answers are probabilities."""
+    """Return KnockoffNets' cross-entropy of the copy's logits, on shifted and flipped images."""
     return losses.soft_cross_entropy(copy(shift_and_flip(images, generator)), answers)

@@ -1,4 +1,4 @@
-"""SimCLR (Chen et al., 2020): two augmented views of an image must find each other."""
+"""SimCLR (Chen et al., 2020): an encoder learns to match two augmented views of each image."""
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from encoderguard.training.checkpoint import Checkpoint, recipe_hash
 from encoderguard.training.loop import Schedule, fit
 from encoderguard.training.losses import info_nce
 
-TEMPERATURE = 0.2
+_TEMPERATURE = 0.2
 _PROJECTION_WIDTH = 128
 
 
@@ -32,11 +32,27 @@ def train_simclr(
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> TorchEncoder:
-    """The trained backbone. The projection that the loss sees is thrown away."""
-    target = resolve_device(device)
+    """Train a new encoder on unlabelled images with SimCLR, and return it.
+
+        encoder = train_simclr(load_images("sample"), Schedule(epochs=10))
+
+    The result is the backbone alone: the projection that the loss sees is thrown away.
+
+    Args:
+        images: The images to train on, two or more. Any labels are ignored.
+        schedule: How long and how fast to train.
+        architecture: "tiny", a ResNet such as "resnet18" or "resnet18-cifar", or a timm name.
+        input_size: The side of the network's input, in pixels. By default it is the
+            architecture's own, or that of the images if they are smaller.
+        seed: Fixes the first weights, the order of the images and their augmentation.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        checkpoint: Where to keep the run's state, so that the same call resumes after a break.
+        progress: Called with the name of a stage, the units of work done, and their total.
+    """
+    torch_device = resolve_device(device)
     spec = new_spec(architecture, images, input_size)
     network = build_network(spec, derive_seed(seed, "network"))
-    encoder = TorchEncoder(spec, network, name=f"The trained {architecture}", device=target)
+    encoder = TorchEncoder(spec, network, name=f"The trained {architecture}", device=torch_device)
     fit_simclr(encoder, images, schedule, seed=seed, checkpoint=checkpoint, progress=progress)
     return encoder
 
@@ -50,18 +66,18 @@ def fit_simclr(
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> None:
-    """Train the encoder's network in place, from whatever weights it has."""
-    spec, network, target = encoder.spec, encoder.network, encoder.device
+    """Train the encoder's network in place with SimCLR, from whatever weights it has."""
+    spec, network, device = encoder.spec, encoder.network, encoder.device
     pixels = spec.preprocessing.prepare_all(images, progress)
     with seeded_initialisation(derive_seed(seed, "projection")):
-        model = place(nn.Sequential(network, _projection(spec.dimension)), target)
+        model = place(nn.Sequential(network, _projection(spec.dimension)), device)
     augment = Augmentation()
 
     def batch_loss(batch: Indices, generator: torch.Generator) -> Tensor:
-        originals = to_tensor(pixels[batch], target)
+        originals = to_tensor(pixels[batch], device)
         views = augment(torch.cat([originals, originals]), generator)
         first, second = model(normalise(views, spec.preprocessing)).chunk(2)
-        return info_nce(first, second, TEMPERATURE)
+        return info_nce(first, second, _TEMPERATURE)
 
     recipe = recipe_hash("simclr", spec, pixels)
     fit(

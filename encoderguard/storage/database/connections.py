@@ -1,4 +1,4 @@
-"""Opening a database, and bringing it to this release's layout."""
+"""Connections to a database, which is migrated to this release's layout as it is opened."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,15 +13,19 @@ from filelock import FileLock
 from encoderguard.errors import EncoderGuardError, reported_as
 
 _BUSY_SECONDS = 30
-_MIGRATION_LOCK = 0x45474D47  # Any number, so long as every process takes the same.
+_MIGRATION_LOCK = 0x45474D47  # Any number will do, so long as every process uses the same one.
 
 
 def sqlite_url(path: Path) -> sa.URL:
+    """Return SQLAlchemy's URL for a SQLite file."""
     return sa.URL.create("sqlite", database=str(path.absolute()))
 
 
 def open_database(path: Path, migrations: Path) -> sa.Engine:
-    """Each transaction takes the write lock at its start, so read-then-write is atomic."""
+    """Open or create a SQLite file, and apply the migrations in the folder `migrations`.
+
+    Each transaction takes the write lock at its start, so read-then-write is atomic.
+    """
     engine = sa.create_engine(sqlite_url(path), connect_args={"timeout": _BUSY_SECONDS})
 
     @sa.event.listens_for(engine, "connect")
@@ -43,7 +47,10 @@ def open_database(path: Path, migrations: Path) -> sa.Engine:
 
 
 def postgresql_url(text: str) -> sa.URL:
-    """The text is never quoted back, since it may hold a password."""
+    """Parse `--database` as a PostgreSQL URL.
+
+    An error never quotes the text back, since it may hold a password.
+    """
     with suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(text.strip())
         if url.get_backend_name() in ("postgresql", "postgres"):
@@ -54,7 +61,10 @@ def postgresql_url(text: str) -> sa.URL:
 
 
 def open_postgresql(url: sa.URL, migrations: Path) -> sa.Engine:
-    """Transactions run side by side, so read-then-write needs a row's lock."""
+    """Connect to PostgreSQL, and apply the migrations in the folder `migrations`.
+
+    Transactions run side by side, so read-then-write needs a row's lock.
+    """
     engine = sa.create_engine(
         url, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10}
     )

@@ -1,4 +1,4 @@
-"""Alembic runs this file to migrate. `opening.py` hands it the connection."""
+"""The script that Alembic runs to migrate. `connections.py` hands it the connection."""
 
 from alembic import context
 

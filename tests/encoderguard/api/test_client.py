@@ -36,12 +36,12 @@ def test_retry_after_is_honoured_in_seconds_and_as_a_date(waits):
 
 
 @pytest.mark.parametrize("status", [408, 429, 502, 503, 504])
-def test_a_passing_fault_is_retried(waits, status):
+def test_a_temporary_fault_is_retried(waits, status):
     assert usage_after(httpx.Response(status), USAGE).remaining == 3
     assert waits == [0.5]
 
 
-def test_a_refusal_for_good_is_not_retried(waits):
+def test_a_final_refusal_is_not_retried(waits):
     final = httpx.Response(429, headers={"Retry-After": "1", "x-should-retry": "false"})
     with pytest.raises(ApiError, match="429"):
         usage_after(final, USAGE)
@@ -60,17 +60,17 @@ def test_another_kind_of_server_is_explained():
 
 
 @pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/", "/v1/embeddings"])
-def test_urls_as_people_paste_them(suffix):
+def test_a_url_may_end_in_a_slash_or_a_route(suffix):
     assert EmbeddingsClient(f"http://127.0.0.1:1{suffix}", "k").url == "http://127.0.0.1:1"
 
 
 @pytest.mark.parametrize("url", ["", "localhost:8000", "http://", "http://a:b", "http://a:99999"])
-def test_what_is_no_url_is_explained(url):
+def test_an_invalid_url_is_explained(url):
     with pytest.raises(EncoderGuardError, match="is not a URL"):
         EmbeddingsClient(url, "k")
 
 
 @pytest.mark.parametrize("key", ["", "a\r\nX-Other: 1", "clé"])
-def test_what_is_no_key_never_reaches_a_header(key):
+def test_an_invalid_key_never_reaches_a_header(key):
     with pytest.raises(EncoderGuardError, match="The key is empty, or holds"):
         EmbeddingsClient("http://127.0.0.1:1", key)
