@@ -1,6 +1,5 @@
-"""The service's routes."""
+"""The service's FastAPI application and its routes."""
 
-from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -11,7 +10,6 @@ from pydantic import BaseModel
 
 from encoderguard.api.application import binary_body, json_body, new_application
 from encoderguard.api.request_checks import caller
-from encoderguard.api.routes import Route
 from encoderguard.api.schemas import (
     NPY_MEDIA_TYPE,
     ClassifyResponse,
@@ -21,36 +19,37 @@ from encoderguard.api.schemas import (
     ModelList,
     Usage,
 )
-from service.http.handler import MAX_IDEMPOTENCY_KEY
-from service.http.npy_format import read_array
-from service.http.openai_format import read_request, require_model
+from service.http.handler import MAX_IDEMPOTENCY_KEY_LENGTH, RequestHandler
+from service.http.openai_format import require_model
 from service.ledger.interface import Account
 from service.lifecycle import Service
 from service.monitoring.request_log import RequestLog
 
 Caller = Annotated[Account, Depends(caller)]
 
-# The answering routes read these themselves: FastAPI's way takes a tenth of the event loop's time.
-_KEY_SCHEMA = {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY}
-_HEADERS = {
+# The routes that take images read these headers themselves, and declare them only for OpenAPI.
+# FastAPI's dependencies would take a tenth of the event loop's time.
+_IDEMPOTENCY_KEY_SCHEMA = {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY_LENGTH}
+_OPENAPI_HEADERS = {
     "security": [{"HTTPBearer": []}],
-    "parameters": [{"name": "Idempotency-Key", "in": "header", "schema": _KEY_SCHEMA}],
+    "parameters": [{"name": "Idempotency-Key", "in": "header", "schema": _IDEMPOTENCY_KEY_SCHEMA}],
 }
 
 
 def create_app(service: Service) -> FastAPI:
+    """Return the application for a service. The service starts and stops with it."""
     model = service.model
     app = new_application(
         "embedding service",
         authenticate=service.billing.authenticate,
         body_limit=lambda _: model.limits.max_body_bytes,
         check_ready=service.check_ready,
-        lifespan=lambda _: service.running(),
+        lifespan=lambda _: service.lifespan(),
     )
 
-    _add_route(app, service, "embeddings", "embed", EmbeddingsResponse)
-    if "classify" in service.answerers:
-        _add_route(app, service, "classify", "classify", ClassifyResponse)
+    _add_image_routes(app, service.handlers["embeddings"], "embed", EmbeddingsResponse)
+    if "classify" in service.handlers:
+        _add_image_routes(app, service.handlers["classify"], "classify", ClassifyResponse)
 
     @app.get("/v1/models")
     async def models(_: Caller) -> ModelList:
@@ -74,28 +73,26 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
-def _add_route(
-    app: FastAPI, service: Service, route: Route, name: str, response: type[BaseModel]
+def _add_image_routes(
+    app: FastAPI, handler: RequestHandler, name: str, response_model: type[BaseModel]
 ) -> None:
-    model, answer = service.model, service.answerers[route].answer
-    from_json = partial(read_request, model=model, route=route)
-    from_npy = partial(read_array, limits=model.limits, preprocessing=service.preprocessing[route])
+    """Add /v1/ROUTE for JSON and /v1/ROUTE/array for `.npy`, under `name` in OpenAPI."""
 
     @app.post(
-        f"/v1/{route}",
+        f"/v1/{handler.route}",
         name=name,
-        response_model=response,
-        openapi_extra=json_body(EmbeddingsRequest) | _HEADERS,
+        response_model=response_model,
+        openapi_extra=json_body(EmbeddingsRequest) | _OPENAPI_HEADERS,
     )
-    async def in_json(request: Request) -> Response:
-        return await answer(request, from_json)
+    async def answer_json(request: Request) -> Response:
+        return await handler.answer_json(request)
 
     @app.post(
-        f"/v1/{route}/array",
+        f"/v1/{handler.route}/array",
         name=f"{name}_array",
         response_class=Response,
         responses={200: {"content": {NPY_MEDIA_TYPE: {}}}},
-        openapi_extra=binary_body(NPY_MEDIA_TYPE) | _HEADERS,
+        openapi_extra=binary_body(NPY_MEDIA_TYPE) | _OPENAPI_HEADERS,
     )
-    async def in_npy(request: Request) -> Response:
-        return await answer(request, from_npy, is_quick=True)
+    async def answer_npy(request: Request) -> Response:
+        return await handler.answer_npy(request)

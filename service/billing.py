@@ -1,4 +1,4 @@
-"""The ledger as the event loop uses it: calls in threads, and leases kept alive."""
+"""Charging for requests from the event loop, which must never wait for the ledger itself."""
 
 import asyncio
 import time
@@ -16,75 +16,83 @@ from service.scheduling.fair_queue import FairQueue
 Result = TypeVar("Result")
 
 _THREADS = 8
-_MAX_UNRELEASED = 100_000
+_MAX_UNRELEASED_LEASES = 100_000
 
 
 class Billing:
+    """Calls the ledger from a pool of threads, and keeps the leases of open requests alive.
+
+    One account can occupy at most half of the threads.
+    """
+
     def __init__(self, ledger: Ledger, lease_seconds: float) -> None:
         self._ledger = ledger
         self._lease_seconds = lease_seconds
         self._threads = ThreadPoolExecutor(_THREADS, "ledger")
-        self._turns = FairQueue(_THREADS // 2)
-        self._failed_at = 0.0
-        self._open: set[Lease] = set()
-        self._unreleased: deque[Lease] = deque(maxlen=_MAX_UNRELEASED)
+        self._thread_shares = FairQueue(_THREADS // 2)
+        self._last_failure_time = 0.0
+        self._open_leases: set[Lease] = set()
+        self._unreleased_leases: deque[Lease] = deque(maxlen=_MAX_UNRELEASED_LEASES)
 
     async def authenticate(self, key: str) -> Account | None:
-        if self._ledger.reads_at_once:
+        """Return the account that has this API key, or None if the key is unknown or revoked."""
+        if self._ledger.has_nonblocking_reads:
             return self._ledger.authenticate(key)
-        return await self._call(key, lambda: self._ledger.authenticate(key))
+        return await self._call_ledger(key, lambda: self._ledger.authenticate(key))
 
     async def ping(self) -> None:
-        await self._call(None, self._ledger.ping)
+        """Raise `LedgerUnavailableError` if the ledger does not answer."""
+        await self._call_ledger(None, self._ledger.ping)
 
     @asynccontextmanager
-    async def charging(
-        self, slot: int, images: int, receipt: Receipt | None
-    ) -> AsyncIterator[None]:
-        """The images are reserved inside, and charged on leaving unless anything went wrong."""
+    async def charge(self, slot: int, images: int, receipt: Receipt | None) -> AsyncIterator[None]:
+        """Reserve images from an account's budget for a block, and charge them if it succeeds."""
         lease = Lease(slot, images, self._lease_seconds, receipt)
         try:
-            await self._call(slot, lambda: self._ledger.reserve(lease))
-            self._open.add(lease)
+            await self._call_ledger(slot, lambda: self._ledger.reserve(lease))
+            self._open_leases.add(lease)
             yield
-            await self._call(slot, lambda: self._ledger.commit(lease))
+            await self._call_ledger(slot, lambda: self._ledger.commit(lease))
         except (LedgerUnavailableError, asyncio.CancelledError):
-            self._unreleased.append(lease)
+            self._unreleased_leases.append(lease)
             raise
         except Exception as error:
-            if lease in self._open or not isinstance(error, ApiError):
+            # The release comes before the error is sent, or the caller's next request could find
+            # the images still reserved. A reservation that the ledger refused needs no release.
+            if lease in self._open_leases or not isinstance(error, ApiError):
                 await self._release(lease)
             raise
         finally:
-            self._open.discard(lease)
+            self._open_leases.discard(lease)
+
+    async def maintain_leases(self) -> None:
+        """Renew the leases of open requests, and release those that could not be released yet."""
+        if leases := list(self._open_leases):
+            await asyncio.to_thread(self._ledger.renew, leases)
+        while self._unreleased_leases:
+            await asyncio.to_thread(self._ledger.release, self._unreleased_leases[0])
+            self._unreleased_leases.popleft()
 
     async def _release(self, lease: Lease) -> None:
-        """Before the refusal is sent, or the caller's next request could find it still held."""
         try:
-            await self._call(lease.slot, lambda: self._ledger.release(lease))
+            await self._call_ledger(lease.slot, lambda: self._ledger.release(lease))
         except LedgerUnavailableError:
-            self._unreleased.append(lease)
+            self._unreleased_leases.append(lease)
 
-    async def tend_leases(self) -> None:
-        """Renew the open ones, and release those that the ledger was not there to release."""
-        if leases := list(self._open):
-            await asyncio.to_thread(self._ledger.renew, leases)
-        while self._unreleased:
-            await asyncio.to_thread(self._ledger.release, self._unreleased[0])
-            self._unreleased.popleft()
-
-    async def _call(self, party: Hashable, call: Callable[[], Result]) -> Result:
+    async def _call_ledger(self, caller: Hashable, call: Callable[[], Result]) -> Result:
+        """Run a call to the ledger in a thread, within the caller's share of the threads."""
         queued_at = time.monotonic()
 
         def attempt() -> Result:
-            # A ledger that hangs would otherwise make each waiting call time out in its turn.
-            if self._failed_at > queued_at:
+            # Fail at once if the ledger failed while this call was queued. A ledger that hangs
+            # would otherwise make the queued calls time out one after another.
+            if self._last_failure_time > queued_at:
                 raise LedgerUnavailableError
             try:
                 return call()
             except LedgerUnavailableError:
-                self._failed_at = time.monotonic()
+                self._last_failure_time = time.monotonic()
                 raise
 
-        async with self._turns.take(party):
+        async with self._thread_shares.take(caller):
             return await asyncio.get_running_loop().run_in_executor(self._threads, attempt)

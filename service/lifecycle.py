@@ -1,169 +1,88 @@
-"""The service's parts, put together, started and stopped."""
+"""An assembled service, and what it does apart from requests: start, maintenance, and shutdown."""
 
 import asyncio
 import logging
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from itertools import cycle
-
-import torch
+from dataclasses import dataclass
 
 from encoderguard.api.routes import Route
-from encoderguard.api.schemas import Limits, ModelCard
-from encoderguard.defences.emma.adapter import Adapter
-from encoderguard.encoders.encoder import Encoder
-from encoderguard.fingerprint.mark import Mark
-from encoderguard.images.decoder import MAX_PIXELS
-from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.storage.records import canonical_hash
+from encoderguard.api.schemas import ModelCard
 from service.billing import Billing
 from service.engines.engine import Engine
-from service.http.handler import Queue, RequestHandler
+from service.http.handler import RequestHandler
 from service.ledger.errors import LedgerUnavailableError
-from service.ledger.interface import Ledger
 from service.monitoring.metrics import Metrics
 from service.replicas import Replicas
-from service.scheduling.batcher import Batcher
-from service.scheduling.capacity import Capacity
 from service.scheduling.pipeline import Pipeline
 from service.settings import Settings
-from service.stages.adapter import AdapterStage
-from service.stages.classifier import ClassifierStage
-from service.stages.defences.coverage import CoverageWarning
-from service.stages.fingerprint import FingerprintStage
-from service.stages.stage import Stage, UnlessExempt
 
 logger = logging.getLogger(__name__)
 
-_MAX_SECONDS_BETWEEN_CHORES = 2
+MAX_MAINTENANCE_INTERVAL = 2  # In seconds.
 
 
+@dataclass(frozen=True)
 class Service:
-    def __init__(
-        self,
-        encoder: Encoder,
-        engine: Engine,
-        ledger: Ledger,
-        settings: Settings,
-        mark: Mark | None = None,
-        adapter: Adapter | None = None,
-        defences: Sequence[Stage] = (),
-        classifying: ClassifierStage | None = None,
-    ) -> None:
-        fingerprinting = FingerprintStage(mark) if mark else None
-        first: list[Stage] = []
-        if adapter:
-            first.append(UnlessExempt(AdapterStage(adapter, is_marked_next=mark is not None)))
-        if fingerprinting:
-            first.append(fingerprinting)
-        stages: dict[Route, list[Stage]] = {"embeddings": [*first, *map(UnlessExempt, defences)]}
-        self.preprocessing: dict[Route, Preprocessing] = {"embeddings": encoder.spec.preprocessing}
-        self.engine, self.engines = engine, [engine]
-        if classifying:
-            stages["classify"] = [classifying]
-            self.engines += [classifying.engine] if classifying.engine else []
-            self.preprocessing["classify"] = classifying.preprocessing
-        self.model = _describe(encoder, engine, first, defences, classifying, settings)
-        self.metrics = Metrics()
-        self.billing = Billing(ledger, settings.lease_seconds)
-        self._settings = settings
-        self._replicas = Replicas(ledger, self.model.revision)
-        self._pipelines = [
-            Pipeline(
-                each, Batcher(each, stages, self.metrics.batches.observe), torch.get_num_threads()
-            )
-            for each in self.engines
-        ]
-        queue = Queue(Capacity(settings.queue_bytes), Capacity(settings.queue_images))
-        # With one pipeline both routes get it, and so share its batches.
-        self.answerers = {
-            route: RequestHandler(route, self.model, queue, pipeline, self.billing)
-            for route, pipeline in zip(stages, cycle(self._pipelines))
-        }
-        self.metrics.watch("queued_images", "Images in open requests.", lambda: queue.images.taken)
-        self.metrics.watch("queued_bytes", "Bytes of open requests.", lambda: queue.bytes.taken)
-        self.metrics.watch(
-            "revisions", "Revisions served on this ledger.", lambda: len(self._replicas.revisions)
-        )
-        if fingerprinting:
-            self.metrics.watch(
-                "untraceable_accounts",
-                "Accounts served whose slots are beyond the registration's.",
-                lambda: len(fingerprinting.untraceable),
-            )
-        for defence in defences:
-            if isinstance(defence, CoverageWarning):
-                defence.show_in(self.metrics)
+    """The parts of one replica of the service, as `factory.assemble_service` builds them."""
+
+    model: ModelCard
+    settings: Settings
+    handlers: Mapping[Route, RequestHandler]
+    pipelines: Sequence[Pipeline]
+    """The served encoder's pipeline, and then the classifier's if that has another encoder."""
+    billing: Billing
+    replicas: Replicas
+    metrics: Metrics
+
+    @property
+    def engine(self) -> Engine:
+        """The engine that runs the served encoder."""
+        return self.pipelines[0].engine
+
+    @property
+    def maintenance_interval(self) -> float:
+        """The seconds between renewals of the leases, which is at most a third of a lease."""
+        return min(MAX_MAINTENANCE_INTERVAL, self.settings.lease_seconds / 3)
 
     async def check_ready(self) -> str | None:
+        """Raise if the ledger is down, and return a warning if replicas' revisions differ."""
         await self.billing.ping()
-        return self._replicas.warning
+        return self.replicas.warning
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def lifespan(self) -> AsyncIterator[None]:
+        """Run maintenance in the background during the block, and then stop the pipelines."""
         stopping = asyncio.Event()
-        await self._do_chores()
-        chores = asyncio.create_task(self._keep_doing_chores(stopping))
+        await self._maintain()
+        maintenance = asyncio.create_task(self._maintain_until(stopping))
         yield
         stopping.set()
-        await chores
+        await maintenance
         with suppress(LedgerUnavailableError):
-            await self._replicas.withdraw()
-        for pipeline in self._pipelines:
+            await self.replicas.withdraw()
+        for pipeline in self.pipelines:
             pipeline.close()
 
     def begin_draining(self) -> None:
-        logger.info("Stopping. Open requests have %d s to finish.", self._settings.drain_seconds)
-        for answerer in self.answerers.values():
-            answerer.give_up_after(self._settings.drain_seconds)
+        """Give open requests `drain_seconds` to finish. It must be called on the event loop."""
+        logger.info("Stopping. Open requests have %d s to finish.", self.settings.drain_seconds)
+        for handler in self.handlers.values():
+            handler.give_up_after(self.settings.drain_seconds)
 
-    async def _keep_doing_chores(self, stopping: asyncio.Event) -> None:
-        interval = min(_MAX_SECONDS_BETWEEN_CHORES, self._settings.lease_seconds / 3)
+    async def _maintain_until(self, stopping: asyncio.Event) -> None:
         while not stopping.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(stopping.wait(), interval)
-            await self._do_chores()
+                await asyncio.wait_for(stopping.wait(), self.maintenance_interval)
+            await self._maintain()
 
-    async def _do_chores(self) -> None:
+    async def _maintain(self) -> None:
+        """Renew this replica's leases, and its entry in the ledger's list of replicas."""
         try:
-            await self.billing.tend_leases()
-            await self._replicas.announce()
+            await self.billing.maintain_leases()
+            await self.replicas.announce()
         except LedgerUnavailableError:
             pass  # Requests and /readyz report it.
         except Exception:
-            # Were the chores to end, every long request would lose its lease.
+            # If the error ended the maintenance, every long request would lose its lease.
             logger.exception("Renewing leases failed, and will be tried again.")
-
-
-def _describe(
-    encoder: Encoder,
-    engine: Engine,
-    stages: list[Stage],
-    defences: Sequence[Stage],
-    classifying: ClassifierStage | None,
-    settings: Settings,
-) -> ModelCard:
-    # Whatever changes an answer belongs here. The hash does not give the identity away.
-    decisive = {"encoder": encoder.identity, "precision": engine.precision}
-    if engine.calibration:
-        decisive["calibration"] = engine.calibration
-    decisive |= {stage.name: stage.identity for stage in stages}
-    if changing := [defence.identity for defence in defences if defence.identity]:
-        decisive["defences"] = ",".join(changing)
-    if classifying:
-        decisive[classifying.name] = classifying.identity
-    return ModelCard(
-        id=settings.model_name,
-        created=int(time.time()),
-        dimension=encoder.spec.dimension,
-        input_size=encoder.spec.preprocessing.input_size,
-        limits=Limits(
-            max_images=settings.max_images,
-            max_body_bytes=settings.max_body_bytes,
-            max_image_pixels=MAX_PIXELS,
-            max_request_pixels=settings.max_request_pixels,
-        ),
-        revision=canonical_hash(decisive)[:16],
-        classes=list(classifying.classes) if classifying else None,
-    )

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from service.factory import Offer
     from service.lifecycle import Service
 
-_SECONDS_TO_REFUSE = 5  # After the drain, so that the refusals of unfinished requests are sent.
+# The server outlives the drain by this long, to send unfinished requests their refusals.
+_SECONDS_TO_REFUSE = 5
 
 
 @dataclass(frozen=True)

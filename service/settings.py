@@ -1,4 +1,4 @@
-"""What the owner chooses when starting the service."""
+"""The options that the owner chooses when starting the service."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,13 +15,19 @@ DEFAULT_CACHE = Path("~/.cache/encoderguard")
 
 @dataclass(frozen=True)
 class EngineSettings:
+    """How the encoder is run. The fields are `serve`'s options, and `runtime` is `--engine`."""
+
     cache: Path = field(default_factory=DEFAULT_CACHE.expanduser)
+    """The folder where exported and quantised models are kept."""
     device: str = "auto"
     runtime: Runtime = "auto"
     precision: Precision = "auto"
     calibration: str | None = None
+    """The images that int8 is calibrated on, as `load_images` takes them."""
     threads: int | None = None
+    """The number of cores to use, or None for all of them."""
     max_batch: int | None = None
+    """The most images in one run of the encoder, or None to choose by a trial."""
 
     def __post_init__(self) -> None:
         if self.precision == "int8" and self.calibration is None:
@@ -42,14 +48,20 @@ class EngineSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """The model's public name, and the limits on requests, on the queue and on waiting."""
+
     model_name: str = "default"
     max_images: int = 256
     max_body_bytes: int = 1 << 27
     max_request_pixels: int = 1_000_000_000
     queue_images: int = 8192
+    """The most images that all open requests may hold together."""
     queue_bytes: int = 1 << 30
+    """The most bytes that the bodies of all open requests may have together."""
     lease_seconds: int = 30
+    """How long a reservation lasts if it is not renewed, as when its replica dies."""
     drain_seconds: int = 20
+    """How long open requests may go on after the service is told to stop."""
 
     def __post_init__(self) -> None:
         if self.queue_images < self.max_images:

@@ -1,1 +1,1 @@
-"""What runs the encoder for the service, as fast as its device allows."""
+"""The engines, which run the encoder as fast as its device allows. `selection.py` picks one."""

@@ -1,4 +1,4 @@
-"""What only a trial on this machine can tell: the quickest form of a model, and its batch size."""
+"""The choices that only a trial on this machine can make: a model's form, and its batch size."""
 
 import logging
 import math
@@ -14,14 +14,17 @@ from service.engines.winograd import rewrite_convolutions
 logger = logging.getLogger(__name__)
 
 _TRIALS = 3
-# Larger batches are more efficient, and whoever comes next has to wait for one to end.
+# Larger batches are more efficient, but the next request has to wait for a batch to end.
 _BATCH_SECONDS = 0.25
 _MAX_BATCH = 1024
 _MAX_BATCH_PIXELS = {"cpu": 1 << 20, "cuda": 64 * 224 * 224}
 
 
-def fastest_lane(model: bytes, encoder: Encoder) -> Network:
-    """Winograd's form trades arithmetic for memory traffic, so only a trial tells if it gains."""
+def fastest_one_thread_network(model: bytes, encoder: Encoder) -> Network:
+    """Return a one-thread network for an ONNX model, in Winograd's form if that is faster here.
+
+    Winograd's form trades arithmetic for memory traffic, so only a trial tells whether it gains.
+    """
     preprocessing = encoder.spec.preprocessing
     plain = OnnxNetwork(model, preprocessing, threads=1)
     try:
@@ -33,7 +36,7 @@ def fastest_lane(model: bytes, encoder: Encoder) -> Network:
         logger.info("Winograd's convolutions are not used: %s.", summarise(error))
         return plain
     images = trial_images(preprocessing.input_size)
-    trials = [(_seconds(plain, images), _seconds(winograd, images)) for _ in range(_TRIALS)]
+    trials = [(_time_run(plain, images), _time_run(winograd, images)) for _ in range(_TRIALS)]
     plain_seconds, winograd_seconds = map(min, zip(*trials, strict=True))
     if winograd_seconds >= plain_seconds:
         return plain
@@ -41,18 +44,21 @@ def fastest_lane(model: bytes, encoder: Encoder) -> Network:
     return winograd
 
 
-def batch_size(network: Network, side: int, device_type: str) -> int:
-    """A power of two, into which the usual sizes of request divide evenly."""
-    most = max(1, min(_MAX_BATCH, _MAX_BATCH_PIXELS[device_type] // side**2))
-    size = 1 << (most.bit_length() - 1)
+def choose_batch_size(network: Network, side: int, device_type: str) -> int:
+    """Return the batch size for `side`×`side` images. On a CPU a batch takes about 0.25 s at most.
+
+    It is a power of two, so that the usual sizes of request divide into batches evenly.
+    """
+    limit = max(1, min(_MAX_BATCH, _MAX_BATCH_PIXELS[device_type] // side**2))
+    size = 1 << (limit.bit_length() - 1)
     if device_type == "cuda":
-        return size  # A few images would time little but the launching of its kernels.
+        return size  # Timing a few images on a GPU would measure little but kernel launches.
     images = trial_images(side)
-    seconds = min(_seconds(network, images) for _ in range(2)) / len(images)
+    seconds = min(_time_run(network, images) for _ in range(2)) / len(images)
     return min(size, 1 << max(0, round(math.log2(_BATCH_SECONDS / seconds))))
 
 
-def _seconds(network: Network, images: Pixels) -> float:
+def _time_run(network: Network, images: Pixels) -> float:
     start = time.perf_counter()
     network(images)
     return time.perf_counter() - start

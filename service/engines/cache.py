@@ -1,4 +1,4 @@
-"""ONNX models that are slow to make, kept between starts."""
+"""The cache on disk of ONNX models that are slow to make."""
 
 import hashlib
 import logging
@@ -18,13 +18,16 @@ _DIGEST_BYTES = 32
 
 
 def cached(folder: Path, key: list[str], make: Callable[[], bytes]) -> bytes:
-    """A file is the model's SHA-256 and then the model, so that a damaged one is made again."""
+    """Return the model that `folder` holds under `key`, or make it and store it there.
+
+    A file is the model's SHA-256 and then the model, so that a damaged file is made again.
+    """
     name = hashlib.sha256(canonical_json(key)).hexdigest()[:32]
     path = folder / f"{name}.v{FORMAT_VERSION}.engine"
     with ExitStack() as held:
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Replicas that start together make it once.
+            # With the lock, replicas that start together make the model only once.
             held.enter_context(FileLock(path.with_suffix(".lock")))
         with suppress(OSError), path.open("rb") as file:
             digest, model = file.read(_DIGEST_BYTES), file.read()
@@ -32,7 +35,7 @@ def cached(folder: Path, key: list[str], make: Callable[[], bytes]) -> bytes:
                 return model
         model = make()
         try:
-            # It holds the owner's weights.
+            # The file is private, since it holds the owner's weights.
             write_atomically(path, hashlib.sha256(model).digest() + model, mode=0o600)
         except OSError as error:
             logger.warning("Cannot write to --cache, so each start will be slow: %s", error)

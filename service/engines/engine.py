@@ -1,4 +1,4 @@
-"""An engine, and how far its answers may be from the encoder's own."""
+"""The description of an engine, and the check that its answers are close to the encoder's own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.encoder import Encoder
 
 Network: TypeAlias = Callable[[Pixels], Floats]
-"""From N images at the input size to N×d."""
+"""A function from prepared images, N×S×S×3 at the input size S, to embeddings, N×d."""
 
-# The distance between two answers for one image, as a share of the answer's length.
+# How far an engine's answer may be from the encoder's own, as a share of that answer's length.
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
 
 
 @dataclass(frozen=True)
-class Cost:
-    """The cosine of an engine's answers to the exact ones."""
+class Int8Cost:
+    """The accuracy that int8 costs: its answers' cosines to the exact ones, on held-out images."""
 
     mean_cosine: float
     least_cosine: float
@@ -28,31 +28,40 @@ class Cost:
 
 @dataclass(frozen=True)
 class Engine:
+    """An encoder that is ready to run in one runtime, at one precision, on one device."""
+
     prepare: Callable[[Pixels], Pixels]
-    """From one decoded image to the input size."""
+    """A function that scales and crops one decoded image, H×W×3, to the input size."""
     network: Network
     runtime: str
     precision: str
     device: str
     batch_size: int
     lanes: int
-    """How many batches it runs at once."""
+    """The number of worker threads, each of which runs one batch at a time."""
     lone_network: Network | None = None
-    """One that uses every core, for a batch that has them to itself."""
+    """A form of `network` that uses every core, for a batch that runs while no other does."""
     calibration: str | None = None
     """A hash of whatever decides an int8 engine's answers."""
-    cost: Cost | None = None
+    cost: Int8Cost | None = None
+    """The accuracy that an int8 engine loses."""
 
 
 def trial_images(side: int) -> Pixels:
-    """Patches of colour at several scales, which a network treats more like photos than noise."""
+    """Return three fixed images, 3×`side`×`side`×3, for checking and timing a network.
+
+    They are patches of colour at three scales, which a network treats more like photos than noise.
+    """
     random = np.random.default_rng(0)
     grids = [random.integers(0, 256, (cells, cells, 3), dtype=np.uint8) for cells in (3, 9, 27)]
     return np.stack([np.asarray(Image.fromarray(grid).resize((side, side))) for grid in grids])
 
 
 def distance(found: Floats, expected: Floats) -> float:
-    """The largest over the rows, in the units of `TOLERANCES`."""
+    """Return the largest distance between matching rows, as a share of the expected row's length.
+
+    It is infinite if the shapes differ, or if `found` is not finite.
+    """
     if found.shape != expected.shape or not np.isfinite(found).all():
         return np.inf
     lengths = np.linalg.norm(expected, axis=1).clip(np.finfo(np.float32).tiny)
@@ -60,11 +69,15 @@ def distance(found: Floats, expected: Floats) -> float:
 
 
 def one_by_one(network: Network, images: Pixels) -> Floats:
+    """Return the N×d embeddings of N prepared images, each run in a batch of its own."""
     return np.concatenate([network(image[None]) for image in images])
 
 
 def require_agreement(network: Network, encoder: Encoder, precision: str) -> None:
-    """Both in a batch and alone, since an export can fix the batch size unnoticed."""
+    """Raise `ValueError` unless a network gives the encoder's answers, within the tolerance.
+
+    It tries a batch and a single image, since an export can fix the batch size unnoticed.
+    """
     images = trial_images(encoder.spec.preprocessing.input_size)
     expected = encoder.embed_prepared(images)
     worst = max(distance(network(images), expected), distance(network(images[:1]), expected[:1]))

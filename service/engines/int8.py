@@ -1,4 +1,4 @@
-"""An int8 network from an encoder and some of its customers' kind of images."""
+"""Calibrating an int8 network on images like the customers', and measuring what it loses."""
 
 import hashlib
 import logging
@@ -15,45 +15,51 @@ from encoderguard.errors import DataError, EncoderError, reported_as
 from encoderguard.images.decoder import pixel_hash
 from encoderguard.images.image_set import ImageSet
 from service.engines.cache import cached
-from service.engines.engine import Cost, one_by_one, require_agreement
+from service.engines.engine import Int8Cost, one_by_one, require_agreement
 from service.engines.fast_resize import prepare_quickly
 from service.engines.onnx_export import onnx_model
-from service.engines.quantisation import RECIPE, quantise
+from service.engines.quantisation import QUANTISATION_VERSION, quantise
 
 logger = logging.getLogger(__name__)
 
-FEWEST_IMAGES = 8
-MOST_IMAGES = 256
+MIN_IMAGES = 8
+MAX_IMAGES = 256
 _HOLD_OUT_EVERY = 4
 _POOR_COSINE = 0.99
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class Int8Model:
+    """An encoder quantised to int8, as a serialised ONNX model and as a network on every core."""
+
     model: bytes
     network: OnnxNetwork
     digest: str
-    cost: Cost
+    """A hash of the calibration images and of the quantisation's version."""
+    cost: Int8Cost
 
 
-def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
-    """The cost is measured on images that the calibration does not see."""
+def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Int8Model:
+    """Quantise an encoder on some images, or take the result from the cache.
+
+    A quarter of the images are held out from the calibration, to measure the cost on.
+    """
     preprocessing = encoder.spec.preprocessing
-    spread = np.linspace(0, len(images) - 1, min(len(images), MOST_IMAGES), dtype=int)
+    spread = np.linspace(0, len(images) - 1, min(len(images), MAX_IMAGES), dtype=int)
     pairs = [
         (preprocessing.prepare(i), prepare_quickly(preprocessing, i)) for i in images.select(spread)
     ]
     distinct = {pixel_hash(pair[0]): pair for pair in pairs}
-    if len(distinct) < FEWEST_IMAGES:
+    if len(distinct) < MIN_IMAGES:
         raise DataError(
             f"{images.name} has {len(distinct)} distinct image(s), and --calibration needs at "
-            f"least {FEWEST_IMAGES}. Give about 100, like those that customers will send."
+            f"least {MIN_IMAGES}. Give about 100, like those that customers will send."
         )
-    # In the order of their hashes, so that file names do not change the revision.
+    # The images are sorted by hash, so that their file names do not change the revision.
     hashes = sorted(distinct)
     pixels, as_served = np.stack([distinct[image_hash] for image_hash in hashes], axis=1)
     is_held_out = np.arange(len(pixels)) % _HOLD_OUT_EVERY == 0
-    digest = hashlib.sha256(" ".join([RECIPE, *hashes]).encode()).hexdigest()
+    digest = hashlib.sha256(" ".join([QUANTISATION_VERSION, *hashes]).encode()).hexdigest()
 
     def make() -> bytes:
         exact = onnx_model(encoder, cache)
@@ -70,5 +76,5 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Calibrated:
     cosines = row_cosines(answers, one_by_one(encoder.embed_prepared, pixels[is_held_out]))
     if cosines.mean() < _POOR_COSINE:
         logger.warning("int8 keeps a mean cosine of only %.4f with this encoder.", cosines.mean())
-    cost = Cost(float(cosines.mean()), float(cosines.min()), len(cosines))
-    return Calibrated(model, network, digest, cost)
+    cost = Int8Cost(float(cosines.mean()), float(cosines.min()), len(cosines))
+    return Int8Model(model, network, digest, cost)

@@ -1,4 +1,4 @@
-"""An encoder as an ONNX model."""
+"""Exporting a torch encoder to ONNX."""
 
 import copy
 import io
@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def onnx_model(encoder: Encoder, cache: Path) -> bytes:
+    """Return an encoder as a serialised ONNX model. A torch encoder's export is cached."""
     if not isinstance(encoder, TorchEncoder):
         return encoder.weights()
     return cached(cache, [encoder.identity, torch.__version__], lambda: _export(encoder))
@@ -43,7 +44,10 @@ def _export(encoder: TorchEncoder) -> bytes:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """The exporter and the quantiser print advice that is meant for programmers."""
+    """Hide all logging, warnings and printing during the block.
+
+    The exporter and the quantiser print advice that is meant for programmers.
+    """
     logging.disable(logging.CRITICAL)
     try:
         with (

@@ -16,17 +16,19 @@ from encoderguard.encoders.onnx_encoder import OnnxNetwork
 from encoderguard.images.preprocessing import Preprocessing
 from service.engines.onnx_export import silenced
 
-RECIPE = "1"
-"""Part of the revision. It must change with anything here that changes an answer."""
+QUANTISATION_VERSION = "1"
+"""A part of the revision, which must change with anything here that changes an answer."""
 
 # Seven bits: with eight, the sums overflow on CPUs that lack VNNI, and replicas would disagree.
 _WEIGHT_LEVELS = 64
 _BATCH_SIZE = 4
-_ERRORS_ONLY = 3
+_ERRORS_ONLY = 3  # A severity of ONNX Runtime's log.
 _CONVNET_OPERATORS = ["Conv", "Add", "Relu", "Clip", "MaxPool"]
 
 
-class _Feeds(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _CalibrationReader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    """The calibration images, in the form in which ONNX Runtime's quantiser reads them."""
+
     def __init__(self, network: OnnxNetwork, images: Pixels) -> None:
         self._feeds = _feeds(network, images)
 
@@ -40,6 +42,7 @@ def _feeds(network: OnnxNetwork, images: Pixels) -> Iterator[dict[str, Floats]]:
 
 
 def quantise(exact: bytes, images: Pixels, preprocessing: Preprocessing) -> bytes:
+    """Return the int8 form of a serialised fp32 model, calibrated on N×S×S×3 prepared images."""
     model = onnx.load_model_from_string(exact)
     for number, node in enumerate(model.graph.node):
         node.name = f"node{number}"  # The quantiser picks nodes by name, and a name is optional.
@@ -58,7 +61,7 @@ def quantise(exact: bytes, images: Pixels, preprocessing: Preprocessing) -> byte
         quantization.quantize_static(
             source,
             result,
-            _Feeds(OnnxNetwork(exact, preprocessing), images),
+            _CalibrationReader(OnnxNetwork(exact, preprocessing), images),
             per_channel=True,
             reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
@@ -70,7 +73,10 @@ def quantise(exact: bytes, images: Pixels, preprocessing: Preprocessing) -> byte
 
 
 def _projections(model: onnx.ModelProto) -> list[str]:
-    """A transformer's weighted products, less each MLP's second, whose input has huge outliers."""
+    """Name the matrix products to quantise in a transformer: those that have weights.
+
+    Each MLP's second product is left out, since its input has huge outliers.
+    """
     shapes = {weight.name: weight.dims for weight in model.graph.initializer}
     products = [node for node in model.graph.node if node.op_type == "MatMul"]
     weighted = [(node, shapes[node.input[1]]) for node in products if node.input[1] in shapes]
@@ -80,7 +86,8 @@ def _projections(model: onnx.ModelProto) -> list[str]:
 def _correct_biases(model: onnx.ModelProto, images: Pixels, preprocessing: Preprocessing) -> None:
     """Cancel the shift that rounding a convolution's weights gives its output, on average.
 
-    Its input follows a ReLU and is far from zero mean, so this shift is most of the error.
+    A convolution's input follows a ReLU and is far from zero mean, so this shift is most of the
+    error.
     """
     stored = {weight.name: weight for weight in model.graph.initializer}
     convolutions = [
@@ -96,7 +103,7 @@ def _correct_biases(model: onnx.ModelProto, images: Pixels, preprocessing: Prepr
         errors = (np.round(kernels / steps) * steps - kernels).sum(axis=2)
         groups = means[node.input[0]].reshape(-1, 1, errors.shape[1])
         shift = (errors.reshape(len(groups), -1, errors.shape[1]) * groups).sum(axis=2).ravel()
-        node.input[2] = f"{node.name}.bias"  # A new one, since layers can share a bias.
+        node.input[2] = f"{node.name}.bias"  # A new tensor, since layers can share a bias.
         corrected = numpy_helper.from_array((bias - shift).astype(np.float32), node.input[2])
         model.graph.initializer.append(corrected)
 
@@ -104,6 +111,7 @@ def _correct_biases(model: onnx.ModelProto, images: Pixels, preprocessing: Prepr
 def _channel_means(
     model: onnx.ModelProto, tensors: set[str], images: Pixels, preprocessing: Preprocessing
 ) -> dict[str, Floats]:
+    """Return the mean of each channel of the named tensors, over the images."""
     names, probed = sorted(tensors), onnx.ModelProto()
     probed.CopyFrom(model)
     probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)

@@ -1,18 +1,21 @@
-"""The fastest engine that gives the encoder's answers at the precision asked for."""
+"""Choosing the fastest engine that gives the encoder's answers at the precision asked for."""
 
+import copy
 import logging
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.devices import resolve_device
-from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.encoder import Encoder, normalise
 from encoderguard.encoders.onnx_encoder import OnnxEncoder, OnnxNetwork
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, summarise
 from encoderguard.images.image_set import ImageSet
-from service.engines.autotune import batch_size, fastest_lane
+from service.engines.autotune import choose_batch_size, fastest_one_thread_network
 from service.engines.engine import (
     TOLERANCES,
     Engine,
@@ -24,7 +27,6 @@ from service.engines.engine import (
 )
 from service.engines.fast_resize import prepare_quickly
 from service.engines.onnx_export import onnx_model
-from service.engines.torch_network import TorchNetwork
 from service.settings import EngineSettings
 
 logger = logging.getLogger(__name__)
@@ -45,17 +47,23 @@ def prepare_device(settings: EngineSettings) -> str:
 def start_engine(
     encoder: Encoder, settings: EngineSettings, calibration: ImageSet | None = None
 ) -> Engine:
+    """Start the engine that the settings ask for, or the int8 engine if there is a `calibration`.
+
+    Where they leave the choice open, it tries fp16 on CUDA and ONNX Runtime on a CPU, and falls
+    back to torch in fp32.
+    """
     if calibration is not None:
         return _start_int8(encoder, settings, calibration)
     if isinstance(encoder, OnnxEncoder):
-        return _start_as_stored(encoder, settings)
+        return _start_onnx_bundle(encoder, settings)
     assert isinstance(encoder, TorchEncoder)
     is_cuda = encoder.device.type == "cuda"
     if settings.precision == "fp16" or (is_cuda and settings.precision == "auto"):
-        fast = _try_half(encoder, settings)
+        fast = _try_fp16(encoder, settings)
     else:
         fast = None if is_cuda or settings.runtime == "torch" else _try_onnx(encoder, settings)
-    return fast or _engine(TorchNetwork(encoder), encoder, settings, "torch", str(encoder.device))
+    device = str(encoder.device)
+    return fast or _basic_engine(_TorchNetwork(encoder), encoder, settings, "torch", device)
 
 
 def _start_int8(encoder: Encoder, settings: EngineSettings, calibration: ImageSet) -> Engine:
@@ -63,9 +71,9 @@ def _start_int8(encoder: Encoder, settings: EngineSettings, calibration: ImageSe
 
     preprocessing = encoder.spec.preprocessing
     int8 = calibrate(encoder, calibration, settings.cache)
-    lane = OnnxNetwork(int8.model, preprocessing, threads=1)
+    one_thread = OnnxNetwork(int8.model, preprocessing, threads=1)
     return replace(
-        _in_onnx(int8.network, lane, encoder, settings),
+        _onnx_engine(int8.network, one_thread, encoder, settings),
         prepare=partial(prepare_quickly, preprocessing),
         precision="int8",
         calibration=int8.digest,
@@ -73,16 +81,16 @@ def _start_int8(encoder: Encoder, settings: EngineSettings, calibration: ImageSe
     )
 
 
-def _try_half(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
+def _try_fp16(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
     if encoder.device.type == "cpu":
         logger.warning("On most CPUs fp16 is slower than fp32. The fast one there is int8.")
     try:
-        network = TorchNetwork(encoder, half=True)
+        network = _TorchNetwork(encoder, half=True)
         require_agreement(network, encoder, "fp16")
     except Exception as error:
-        _give_up(f"{encoder.name} does not run in fp16", error, settings.precision == "fp16")
+        _raise_or_warn(f"{encoder.name} does not run in fp16", error, settings.precision == "fp16")
         return None
-    engine = _engine(network, encoder, settings, "torch", str(encoder.device))
+    engine = _basic_engine(network, encoder, settings, "torch", str(encoder.device))
     return replace(engine, precision="fp16")
 
 
@@ -92,19 +100,23 @@ def _try_onnx(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
         network = OnnxNetwork(model, encoder.spec.preprocessing)
         require_agreement(network, encoder, "fp32")
     except Exception as error:
-        _give_up(f"{encoder.name} does not run in ONNX Runtime", error, settings.runtime == "onnx")
+        _raise_or_warn(
+            f"{encoder.name} does not run in ONNX Runtime", error, settings.runtime == "onnx"
+        )
         return None
-    return _in_onnx(network, fastest_lane(model, encoder), encoder, settings)
+    return _onnx_engine(network, fastest_one_thread_network(model, encoder), encoder, settings)
 
 
-def _give_up(failure: str, error: Exception, was_asked_for: bool) -> None:
+def _raise_or_warn(failure: str, error: Exception, was_asked_for: bool) -> None:
+    """Raise if the operator asked for the engine that failed, and otherwise log a warning."""
     cause = f"{failure}: {summarise(error)}."
     if was_asked_for:
         raise EncoderError(f"{cause} Use --engine torch --precision fp32.") from error
     logger.warning("%s It is served by torch in fp32, which is slower.", cause)
 
 
-def _start_as_stored(encoder: OnnxEncoder, settings: EngineSettings) -> Engine:
+def _start_onnx_bundle(encoder: OnnxEncoder, settings: EngineSettings) -> Engine:
+    """Start the engine for a bundle that is stored as ONNX, and so needs no export."""
     if settings.precision == "fp16" or settings.runtime == "torch":
         raise EncoderError(
             f"{encoder.name} is an ONNX bundle, which runs in neither torch nor fp16. "
@@ -112,24 +124,58 @@ def _start_as_stored(encoder: OnnxEncoder, settings: EngineSettings) -> Engine:
         )
     network, images = encoder.network, trial_images(encoder.spec.preprocessing.input_size)
     if "CUDAExecutionProvider" in network.session.get_providers():
-        engine = _engine(network, encoder, settings, "onnx", "cuda")
+        engine = _basic_engine(network, encoder, settings, "onnx", "cuda")
     else:
-        engine = _in_onnx(network, fastest_lane(encoder.weights(), encoder), encoder, settings)
+        one_thread = fastest_one_thread_network(encoder.weights(), encoder)
+        engine = _onnx_engine(network, one_thread, encoder, settings)
     if distance(network(images), one_by_one(network, images)) > TOLERANCES["fp32"]:
         logger.warning("The model's answers depend on their batch, so each image is run alone.")
         return replace(engine, batch_size=1)
     return engine
 
 
-def _in_onnx(wide: Network, lane: Network, encoder: Encoder, settings: EngineSettings) -> Engine:
-    """Under load each core runs a batch of its own, which spares the waits between layers."""
-    engine = _engine(lane, encoder, settings, "onnx", "cpu")
-    return replace(engine, lanes=torch.get_num_threads(), lone_network=wide)
+def _onnx_engine(
+    all_cores: Network, one_thread: Network, encoder: Encoder, settings: EngineSettings
+) -> Engine:
+    """Build a CPU engine with a worker for each core.
+
+    Under load each core runs a batch of its own, which spares the waits between layers.
+    """
+    engine = _basic_engine(one_thread, encoder, settings, "onnx", "cpu")
+    return replace(engine, lanes=torch.get_num_threads(), lone_network=all_cores)
 
 
-def _engine(
+def _basic_engine(
     network: Network, encoder: Encoder, settings: EngineSettings, runtime: str, device: str
 ) -> Engine:
+    """Build an engine with one worker, labelled fp32."""
     preprocessing, device_type = encoder.spec.preprocessing, torch.device(device).type
-    size = settings.max_batch or batch_size(network, preprocessing.input_size, device_type)
+    size = settings.max_batch or choose_batch_size(network, preprocessing.input_size, device_type)
     return Engine(preprocessing.prepare, network, runtime, "fp32", device, size, lanes=1)
+
+
+class _TorchNetwork:
+    """A torch encoder as a `Network`, for CUDA and wherever ONNX Runtime cannot be used.
+
+    With `half` it runs a copy of the weights in fp16.
+    """
+
+    def __init__(self, encoder: TorchEncoder, *, half: bool = False) -> None:
+        self._layers = copy.deepcopy(encoder.network).half() if half else encoder.network
+        self._dtype = torch.float16 if half else torch.float32
+        self._device = encoder.device
+        self._preprocessing = encoder.spec.preprocessing
+
+    def __call__(self, pixels: Pixels) -> Floats:
+        """Return the N×d float32 embeddings of N×S×S×3 prepared images."""
+        # The images go to a GPU as bytes, and not as floats. A copy from pinned memory does not
+        # block.
+        staged = torch.empty(
+            pixels.shape, dtype=torch.uint8, pin_memory=self._device.type == "cuda"
+        )
+        np.copyto(staged.numpy(), pixels)
+        with torch.inference_mode():
+            images = staged.to(self._device, non_blocking=True).permute(0, 3, 1, 2).float()
+            inputs = normalise(images.div_(255), self._preprocessing).to(self._dtype)
+            embeddings: Floats = self._layers(inputs).float().cpu().numpy()
+        return embeddings

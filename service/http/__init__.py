@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""The handler of requests for images' answers, and the formats of their bodies."""

@@ -1,4 +1,4 @@
-"""An image file from the text that stands for it in JSON."""
+"""Decoding the base64 text or data URI that stands for an image file in a JSON request."""
 
 import re
 
@@ -8,15 +8,17 @@ from encoderguard.errors import ApiError
 from encoderguard.images.readers.image_files import suffix_for
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,20}://", re.IGNORECASE)
-# What certutil and PEM writers put around the digits.
+# The lines that certutil and PEM writers put around base64.
 _ARMOUR = re.compile(r"-----(BEGIN|END) [A-Z ]{1,40}-----")
 _URL_SAFE_TO_STANDARD = str.maketrans("-_", "+/", " \t\r\n")
-# The only ones that base64 can need. `unquote` takes seconds over a body full of percent signs.
+# The only percent escapes that base64 can need. `urllib.parse.unquote` would take seconds over a
+# body full of percent signs.
 _PERCENT_ESCAPES = {f"%{ord(c):02{case}}": c for c in "+/= \r\n" for case in "xX"}
 _MAX_PIECES = 100_000
 
 
-def image_bytes(text: str, name: str) -> bytes:
+def decode_image_text(text: str, name: str) -> bytes:
+    """Return the image file that `text` encodes, or raise an error that calls it `name`."""
     text = text.removeprefix("\ufeff").strip()
     if _URL.match(text):
         message = f"{name} is a URL, and this service fetches none. Send the image as base64."
@@ -26,7 +28,7 @@ def image_bytes(text: str, name: str) -> bytes:
     if content is None and is_data_uri:
         message = f"{name} is a data URI whose content is not valid base64."
         raise ApiError(400, "invalid_image", message, param="input")
-    # Plain words are often valid base64 too.
+    # Plain words are often valid base64 too, so bare base64 must begin as an image file does.
     if content is None or not (is_data_uri or suffix_for(content)):
         message = (
             f"{name} is text or a corrupt image, and this service embeds only images. "
@@ -37,6 +39,7 @@ def image_bytes(text: str, name: str) -> bytes:
 
 
 def _decode(payload: str) -> bytes | None:
+    """Return the bytes that base64 text encodes, or None if it is not base64."""
     try:
         return pybase64.b64decode(payload, validate=True)
     except ValueError:
@@ -44,7 +47,7 @@ def _decode(payload: str) -> bytes | None:
 
 
 def _decode_loosely(payload: str) -> bytes | None:
-    """Tools differ in alphabet, padding, line breaks and wrapping."""
+    """Decode base64 in any of the alphabets, paddings, line breaks and wrappings that tools use."""
     if not payload.isascii():
         return None
     if payload.startswith("b'") and payload.endswith("'"):  # Python's str() of bytes.

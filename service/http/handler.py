@@ -1,9 +1,8 @@
-"""The path of a request: admit, read, reserve, embed, commit."""
+"""The path of a request: admit it, read it, reserve its images, compute the answer, and charge."""
 
 import asyncio
 import hashlib
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,140 +12,134 @@ from fastapi import Request, Response
 from encoderguard.api.routes import Route
 from encoderguard.api.schemas import ROUTE_CODE, ModelCard
 from encoderguard.errors import ApiError
+from encoderguard.images.preprocessing import Preprocessing
 from service.billing import Billing
+from service.http.npy_format import parse_npy_request
+from service.http.openai_format import parse_json_request
 from service.ledger.interface import Account, Receipt
-from service.scheduling.capacity import Capacity
-from service.scheduling.pipeline import Pipeline
-from service.scheduling.submission import Submission
+from service.scheduling.capacity import QueueCapacity
+from service.scheduling.pipeline import ParsedRequest, Pipeline
 
-STALL_SECONDS = 30
+MAX_IDEMPOTENCY_KEY_LENGTH = 255
+MAX_STALL_SECONDS = 30  # The longest wait for the next piece of a body.
 
-
-def hung_up() -> ApiError:
-    """Nobody reads it. It is for the log, under the status that nginx uses."""
-    return ApiError(499, "client_disconnected", "The caller hung up. Nothing was charged.")
-
-
-async def read_body(request: Request, make_room: Callable[[int], None]) -> bytes:
-    """`make_room` is given the size before that much is held, and may refuse it."""
-    make_room(int(request.headers.get("content-length", 0)))
-    chunks, size = [], 0
-    while True:
-        try:
-            async with asyncio.timeout(STALL_SECONDS):
-                message = await request.receive()
-        except TimeoutError:
-            stalled = f"No more of the body came for {STALL_SECONDS} s. Send the request again."
-            raise ApiError(408, "body_stalled", stalled, headers={"Connection": "close"}) from None
-        if message["type"] == "http.disconnect":
-            raise hung_up()
-        size += len(message["body"])
-        make_room(size)
-        chunks.append(message["body"])
-        if not message.get("more_body"):
-            return b"".join(chunks)
-
-
-async def wait_for_hang_up(request: Request) -> None:
-    """Only after the body has been read."""
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-
-
-MAX_IDEMPOTENCY_KEY = 255
-
-# Up to these sizes, hashing a body or writing an answer costs little more than waking a thread.
-_INLINE_BYTES = 1 << 20
-_INLINE_VALUES = 1 << 15
-
-
-@dataclass(frozen=True)
-class Queue:
-    bytes: Capacity
-    images: Capacity
+# Up to these sizes, a body is hashed and a response is written on the event loop, since that costs
+# little more than waking a thread.
+_MAX_INLINE_BYTES = 1 << 20
+_MAX_INLINE_VALUES = 1 << 15
 
 
 class RequestHandler:
+    """Answers the requests to one route, /v1/embeddings or /v1/classify, in either format.
+
+    Middleware has already authenticated the caller, whose account is `request.state.caller`.
+    """
+
     def __init__(
-        self, route: Route, model: ModelCard, queue: Queue, pipeline: Pipeline, billing: Billing
+        self,
+        route: Route,
+        preprocessing: Preprocessing,
+        pipeline: Pipeline,
+        model: ModelCard,
+        queue: QueueCapacity,
+        billing: Billing,
     ) -> None:
-        self._route = route
-        self._model = model
-        self._queue = queue
+        self.route = route
         self._pipeline = pipeline
+        self._revision = model.revision
+        self._queue = queue
         self._billing = billing
-        self._out_of_time = asyncio.Event()
+        self._parse_json = partial(parse_json_request, model=model, route=route)
+        self._parse_npy = partial(
+            parse_npy_request, limits=model.limits, preprocessing=preprocessing
+        )
+        self._drain_ended = asyncio.Event()
+
+    async def answer_json(self, request: Request) -> Response:
+        """Answer a request in OpenAI's format."""
+        return await self._answer(request, self._parse_json, may_parse_inline=False)
+
+    async def answer_npy(self, request: Request) -> Response:
+        """Answer a request whose body is a `.npy` array."""
+        # Parsing an array looks at no image, so a small one needs no thread.
+        return await self._answer(request, self._parse_npy, may_parse_inline=True)
 
     def give_up_after(self, seconds: float) -> None:
-        """Requests that are unfinished by then are refused, and cost nothing."""
-        asyncio.get_running_loop().call_later(seconds, self._out_of_time.set)
+        """Refuse the requests that are unfinished after `seconds`, and charge them nothing."""
+        asyncio.get_running_loop().call_later(seconds, self._drain_ended.set)
 
-    async def answer(
-        self, request: Request, read: Callable[[bytes], Submission], *, is_quick: bool = False
+    async def _answer(
+        self, request: Request, parse: Callable[[bytes], ParsedRequest], *, may_parse_inline: bool
     ) -> Response:
-        """`read` parses the route's kind of body, and `is_quick` if it looks at no image."""
         account: Account = request.state.caller
-        if account.route not in (None, self._route):
+        if account.route not in (None, self.route):
             message = f"This account may use /v1/{account.route} alone."
             raise ApiError(403, ROUTE_CODE, message)
-        slot, key = account.slot, _idempotency_key(request)
+        slot, idempotency_key = account.slot, _idempotency_key(request)
 
-        def open_body(body: bytes) -> tuple[Submission, Receipt | None]:
-            return read(body), self._receipt(account, key, body)
+        def parse_and_hash(body: bytes) -> tuple[ParsedRequest, Receipt | None]:
+            return parse(body), self._receipt(account, idempotency_key, body)
 
         with (
-            self._queue.bytes.claim(slot) as claim_bytes,
-            self._queue.images.claim(slot) as claim_images,
+            self._queue.bytes.hold(slot) as hold_bytes,
+            self._queue.images.hold(slot) as hold_images,
         ):
-            claim_images(1)
-            body = await read_body(request, claim_bytes)
-            if is_quick and len(body) <= _INLINE_BYTES:
-                submission, receipt = open_body(body)
+            hold_images(1)  # The true count is known only after parsing.
+            body = await _read_body(request, hold_bytes)
+            if may_parse_inline and len(body) <= _MAX_INLINE_BYTES:
+                parsed, receipt = parse_and_hash(body)
             else:
-                submission, receipt = await self._pipeline.in_thread(slot, partial(open_body, body))
-            del body  # It may be large, and the wait long.
-            count = request.state.images = len(submission.images)
-            claim_images(count)
-            async with self._billing.charging(slot, count, receipt):
-                return await self._while_wanted(request, self._respond(account, submission))
+                parsed, receipt = await self._pipeline.in_thread(
+                    slot, partial(parse_and_hash, body)
+                )
+            del body  # The body may be large, and the wait for the engine long.
+            count = request.state.images = len(parsed.images)
+            hold_images(count)
+            async with self._billing.charge(slot, count, receipt):
+                return await self._unless_interrupted(request, self._compute(account, parsed))
 
     def _receipt(self, account: Account, key: str | None, body: bytes) -> Receipt | None:
+        """Return the hashes that identify a repeat of a request with an Idempotency-Key.
+
+        A repeat is free only if it gets the same answer. So the key is hashed with the revision,
+        the account's exemption and the route. Ledgers store that hash, so its input cannot change.
+        """
         if not key:
             return None
-        # Under another revision the answer is new, and so not free. So it is once exempt,
-        # and on the other route.
-        marks = "!" * account.exempt + "?" * (self._route == "classify")
-        revised = f"{self._model.revision}{marks}:{key}".encode()
-        return Receipt(hashlib.sha256(revised).hexdigest(), hashlib.sha256(body).hexdigest())
+        exempt_flag = "!" if account.exempt else ""
+        classify_flag = "?" if self.route == "classify" else ""
+        scoped_key = f"{self._revision}{exempt_flag}{classify_flag}:{key}".encode()
+        return Receipt(hashlib.sha256(scoped_key).hexdigest(), hashlib.sha256(body).hexdigest())
 
-    async def _respond(self, account: Account, submission: Submission) -> Response:
-        slot = account.slot
-        embeddings = await self._pipeline.embed(slot, submission, account.exempt, self._route)
-        is_finite = np.isfinite(embeddings).all(axis=1)
+    async def _compute(self, account: Account, parsed: ParsedRequest) -> Response:
+        """Run a request's images through the pipeline, and write the response."""
+        answers = await self._pipeline.answer(account.slot, parsed, account.exempt, self.route)
+        is_finite = np.isfinite(answers).all(axis=1)
         if not is_finite.all():
             message = (
                 f"The encoder returned NaN for image {is_finite.argmin()}. Nothing was charged."
             )
             raise ApiError(500, "encoder_failed", message, headers={"x-should-retry": "false"})
-        if embeddings.size <= _INLINE_VALUES:
-            return submission.respond(embeddings)
-        return await self._pipeline.in_thread(slot, lambda: submission.respond(embeddings))
+        if answers.size <= _MAX_INLINE_VALUES:
+            return parsed.write_response(answers)
+        return await self._pipeline.in_thread(account.slot, lambda: parsed.write_response(answers))
 
-    async def _while_wanted(
+    async def _unless_interrupted(
         self, request: Request, work: Coroutine[Any, Any, Response]
     ) -> Response:
+        """Await `work`, but cancel it and raise if the caller hangs up or the drain ends first."""
         answered = asyncio.create_task(work)
-        gone = asyncio.create_task(wait_for_hang_up(request))
-        stopped = asyncio.create_task(self._out_of_time.wait())
-        tasks = (answered, gone, stopped)
+        disconnected = asyncio.create_task(_wait_for_disconnect(request))
+        drain_ended = asyncio.create_task(self._drain_ended.wait())
+        tasks = (answered, disconnected, drain_ended)
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for task in tasks:
                 task.cancel()
         response = answered.result() if answered in done else None
-        if gone in done:
-            raise hung_up()
+        if disconnected in done:
+            raise _disconnected_error()
         if response is None:
             message = "The service is stopping. Nothing was charged. Try again."
             raise ApiError(503, "stopping", message, headers={"Retry-After": "1"})
@@ -155,7 +148,38 @@ class RequestHandler:
 
 def _idempotency_key(request: Request) -> str | None:
     key = request.headers.get("idempotency-key")
-    if key and len(key) > MAX_IDEMPOTENCY_KEY:
-        message = f"Idempotency-Key is longer than {MAX_IDEMPOTENCY_KEY} characters."
+    if key and len(key) > MAX_IDEMPOTENCY_KEY_LENGTH:
+        message = f"Idempotency-Key is longer than {MAX_IDEMPOTENCY_KEY_LENGTH} characters."
         raise ApiError(400, "invalid_request", message, param="idempotency-key")
     return key
+
+
+async def _read_body(request: Request, hold_bytes: Callable[[int], None]) -> bytes:
+    """Read a request's body. `hold_bytes` is told each size before it is kept, and may refuse."""
+    hold_bytes(int(request.headers.get("content-length", 0)))
+    chunks, size = [], 0
+    while True:
+        try:
+            async with asyncio.timeout(MAX_STALL_SECONDS):
+                message = await request.receive()
+        except TimeoutError:
+            stalled = f"No more of the body came for {MAX_STALL_SECONDS} s. Send the request again."
+            raise ApiError(408, "body_stalled", stalled, headers={"Connection": "close"}) from None
+        if message["type"] == "http.disconnect":
+            raise _disconnected_error()
+        size += len(message["body"])
+        hold_bytes(size)
+        chunks.append(message["body"])
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+async def _wait_for_disconnect(request: Request) -> None:
+    """Return when the caller hangs up. The body must have been read, since this discards it."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def _disconnected_error() -> ApiError:
+    """Return the error for a caller who hung up. Only the log sees it, with nginx's status."""
+    return ApiError(499, "client_disconnected", "The caller hung up. Nothing was charged.")

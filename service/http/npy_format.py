@@ -1,4 +1,4 @@
-"""Requests and answers that are one `.npy` array each."""
+"""The format of /v1/ROUTE/array, where a request and its response are one `.npy` array each."""
 
 import numpy as np
 from fastapi import Response
@@ -10,10 +10,12 @@ from encoderguard.errors import DataError
 from encoderguard.images.decoder import check_image_array, check_image_size
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing
-from service.scheduling.submission import Submission, check_image_count, check_pixel_total
+from service.http.limits import check_image_count, check_pixel_total
+from service.scheduling.pipeline import ParsedRequest
 
 
-def read_array(body: bytes, limits: Limits, preprocessing: Preprocessing) -> Submission:
+def parse_npy_request(body: bytes, limits: Limits, preprocessing: Preprocessing) -> ParsedRequest:
+    """Parse a body that is an N×H×W×C array of uint8, and check it against the limits."""
     array = from_npy(body, "The body")
     # Three axes could be several grey images or one in colour, and a wrong guess is charged.
     if array.ndim != 4:
@@ -27,8 +29,9 @@ def read_array(body: bytes, limits: Limits, preprocessing: Preprocessing) -> Sub
     check_pixel_total(count * height * width, limits)
     is_prepared = preprocessing.leaves_alone(height, width) and channels in (1, 3)
     prepared = np.broadcast_to(array, (count, height, width, 3)) if is_prepared else None
-    return Submission(ImageSet.from_array(array), [height * width] * count, _respond, prepared)
+    pixel_counts = [height * width] * count
+    return ParsedRequest(ImageSet.from_array(array), pixel_counts, _write_response, prepared)
 
 
-def _respond(embeddings: Floats) -> Response:
+def _write_response(embeddings: Floats) -> Response:
     return Response(to_npy(embeddings), media_type=NPY_MEDIA_TYPE)

@@ -1,4 +1,4 @@
-"""Requests and answers in OpenAI's embeddings format."""
+"""The JSON format of /v1/embeddings and /v1/classify, which follows OpenAI's embeddings API."""
 
 import json
 from functools import partial
@@ -25,28 +25,27 @@ from encoderguard.arrays import Floats
 from encoderguard.errors import ApiError, summarise
 from encoderguard.images.decoder import count_pixels
 from encoderguard.images.image_set import FileSource, ImageSet
-from service.http.base64_images import image_bytes
-from service.scheduling.submission import (
-    Submission,
-    check_image_count,
-    check_pixel_total,
-    too_many_images,
-)
+from service.http.base64_images import decode_image_text
+from service.http.limits import check_image_count, check_pixel_total, too_many_images
+from service.scheduling.pipeline import ParsedRequest
 
-_SPARE_COMMAS = 100_000
+_SPARE_COMMAS = 100_000  # How many commas a body may have beyond two for each image allowed.
 
 
 def require_model(name: str | None, model: ModelCard) -> None:
+    """Refuse a request for another model than the one served. None and "default" both mean it."""
     if name is not None and name not in ("default", model.id):
         message = f"There is no model {name[:100]!r}. Use {model.id!r}, or leave it out."
         raise ApiError(404, "model_not_found", message, param="model")
 
 
-def read_request(body: bytes, model: ModelCard, route: Route) -> Submission:
-    request = _parse(body, model.limits)
+def parse_json_request(body: bytes, model: ModelCard, route: Route) -> ParsedRequest:
+    """Parse a JSON body, and check it against the limits by reading each image's header."""
+    request = _validate_body(body, model.limits)
     require_model(request.model, model)
     classes = model.classes if route == "classify" else None
-    if request.dimensions not in (None, dimension := len(classes) if classes else model.dimension):
+    dimension = len(classes) if classes else model.dimension
+    if request.dimensions not in (None, dimension):
         message = f"This model gives {dimension} dimensions, and cannot give another number."
         raise ApiError(400, "invalid_dimensions", message, param="dimensions")
     items = request.input if isinstance(request.input, list) else [request.input]
@@ -56,17 +55,17 @@ def read_request(body: bytes, model: ModelCard, route: Route) -> Submission:
     name = "input[{}]".format
     files, pixel_counts, total = [], [], 0
     for row, item in enumerate(items):
-        files.append(image_bytes(item if isinstance(item, str) else item.image, name(row)))
+        files.append(decode_image_text(item if isinstance(item, str) else item.image, name(row)))
         pixel_counts.append(count_pixels(files[row], name(row)))
         total += pixel_counts[row]
         check_pixel_total(total, model.limits)
     images = ImageSet("input", FileSource(files.__getitem__, name), np.arange(len(files)))
     as_base64 = request.encoding_format == "base64"
-    respond = partial(_respond, model=model.id, classes=classes, as_base64=as_base64)
-    return Submission(images, pixel_counts, respond)
+    write_response = partial(_write_response, model=model.id, classes=classes, as_base64=as_base64)
+    return ParsedRequest(images, pixel_counts, write_response)
 
 
-def _parse(body: bytes, limits: Limits) -> EmbeddingsRequest:
+def _validate_body(body: bytes, limits: Limits) -> EmbeddingsRequest:
     # Millions of tiny values would take seconds and gigabytes to parse.
     if body.count(b",") > 2 * limits.max_images + _SPARE_COMMAS:
         raise too_many_images("far too many", limits)
@@ -82,14 +81,18 @@ def _parse(body: bytes, limits: Limits) -> EmbeddingsRequest:
 
 
 def _from_json(body: bytes) -> object:
-    """pydantic's parser is much the faster. Python's also reads byte-order marks and UTF-16."""
+    """Parse JSON with pydantic's fast parser, or with Python's for byte-order marks and UTF-16."""
     try:
         return from_json(body, cache_strings=False)
     except ValueError:
         return json.loads(body)
 
 
-def _respond(rows: Floats, *, model: str, classes: list[str] | None, as_base64: bool) -> Response:
+def _write_response(
+    rows: Floats, *, model: str, classes: list[str] | None, as_base64: bool
+) -> Response:
+    """Write N×d embeddings as JSON, or N×K probabilities if the K `classes` are given."""
+
     def encode(row: Floats) -> list[float] | str:
         if as_base64:
             return pybase64.b64encode_as_string(row.astype("<f4").tobytes())

@@ -1,23 +1,27 @@
-"""Why a ledger refuses a request."""
+"""The errors with which a ledger refuses a request."""
 
 import math
 
 from encoderguard.api.schemas import QUOTA_CODE
 from encoderguard.errors import ApiError
 
-_FINAL = {"x-should-retry": "false"}
+_DO_NOT_RETRY = {"x-should-retry": "false"}
 
 
 class OverBudgetError(ApiError):
+    """The request has more images than remain in the account's budget."""
+
     def __init__(self, images: int, remaining: int) -> None:
         message = (
             f"The request has {images:,} image(s), and the account's budget has "
             f"{remaining:,} remaining. Nothing was charged."
         )
-        super().__init__(429, QUOTA_CODE, message, headers=_FINAL)
+        super().__init__(429, QUOTA_CODE, message, headers=_DO_NOT_RETRY)
 
 
 class BudgetReservedError(ApiError):
+    """The request would fit the budget, but the account's open requests have reserved too much."""
+
     def __init__(self, images: int, remaining: int, reserved: int) -> None:
         message = (
             f"The request has {images:,} image(s). The account's budget has {remaining:,} "
@@ -28,6 +32,8 @@ class BudgetReservedError(ApiError):
 
 
 class RateLimitedError(ApiError):
+    """The account has reached its rate limit, and must wait for `wait` seconds."""
+
     def __init__(self, rate_limit: int, wait: float) -> None:
         seconds = math.ceil(wait)
         message = (
@@ -37,12 +43,16 @@ class RateLimitedError(ApiError):
 
 
 class ReusedKeyError(ApiError):
+    """The Idempotency-Key was already used with a different request."""
+
     def __init__(self) -> None:
         message = "That Idempotency-Key was used with another request. Send a new one."
         # OpenAI's clients retry a 409 unless they are told not to.
-        super().__init__(409, "idempotency_key_reused", message, headers=_FINAL)
+        super().__init__(409, "idempotency_key_reused", message, headers=_DO_NOT_RETRY)
 
 
 class LedgerUnavailableError(ApiError):
+    """The ledger's store failed, or did not answer in time."""
+
     def __init__(self, message: str = "The ledger is unavailable. Try again.") -> None:
         super().__init__(503, "ledger_unavailable", message, headers={"Retry-After": "2"})

@@ -1,4 +1,4 @@
-"""The ledger in Redis, for several replicas. Each change is one script, and so atomic."""
+"""The ledger in Redis, for replicas on several hosts."""
 
 import logging
 import secrets
@@ -10,8 +10,8 @@ from typing import Any
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+from typing_extensions import override
 
-from encoderguard.api.routes import Route
 from encoderguard.errors import EncoderGuardError, reported_as, summarise
 from encoderguard.storage.records import check_version
 from service.ledger.errors import (
@@ -33,7 +33,7 @@ from service.ledger.interface import (
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 4
-_OUTCOME_SECONDS = 15 * 60
+_OUTCOME_SECONDS = 15 * 60  # How long a charge whose reply was lost can still be undone.
 
 _VERSION = "encoderguard:format_version"
 _SLOTS_BY_NAME = "encoderguard:slots_by_name"
@@ -46,14 +46,14 @@ _REPLICAS = "encoderguard:replicas"
 _COVERAGE = "encoderguard:coverage:"
 _NOISE_SECRET = "encoderguard:noise_secret"
 
-# Each version only adds keys and fields, so its number is the whole migration.
-_UPGRADE = """
+# Each version only adds keys and fields, so raising the number is the whole migration.
+_UPGRADE_SCRIPT = """
 local found = tonumber(redis.call('GET', KEYS[1])) or 0
 if found < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
 return found
 """
 
-_INSERT = """
+_INSERT_SCRIPT = """
 local by_name, by_key = KEYS[1], KEYS[2]
 local prefix, name, key_hash, budget, rate_limit = unpack(ARGV)
 if redis.call('HEXISTS', by_name, name) == 1 then return 0 end
@@ -65,7 +65,7 @@ redis.call('HSET', prefix .. slot, 'name', name, 'key_hash', key_hash, 'budget',
 return 1
 """
 
-_SET_KEY = """
+_SET_KEY_SCRIPT = """
 local account, by_key = KEYS[1], KEYS[2]
 local slot, key_hash = unpack(ARGV)
 redis.call('HDEL', by_key, redis.call('HGET', account, 'key_hash'))
@@ -73,15 +73,15 @@ redis.call('HSET', account, 'key_hash', key_hash)
 if key_hash ~= '' then redis.call('HSET', by_key, key_hash, slot) end
 """
 
-_ANNOUNCE = """
+_LIST_REPLICA_SCRIPT = """
 local now = redis.call('TIME')[1]
 redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
 return redis.call('ZRANGE', KEYS[1], 0, -1)
 """
 
-# A field for each grid, with a character for each bucket.
-_COVER = """
+# An account's coverage is a hash with a field for each grid, and a 0 or a 1 for each bucket.
+_FILL_BUCKETS_SCRIPT = """
 local coverage, account, grid, size = KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2])
 local before = redis.call('HGET', coverage, grid) or string.rep('0', size)
 local after = before
@@ -98,6 +98,8 @@ return filled
 
 
 class RedisLedger(Ledger):
+    """A ledger in one Redis instance. Each change is one command, script or transaction."""
+
     def __init__(self, url: str) -> None:
         with reported_as(EncoderGuardError, "--redis must look like redis://HOST:PORT/0"):
             self._redis: Any = redis.Redis.from_url(
@@ -108,26 +110,23 @@ class RedisLedger(Ledger):
                 retry=Retry(NoBackoff(), 0),  # A charge that is sent again could count twice.
             )
         try:
-            found = self._redis.eval(_UPGRADE, 1, _VERSION, FORMAT_VERSION)
+            found = self._redis.eval(_UPGRADE_SCRIPT, 1, _VERSION, FORMAT_VERSION)
         except redis.RedisError as error:
             raise EncoderGuardError(
                 f"Cannot use Redis: {summarise(error)} Check --redis, and that it is running."
             ) from error
         check_version("The ledger in Redis", found, FORMAT_VERSION)
-        self._charging = self._redis.register_script(
-            Path(__file__).with_name("charging.lua").read_text()
-        )
-        self._warn_if_forgetful()
+        script = Path(__file__).with_name("redis_charges.lua").read_text()
+        self._charge_script = self._redis.register_script(script)
+        self._warn_if_not_durable()
 
-    def _warn_if_forgetful(self) -> None:
+    def _warn_if_not_durable(self) -> None:
         try:
             info = self._redis.info()
         except redis.RedisError:
             return  # Some hosts forbid INFO.
-        if (
-            info.get("aof_enabled") == 0
-            or info.get("maxmemory_policy", "noeviction") != "noeviction"
-        ):
+        can_evict = info.get("maxmemory_policy", "noeviction") != "noeviction"
+        if can_evict or info.get("aof_enabled") == 0:
             logger.warning(
                 "This Redis can forget accounts and charges. Run it with --appendonly yes "
                 "--appendfsync always --maxmemory-policy noeviction."
@@ -135,6 +134,7 @@ class RedisLedger(Ledger):
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:
+        """Yield the client, and turn its errors into `LedgerUnavailableError`."""
         try:
             yield self._redis
         except redis.RedisError as error:
@@ -142,104 +142,105 @@ class RedisLedger(Ledger):
             logger.error("Redis failed: %s", error)
             raise LedgerUnavailableError from error
 
-    def _run(self, script: str, keys: list[str], arguments: list[str | float]) -> Any:
+    def _run_script(self, script: str, keys: list[str], arguments: list[str | float]) -> Any:
         with self._connection() as connection:
             return connection.eval(script, len(keys), *keys, *arguments)
 
-    def _read(self, slot: int) -> Account:
+    def _read_account(self, slot: int) -> Account:
         with self._connection() as connection:
             fields = connection.hgetall(f"{_ACCOUNT}{slot}")
-        budget, rate_limit = (
-            int(fields[limit]) if fields.get(limit) else None for limit in ("budget", "rate_limit")
+        return Account(
+            name=fields["name"],
+            slot=slot,
+            budget=int(fields["budget"]) if fields.get("budget") else None,
+            used=int(fields["used"]),
+            revoked=not fields["key_hash"],
+            rate_limit=int(fields["rate_limit"]) if fields.get("rate_limit") else None,
+            exempt=bool(fields.get("exempt")),
+            coverage=float(fields["coverage"]) if "coverage" in fields else None,
+            route=fields.get("route") or None,
         )
-        used, revoked = int(fields["used"]), not fields["key_hash"]
-        name, exempt, route = (
-            fields["name"],
-            bool(fields.get("exempt")),
-            fields.get("route") or None,
-        )
-        coverage = float(fields["coverage"]) if "coverage" in fields else None
-        return Account(name, slot, budget, used, revoked, rate_limit, exempt, coverage, route)
 
-    def _look_up(self, index: str, value: str) -> Account | None:
-        with self._connection() as connection:
-            slot = connection.hget(index, value)
-        return None if slot is None else self._read(int(slot))
-
+    @override
     def accounts(self) -> list[Account]:
         with self._connection() as connection:
-            return [self._read(slot) for slot in range(connection.hlen(_SLOTS_BY_NAME))]
+            return [self._read_account(slot) for slot in range(connection.hlen(_SLOTS_BY_NAME))]
 
+    @override
     def ping(self) -> None:
         with self._connection() as connection:
             connection.ping()
 
-    def _by_name(self, name: str) -> Account | None:
-        return self._look_up(_SLOTS_BY_NAME, name)
-
-    def _by_key(self, key_hash: str) -> Account | None:
-        return self._look_up(_SLOTS_BY_KEY, key_hash)
+    def _find(self, by: str, value: str) -> Account | None:
+        with self._connection() as connection:
+            slot = connection.hget(_SLOTS_BY_NAME if by == "name" else _SLOTS_BY_KEY, value)
+        return None if slot is None else self._read_account(int(slot))
 
     def _insert(self, name: str, key_hash: str, budget: int | None, rate_limit: int | None) -> bool:
         limits = ["" if limit is None else str(limit) for limit in (budget, rate_limit)]
         indexes = [_SLOTS_BY_NAME, _SLOTS_BY_KEY]
-        return bool(self._run(_INSERT, indexes, [_ACCOUNT, name, key_hash, *limits]))
+        return bool(self._run_script(_INSERT_SCRIPT, indexes, [_ACCOUNT, name, key_hash, *limits]))
 
     def _set_key(self, slot: int, key_hash: str | None) -> None:
-        self._run(_SET_KEY, [f"{_ACCOUNT}{slot}", _SLOTS_BY_KEY], [slot, key_hash or ""])
+        self._run_script(
+            _SET_KEY_SCRIPT, [f"{_ACCOUNT}{slot}", _SLOTS_BY_KEY], [slot, key_hash or ""]
+        )
 
     def _add_budget(self, slot: int, images: int) -> None:
         with self._connection() as connection:
             connection.hincrby(f"{_ACCOUNT}{slot}", "budget", images)
 
-    def _set_rate_limit(self, slot: int, rate_limit: int | None) -> None:
-        fields = {"rate_limit": rate_limit or "", "bucket_full_at": ""}
+    def _set_fields(self, slot: int, **fields: str | int | None) -> None:
+        # Redis holds only strings: "1" stands for True, and the empty one for False and None.
+        stored = {name: "1" if value is True else value or "" for name, value in fields.items()}
         with self._connection() as connection:
-            connection.hset(f"{_ACCOUNT}{slot}", mapping=fields)
-
-    def _set_exempt(self, slot: int, exempt: bool) -> None:
-        with self._connection() as connection:
-            connection.hset(f"{_ACCOUNT}{slot}", "exempt", "1" if exempt else "")
-
-    def _set_route(self, slot: int, route: Route | None) -> None:
-        with self._connection() as connection:
-            connection.hset(f"{_ACCOUNT}{slot}", "route", route or "")
+            connection.hset(f"{_ACCOUNT}{slot}", mapping=stored)
 
     def _clear_coverage(self, slot: int) -> None:
         with self._connection() as connection, connection.pipeline() as pipeline:
             pipeline.delete(f"{_COVERAGE}{slot}").hdel(f"{_ACCOUNT}{slot}", "coverage").execute()
 
-    def cover(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:
+    @override
+    def fill_buckets(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:
         keys = [f"{_COVERAGE}{slot}", f"{_ACCOUNT}{slot}"]
-        return int(self._run(_COVER, keys, [grid, size, *set(buckets)]))
+        return int(self._run_script(_FILL_BUCKETS_SCRIPT, keys, [grid, size, *set(buckets)]))
 
+    @override
     def noise_secret(self) -> str:
         with self._connection() as connection:
             connection.setnx(_NOISE_SECRET, secrets.token_hex(32))
             return str(connection.get(_NOISE_SECRET))
 
+    @override
     def reserve(self, lease: Lease) -> None:
-        self._take_step("reserve", lease)
+        self._run_charge_step("reserve", lease)
 
+    @override
     def commit(self, lease: Lease) -> None:
-        self._take_step("commit", lease)
+        self._run_charge_step("commit", lease)
 
+    @override
     def release(self, lease: Lease) -> None:
-        self._take_step("release", lease)
+        self._run_charge_step("release", lease)
 
+    @override
     def renew(self, leases: Sequence[Lease]) -> None:
         with self._connection() as connection, connection.pipeline(transaction=False) as pipeline:
             for lease in leases:
-                self._charging(*_script_inputs("renew", lease), client=pipeline)
+                self._charge_script(*_script_inputs("renew", lease), client=pipeline)
             pipeline.execute()
 
-    def announce(self, replica: str, revision: str, seconds: float) -> list[str]:
-        listed = self._run(_ANNOUNCE, [_REPLICAS], [f"{revision} {replica}", seconds])
+    @override
+    def list_replica(self, replica: str, revision: str, seconds: float) -> list[str]:
+        listed = self._run_script(
+            _LIST_REPLICA_SCRIPT, [_REPLICAS], [f"{revision} {replica}", seconds]
+        )
         return [entry.split()[0] for entry in listed]
 
-    def _take_step(self, step: str, lease: Lease) -> None:
+    def _run_charge_step(self, step: str, lease: Lease) -> None:
+        """Run one step of `redis_charges.lua`, and raise the error for any refusal in its reply."""
         with self._connection():
-            reply = self._charging(*_script_inputs(step, lease))
+            reply = self._charge_script(*_script_inputs(step, lease))
         match reply:
             case ["over", remaining]:
                 raise OverBudgetError(lease.images, remaining)
@@ -254,12 +255,13 @@ class RedisLedger(Ledger):
 
 
 def _script_inputs(step: str, lease: Lease) -> tuple[list[str], list[str | float]]:
+    """Return the KEYS and ARGV with which `redis_charges.lua` runs a step for a lease."""
     keys = [
         f"{_ACCOUNT}{lease.slot}",
         f"{_RESERVATIONS}{lease.slot}",
-        f"{_RECEIPT}{lease.slot}:{lease.reservation}",
+        f"{_RECEIPT}{lease.slot}:{lease.reservation_name}",
         f"{_OUTCOME}{lease.id}",
     ]
-    terms = [FREE_REPEATS, RECEIPT_SECONDS, RATE_SECONDS, _OUTCOME_SECONDS]
-    names = [step, lease.id, lease.reservation, lease.request]
-    return keys, [*names, lease.images, lease.seconds, *terms]
+    constants = [FREE_REPEATS, RECEIPT_SECONDS, RATE_SECONDS, _OUTCOME_SECONDS]
+    names = [step, lease.id, lease.reservation_name, lease.request_hash]
+    return keys, [*names, lease.images, lease.seconds, *constants]

@@ -1,4 +1,7 @@
-"""The steps of a charge, each inside one SQLite transaction. `charging.lua` is Redis's twin."""
+"""The steps of a charge in SQLite, each run inside one transaction.
+
+`redis_charges.lua` has the same steps for Redis, and `Ledger` states their contract.
+"""
 
 from sqlite3 import Connection
 from time import time
@@ -11,65 +14,74 @@ from service.ledger.errors import (
 )
 from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, RECEIPT_SECONDS, Lease
 
-_THIS = "slot = ? AND name = ?"
+_BY_KEY = "slot = ? AND name = ?"
 
 
 def reserve(database: Connection, lease: Lease) -> None:
+    """Check a lease against the budget and the rate limit, and store its reservation."""
     lapsed = "DELETE FROM reservations WHERE slot = ? AND expires_at <= ?"
     database.execute(lapsed, (lease.slot, time()))
-    earlier = database.execute(f"SELECT request FROM reservations WHERE {_THIS}", _place(lease))
-    if earlier.fetchone() not in (None, (lease.request,)):
+    earlier = database.execute(f"SELECT request FROM reservations WHERE {_BY_KEY}", _key(lease))
+    if earlier.fetchone() not in (None, (lease.request_hash,)):
         raise ReusedKeyError
     is_free = _is_free_repeat(database, lease)
     if not is_free:
-        _require_room(database, lease)
-    _draw_from_bucket(database, lease)
+        _require_budget(database, lease)
+    _apply_rate_limit(database, lease)
     if not is_free:
-        row = (*_place(lease), lease.id, lease.request, lease.images, time() + lease.seconds)
+        row = (*_key(lease), lease.id, lease.request_hash, lease.images, time() + lease.seconds)
         database.execute("REPLACE INTO reservations VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 def commit(database: Connection, lease: Lease) -> None:
+    """Charge a lease's images and store its receipt, or use up one of its free repeats."""
     if _is_free_repeat(database, lease):
         spend = "UPDATE receipts SET free_repeats = free_repeats - 1 WHERE slot = ? AND key = ?"
-        database.execute(spend, _place(lease))
+        database.execute(spend, _key(lease))
         return
-    _require_room(database, lease)
-    database.execute(f"DELETE FROM reservations WHERE {_THIS}", _place(lease))
+    _require_budget(database, lease)
+    database.execute(f"DELETE FROM reservations WHERE {_BY_KEY}", _key(lease))
     charge = "UPDATE accounts SET used = used + ? WHERE slot = ?"
     database.execute(charge, (lease.images, lease.slot))
     if lease.receipt:
-        row = (*_place(lease), lease.request, FREE_REPEATS, time() + RECEIPT_SECONDS)
+        row = (*_key(lease), lease.request_hash, FREE_REPEATS, time() + RECEIPT_SECONDS)
         database.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", row)
 
 
 def release(database: Connection, lease: Lease) -> None:
-    """A transaction here either commits or raises, so there is never a charge to undo."""
-    statement = f"DELETE FROM reservations WHERE {_THIS} AND lease = ?"
-    database.execute(statement, (*_place(lease), lease.id))
+    """Delete a lease's reservation, unless a retry has taken it over.
+
+    A SQLite transaction either commits or raises, so there is never a charge to undo.
+    """
+    statement = f"DELETE FROM reservations WHERE {_BY_KEY} AND lease = ?"
+    database.execute(statement, (*_key(lease), lease.id))
 
 
 def renew(database: Connection, lease: Lease) -> None:
-    statement = f"UPDATE reservations SET expires_at = ? WHERE {_THIS} AND expires_at > ?"
-    database.execute(statement, (time() + lease.seconds, *_place(lease), time()))
+    """Extend a lease's reservation, unless it has lapsed."""
+    statement = f"UPDATE reservations SET expires_at = ? WHERE {_BY_KEY} AND expires_at > ?"
+    database.execute(statement, (time() + lease.seconds, *_key(lease), time()))
 
 
-def _place(lease: Lease) -> tuple[int, str]:
-    return lease.slot, lease.reservation
+def _key(lease: Lease) -> tuple[int, str]:
+    """Return the primary key of a lease's reservation, which is also that of its receipt."""
+    return lease.slot, lease.reservation_name
 
 
 def _is_free_repeat(database: Connection, lease: Lease) -> bool:
+    """Return whether a lease repeats a charged request, and has a free repeat left."""
     if lease.receipt is None:
         return False
     database.execute("DELETE FROM receipts WHERE expires_at < ?", (time(),))
     query = "SELECT request, free_repeats FROM receipts WHERE slot = ? AND key = ?"
-    request, repeats = database.execute(query, _place(lease)).fetchone() or (lease.request, 0)
-    if request != lease.request:
+    request, repeats = database.execute(query, _key(lease)).fetchone() or (lease.request_hash, 0)
+    if request != lease.request_hash:
         raise ReusedKeyError
     return bool(repeats)
 
 
-def _require_room(database: Connection, lease: Lease) -> None:
+def _require_budget(database: Connection, lease: Lease) -> None:
+    """Refuse a lease that does not fit the budget beside the account's other reservations."""
     query = "SELECT budget - used FROM accounts WHERE slot = ?"
     (remaining,) = database.execute(query, (lease.slot,)).fetchone()
     if remaining is None:
@@ -77,12 +89,16 @@ def _require_room(database: Connection, lease: Lease) -> None:
     if lease.images > remaining:
         raise OverBudgetError(lease.images, remaining)
     query = "SELECT total(images) FROM reservations WHERE slot = ? AND name != ? AND expires_at > ?"
-    (reserved,) = database.execute(query, (*_place(lease), time())).fetchone()
+    (reserved,) = database.execute(query, (*_key(lease), time())).fetchone()
     if lease.images > remaining - reserved:
         raise BudgetReservedError(lease.images, remaining, int(reserved))
 
 
-def _draw_from_bucket(database: Connection, lease: Lease) -> None:
+def _apply_rate_limit(database: Connection, lease: Lease) -> None:
+    """Take a lease's images from the account's token bucket, or refuse the lease.
+
+    The bucket is stored as the time at which it will be full again.
+    """
     query = "SELECT rate_limit, bucket_full_at FROM accounts WHERE slot = ?"
     rate_limit, full_at = database.execute(query, (lease.slot,)).fetchone()
     if rate_limit is None:

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""What the operator sees of a running service: its log and its Prometheus metrics."""

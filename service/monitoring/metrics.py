@@ -1,4 +1,4 @@
-"""Prometheus metrics. None names an account, since `/metrics` needs no key."""
+"""The service's Prometheus metrics. None names an account, since `/metrics` needs no key."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 
 class Metrics:
+    """The registry of one service, with the counters and histograms that every service has."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -23,5 +25,6 @@ class Metrics:
             registry=self.registry,
         )
 
-    def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
-        Gauge(f"encoderguard_{name}", meaning, registry=self.registry).set_function(read)
+    def add_gauge(self, name: str, description: str, read: Callable[[], float]) -> None:
+        """Add the gauge `encoderguard_NAME`, whose value is `read()` at each scrape."""
+        Gauge(f"encoderguard_{name}", description, registry=self.registry).set_function(read)

@@ -1,4 +1,4 @@
-"""A log line and a timing for each request."""
+"""The middleware that logs and times each request."""
 
 import logging
 import secrets
@@ -11,11 +11,15 @@ from service.monitoring.metrics import Metrics
 logger = logging.getLogger(__name__)
 
 _METHODS = ("GET", "HEAD", "POST", "OPTIONS")
-_POLLED = ("/healthz", "/readyz", "/metrics")
+_POLLED_ROUTES = ("/healthz", "/readyz", "/metrics")  # These are logged only when they fail.
 
 
 class RequestLog:
-    """It records nothing that a caller wrote: a path or a message could hold a key or an image."""
+    """Gives each request an id, a line in the log and an entry in the metrics.
+
+    It records nothing that a caller wrote, since a path or a message could hold a key or an image.
+    A path that is not among `routes` is recorded as "other".
+    """
 
     def __init__(self, app: ASGIApp, *, metrics: Metrics, routes: frozenset[str]) -> None:
         self._app = app
@@ -23,16 +27,17 @@ class RequestLog:
         self._routes = routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass a request on to the application, and record it when its response starts."""
         started, request_id = time.perf_counter(), secrets.token_hex(8)
 
-        async def observed(message: Message) -> None:
+        async def record_and_send(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
                 self._record(scope, request_id, message["status"], time.perf_counter() - started)
             await send(message)
 
         try:
-            await self._app(scope, receive, observed)
+            await self._app(scope, receive, record_and_send)
         except Exception:
             if scope["type"] == "http":
                 self._record(scope, request_id, 500, time.perf_counter() - started)
@@ -44,7 +49,7 @@ class RequestLog:
         self._metrics.requests.labels(route, status).observe(seconds)
         if status == 200:
             self._metrics.images.inc(state.get("images", 0))
-            if route in _POLLED:
+            if route in _POLLED_ROUTES:
                 return
         fields = {
             "request_id": request_id,

@@ -1,4 +1,4 @@
-"""Batches across requests, in which accounts take turns."""
+"""Dynamic batching: images from many requests go through the engine and the stages together."""
 
 import logging
 import threading
@@ -20,11 +20,11 @@ from service.stages.stage import Batch, Stage, run_stages
 
 logger = logging.getLogger(__name__)
 
-_ROUTE = attrgetter("route")
-
 
 @dataclass(frozen=True)
 class _Job:
+    """Some of one request's prepared images, which go into a batch together."""
+
     slot: int
     pixels: Pixels
     exempt: bool
@@ -33,7 +33,11 @@ class _Job:
 
 
 class Batcher:
-    """A free lane takes what is waiting. It never waits for more, so a lone image goes at once."""
+    """Worker threads that fill batches from the accounts' queues, round robin, and run them.
+
+    A free worker takes what is queued and never waits for more, so a lone image goes at once.
+    `on_batch` is told the size of each batch that succeeds.
+    """
 
     def __init__(
         self,
@@ -41,77 +45,87 @@ class Batcher:
         stages: Mapping[Route, Sequence[Stage]],
         on_batch: Callable[[int], None],
     ) -> None:
-        self._engine, self._stages = engine, stages
+        self.engine, self._stages = engine, stages
         self._on_batch = on_batch
-        self._lines: OrderedDict[int, deque[_Job]] = OrderedDict()
+        self._queues_by_slot: OrderedDict[int, deque[_Job]] = OrderedDict()
         self._changed = threading.Condition()
         self._is_closed = False
-        self._busy_lanes = 0
-        self._lanes = [
-            threading.Thread(target=self._work, name="lane", daemon=True)
+        self._busy_workers = 0
+        self._workers = [
+            threading.Thread(target=self._work, name="engine", daemon=True)
             for _ in range(engine.lanes)
         ]
-        for lane in self._lanes:
-            lane.start()
+        for worker in self._workers:
+            worker.start()
 
     def submit(self, slot: int, pixels: Pixels, exempt: bool, route: Route) -> Future[Floats]:
-        """At most one batch of prepared images. Cancelling the future takes them out of line."""
+        """Queue at most one batch of prepared images, N×S×S×3, and return a future of N answers.
+
+        Cancelling the future drops the images, if no worker has taken them yet.
+        """
         job = _Job(slot, pixels, exempt, route)
         with self._changed:
-            self._lines.setdefault(slot, deque()).append(job)
+            self._queues_by_slot.setdefault(slot, deque()).append(job)
             self._changed.notify()
         return job.result
 
     def close(self) -> None:
+        """Stop the workers, after the batches that they are running."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
-        for lane in self._lanes:
-            lane.join()
+        for worker in self._workers:
+            worker.join()
 
     def _work(self) -> None:
         while not self._is_closed:
             with self._changed:
-                self._changed.wait_for(lambda: self._lines or self._is_closed)
+                self._changed.wait_for(lambda: self._queues_by_slot or self._is_closed)
                 jobs = self._next_batch()
-                is_alone = not self._busy_lanes and not self._lines
-                self._busy_lanes += 1
+                is_alone = not self._busy_workers and not self._queues_by_slot
+                self._busy_workers += 1
             if jobs:
-                self._run(jobs, (is_alone and self._engine.lone_network) or self._engine.network)
+                self._run(jobs, (is_alone and self.engine.lone_network) or self.engine.network)
             with self._changed:
-                self._busy_lanes -= 1
+                self._busy_workers -= 1
 
     def _next_batch(self) -> list[_Job]:
-        jobs, room = [], self._engine.batch_size
-        while self._lines:
-            slot, line = next(iter(self._lines.items()))
-            if len(line[0].pixels) > room:
+        """Take one job from each account in turn, until the next job does not fit the batch."""
+        jobs, free_places = [], self.engine.batch_size
+        while self._queues_by_slot:
+            slot, queue = next(iter(self._queues_by_slot.items()))
+            if len(queue[0].pixels) > free_places:
                 break
-            job = line.popleft()
-            self._lines.move_to_end(slot)
-            if not line:
-                del self._lines[slot]
+            job = queue.popleft()
+            self._queues_by_slot.move_to_end(slot)
+            if not queue:
+                del self._queues_by_slot[slot]
             if job.result.set_running_or_notify_cancel():
                 jobs.append(job)
-                room -= len(job.pixels)
+                free_places -= len(job.pixels)
         return jobs
 
     def _run(self, jobs: list[_Job], network: Network) -> None:
-        """Whatever goes wrong reaches only the job that causes it."""
-        jobs = sorted(jobs, key=_ROUTE)
+        """Run jobs as one batch, and settle their futures.
+
+        If the batch fails, each job is run again alone, so an error reaches only its own request.
+        """
+        jobs = sorted(jobs, key=attrgetter("route"))
         try:
             pixels = jobs[0].pixels if len(jobs) == 1 else np.concatenate([j.pixels for j in jobs])
-            rows = network(pixels)
-            if len(rows) != len(pixels):
-                raise ValueError(f"{len(rows)} embeddings came back for {len(pixels)} images.")
-            answers = list(self._answers(jobs, pixels, rows))
-        except LedgerUnavailableError as error:  # Each job alone would only wait as long again.
+            embeddings = network(pixels)
+            if len(embeddings) != len(pixels):
+                raise ValueError(
+                    f"{len(embeddings)} embeddings came back for {len(pixels)} images."
+                )
+            answers = list(self._apply_stages(jobs, pixels, embeddings))
+        except LedgerUnavailableError as error:  # Retrying each job would repeat the same wait.
             for job in jobs:
                 job.result.set_exception(error)
             return
         except Exception as error:
             if len(jobs) == 1:
-                jobs[0].result.set_exception(_refusal(error))
+                jobs[0].result.set_exception(_as_api_error(error))
                 return
             for job in jobs:
                 self._run([job], network)
@@ -120,24 +134,26 @@ class Batcher:
         for job, answer in zip(jobs, answers, strict=True):
             job.result.set_result(answer)
 
-    def _answers(self, jobs: list[_Job], pixels: Pixels, rows: Floats) -> Iterator[Floats]:
-        """For each job. The routes share the encoder's run, and then part."""
+    def _apply_stages(
+        self, jobs: list[_Job], pixels: Pixels, embeddings: Floats
+    ) -> Iterator[Floats]:
+        """Yield each job's answers, from its own route's stages. The jobs are sorted by route."""
         start = 0
-        for route, group in groupby(jobs, _ROUTE):
-            own = list(group)
-            counts = [len(job.pixels) for job in own]
-            slots = np.repeat([job.slot for job in own], counts)
-            exempt = np.repeat([job.exempt for job in own], counts)
-            part, start = slice(start, start + len(slots)), start + len(slots)
-            answers = run_stages(
-                self._stages[route], Batch(rows[part], pixels[part], slots, exempt)
-            )
+        for route, group in groupby(jobs, attrgetter("route")):
+            route_jobs = list(group)
+            counts = [len(job.pixels) for job in route_jobs]
+            slots = np.repeat([job.slot for job in route_jobs], counts)
+            exempt = np.repeat([job.exempt for job in route_jobs], counts)
+            rows = slice(start, start + len(slots))
+            batch = Batch(embeddings[rows], pixels[rows], slots, exempt)
+            answers, start = run_stages(self._stages[route], batch), rows.stop
             for count in counts:
                 yield answers[:count]
                 answers = answers[count:]
 
 
-def _refusal(error: Exception) -> ApiError:
+def _as_api_error(error: Exception) -> ApiError:
+    """Return the error that the customer is sent. An unforeseen one is logged, and not shown."""
     if isinstance(error, ApiError):
         return error
     logger.error("The encoder failed.", exc_info=error)

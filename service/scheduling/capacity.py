@@ -1,52 +1,66 @@
-"""The bound on what may wait in the service at once."""
+"""Admission control: the bound on the bytes and images that open requests may hold at once."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from encoderguard.errors import ApiError
 
-_RETRY = {"Retry-After": "2"}
+_RETRY_SOON = {"Retry-After": "2"}
 
 
 class Capacity:
-    """An account may hold no more than it leaves free, so a newcomer always finds space.
+    """A fixed amount of something that open requests hold, shared between accounts.
 
-    One busy account gets half of the room, two get a third each, and so on.
+    An account with several open requests may hold no more than it leaves free, so a newcomer finds
+    space. One busy account gets half of the capacity, two get a third each, and so on.
     """
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._held: Counter[int] = Counter()
-        self.taken = 0
+        self._held_by_slot: Counter[int] = Counter()
+        self.in_use = 0
 
     @contextmanager
-    def claim(self, slot: int) -> Iterator[Callable[[int], None]]:
-        """Gives a function that raises the claim to an amount, or refuses the request."""
-        claimed = 0
+    def hold(self, slot: int) -> Iterator[Callable[[int], None]]:
+        """Yield a function that raises what a request holds to an amount, or refuses the request.
+
+        Whatever the request holds is freed when the block ends.
+        """
+        held = 0
 
         def raise_to(amount: int) -> None:
-            nonlocal claimed
-            if amount > claimed:
-                self._check(amount - claimed, held_elsewhere=self._held[slot] - claimed, own=amount)
-                self._add(slot, amount - claimed)
-                claimed = amount
+            nonlocal held
+            if amount > held:
+                self._require_space(amount, held, self._held_by_slot[slot] - held)
+                self._add(slot, amount - held)
+                held = amount
 
         try:
             yield raise_to
         finally:
-            self._add(slot, -claimed)
+            self._add(slot, -held)
 
-    def _check(self, more: int, *, held_elsewhere: int, own: int) -> None:
-        left = self._size - self.taken - more
-        if held_elsewhere and held_elsewhere + own > left:
+    def _require_space(self, wanted: int, held: int, held_by_other_requests: int) -> None:
+        """Refuse to let a request grow from `held` to `wanted`, given its account's other ones."""
+        left_free = self._size - self.in_use - (wanted - held)
+        if held_by_other_requests and held_by_other_requests + wanted > left_free:
             message = "The account has filled its share of the queue. Send fewer requests at once."
-            raise ApiError(429, "queue_full", message, headers=_RETRY)
-        if left < 0:
-            raise ApiError(503, "queue_full", "The queue is full. Try again.", headers=_RETRY)
+            raise ApiError(429, "queue_full", message, headers=_RETRY_SOON)
+        if left_free < 0:
+            raise ApiError(503, "queue_full", "The queue is full. Try again.", headers=_RETRY_SOON)
 
     def _add(self, slot: int, amount: int) -> None:
-        self.taken += amount
-        self._held[slot] += amount
-        if not self._held[slot]:
-            del self._held[slot]
+        self.in_use += amount
+        self._held_by_slot[slot] += amount
+        if not self._held_by_slot[slot]:
+            del self._held_by_slot[slot]
+
+
+@dataclass(frozen=True)
+class QueueCapacity:
+    """The two capacities that every open request holds a part of, whatever its route."""
+
+    bytes: Capacity
+    images: Capacity

@@ -1,45 +1,53 @@
-"""Taking turns at something scarce, so that nobody's backlog stands in another's way."""
+"""Limiting each caller's use of a shared resource, so that its backlog delays nobody else."""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 
 @dataclass
-class _Line:
+class _Semaphore:
+    """The amount that one caller is using, and the amounts that it waits for, oldest first."""
+
     in_use: int = 0
     waiting: OrderedDict[asyncio.Future[None], int] = field(default_factory=OrderedDict)
 
 
 class FairQueue:
-    """A weighted semaphore for each party, which exists only while the party uses it."""
+    """A weighted semaphore of size `allowance` for each caller, kept only while it is in use."""
 
     def __init__(self, allowance: int) -> None:
         self._allowance = allowance
-        self._lines: dict[Hashable, _Line] = {}
+        self._semaphores: defaultdict[Hashable, _Semaphore] = defaultdict(_Semaphore)
 
     @asynccontextmanager
-    async def take(self, party: Hashable, amount: int = 1) -> AsyncIterator[None]:
+    async def take(self, caller: Hashable, amount: int = 1) -> AsyncIterator[None]:
+        """Wait for `amount` of a caller's allowance, and hold it during the block.
+
+        An amount that is larger than the allowance takes all of it.
+        """
         amount = min(amount, self._allowance)
-        line = self._lines.get(party) or self._lines.setdefault(party, _Line())
-        turn = asyncio.get_running_loop().create_future()
-        line.waiting[turn] = amount
+        semaphore = self._semaphores[caller]
+        admitted = asyncio.get_running_loop().create_future()
+        semaphore.waiting[admitted] = amount
         try:
-            self._admit(line)
-            await turn
+            self._admit(semaphore)
+            await admitted
             yield
         finally:
-            if line.waiting.pop(turn, None) is None:
-                line.in_use -= amount
-            self._admit(line)
-            if not line.in_use and not line.waiting:
-                del self._lines[party]
+            if semaphore.waiting.pop(admitted, None) is None:  # It was admitted.
+                semaphore.in_use -= amount
+            self._admit(semaphore)
+            if not semaphore.in_use and not semaphore.waiting:
+                del self._semaphores[caller]
 
-    def _admit(self, line: _Line) -> None:
-        while line.waiting and line.in_use + next(iter(line.waiting.values())) <= self._allowance:
-            turn, amount = line.waiting.popitem(last=False)
-            line.in_use += amount
-            if not turn.cancelled():
-                turn.set_result(None)
+    def _admit(self, semaphore: _Semaphore) -> None:
+        """Wake a caller's waiters in order, for as long as the next one fits its allowance."""
+        waiting = semaphore.waiting
+        while waiting and semaphore.in_use + next(iter(waiting.values())) <= self._allowance:
+            admitted, amount = waiting.popitem(last=False)
+            semaphore.in_use += amount
+            if not admitted.cancelled():
+                admitted.set_result(None)

@@ -1,47 +1,51 @@
-"""The stages of the classify route: head, transition matrix, and then the defences."""
+"""The stages of the classify route: the head, the transition matrix, and then the defences."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from encoderguard.arrays import Floats
-from encoderguard.classifiers.classifier import Classifier
+from encoderguard.classifiers.head import Head
 from encoderguard.defences.emma.transition import Transition
 from service.engines.engine import Engine
 from service.stages.stage import Batch, Stage, UnlessExempt, run_stages
 
 
-@dataclass(frozen=True)
-class _Applying:
-    name: str
-    identity: str
-    change: Callable[[Floats], Floats]
-
-    def __call__(self, batch: Batch) -> Floats:
-        return self.change(batch.embeddings)
-
-
 class ClassifierStage:
-    """One stage, from embeddings to answers. Its own stages see probabilities in their place."""
+    """Turns embeddings into class probabilities, and runs the classifier's defences on them.
+
+    Those defences find probabilities in a batch's `embeddings` and `clean`. `own_engine` is the
+    engine of the classifier's encoder if that is not the served one, and is part of the identity.
+    """
 
     name = "classifier"
 
     def __init__(
         self,
-        classifier: Classifier,
-        transition: Transition | None = None,
-        defences: Sequence[Stage] = (),
-        engine: Engine | None = None,
+        head: Head,
+        transition: Transition | None,
+        defences: Sequence[Stage],
+        own_engine: Engine | None,
     ) -> None:
-        """`engine` runs its encoder, unless that is the one whose embeddings are served."""
-        self._head, self.engine = classifier.head, engine
-        self.classes, self.preprocessing = self._head.classes, classifier.encoder.spec.preprocessing
+        self._head = head
         if transition:
-            transition.require_made_for(self._head)
-            defences = [_Applying("emma", transition.identity, transition.apply), *defences]
+            transition.require_made_for(head)
+            defences = [_TransitionStage(transition), *defences]
         self._stages = [UnlessExempt(defence) for defence in defences]
-        running = [engine.precision, engine.calibration or ""] if engine else []
-        self.identity = ",".join([self._head.identity, *running, *(d.identity for d in defences)])
+        engine_parts = [own_engine.precision, own_engine.calibration or ""] if own_engine else []
+        self.identity = ",".join([head.identity, *engine_parts, *(d.identity for d in defences)])
 
     def __call__(self, batch: Batch) -> Floats:
+        """Return the defended probabilities of the K classes, N×K."""
         clean = self._head.probabilities(batch.embeddings)
         return run_stages(self._stages, Batch(clean, batch.pixels, batch.slots, batch.exempt))
+
+
+class _TransitionStage:
+    """Applies EMMA's transition matrix to class probabilities."""
+
+    name = "emma"
+
+    def __init__(self, transition: Transition) -> None:
+        self._transition, self.identity = transition, transition.identity
+
+    def __call__(self, batch: Batch) -> Floats:
+        return self._transition.apply(batch.embeddings)

@@ -8,33 +8,44 @@ from encoderguard.arrays import Floats
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.pixel_statistics import thumbnails
 from encoderguard.storage.records import canonical_hash
+from service.monitoring.metrics import Metrics
 from service.stages.stage import Batch
 
 logger = logging.getLogger(__name__)
 
 
 class FingerprintStage:
+    """Adds to each embedding the mark of its account's slot."""
+
     name = "fingerprint"
 
     def __init__(self, mark: Mark) -> None:
         self._basis, self._marker, self._slots = mark.basis, mark.marker(), mark.slots
         self.identity = canonical_hash([mark.key, mark.strength, mark.basis.sha256])
-        self.untraceable: set[int] = set()
-        """The slots served so far that are beyond the registration's."""
+        self._untraceable_slots: set[int] = set()
 
     def __call__(self, batch: Batch) -> Floats:
+        """Return the marked embeddings, N×d."""
         marked = np.empty(batch.embeddings.shape, np.float32)
         with np.errstate(invalid="ignore"):  # An encoder's NaN is reported with its image's number.
             features = self._basis.features(batch.clean, thumbnails(batch.pixels))
             for slot in set(batch.slots.tolist()):
                 rows = batch.slots == slot
                 marked[rows] = self._marker.mark(batch.embeddings[rows], features[rows], slot)
-                self._notice(slot)
+                self._warn_once_if_untraceable(slot)
         return marked
 
-    def _notice(self, slot: int) -> None:
-        if slot >= self._slots and slot not in self.untraceable:
-            self.untraceable.add(slot)
+    def add_gauges(self, metrics: Metrics) -> None:
+        """Add the gauge of how many accounts were served whose copies could not be traced."""
+        metrics.add_gauge(
+            "untraceable_accounts",
+            "Accounts served whose slots are beyond the registration's.",
+            lambda: len(self._untraceable_slots),
+        )
+
+    def _warn_once_if_untraceable(self, slot: int) -> None:
+        if slot >= self._slots and slot not in self._untraceable_slots:
+            self._untraceable_slots.add(slot)
             logger.warning(
                 f"Slot {slot} is beyond the registration's {self._slots:,}. A copy of its answers "
                 "can be convicted, but not traced to it. Register again with more --slots.",

@@ -1,4 +1,4 @@
-"""What is done to embeddings between the encoder and the customer."""
+"""The interface of a stage, which changes embeddings on their way from encoder to customer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,43 +13,53 @@ from encoderguard.images.decoder import pixel_hash
 
 @dataclass(frozen=True)
 class Batch:
-    """Each has a row for each image."""
+    """The images that a stage works on, with one row for each. They can be of several accounts."""
 
     embeddings: Floats
-    """As the stages before left them."""
+    """The embeddings as the earlier stages left them, N×d."""
     pixels: Pixels
-    """As the encoder took them."""
+    """The prepared images that the encoder was given, N×S×S×3."""
     slots: Indices
+    """The slot of each image's account."""
     exempt: NDArray[np.bool_] | None = None
+    """Whether each image's account is exempt from defences. None means that none is."""
     from_encoder: Floats | None = None
+    """The encoder's own embeddings, N×d, or None while `embeddings` still are those."""
 
     @property
     def clean(self) -> Floats:
+        """The embeddings before any stage changed them, N×d."""
         return self.embeddings if self.from_encoder is None else self.from_encoder
 
     @property
     def hashes(self) -> list[str]:
+        """A hash of each image's prepared pixels."""
         return [pixel_hash(image) for image in self.pixels]
 
 
 class Stage(Protocol):
+    """One step between the encoder and the customer. Several threads may call it at once."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The stage's name. Outside the defences, it is the identity's key in the revision."""
 
     @property
     def identity(self) -> str:
-        """A hash of all that decides its answers. Empty if it changes none."""
+        """A hash of all that decides the stage's answers, or empty if it changes no answer."""
 
-    def __call__(self, batch: Batch) -> Floats: ...
+    def __call__(self, batch: Batch) -> Floats:
+        """Return the batch's new embeddings, with a row for each image."""
 
 
 class UnlessExempt:
-    """A stage whose changes do not reach exempt accounts."""
+    """Wraps a stage so that its changes do not reach exempt accounts."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage, self.name, self.identity = stage, stage.name, stage.identity
 
     def __call__(self, batch: Batch) -> Floats:
+        """Run the stage on the whole batch, and restore the rows of exempt accounts."""
         changed = self._stage(batch)
         if batch.exempt is None or not batch.exempt.any():
             return changed
@@ -57,6 +67,7 @@ class UnlessExempt:
 
 
 def run_stages(stages: Sequence[Stage], batch: Batch) -> Floats:
+    """Run stages in order, each on the output of the one before, and return the last output."""
     for stage in stages:
         batch = replace(batch, embeddings=stage(batch), from_encoder=batch.clean)
     return batch.embeddings

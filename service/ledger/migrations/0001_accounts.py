@@ -1,4 +1,4 @@
-"""Accounts and receipts."""
+"""The ledger's first schema: accounts and receipts."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = None
 
 
 def upgrade() -> None:
+    """Create the tables of accounts and receipts."""
     op.create_table(
         "accounts",
         sa.Column("slot", sa.Integer, primary_key=True, autoincrement=False),

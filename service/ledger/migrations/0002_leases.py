@@ -1,4 +1,4 @@
-"""Reservations, rate limits and the list of replicas."""
+"""The migration that adds reservations, rate limits and the list of replicas."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    """Add the accounts' rate limits, and create the tables of reservations and replicas."""
     op.add_column("accounts", sa.Column("rate_limit", sa.BigInteger))
     op.add_column("accounts", sa.Column("bucket_full_at", sa.Float))
     op.create_table(

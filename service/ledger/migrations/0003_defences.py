@@ -1,4 +1,4 @@
-"""Exemptions, coverage, and the secret that keys the noise."""
+"""The migration that adds exemptions, coverage, and the secret that keys the noise."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
+    """Add the accounts' exemption and coverage, and create the tables of coverage and secrets."""
     op.add_column("accounts", sa.Column("exempt", sa.Boolean, nullable=False, server_default="0"))
     op.add_column("accounts", sa.Column("coverage", sa.Float))
     op.create_table(

@@ -1,4 +1,4 @@
-"""The one route that an account may be limited to."""
+"""The migration that lets an account be limited to one route."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,4 +8,5 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
+    """Add the accounts' route."""
     op.add_column("accounts", sa.Column("route", sa.Text))

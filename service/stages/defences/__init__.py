@@ -1,1 +1,1 @@
-"""What an owner can do to answers after they are marked."""
+"""The defences: stages that perturb answers after they are marked, to hinder a thief."""

@@ -1,4 +1,4 @@
-"""The defences by name."""
+"""The table of defences, and the building of their stages from the values of `--defence`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,21 +28,21 @@ FOR_PROBABILITIES: dict[str, Callable[[str, DefenceContext], Stage]] = {
 
 
 def on_route(texts: Sequence[str], route: Route) -> list[str]:
-    """A defence's name says which answers it changes."""
+    """Return those values of `--defence` that apply to a route, as each one's name decides."""
     is_classify = route == "classify"
     return [text for text in texts if (text.partition(":")[0] in FOR_PROBABILITIES) == is_classify]
 
 
 def build_defences(texts: Sequence[str], context: DefenceContext) -> list[Stage]:
-    """From each NAME[:VALUE] or MODULE:OBJECT[:VALUE], in the order in which they will run."""
+    """Build a stage from each NAME[:VALUE] or MODULE:OBJECT[:VALUE], in the order given."""
     require_one_coverage(texts)
     stages: list[Stage] = []
     known = DEFENCES | FOR_PROBABILITIES
     for text in texts:
         name, _, value = text.partition(":")
         if name in known:
-            place = sum(bool(stage.identity) for stage in stages)
-            stages.append(known[name](value, replace(context, place=place)))
+            position = sum(bool(stage.identity) for stage in stages)
+            stages.append(known[name](value, replace(context, position=position)))
         elif name == "emma":
             raise EncoderGuardError("An EMMA adapter comes before the defences. Use --emma DIR.")
         elif value[:1].isidentifier():
@@ -55,6 +55,7 @@ def build_defences(texts: Sequence[str], context: DefenceContext) -> list[Stage]
 
 
 def require_one_coverage(texts: Sequence[str]) -> None:
+    """Refuse a list of defences in which more than one counts coverage."""
     names = [text.partition(":")[0] for text in texts]
     if names.count(Coverage.name) + names.count(CoverageWarning.name) > 1:
         raise EncoderGuardError("Give one coverage defence. `coverage` warns as well.")

@@ -1,4 +1,8 @@
-"""Bucks for Buckets: an account that ranges widely gets noise, or its owner a warning."""
+"""The coverage defences, after Bucks for Buckets (Dubiński et al., 2023).
+
+A grid divides the embedding space into buckets. An account's coverage is the share of them that
+its queries have filled. High coverage brings the owner a warning, or the account noise as well.
+"""
 
 import logging
 from pathlib import Path
@@ -9,16 +13,19 @@ from encoderguard.arrays import Floats
 from encoderguard.defences.coverage.grid import CoverageGrid
 from encoderguard.errors import EncoderGuardError, require_same
 from service.monitoring.metrics import Metrics
-from service.stages.defences.context import DefenceContext, identity_of
+from service.stages.defences.context import DefenceContext, hash_identity
 from service.stages.defences.keyed_noise import keyed_noise
 from service.stages.stage import Batch
 
 logger = logging.getLogger(__name__)
 
-_FAINTEST = 1e-8  # Of the noise at the spared share. Less is lost in rounding.
+# Noise below this share of the grid's `spared_noise` is skipped, since rounding would lose it.
+_MIN_NOISE_SHARE = 1e-8
 
 
 class CoverageWarning:
+    """`coverage-warning:FILE` counts each account's coverage, and warns when it grows broad."""
+
     name = "coverage-warning"
 
     def __init__(self, value: str, context: DefenceContext) -> None:
@@ -31,44 +38,52 @@ class CoverageWarning:
         require_same(value, "encoder", grid.encoder_identity, context.encoder_identity, advice)
         self.identity = ""
         self._coverage: dict[int, float] = {}
-        """By slot, for the accounts that this replica has served and that are not exempt."""
+        """The coverage, by slot, of each account that this replica has served, unless exempt."""
         self._ledger = context.ledger
-        # The buckets alone name the counts, so they outlast a change from warning to noise.
-        self._name = identity_of(grid.model_dump(mode="json", include={"mean", "centres"}))[:16]
+        # The id depends on the buckets alone, so the counts outlast a change from warning to noise.
+        self._grid_id = hash_identity(grid.model_dump(mode="json", include={"mean", "centres"}))[
+            :16
+        ]
 
     def __call__(self, batch: Batch) -> Floats:
-        self._cover(batch)
+        """Count the batch's buckets, and return its embeddings unchanged."""
+        self._update_coverage(batch)
         return batch.embeddings
 
-    def show_in(self, metrics: Metrics) -> None:
-        def shares() -> list[float]:
-            return list(self._coverage.values())
+    def add_gauges(self, metrics: Metrics) -> None:
+        """Add the gauges of the highest coverage, and of the number of broad accounts."""
 
-        metrics.watch(
+        def shares() -> list[float]:
+            return list(self._coverage.values())  # A copy, since other threads change it.
+
+        metrics.add_gauge(
             "highest_coverage",
             "The largest share of buckets that an account has filled.",
             lambda: max(shares(), default=0),
         )
-        metrics.watch(
+        metrics.add_gauge(
             "broad_accounts",
             "Accounts that have filled more buckets than a narrow customer does.",
             lambda: sum(share > self.grid.spared for share in shares()),
         )
 
-    def _cover(self, batch: Batch) -> dict[int, float]:
+    def _update_coverage(self, batch: Batch) -> dict[int, float]:
+        """Record the batch's buckets in the ledger, and return its accounts' coverage by slot."""
         with np.errstate(invalid="ignore"):
             buckets, size = self.grid.buckets(batch.clean), len(self.grid.centres)
         shares = {}
         for slot in set(batch.slots.tolist()):
             rows = batch.slots == slot
-            shares[slot] = self._ledger.cover(slot, self._name, size, buckets[rows].tolist()) / size
+            filled = self._ledger.fill_buckets(slot, self._grid_id, size, buckets[rows].tolist())
+            shares[slot] = filled / size
             if batch.exempt is not None and batch.exempt[rows].any():
                 self._coverage.pop(slot, None)
             else:
-                self._notice(slot, shares[slot])
+                self._warn_if_newly_broad(slot, shares[slot])
         return shares
 
-    def _notice(self, slot: int, share: float) -> None:
+    def _warn_if_newly_broad(self, slot: int, share: float) -> None:
+        """Remember an account's coverage, and warn if it has just passed a narrow customer's."""
         if self._coverage.get(slot, 0) <= self.grid.spared < share:
             logger.warning(
                 f"Slot {slot} has filled {share:.0%} of the buckets, and a narrow customer stays "
@@ -79,21 +94,24 @@ class CoverageWarning:
 
 
 class Coverage(CoverageWarning):
+    """`coverage:FILE` warns as `coverage-warning` does, and adds noise that grows with coverage."""
+
     name = "coverage"
 
     def __init__(self, value: str, context: DefenceContext) -> None:
         super().__init__(value, context)
         self._secret = context.secret()
-        self.identity = identity_of(self.name, self.grid.model_dump(mode="json"), self._secret)
+        self.identity = hash_identity(self.name, self.grid.model_dump(mode="json"), self._secret)
 
     def __call__(self, batch: Batch) -> Floats:
-        coverage = self._cover(batch)
+        """Count the batch's buckets, and return its embeddings with each account's noise, N×d."""
+        coverage = self._update_coverage(batch)
         shares = [coverage[slot] for slot in batch.slots.tolist()]
         sigmas = np.array([self.grid.sigma(share) for share in shares], np.float32)[:, None]
-        if sigmas.max() < _FAINTEST * self.grid.spared_noise:
+        if sigmas.max() < _MIN_NOISE_SHARE * self.grid.spared_noise:
             return batch.embeddings
-        # With the share, or two answers at two coverages would give the noise away.
-        names = map("{}:{}:{}".format, batch.slots, batch.hashes, shares)
-        noise = keyed_noise(self._secret, names, batch.embeddings.shape[1])
+        # The coverage is in the key, or two answers at two coverages would give the noise away.
+        row_keys = map("{}:{}:{}".format, batch.slots, batch.hashes, shares)
+        noise = keyed_noise(self._secret, row_keys, batch.embeddings.shape[1])
         noisy: Floats = batch.embeddings + sigmas * noise
         return noisy

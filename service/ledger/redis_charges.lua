@@ -1,27 +1,31 @@
--- The steps of a charge in Redis. `sqlite_charging.py` is SQLite's twin.
--- Each returns {'ok'}, or a refusal's name and its figures.
+-- The steps of a charge in Redis: reserve, commit, release and renew. One call runs one step,
+-- and returns {'ok'}, or a refusal's name and its figures. `sqlite_charges.py` has the same steps
+-- for SQLite, and `Ledger` in `interface.py` states their contract.
 
--- `outcome` is what this lease was charged, or 'released'. A reply can be lost and a call can
--- arrive late, and by this key either one is still undone.
+-- The key `outcome` holds the images that this lease was charged, or 'released'. With it, a release
+-- can undo a commit whose reply was lost, and a call that arrives after the release is refused.
 local account, reservations, receipt, outcome = unpack(KEYS)
 local step, lease, name, request = unpack(ARGV, 1, 4)
 local images, lease_seconds = tonumber(ARGV[5]), tonumber(ARGV[6])
 local free_repeats, receipt_seconds, rate_seconds, outcome_seconds = unpack(ARGV, 7, 10)
 
-local clock = redis.call('TIME')  -- Redis's own, since replicas' clocks differ.
+local clock = redis.call('TIME')  -- Redis's own clock, since replicas' clocks differ.
 local now = clock[1] + clock[2] / 1e6
 
+-- Return the reservation under this lease's name, unless there is none or it has lapsed.
 local function own_reservation()
     local stored = redis.call('HGET', reservations, name)
     local found = stored and cjson.decode(stored)
     return found and found.expires_at > now and found
 end
 
+-- Store a reservation under this lease's name, to last for a whole lease from the present.
 local function store(reservation)
     reservation.expires_at = now + lease_seconds
     redis.call('HSET', reservations, name, cjson.encode(reservation))
 end
 
+-- Return the images in the account's other reservations, and delete those that have lapsed.
 local function reserved_by_others()
     local fields, total = redis.call('HGETALL', reservations), 0
     for index = 1, #fields, 2 do
@@ -35,7 +39,8 @@ local function reserved_by_others()
     return total
 end
 
-local function lack_of_room()
+-- Return a refusal if the images do not fit the budget beside the other reservations.
+local function check_budget()
     local budget, used = unpack(redis.call('HMGET', account, 'budget', 'used'))
     local reserved = reserved_by_others()
     if budget == '' then return nil end
@@ -44,7 +49,9 @@ local function lack_of_room()
     if images > remaining - reserved then return {'reserved', remaining, reserved} end
 end
 
-local function draw_from_bucket()
+-- Take the images from the account's token bucket, or return a refusal. The bucket is stored as
+-- the time at which it will be full again.
+local function apply_rate_limit()
     local limit, full_at = unpack(redis.call('HMGET', account, 'rate_limit', 'bucket_full_at'))
     if not tonumber(limit) then return nil end
     local cost, owed = rate_seconds * images / limit, math.max(0, (tonumber(full_at) or 0) - now)
@@ -53,25 +60,26 @@ local function draw_from_bucket()
     redis.call('HSET', account, 'bucket_full_at', now + owed + cost)
 end
 
-local known, repeats = unpack(redis.call('HMGET', receipt, 'request', 'free_repeats'))
-local is_free = known and tonumber(repeats) > 0
+local receipt_request, repeats = unpack(redis.call('HMGET', receipt, 'request', 'free_repeats'))
+local is_free = receipt_request and tonumber(repeats) > 0
 local own, steps = own_reservation(), {}
 
-local function obstacle()
+-- Return a refusal if the lease is already settled, reuses a key, or does not fit the budget.
+local function check_lease()
     if redis.call('EXISTS', outcome) == 1 then return {'late'} end
-    if known and known ~= request then return {'reused'} end
-    if not is_free then return lack_of_room() end
+    if receipt_request and receipt_request ~= request then return {'reused'} end
+    if not is_free then return check_budget() end
 end
 
 function steps.reserve()
     if own and own.request ~= request then return {'reused'} end
-    local refusal = obstacle() or draw_from_bucket()
+    local refusal = check_lease() or apply_rate_limit()
     if refusal then return refusal end
     if not is_free then store({lease = lease, request = request, images = images}) end
 end
 
 function steps.commit()
-    local refusal = obstacle()
+    local refusal = check_lease()
     if refusal then return refusal end
     if is_free then
         redis.call('HINCRBY', receipt, 'free_repeats', -1)
@@ -90,7 +98,7 @@ function steps.release()
     if own and own.lease == lease then redis.call('HDEL', reservations, name) end
     local charged = redis.call('GET', outcome)
     -- If a retry has been answered on this receipt, the charge is that answer's price.
-    if tonumber(charged) and (not known or repeats == free_repeats) then
+    if tonumber(charged) and (not receipt_request or repeats == free_repeats) then
         redis.call('HINCRBY', account, 'used', '-' .. charged)
         redis.call('DEL', receipt)
     end
