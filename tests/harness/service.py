@@ -21,15 +21,23 @@ from tests.harness.samples import encode
 
 
 def as_base64(image, kind="PNG", **options):
+    """Return an image as the base64 of a file of that kind."""
     return base64.b64encode(encode(image, kind, **options)).decode()
 
 
 def metric(url, name):
-    lines = httpx.get(f"{url}/metrics").text.splitlines()
+    """Return the value of a service's metric `encoderguard_NAME`."""
+    lines = httpx.get(f"{url}/metrics", timeout=60).text.splitlines()
     return next(float(x.split()[1]) for x in lines if x.startswith(f"encoderguard_{name} "))
 
 
+def used(http):
+    """Return the number of images that a customer has been charged for."""
+    return http.get("/v1/usage").json()["used"]
+
+
 def error_of(response, status):
+    """Check that a response is a well-formed error with this status, and return its fields."""
     assert response.status_code == status, response.text
     error = response.json()["error"]
     assert error.keys() == {"message", "type", "param", "code"}
@@ -37,7 +45,7 @@ def error_of(response, status):
 
 
 class HeldNetwork:
-    """Runs only while `gate` is set, and remembers its batches."""
+    """A network that runs only while `gate` is set, and remembers the batches that it was given."""
 
     def __init__(self, network):
         self._network, self.batches, self.gate = network, [], threading.Event()
@@ -51,6 +59,8 @@ class HeldNetwork:
 
 @dataclass
 class Running:
+    """A service that is running in a thread, with the parts that a test can reach into."""
+
     url: str
     ledger: object
     network: HeldNetwork
@@ -58,14 +68,19 @@ class Running:
     loop: object
 
     def customer(self, name, budget=None, rate_limit=None):
+        """Open an account, and return an HTTP client that has its key."""
         headers = {"Authorization": f"Bearer {self.ledger.create(name, budget, rate_limit)}"}
         return httpx.Client(base_url=self.url, headers=headers, timeout=60)
 
     def wait_for_queue(self, images):
-        wait_until(lambda: self.service.metrics.registry.get_sample_value(_QUEUED) == images)
+        """Wait until open requests hold exactly this many images."""
+        read = self.service.metrics.registry.get_sample_value
+        wait_until(lambda: read("encoderguard_queued_images") == images)
 
-
-_QUEUED = "encoderguard_queued_images"
+    def wait_for_jobs(self, count):
+        """Wait until at least this many parts of requests are queued for the engine."""
+        queues = self.service.pipelines[0]._batcher._queues_by_slot
+        wait_until(lambda: sum(map(len, list(queues.values()))) >= count)
 
 
 @contextmanager
@@ -83,6 +98,7 @@ def service_in_thread(
     transition=None,
     **settings,
 ):
+    """Serve an encoder on a free loopback port. Other keywords are fields of `Settings`."""
     engine = engine or Engine(
         encoder.spec.preprocessing.prepare,
         network or encoder.embed_prepared,
@@ -123,7 +139,7 @@ def service_in_thread(
 
 @contextmanager
 def raw_request(http, head, body=b""):
-    """A connection on which a POST has been begun, for what httpx would not send."""
+    """Yield a connection on which a POST has been begun, for what httpx would not send."""
     with socket.create_connection((http.base_url.host, http.base_url.port), 30) as connection:
         lines = ["POST /v1/embeddings HTTP/1.1", "Host: service"]
         fields = {"Authorization": http.headers["Authorization"], **head}
@@ -133,4 +149,5 @@ def raw_request(http, head, body=b""):
 
 
 def status_from(connection):
+    """Return the status of the response that arrives on a raw connection."""
     return int(connection.recv(4096).split()[1])

@@ -1,20 +1,34 @@
 """Every test in this folder that asks for a store runs against both ledgers."""
 
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from redis import Redis
 
 from encoderguard import load_encoder
 from service.ledger import open_ledger
+from service.ledger.interface import SQLITE_FILE
 from tests.harness.processes import redis_server
 from tests.harness.service import service_in_thread
+
+_AGE_IN_REDIS = """
+local fields = redis.call('HGETALL', KEYS[1])
+for index = 1, #fields, 2 do
+    local reservation = cjson.decode(fields[index + 1])
+    reservation.expires_at = reservation.expires_at - ARGV[1]
+    redis.call('HSET', KEYS[1], fields[index], cjson.encode(reservation))
+end
+"""
 
 
 @dataclass
 class Store:
+    """Where a ledger is kept: in Redis if there is a URL, and otherwise in SQLite in the folder."""
+
     folder: Path
     redis: str | None
 
@@ -24,6 +38,17 @@ class Store:
 
     def open(self):
         return open_ledger(self.folder, self.redis)
+
+    def age_reservations(self, name, seconds):
+        """Make an account's reservations as much older as if `seconds` had passed."""
+        slot = self.open().account(name).slot
+        if self.redis:
+            with Redis.from_url(self.redis) as client:
+                client.eval(_AGE_IN_REDIS, 1, f"encoderguard:reservations:{slot}", seconds)
+            return
+        statement = "UPDATE reservations SET expires_at = expires_at - ? WHERE slot = ?"
+        with closing(sqlite3.connect(self.folder / SQLITE_FILE, timeout=60)) as database, database:
+            database.execute(statement, (seconds, slot))
 
 
 @pytest.fixture(scope="module", params=["sqlite", "redis"])
@@ -49,7 +74,7 @@ def encoder(bundle):
 
 @pytest.fixture
 def serving(encoder, tmp_path):
-    """Starts a service in this process, with a SQLite ledger of its own unless given one."""
+    """A function that starts a service in this process, by default on a SQLite ledger."""
     with ExitStack() as stack:
 
         def start(ledger=None, **options):
@@ -61,6 +86,7 @@ def serving(encoder, tmp_path):
 
 @pytest.fixture
 def background():
+    """A function that makes a call in another thread, and returns its future."""
     pool = ThreadPoolExecutor(16)
     yield pool.submit
     pool.shutdown(wait=False)

@@ -1,3 +1,5 @@
+"""The service's routes: their answers, their refusals, and what each costs."""
+
 import base64
 import json
 
@@ -16,6 +18,7 @@ from tests.harness.service import (
     raw_request,
     service_in_thread,
     status_from,
+    used,
 )
 
 IMAGES = pixels_of(load_images("sample[:4]"))
@@ -44,10 +47,6 @@ def http(url, store, name):
         yield client
 
 
-def used(http):
-    return http.get("/v1/usage").json()["used"]
-
-
 def test_every_form_of_input_gives_the_encoders_embedding(http, expected):
     forms = [
         BASE64,
@@ -64,7 +63,8 @@ def test_every_form_of_input_gives_the_encoders_embedding(http, expected):
         "dimensions": 128,
     }
     answer = http.post("/v1/embeddings", json=request).json()
-    assert (answer["object"], answer["usage"]["total_tokens"]) == ("list", 5)
+    assert answer["object"] == "list"
+    assert answer["usage"]["total_tokens"] == 5
     assert [row["index"] for row in answer["data"]] == [0, 1, 2, 3, 4]
     np.testing.assert_allclose(
         [r["embedding"] for r in answer["data"]], expected[[0] * 5], atol=1e-4
@@ -79,18 +79,22 @@ def test_base64_answers_are_float32(http, expected):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_the_array_route(http, expected, channels):
+def test_the_array_route_embeds_grey_and_colour_images(http, expected, channels):
     response = http.post("/v1/embeddings/array", content=to_npy(IMAGES[..., :channels]))
     rows = from_npy(response.content, "it")
-    assert (response.headers["content-type"], rows.dtype) == ("application/x-npy", np.float32)
+    assert response.headers["content-type"] == "application/x-npy"
+    assert rows.dtype == np.float32
     np.testing.assert_allclose(rows, expected, atol=1e-4)
     assert used(http) == 4
 
 
 def test_the_model_card_hides_the_identity(http, bundle):
     (card,) = http.get("/v1/models").json()["data"]
-    assert (card["id"], card["dimension"], card["input_size"]) == ("default", 128, 28)
-    assert (card["limits"]["max_images"], card["limits"]["max_body_bytes"]) == (12, MAX_BODY)
+    assert card["id"] == "default"
+    assert card["dimension"] == 128
+    assert card["input_size"] == 28
+    assert card["limits"]["max_images"] == 12
+    assert card["limits"]["max_body_bytes"] == MAX_BODY
     assert card["revision"] not in load_encoder(bundle).identity
 
 
@@ -98,7 +102,8 @@ def test_a_request_over_the_budget_is_refused_whole(http):
     assert http.post("/v1/embeddings", json={"input": [BASE64] * 8}).is_success
     response = http.post("/v1/embeddings", json={"input": [BASE64] * 3})
     error = error_of(response, 429)
-    assert (error["code"], response.headers["x-should-retry"]) == ("insufficient_quota", "false")
+    assert error["code"] == "insufficient_quota"
+    assert response.headers["x-should-retry"] == "false"
     assert "2 remaining" in error["message"]
     assert used(http) == 8
 
@@ -119,7 +124,6 @@ BAD_REQUESTS = [
     ({"input": "chat noir é"}, 400, "input[0] is text"),
     ({"input": ""}, 400, "input[0] is text"),
     ({"input": "data:image/png;base64,***"}, 400, "not valid base64"),
-    ({"input": "http://127.0.0.1/cat.png"}, 400, "is a URL"),
     ({"input": []}, 400, "input is empty"),
     ({"input": [1, 2]}, 400, "input: each image must be a string"),
     ({}, 400, "input: Field required"),
@@ -145,8 +149,8 @@ BAD_ARRAYS = [
 ]
 
 
-def test_bad_requests_are_explained_and_cost_nothing(http):
-    for body, status, cause in BAD_REQUESTS:
+def test_bad_requests_are_explained_and_cost_nothing(http, url):
+    for body, status, cause in [*BAD_REQUESTS, ({"input": f"{url}/cat.png"}, 400, "is a URL")]:
         assert cause in error_of(http.post("/v1/embeddings", json=body), status)["message"]
     for body, status, cause in BAD_ARRAYS:
         assert cause in error_of(http.post("/v1/embeddings/array", content=body), status)["message"]
@@ -160,7 +164,7 @@ def test_bad_requests_are_explained_and_cost_nothing(http):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_json_as_powershell_saves_it(http, expected, encoding):
+def test_json_is_read_as_powershell_saves_it(http, expected, encoding):
     answer = http.post("/v1/embeddings", content=json.dumps({"input": BASE64}).encode(encoding))
     np.testing.assert_allclose(answer.json()["data"][0]["embedding"], expected[0], atol=1e-4)
 
@@ -192,7 +196,8 @@ def test_a_rate_limit_says_when_to_return(url, store, name):
         httpx.post(f"{url}/v1/embeddings", json={"input": [BASE64] * 2}, headers=headers)
         for _ in range(2)
     )
-    assert (first.status_code, error_of(second, 429)["code"]) == (200, "rate_limit_exceeded")
+    assert first.status_code == 200
+    assert error_of(second, 429)["code"] == "rate_limit_exceeded"
     assert 0 < int(second.headers["retry-after"]) <= 60
     assert store.open().account(name).used == 2
 

@@ -1,3 +1,5 @@
+"""What a request is charged when Redis dies or hangs in the middle of it."""
+
 import signal
 
 import pytest
@@ -23,10 +25,14 @@ def test_without_redis_nothing_is_served_and_nothing_is_forgotten(
     http = running.customer("acme", 6)
 
     def statuses():
-        embedded = http.post("/v1/embeddings", json=THREE)
-        return [r.status_code for r in (embedded, http.get("/readyz"), http.get("/healthz"))]
+        return {
+            "embeddings": http.post("/v1/embeddings", json=THREE).status_code,
+            "readyz": http.get("/readyz").status_code,
+            "healthz": http.get("/healthz").status_code,
+        }
 
-    assert statuses() == [200, 200, 200]
+    all_well = {"embeddings": 200, "readyz": 200, "healthz": 200}
+    assert statuses() == all_well
     running.network.gate.clear()
     computed = background(http.post, "/v1/embeddings", json=THREE)
     wait_until(lambda: len(running.network.batches) == 2)
@@ -34,10 +40,10 @@ def test_without_redis_nothing_is_served_and_nothing_is_forgotten(
     redis.wait()
     running.network.gate.set()
     assert error_of(computed.result(), 503)["code"] == "ledger_unavailable"
-    assert statuses() == [503, 503, 200]
+    assert statuses() == {"embeddings": 503, "readyz": 503, "healthz": 200}
     with redis_server(tmp_path, redis.port):
         assert http.get("/v1/usage").json()["used"] == 3
-        wait_until(lambda: statuses() == [200, 200, 200], seconds=20)  # Sooner than the lease ends.
+        wait_until(lambda: statuses() == all_well, seconds=20)  # Sooner than the lease ends.
         assert http.get("/v1/usage").json()["used"] == 6
 
 

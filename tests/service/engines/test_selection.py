@@ -1,3 +1,5 @@
+"""Which engine is started, how close its answers are, and the cache of its models."""
+
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +34,8 @@ def test_the_export_is_made_once_and_agrees_in_any_batch(encoder, settings, monk
     start_engine(encoder, settings)
     monkeypatch.setattr(onnx_export, "_export", forbidden)
     engine = start_engine(encoder, settings)
-    assert (engine.runtime, engine.precision) == ("onnx", "fp32")
+    assert engine.runtime == "onnx"
+    assert engine.precision == "fp32"
     for rows in (engine.network(IMAGES), one_by_one(engine.network, IMAGES)):
         assert distance(rows, encoder.embed(IMAGES)) <= TOLERANCES["fp32"]
 
@@ -44,7 +47,8 @@ def test_an_export_that_disagrees_gives_way_to_torch(
     monkeypatch.setattr(selection, "onnx_model", lambda *_: wrong)
     other = load_encoder(other_bundle)
     engine = start_engine(other, settings)
-    assert (engine.runtime, "differ from the encoder's" in caplog.text) == ("torch", True)
+    assert engine.runtime == "torch"
+    assert "differ from the encoder's" in caplog.text
     assert distance(engine.network(IMAGES), other.embed(IMAGES)) <= TOLERANCES["fp32"]
     with pytest.raises(EncoderError, match="Use --engine torch"):
         start_engine(other, replace(settings, runtime="onnx"))
@@ -67,7 +71,8 @@ def test_int8_reports_what_it_costs_and_depends_on_its_calibration(encoder, sett
     engine = start_engine(encoder, settings, calibration)
     rows = engine.network(IMAGES)
     cosine = row_cosines(rows, encoder.embed(IMAGES)).mean()
-    assert (engine.precision, engine.cost.images) == ("int8", 16)
+    assert engine.precision == "int8"
+    assert engine.cost.images == 16
     assert 0.99 < cosine < 1 - 1e-6
     assert 1 / 3 < (1 - engine.cost.mean_cosine) / (1 - cosine) < 3
     assert distance(one_by_one(engine.network, IMAGES), rows) <= TOLERANCES["fp32"]
@@ -98,5 +103,5 @@ def test_a_damaged_or_unwritable_cache_is_only_slower(tmp_path, caplog):
         (["--queue-images", 3], "at least --max-images"),
     ],
 )
-def test_options_that_do_not_fit(cli, bundle, options, cause):
+def test_serve_refuses_engine_and_queue_options_that_do_not_fit(cli, bundle, options, cause):
     assert cause in cli.refusal("serve", "--encoder", bundle, "--port", 0, *options)

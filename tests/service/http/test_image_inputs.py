@@ -41,7 +41,7 @@ def test_every_format_under_a_wrong_name_gives_what_it_gives_as_data(embed, enco
         np.testing.assert_allclose(embed([prefix + text for text in texts]), as_data, atol=1e-4)
 
 
-def test_base64_as_tools_write_it(embed):
+def test_base64_is_read_as_any_common_tool_writes_it(embed):
     spellings = [
         TEXT,
         WRAPPED,
@@ -60,7 +60,7 @@ def test_base64_as_tools_write_it(embed):
     np.testing.assert_allclose(rows, rows[[0] * len(rows)], atol=1e-4)
 
 
-def test_one_pixel_extreme_shapes_and_fifty_megapixels(embed):
+def test_one_pixel_extreme_shapes_and_fifty_megapixels_are_embedded(embed):
     sizes = [(28, 28), (1, 1), (1, 100_000), (100_000, 1), (3, 5000)]
     inputs = [as_base64(Image.new("L", size, 90)) for size in sizes]
     rows = embed([*inputs, as_base64(Image.new("L", (8660, 5774), 90), "JPEG", quality=100)])

@@ -1,3 +1,5 @@
+"""The service as OpenAI's own Python client sees it."""
+
 import numpy as np
 import openai
 import pytest
@@ -18,7 +20,7 @@ def client_of(running, key, **options):
     return openai.OpenAI(base_url=f"{running.url}/v1", api_key=key, **options)
 
 
-def test_it_embeds_and_lists_models_unchanged(running, encoder):
+def test_openais_client_embeds_and_lists_models_unchanged(running, encoder):
     client = client_of(running, running.ledger.create("acme"))
     (model,) = client.models.list()
     assert client.models.retrieve(model.id).id == "acme/encoder"
@@ -26,11 +28,12 @@ def test_it_embeds_and_lists_models_unchanged(running, encoder):
         answer = client.embeddings.create(model=model.id, input=URIS, **options)
         rows = [item.embedding for item in answer.data]
         np.testing.assert_allclose(rows, encoder.embed(IMAGES), atol=1e-4)
-        assert (answer.model, answer.usage.total_tokens) == (model.id, 3)
+        assert answer.model == model.id
+        assert answer.usage.total_tokens == 3
     assert len(client.embeddings.create(model="default", input=URIS[0]).data) == 1
 
 
-def test_its_errors_are_typed_and_the_final_ones_are_not_retried(running):
+def test_openais_client_gets_typed_errors_and_does_not_retry_final_ones(running):
     sent = []
     http = openai.DefaultHttpxClient(event_hooks={"request": [sent.append]})
     client = client_of(running, running.ledger.create("acme", 2), http_client=http)
@@ -51,7 +54,7 @@ def test_its_errors_are_typed_and_the_final_ones_are_not_retried(running):
         client_of(running, "wrong").embeddings.create(model="default", input=URIS)
 
 
-def test_it_waits_out_a_rate_limit(running):
+def test_openais_client_waits_out_a_rate_limit(running):
     client = client_of(running, running.ledger.create("acme", rate_limit=60))
     client.embeddings.create(model="default", input=URIS * 20)
     assert len(client.embeddings.create(model="default", input=URIS[0]).data) == 1

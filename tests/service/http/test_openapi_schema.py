@@ -1,3 +1,5 @@
+"""Requests generated from the service's own OpenAPI schema."""
+
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st

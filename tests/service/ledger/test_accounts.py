@@ -1,3 +1,5 @@
+"""Accounts and their keys in both ledgers, and the `keys` commands that manage them."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -25,13 +27,18 @@ def test_an_account_outlives_its_keys_and_keeps_its_slot(ledger, name):
     slot = ledger.account(name).slot
     ledger.commit(Lease(slot, 4, 30))
     second = ledger.rotate(name)
-    assert (ledger.authenticate(first), ledger.authenticate(second).slot) == (None, slot)
+    assert ledger.authenticate(first) is None
+    assert ledger.authenticate(second).slot == slot
     ledger.revoke(name)
-    assert (ledger.authenticate(second), ledger.account(name).revoked) == (None, True)
+    assert ledger.authenticate(second) is None
+    assert ledger.account(name).revoked is True
     assert ledger.authenticate(ledger.create(f"{name} 2")).slot == slot + 1
     ledger.top_up(name, 5)
     back = ledger.authenticate(ledger.rotate(name))
-    assert (back.slot, back.budget, back.used, back.revoked) == (slot, 15, 4, False)
+    assert back.slot == slot
+    assert back.budget == 15
+    assert back.used == 4
+    assert back.revoked is False
 
 
 def test_accounts_opened_at_once_get_distinct_slots(store, ledger):
@@ -42,7 +49,7 @@ def test_accounts_opened_at_once_get_distinct_slots(store, ledger):
     assert len(slots) >= 16
 
 
-def test_the_commands(store, cli):
+def test_the_keys_commands_manage_an_account_and_refuse_mistakes(store, cli):
     name = 'O\'Neil; [bold]Søn[/bold] :x: "&" *'
     key = cli.text("keys", "create", name, "--budget", 7, *store.options)
     assert store.open().authenticate(key.removesuffix("\n")).name == name
@@ -50,7 +57,9 @@ def test_the_commands(store, cli):
     assert cli.json("keys", "revoke", name, *store.options)["revoked"]
     assert store.open().authenticate(cli.text("keys", "rotate", name, *store.options).strip())
     listed = cli.json("keys", "list", *store.options)["accounts"][-1]
-    assert (listed["name"], listed["budget"], listed["used"]) == (name, 10, 0)
+    assert listed["name"] == name
+    assert listed["budget"] == 10
+    assert listed["used"] == 0
     assert name in cli.text("keys", "list", *store.options)
 
     assert cli.json("keys", "rate-limit", name, 600, *store.options)["rate_limit"] == 600

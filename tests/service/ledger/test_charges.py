@@ -1,6 +1,5 @@
 """Reserving, committing and releasing, in both ledgers."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -89,10 +88,10 @@ def test_a_lapsed_lease_blocks_nobody_and_cannot_overspend(ledger, customer):
     assert customer.used == 3
 
 
-def test_renewing_extends_a_lease_but_revives_none(ledger, customer):
-    lapsed, brief = customer.reserve(1, seconds=-1), customer.reserve(3, seconds=1)
-    ledger.renew([replace(lease, seconds=600) for lease in (lapsed, brief)])
-    time.sleep(1.1)
+def test_renewing_extends_a_lease_but_revives_none(store, ledger, customer):
+    lapsed, brief = customer.reserve(1, seconds=-1), customer.reserve(3, seconds=600)
+    ledger.renew([replace(lease, seconds=6000) for lease in (lapsed, brief)])
+    store.age_reservations(customer.name, 601)
     with pytest.raises(BudgetReservedError, match="reserved 3"):
         customer.reserve(3)
 
@@ -122,7 +121,7 @@ def test_a_receipt_is_free_for_a_bounded_number_of_repeats(customer):
         customer.reserve(5, Receipt("k", "another body"))
 
 
-def test_repeats_that_start_together_do_not_outrun_that_bound(ledger, customer):
+def test_repeats_that_start_together_get_no_more_free_answers(ledger, customer):
     leases = [customer.reserve(5, RECEIPT) for _ in range(2 + FREE_REPEATS)]
     for lease in leases[:-1]:
         ledger.commit(lease)

@@ -13,23 +13,22 @@ from service.ledger import open_ledger
 from service.ledger.interface import Account, Lease, Receipt
 from tests.harness.processes import redis_server
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def assert_opens_whole(ledger):
     accounts = [Account("acme", 0, 10, 4, False, None), Account("gone", 1, None, 0, True, None)]
     assert ledger.accounts() == accounts
-    assert (ledger.authenticate("eg_first").name, ledger.authenticate("eg_second")) == (
-        "acme",
-        None,
-    )
+    assert ledger.authenticate("eg_first").name == "acme"
+    assert ledger.authenticate("eg_second") is None
     for lease in (Lease(0, 4, 30, Receipt("k", "body")), Lease(0, 6, 30)):
         ledger.reserve(lease)
         ledger.commit(lease)
     assert ledger.account("acme").remaining == 0
     ledger.exempt("acme")
-    assert ledger.cover(0, "grid", 8, [1, 5]) == 2
-    assert (ledger.account("acme").exempt, ledger.account("acme").coverage) == (True, 0.25)
+    assert ledger.fill_buckets(0, "grid", 8, [1, 5]) == 2
+    assert ledger.account("acme").exempt is True
+    assert ledger.account("acme").coverage == 0.25
     ledger.limit_route("acme", "classify")
     assert ledger.account("acme").route == "classify"
 

@@ -1,3 +1,5 @@
+"""The fair queue, under any interleaving of takers and cancellations."""
+
 import asyncio
 from collections import Counter
 
@@ -10,24 +12,24 @@ STEPS = st.integers(0, 6)
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(1, 7), STEPS, st.none() | STEPS)))
-def test_no_party_exceeds_its_allowance_and_cancelling_loses_none_of_it(takers):
-    turns, in_use = FairQueue(5), Counter()
+def test_no_caller_exceeds_its_allowance_and_cancelling_loses_none_of_it(takers):
+    queue, in_use = FairQueue(5), Counter()
 
     async def pass_steps(count):
         for _ in range(count):
             await asyncio.sleep(0)
 
-    async def use(party, amount, steps):
-        async with turns.take(party, amount):
-            in_use[party] += min(amount, 5)
+    async def use(caller, amount, steps):
+        async with queue.take(caller, amount):
+            in_use[caller] += min(amount, 5)
             try:
-                assert in_use[party] <= 5
+                assert in_use[caller] <= 5
                 await pass_steps(steps)
             finally:
-                in_use[party] -= min(amount, 5)
+                in_use[caller] -= min(amount, 5)
 
-    async def take(party, amount, steps, cancel_after):
-        task = asyncio.create_task(use(party, amount, steps))
+    async def take(caller, amount, steps, cancel_after):
+        task = asyncio.create_task(use(caller, amount, steps))
         if cancel_after is not None:
             await pass_steps(cancel_after)
             task.cancel()

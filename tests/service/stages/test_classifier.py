@@ -12,7 +12,7 @@ from service.ledger import open_ledger
 from tests.harness.classifiers import to_the_next_class
 from tests.harness.processes import server, wait_until
 from tests.harness.samples import pixels_of
-from tests.harness.service import as_base64, error_of
+from tests.harness.service import as_base64, error_of, used
 
 PIXELS = pixels_of(load_images("sample[-12:]"))
 
@@ -28,7 +28,7 @@ def clean(classifier):
     return classifier.classify(ImageSet.from_array(PIXELS))
 
 
-def test_it_answers_with_probabilities_from_the_same_budget(serving, classifier, clean):
+def test_classify_answers_with_probabilities_from_the_same_budget(serving, classifier, clean):
     customer = serving(classifier=classifier).customer("acme", 6)
     images = [as_base64(image) for image in PIXELS[:3]]
     answer = customer.post("/v1/classify", json={"input": images}).json()
@@ -46,11 +46,9 @@ def test_it_answers_with_probabilities_from_the_same_budget(serving, classifier,
     assert error_of(customer.post("/v1/classify", json=body), 429)["code"] == "insufficient_quota"
 
 
-def test_its_errors_are_the_embedding_routes_and_cost_nothing(serving, classifier):
-    customer, image = (
-        serving(classifier=classifier, max_images=2).customer("acme"),
-        as_base64(PIXELS[0]),
-    )
+def test_classify_has_the_embedding_routes_errors_and_they_cost_nothing(serving, classifier):
+    customer = serving(classifier=classifier, max_images=2).customer("acme")
+    image = as_base64(PIXELS[0])
     for body in (
         {},
         {"input": []},
@@ -61,10 +59,10 @@ def test_its_errors_are_the_embedding_routes_and_cost_nothing(serving, classifie
         ours, theirs = (customer.post(f"/v1/{r}", json=body) for r in ("classify", "embeddings"))
         assert 400 <= ours.status_code == theirs.status_code < 500
         assert ours.json() == theirs.json()
-    assert customer.get("/v1/usage").json()["used"] == 0
+    assert used(customer) == 0
 
 
-def test_without_a_classifier_there_is_no_such_route(serving):
+def test_without_a_classifier_there_is_no_classify_route(serving):
     customer = serving().customer("acme")
     assert error_of(customer.post("/v1/classify", json={}), 404)["code"] == "not_found"
     assert "classes" not in customer.get("/v1/models/default").json()
@@ -88,11 +86,9 @@ def test_an_account_is_limited_to_either_route(cli, serving, store, name, classi
 
     assert statuses() == [403, 403, 200, 200]
     limited = cli.json("keys", "route", name, "embeddings", *store.options)
-    assert (limited["route"], limited["used"], statuses()) == (
-        "embeddings",
-        2,
-        [200, 200, 403, 403],
-    )
+    assert limited["route"] == "embeddings"
+    assert limited["used"] == 2
+    assert statuses() == [200, 200, 403, 403]
     cli.text("keys", "route", name, "any", *store.options)
     assert statuses() == [200] * 4
 
@@ -101,7 +97,7 @@ def test_a_receipt_buys_no_answer_on_the_other_route(serving, classifier):
     customer = serving(classifier=classifier).customer("acme")
     for route in ("classify", "classify", "embeddings"):
         ask(customer, PIXELS[:1], route, headers={"Idempotency-Key": "k"})
-    assert customer.get("/v1/usage").json()["used"] == 2
+    assert used(customer) == 2
 
 
 def test_both_routes_share_a_batch_and_keep_their_own_stages(
@@ -116,7 +112,7 @@ def test_both_routes_share_a_batch_and_keep_their_own_stages(
     for n, route in enumerate(["classify", "embeddings", "classify", "classify", "embeddings"]):
         asked.append(background(ask, customers[n], PIXELS[n : n + 1], route))
         wait_until(lambda: running.network.batches)
-    wait_until(lambda: len(running.service._pipelines[0]._batcher._lines) == 4)
+    running.wait_for_jobs(4)
     running.network.gate.set()
     embeddings, changed = classifier.encoder.embed(PIXELS).round(), clean @ transition.matrix
     expected = [changed[0], embeddings[1], changed[2], clean[3], embeddings[4]]
@@ -171,7 +167,9 @@ def test_serve_runs_a_classifier_beside_another_encoder(
     assert service.report["classifier_defences"] == ["emma"]
 
 
-def test_serve_refuses_what_does_not_fit(cli, bundle, classifier_folder, classifier):
+def test_serve_refuses_classifier_options_that_do_not_fit(
+    cli, bundle, classifier_folder, classifier
+):
     transition = to_the_next_class(classifier, 0.3)
     transition.model_copy(update={"classifier_identity": "other"}).write(Path("e/transition.json"))
     ours = ["--classifier", classifier_folder]

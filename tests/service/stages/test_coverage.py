@@ -31,7 +31,7 @@ def share_filled(grid, embeddings):
 
 
 def buy(services, key, images):
-    """From each replica in turn."""
+    """Buy the images' embeddings in six parts, from each replica in turn."""
     answers = []
     for number, part in enumerate(np.array_split(images, 6)):
         with EmbeddingsClient(services[number % len(services)].url, key) as client:
@@ -43,10 +43,8 @@ def test_replicas_add_up_an_accounts_buckets_and_spare_a_narrow_customer(
     cli, serving, store, name, encoder, grid_file
 ):
     options = {"defences": [f"coverage:{grid_file}"], "batch_size": 100}
-    replicas, grid = (
-        [serving(store.open(), **options) for _ in range(2)],
-        CoverageGrid.read(grid_file),
-    )
+    replicas = [serving(store.open(), **options) for _ in range(2)]
+    grid = CoverageGrid.read(grid_file)
     narrow, broad = (store.open().create(f"{name} {kind}") for kind in ("narrow", "broad"))
     assert distance(buy(replicas, narrow, NARROW), encoder.embed(NARROW)) < 0.05
     answers, clean = buy(replicas, broad, BROAD), encoder.embed(BROAD)
@@ -74,7 +72,8 @@ def test_a_warning_changes_no_answer_and_no_revision(serving, encoder, grid_file
     for key in keys:
         assert distance(buy([service], key, BROAD), encoder.embed(BROAD)) < TOLERANCES["fp32"]
     assert service.service.model.revision == serving().service.model.revision
-    assert (caplog.text.count("It is a thief, or"), metric(service.url, "broad_accounts")) == (1, 1)
+    assert caplog.text.count("It is a thief, or") == 1
+    assert metric(service.url, "broad_accounts") == 1
     filled = share_filled(CoverageGrid.read(grid_file), encoder.embed(BROAD))
     assert [each.coverage for each in service.ledger.accounts()] == pytest.approx([filled] * 2)
 
@@ -84,17 +83,20 @@ def test_no_answer_leaves_while_the_ledger_cannot_count_it(serving, grid_file, m
         raise LedgerUnavailableError
 
     service = serving(defences=[f"coverage:{grid_file}"])
-    monkeypatch.setattr(service.ledger, "cover", fail)
+    monkeypatch.setattr(service.ledger, "fill_buckets", fail)
     with service.customer("a") as http:
         response = http.post("/v1/embeddings", json={"input": as_base64(BROAD[0])})
         assert error_of(response, 503)["code"] == "ledger_unavailable"
         assert http.get("/v1/usage").json()["used"] == 0
 
 
-def test_the_command_calibrates_for_one_encoder_with_or_without_labels(cli, bundle, other_bundle):
+def test_the_coverage_command_calibrates_for_one_encoder_with_or_without_labels(
+    cli, bundle, other_bundle
+):
     np.save("bare.npy", BROAD)
     result = cli.json("coverage", bundle, "bare.npy", "--queries", 300, "--out", "grid.json")
-    assert (result["buckets"], result["separates"]) == (60, True)
+    assert result["buckets"] == 60
+    assert result["separates"] is True
     assert 20 < result["broad_queries"] < 300
     assert "--force" in cli.refusal("coverage", bundle, "bare.npy", "--out", "grid.json")
     assert "at least 50" in cli.refusal("coverage", bundle, "sample[:49]", "--out", "few.json")

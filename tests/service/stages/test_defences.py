@@ -62,7 +62,8 @@ def test_defences_run_in_order_and_each_stack_has_its_own_revision(serving, clea
     _, top, _, last_top, last_noise, rounded, twice = (embed(each, key) for each in services)
     assert len({each.service.model.revision for each in services}) == len(services)
     assert distance(top, clean * (clean >= np.sort(clean)[:, -5:-4])) < CLOSE
-    assert [np.count_nonzero(each) for each in (last_top, last_noise)] == [60, clean.size]
+    assert np.count_nonzero(last_top) == 60
+    assert np.count_nonzero(last_noise) == clean.size
     assert np.allclose(rounded * 10, (rounded * 10).round(), atol=1e-4)
     assert 0.04 < np.abs(rounded - clean).max() < 0.0501
     lengths = [np.linalg.norm(each) for each in (twice - clean, clean)]
@@ -129,11 +130,14 @@ def test_a_failing_defence_is_named_in_the_log_and_costs_nothing(serving, plugin
             http.post("/v1/embeddings", json={"input": as_base64(IMAGES[0] * n)}) for n in (0, 1)
         ]
         assert error_of(answers[0], 500)["code"] == "defence_failed"
-        assert (answers[1].status_code, http.get("/v1/usage").json()["used"]) == (200, 1)
+        assert answers[1].status_code == 200
+        assert http.get("/v1/usage").json()["used"] == 1
     assert "The defence research:fail_on_black failed" in caplog.text
 
 
-def test_mistakes_are_refused_at_the_start(cli, bundle, other_bundle, plugins):
+def test_serve_refuses_a_mistaken_defence_or_adapter_at_the_start(
+    cli, bundle, other_bundle, plugins
+):
     serve = ["serve", "--encoder", bundle, "--port", 0]
     for text, cause in {
         "blur": "Unknown defence 'blur'",

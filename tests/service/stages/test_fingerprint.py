@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from encoderguard import EmbeddingsClient, load_encoder, load_images
+from encoderguard import EmbeddingsClient, load_images
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.mark import Mark
 from service.engines.engine import TOLERANCES, distance
@@ -18,11 +18,6 @@ from tests.harness.service import as_base64, error_of, metric, service_in_thread
 
 IMAGES = np.stack(list(load_images("sample[:12]")))
 STORED = FIXTURES / "registration-3" / "registration.json"
-
-
-@pytest.fixture(scope="module")
-def encoder(bundle):
-    return load_encoder(bundle)
 
 
 @pytest.fixture(scope="module")
