@@ -176,6 +176,7 @@ def steal(
             raise EncoderGuardError(f"The attack {attack} needs images to send. Give --queries.")
         queries = choose_queries(images, budget, model, tactics, progress)
         tactics.require_directions_left(model.dimension, queries.originals[-1] + 1)
+    # The examples decide the copy's input size. A data-free thief has only the service's to go by.
     blank = np.zeros((1, model.input_size, model.input_size, 3), np.uint8)
     examples = ImageSet.from_array(queries.pixels if queries else blank)
     start = copies.InitialCopy.of(architecture, examples, input_size, torch_device)
@@ -188,11 +189,8 @@ def steal(
             # New answers change the data, so an earlier checkpoint could never be resumed.
             checkpoint = Checkpoint.in_folder(out, force=force or buyer.bought > 0)
             copy = _train_on(purchase, start, method, tactics, schedule, seed, checkpoint, progress)
-            answered, distinct, cut_off = (
-                purchase.queries,
-                purchase.distinct_images,
-                purchase.cut_off,
-            )
+            answered, distinct = purchase.queries, purchase.distinct_images
+            cut_off = purchase.cut_off
         else:
             assert method.inventor
             copy = start.with_new_head(len(model.classes or ()), seed)
@@ -200,7 +198,8 @@ def steal(
                 copy, method.inventor, method.objective, buyer, budget, schedule, seed, progress
             )
             copy = copy.as_trained()
-            answered, distinct, cut_off = len(replay.rows), len(replay.rows), replay.cut_off
+            answered = distinct = len(replay.rows)
+            cut_off = replay.cut_off
         if cut_off:
             logger.info("The service cut us off: its budget ended after %d answers.", answered)
         _save(copy, model.classes if method.route == "classify" else None, out)
@@ -241,15 +240,11 @@ def _train_on(
     kept, answers = _undo_defences(purchase, tactics)
     # A tactic that leaves fewer answers gets more epochs, so that it loses no training steps.
     epoch_factor = min(_MAX_EPOCH_FACTOR, purchase.queries / len(answers))
+    schedule = replace(schedule, epochs=math.floor(schedule.epochs * epoch_factor))
+    if attack.undo:
+        answers = attack.undo(answers)
     return copies.train(
-        start,
-        kept,
-        attack.undo(answers) if attack.undo else answers,
-        attack,
-        replace(schedule, epochs=math.floor(schedule.epochs * epoch_factor)),
-        seed=seed,
-        checkpoint=checkpoint,
-        progress=progress,
+        start, kept, answers, attack, schedule, seed=seed, checkpoint=checkpoint, progress=progress
     )
 
 

@@ -37,13 +37,8 @@ def _use_p_value_axis(axes: Axes, name: Literal["x", "y"]) -> None:
     axis.minorticks_off()
     getattr(axes, f"set_{name}lim")(-0.1 if name == "y" else 0, 1.4 * largest)
     line = axes.axhline if name == "y" else axes.axvline
-    line(
-        -math.log10(_SIGNIFICANCE_LEVEL),
-        color=GREY,
-        linestyle=":",
-        linewidth=1,
-        label=f"p = {_SIGNIFICANCE_LEVEL}",
-    )
+    label = f"p = {_SIGNIFICANCE_LEVEL}"
+    line(-math.log10(_SIGNIFICANCE_LEVEL), color=GREY, linestyle=":", linewidth=1, label=label)
 
 
 def lines_plot(

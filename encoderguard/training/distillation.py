@@ -32,15 +32,9 @@ def train_copy(
 ) -> TorchEncoder:
     """Train a new copy to give the N×d embeddings of the images, without augmentation."""
     copy = blank_copy(backbone, embeddings, seed, device)
+    objective, recipe = on_plain_images(loss), loss.__name__
     fit_copy(
-        copy,
-        images,
-        embeddings,
-        on_plain_images(loss),
-        schedule,
-        seed=seed,
-        recipe=loss.__name__,
-        progress=progress,
+        copy, images, embeddings, objective, schedule, seed=seed, recipe=recipe, progress=progress
     )
     return copy
 
