@@ -8,10 +8,9 @@ from torch import nn
 
 from encoderguard.encoders import tiny
 from encoderguard.encoders.heads import UnitLength, build_head
-from encoderguard.encoders.layers import Stem
 from encoderguard.encoders.networks import output_width
 from encoderguard.encoders.networks import seeded_initialisation as seeded_initialisation
-from encoderguard.encoders.spec import EncoderSpec, Library
+from encoderguard.encoders.spec import EncoderSpec, Library, Stem
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_size
@@ -89,7 +88,7 @@ def build_network(spec: EncoderSpec, seed: int = 0) -> nn.Module:
 
 def _build_backbone(spec: EncoderSpec) -> nn.Module:
     if spec.vit:
-        from encoderguard.encoders.vit import build_vit
+        from encoderguard.encoders.timm_models import build_vit
 
         return build_vit(spec.vit, spec.pooling, spec.preprocessing.input_size)
     if spec.library == "timm":

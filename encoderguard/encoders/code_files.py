@@ -28,7 +28,7 @@ def _kind_of_archive(path: Path) -> str | None:
     return None if "encoder.json" in members else next(kinds, None)
 
 
-def is_program(path: Path) -> bool:
+def is_torchscript_or_pt2(path: Path) -> bool:
     """TorchScript or a .pt2, which unlike a pickle cannot be loaded safely at all."""
     return zipfile.is_zipfile(path) and _kind_of_archive(path) in _LOADERS
 

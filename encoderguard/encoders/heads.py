@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from encoderguard.encoders.layers import HeadLayer
+from encoderguard.encoders.spec import HeadLayer
 
 _NORMS = {"batch_norm": nn.BatchNorm1d, "layer_norm": nn.LayerNorm}
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}

@@ -4,10 +4,39 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from encoderguard.encoders.layers import HeadLayer, Stem, VitShape
 from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.storage.records import Record, optional
+from encoderguard.storage.records import Frozen, Record, optional
+
+Activation = Literal["relu", "gelu", "silu", "tanh"]
+
+
+class Stem(Frozen):
+    """How a ResNet's first layers differ from its architecture's."""
+
+    padding: int = Field(ge=0, le=7)
+    relu: bool
+    max_pool: bool
+
+
+class VitShape(Frozen):
+    width: int = Field(ge=1, le=8192)
+    depth: int = Field(ge=1, le=64)
+    attention_heads: int = Field(ge=1, le=128)
+    patch_size: int = Field(ge=1, le=64)
+    mlp_width: int = Field(ge=1, le=65_536)
+    """Of its first layer, which in SwiGLU holds the gate too."""
+    swiglu: bool
+    layer_scale: bool
+    qkv_bias: bool
+    registers: int = Field(ge=0, le=64)
+
+
+class HeadLayer(Frozen):
+    kind: Literal["linear", "batch_norm", "layer_norm"] | Activation
+    width: int = Field(ge=1, le=65_536)
+    """Of its output."""
+
 
 Library = Literal["encoderguard", "torchvision", "timm", "transformers", "onnx"]
 

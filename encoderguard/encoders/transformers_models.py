@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 _CLASSIFIER = re.compile(r"classifier|pooler|mask_token")
 # How each model type gives one vector: its class token, or its own pooled output.
-POOLING = {
+POOLING_BY_MODEL_TYPE = {
     "convnext": "pooler",
     "convnextv2": "pooler",
     "deit": "cls",
@@ -57,10 +57,10 @@ class _Pooled(nn.Module):
 
 
 def _configuration(model_type: str, fields: Mapping[str, Any]) -> Any:
-    if model_type not in POOLING:
+    if model_type not in POOLING_BY_MODEL_TYPE:
         raise EncoderError(
             f"The transformers model type {model_type!r} is not supported. "
-            f"Use one of {', '.join(POOLING)}, or an ONNX bundle."
+            f"Use one of {', '.join(POOLING_BY_MODEL_TYPE)}, or an ONNX bundle."
         )
     # These name code to fetch or run, which stored weights have no business choosing.
     unsafe = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
@@ -129,7 +129,7 @@ def describe(folder: Path, config: Mapping[str, Any]) -> EncoderSpec:
     return EncoderSpec(
         library="transformers",
         architecture=model_type,
-        pooling=POOLING[model_type],
+        pooling=POOLING_BY_MODEL_TYPE[model_type],
         preprocessing=read_preprocessing(folder),
         dimension=widths[-1] if widths else settings.hidden_size,
         config={

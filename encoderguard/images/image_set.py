@@ -22,7 +22,7 @@ from encoderguard.images.decoder import (
 )
 
 
-class Source(Protocol):
+class ImageSource(Protocol):
     """Where a set's images lie."""
 
     def pixels(self, row: int) -> Pixels: ...
@@ -79,7 +79,7 @@ class ImageSet:
     """Indexing gives one image as RGB pixels. Labels are integers or names, or None."""
 
     name: str
-    source: Source
+    source: ImageSource
     rows: Indices
     labels: NDArray[Any] | None = None
     label_names: tuple[str, ...] = ()

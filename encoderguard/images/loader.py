@@ -9,7 +9,14 @@ from pathlib import Path, PurePosixPath
 
 from encoderguard.errors import DataError, MissingError, reported_as
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.readers import containers, idx, image_files, numpy_files, parts, published
+from encoderguard.images.readers import (
+    cifar_stl_svhn,
+    containers,
+    idx,
+    image_files,
+    numpy_files,
+    parts,
+)
 
 SAMPLE_FILE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
 
@@ -65,8 +72,8 @@ def _read(path: Path, part: str | None) -> ImageSet:
     name = str(path)
     with reported_as(DataError, f"Cannot read {name}"):
         files = _list(path)
-        if files is not None and published.published_parts(files):
-            return published.read_published(files, name, part)
+        if files is not None and cifar_stl_svhn.published_parts(files):
+            return cifar_stl_svhn.read_published(files, name, part)
         if files is not None and path.is_dir() and _is_parquet_or_idx(files):
             return _read_part(path, files, part)
         if part is not None:
@@ -96,7 +103,7 @@ def _list(path: Path) -> containers.Files | None:
     if path.is_dir():
         return containers.list_folder(path)
     own = {PurePosixPath(path.name): containers.file_opener(path)}
-    if published.published_parts(own):
+    if cifar_stl_svhn.published_parts(own):
         labels = path.with_name(path.name.replace("_X", "_y"))
         if labels.exists():
             own[PurePosixPath(labels.name)] = containers.file_opener(labels)

@@ -7,7 +7,7 @@ from typing import Any
 
 from encoderguard.errors import EncoderError
 from encoderguard.importers.choices import Choices, Question, as_flag
-from encoderguard.importers.source import Source
+from encoderguard.importers.sources.source import Source
 from encoderguard.importers.verification import Expectation
 from encoderguard.progress import Progress
 
@@ -33,7 +33,7 @@ _LARGEST_EFFECT_FIRST = (
 )
 
 
-def complete(source: Source, choices: Choices) -> tuple[Choices, list[Question]]:
+def fill_in_choices(source: Source, choices: Choices) -> tuple[Choices, list[Question]]:
     """With the first candidate for each open question, and those questions."""
     opened: list[Question] = []
     while True:
@@ -45,7 +45,7 @@ def complete(source: Source, choices: Choices) -> tuple[Choices, list[Question]]
 
 
 def assume_or_ask(source: Source, given: Choices) -> Choices:
-    choices, opened = complete(source, given)
+    choices, opened = fill_in_choices(source, given)
     if needed := [as_flag(q.field, f"({q.hint})") for q in opened if q.hint]:
         raise EncoderError(
             f"{source.name} holds {source.findings(choices)['backbone']}. The file cannot tell the "
@@ -62,7 +62,7 @@ def find_by_trying(
     errors: dict[Choices, float] = {}
 
     def error_of(guesses: dict[str, Any]) -> float:
-        choices = complete(source, replace(given, **guesses))[0]
+        choices = fill_in_choices(source, replace(given, **guesses))[0]
         if choices not in errors:
             try:
                 errors[choices] = trial.compare(source.build(choices)).error
@@ -73,7 +73,7 @@ def find_by_trying(
     best: dict[str, Any] = {}
     for number in range(1, _MAX_PASSES + 1):
         # Only those that are open now are tried, and a guess can open more.
-        opened = [question.field for question in complete(source, replace(given, **best))[1]]
+        opened = [question.field for question in fill_in_choices(source, replace(given, **best))[1]]
         before, fields = best, [f for f in _LARGEST_EFFECT_FIRST if f in opened or f in best]
         for done, field in enumerate(fields):
             progress(f"Trying settings, pass {number}", done + 1, len(fields))
@@ -82,7 +82,7 @@ def find_by_trying(
                     best = guesses
         if best == before or error_of(best) <= _EXACT:
             break
-    return complete(source, replace(given, **best))[0]
+    return fill_in_choices(source, replace(given, **best))[0]
 
 
 def _variations(
@@ -91,6 +91,6 @@ def _variations(
     """Also without the later guesses, which may only have been making up for this one."""
     for dropped in ({field}, {field, *later}):
         kept = {name: value for name, value in best.items() if name not in dropped}
-        for question in complete(source, replace(given, **kept))[1]:
+        for question in fill_in_choices(source, replace(given, **kept))[1]:
             if question.field == field:
                 yield from (kept | {field: value} for value in question.candidates)

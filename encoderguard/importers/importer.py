@@ -6,14 +6,14 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.importers.choice_resolution import assume_or_ask, find_by_trying
 from encoderguard.importers.choices import Choices, as_flag
-from encoderguard.importers.source import Source
-from encoderguard.importers.source_detection import open_source
+from encoderguard.importers.sources.detection import open_source
+from encoderguard.importers.sources.source import Source
 from encoderguard.importers.verification import Agreement, Expectation
 from encoderguard.progress import Progress
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportResult:
     encoder: Encoder
     findings: dict[str, str]
     settled: list[str]
@@ -23,7 +23,7 @@ class Imported:
 
 def import_checkpoint(
     place: str, given: Choices, expectation: Expectation | None, progress: Progress
-) -> Imported:
+) -> ImportResult:
     source, known = open_source(place, given, is_checked=expectation is not None)
     with reported_as(EncoderError, f"Cannot import {place}"):
         if expectation is None:
@@ -44,7 +44,7 @@ def import_checkpoint(
             f"{place} does not match --expect: {agreement.fault}.{closest} Compare them with your "
             "code, which must run in eval mode, or export it to ONNX. Nothing was written."
         )
-    return Imported(encoder, source.findings(choices), settled, agreement)
+    return ImportResult(encoder, source.findings(choices), settled, agreement)
 
 
 def _refuse_idle_flags(source: Source, given: Choices, choices: Choices) -> None:

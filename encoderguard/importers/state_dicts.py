@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from encoderguard.encoders.code_files import is_program
+from encoderguard.encoders.code_files import is_torchscript_or_pt2
 from encoderguard.errors import EncoderError, reported_as
 
 Tensors: TypeAlias = dict[str, Tensor]
@@ -70,7 +70,7 @@ def read_checkpoint(path: Path) -> dict[str, Tensors]:
 
 
 def _unpickle(path: Path) -> object:
-    if is_program(path):
+    if is_torchscript_or_pt2(path):
         raise EncoderError(f"{path} is TorchScript or a .pt2, which holds code. {_RESAVE}")
     stand_ins: list[Any] = [(k, name) for k, names in _STAND_INS.items() for name in names.split()]
     try:

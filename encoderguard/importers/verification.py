@@ -11,7 +11,7 @@ from encoderguard.errors import DataError, EncoderError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, silent
 
-LEAST_COSINE = 0.9999
+MIN_COSINE = 0.9999
 _LENGTH_TOLERANCE = 0.02
 
 
@@ -30,10 +30,10 @@ class Agreement:
 
     @property
     def fault(self) -> str | None:
-        if self.least_cosine < LEAST_COSINE:
+        if self.least_cosine < MIN_COSINE:
             return (
                 f"the cosine is {self.mean_cosine:.5f} on average and {self.least_cosine:.5f} at "
-                f"least, where {LEAST_COSINE} is needed"
+                f"least, where {MIN_COSINE} is needed"
             )
         if abs(self.length_ratio - 1) > _LENGTH_TOLERANCE:
             return f"an embedding is {self.length_ratio:.3g} times as long"

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from encoderguard import load_encoder, save_bundle
-from encoderguard.encoders.transformers_models import POOLING
+from encoderguard.encoders.transformers_models import POOLING_BY_MODEL_TYPE
 from encoderguard.errors import EncoderError
 from tests.harness.samples import photos
 
@@ -47,7 +47,7 @@ def save_classifier(folder, model_type):
     return model.base_model(**processor(PHOTOS, return_tensors="pt"))
 
 
-@pytest.mark.parametrize("model_type", POOLING)
+@pytest.mark.parametrize("model_type", POOLING_BY_MODEL_TYPE)
 def test_a_transformers_folder_matches_its_library_and_becomes_a_bundle(tmp_path, model_type):
     output = save_classifier(tmp_path / "saved", model_type)
     is_class_token = model_type not in ("resnet", "convnext", "convnextv2", "swin")

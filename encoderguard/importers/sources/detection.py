@@ -12,16 +12,16 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
-from encoderguard.importers.backbone_search import locate
-from encoderguard.importers.checkpoints import CheckpointSource
+from encoderguard.importers.backbones.search import locate_backbone
 from encoderguard.importers.choices import Choices, Question
-from encoderguard.importers.source import Source
+from encoderguard.importers.sources.checkpoints import CheckpointSource
+from encoderguard.importers.sources.source import Source
 from encoderguard.importers.state_dicts import read_checkpoint
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
-class _Published(Source):
+class _SelfDescribingSource(Source):
     """A `save_pretrained` folder or a bundle, which describes itself."""
 
     def __init__(self, folder: Path, name: str, input_size: int | None) -> None:
@@ -54,14 +54,14 @@ def open_source(place: str, given: Choices, *, is_checked: bool) -> tuple[Source
     weights = next((path / name for name in _WEIGHT_FILES if (path / name).is_file()), None)
     size = given.input_size if given == Choices(input_size=given.input_size) else None
     if (path / SPEC_FILE).exists() or (weights is None and (path / "config.json").exists()):
-        return _Published(path, place, size), given
+        return _SelfDescribingSource(path, place, size), given
     if weights is None:
         raise EncoderError(f"{place} is a folder, and not a saved model. Name the file in it.")
     # Where a crop can be found, by a check or in DINOv2's files, it is not taken to be none.
     is_resized = size is not None and not is_checked and not _dinov2_config(path)
     is_plain = (given == Choices() or is_resized) and (path / "config.json").exists()
     if is_plain and weights.suffix == ".safetensors" and not _needs_converting(weights):
-        return _Published(path, place, size), given
+        return _SelfDescribingSource(path, place, size), given
     return _open_file(weights, given, place)
 
 
@@ -69,7 +69,7 @@ def _needs_converting(weights: Path) -> bool:
     """Whether it is a DINOv2 that transformers' own classes would not give whole."""
     if not _dinov2_config(weights.parent):
         return False
-    extras = locate(read_checkpoint(weights), Choices(), str(weights)).extras
+    extras = locate_backbone(read_checkpoint(weights), Choices(), str(weights)).extras
     has_processor = (weights.parent / "preprocessor_config.json").exists()
     return bool(extras.keys() - {"classifier"}) or not has_processor
 
@@ -79,11 +79,11 @@ def _open_file(path: Path, given: Choices, name: str) -> tuple[Source, Choices]:
         start = file.read(9)
     # A protobuf has no signature, but an ONNX model's first field is its version.
     if path.suffix.lower() == ".onnx" or (start[:1] == b"\x08" and start[8:] != b"{"):
-        from encoderguard.importers.onnx_files import OnnxSource
+        from encoderguard.importers.sources.onnx_files import OnnxSource
 
         return OnnxSource(path), given
     with reported_as(EncoderError, f"Cannot import {name}"):
-        located = locate(read_checkpoint(path), given, name)
+        located = locate_backbone(read_checkpoint(path), given, name)
         saved = _saved_choices(path.parent) if located.backbone.like_transformers else {}
     if given.input_size:
         saved.pop("resize", None)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
-from encoderguard.encoders.layers import VitShape
+from encoderguard.encoders.spec import VitShape
 from encoderguard.errors import EncoderError
-from encoderguard.importers.backbone import Backbone, Converted
+from encoderguard.importers.backbones.backbone import Backbone, ConvertedBackbone
+from encoderguard.importers.backbones.vit_names import split_vit
 from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.state_dicts import Tensors
-from encoderguard.importers.vit_names import split_vit
 
 VIT_KEY = re.compile(
     r"(?P<prefix>(.+\.)?)(blocks\.0(\.0)?\.attn\.qkv\.weight|encoder\.layer\.0\.norm1\.weight)"
@@ -89,7 +89,7 @@ class Vit(Backbone):
             return "plain"
         return "offset" if self._like_meta or not self._has_layer_scale else "antialiased"
 
-    def convert(self, choices: Choices) -> Converted:
+    def convert(self, choices: Choices) -> ConvertedBackbone:
         size, heads = choices.input_size or 0, choices.attention_heads or 1
         if size % self._patch_size:
             raise EncoderError(
@@ -117,7 +117,7 @@ class Vit(Backbone):
             "vit": shape,
         }
         placed = self._placed(size // self._patch_size, choices.position_scaling)
-        return Converted(fields, self._tensors | placed)
+        return ConvertedBackbone(fields, self._tensors | placed)
 
     def _placed(self, grid: int, scaling: str | None) -> Tensors:
         """The patches' positions scaled to `grid`, and any other token's added into the token."""

@@ -6,12 +6,11 @@ from typing import get_args
 
 import torch
 
-from encoderguard.encoders.layers import Activation
-from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.spec import Activation, EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.importers.backbone_search import Located
+from encoderguard.importers.backbones.search import LocatedBackbone
 from encoderguard.importers.choices import (
     Choices,
     Question,
@@ -19,21 +18,25 @@ from encoderguard.importers.choices import (
     preprocessing_questions,
     without_preprocessing,
 )
-from encoderguard.importers.projections import NO_HEAD, Head, head_question
-from encoderguard.importers.source import Source
+from encoderguard.importers.projection_heads import NO_HEAD, ProjectionHead, head_question
+from encoderguard.importers.sources.source import Source
 
 ACTIVATIONS = (*get_args(Activation), "none")
 
 
 class CheckpointSource(Source):
-    def __init__(self, located: Located, name: str) -> None:
+    def __init__(self, located: LocatedBackbone, name: str) -> None:
         self.name = name
         self._located = located
         self._backbone = located.backbone
         self._load = lru_cache(maxsize=2)(self._load_uncached)
 
-    def _head(self, choices: Choices) -> Head | None:
-        return None if choices.head in (None, NO_HEAD) else Head(self._located, choices.head or "")
+    def _head(self, choices: Choices) -> ProjectionHead | None:
+        return (
+            None
+            if choices.head in (None, NO_HEAD)
+            else ProjectionHead(self._located, choices.head or "")
+        )
 
     def questions(self, choices: Choices) -> Iterator[Question]:
         yield head_question(self._located)

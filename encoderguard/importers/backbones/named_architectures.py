@@ -8,12 +8,12 @@ import numpy as np
 from encoderguard.encoders.architectures import build_network, new_spec
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import MAX_INPUT_SIZE
-from encoderguard.importers.backbone import Backbone, Converted
+from encoderguard.importers.backbones.backbone import Backbone, ConvertedBackbone
 from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.state_dicts import Tensors
 
 
-class Template:
+class NamedArchitecture:
     """An architecture's description and the names of its weights."""
 
     def __init__(self, architecture: str, choices: Choices) -> None:
@@ -34,8 +34,8 @@ class Template:
         return [prefix for prefix, count in Counter(starts).items() if 2 * count > len(names)]
 
 
-class Named(Backbone):
-    def __init__(self, tensors: Tensors, template: Template) -> None:
+class NamedBackbone(Backbone):
+    def __init__(self, tensors: Tensors, template: NamedArchitecture) -> None:
         self._spec = template.spec
         modules = {name.partition(".")[0] for name in template.names}
         layers = {name.rpartition(".")[0] for name in template.names}
@@ -53,6 +53,6 @@ class Named(Backbone):
         yield Question("input_size", [self._spec.preprocessing.input_size])
         yield Question("pool", [self._spec.pooling])
 
-    def convert(self, choices: Choices) -> Converted:
+    def convert(self, choices: Choices) -> ConvertedBackbone:
         fields = self._spec.model_dump(include={"library", "architecture", "pooling", "dimension"})
-        return Converted(fields, self._tensors)
+        return ConvertedBackbone(fields, self._tensors)

@@ -10,7 +10,7 @@ from encoderguard.importers.state_dicts import Tensors
 
 
 @dataclass(frozen=True)
-class Converted:
+class ConvertedBackbone:
     fields: dict[str, Any]
     """Those of the description that the backbone decides."""
     tensors: Tensors
@@ -32,7 +32,7 @@ class Backbone(ABC):
         """Among them `input_size`. A question may rely on the answers to those before it."""
 
     @abstractmethod
-    def convert(self, choices: Choices) -> Converted: ...
+    def convert(self, choices: Choices) -> ConvertedBackbone: ...
 
     def head_inputs(self) -> set[int]:
         """The widths that its poolings give."""

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from encoderguard.encoders.architectures import ARCHITECTURES
-from encoderguard.encoders.layers import Stem
+from encoderguard.encoders.spec import Stem
 from encoderguard.errors import EncoderError
-from encoderguard.importers.backbone import Backbone, Converted
+from encoderguard.importers.backbones.backbone import Backbone, ConvertedBackbone
 from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.state_dicts import Tensors
 
@@ -61,7 +61,7 @@ class ResNet(Backbone):
             yield Question("stem_padding", [3])
         yield Question("max_pool", [not self._is_small, self._is_small])
 
-    def convert(self, choices: Choices) -> Converted:
+    def convert(self, choices: Choices) -> ConvertedBackbone:
         assert choices.stem_padding is not None
         stem = Stem(
             padding=choices.stem_padding, relu=self._has_relu, max_pool=bool(choices.max_pool)
@@ -74,7 +74,7 @@ class ResNet(Backbone):
             "dimension": self.width,
             "stem": None if stem == usual else stem,
         }
-        return Converted(fields, self._tensors)
+        return ConvertedBackbone(fields, self._tensors)
 
 
 def _numbered_names(tensors: Tensors) -> dict[str, str]:

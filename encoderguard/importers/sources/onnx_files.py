@@ -18,7 +18,7 @@ from encoderguard.importers.choices import (
     preprocessing_of,
     preprocessing_questions,
 )
-from encoderguard.importers.source import Source
+from encoderguard.importers.sources.source import Source
 
 # By the rank of the output: N×d, N×tokens×d, or N×d×H×W.
 _POOLS = {2: ["none"], 3: ["cls", "avg"], 4: ["avg"]}

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from encoderguard.encoders.layers import HeadLayer
+from encoderguard.encoders.spec import HeadLayer
 from encoderguard.errors import EncoderError
-from encoderguard.importers.backbone_search import Located
+from encoderguard.importers.backbones.search import LocatedBackbone
 from encoderguard.importers.choices import Question
 from encoderguard.importers.state_dicts import Tensors
 
@@ -40,8 +40,8 @@ class _Layer:
         return int(last) if last.isdecimal() else None
 
 
-class Head:
-    def __init__(self, located: Located, names: str) -> None:
+class ProjectionHead:
+    def __init__(self, located: LocatedBackbone, names: str) -> None:
         """`names` are modules, in order, with commas between."""
         self.modules = [_full_name(located, name.strip()) for name in names.split(",")]
         self._layers = [layer for name in self.modules for layer in _layers(located.extras[name])]
@@ -76,13 +76,13 @@ class Head:
             yield first + gaps.index(True) if any(gaps) else second - 1
 
 
-def head_question(located: Located) -> Question:
+def head_question(located: LocatedBackbone) -> Question:
     # DINO's heads end in a weight-normed `last_layer`, and only training uses them.
     names = [n for n, keys in located.extras.items() if not any("last_layer" in k for k in keys)]
     fitting = []
     for candidate in dict.fromkeys([*names, ",".join(names)]):
         with suppress(EncoderError):
-            Head(located, candidate)
+            ProjectionHead(located, candidate)
             fitting.append(candidate)
     if not fitting or not located.backbone.is_often_given_a_head:
         return Question("head", [NO_HEAD, *fitting])
@@ -92,7 +92,7 @@ def head_question(located: Located) -> Question:
     return Question("head", [*fitting, NO_HEAD], hint)
 
 
-def _full_name(located: Located, name: str) -> str:
+def _full_name(located: LocatedBackbone, name: str) -> str:
     found = [module for module in located.extras if f".{module}".endswith(f".{name}")]
     if name not in found and len(found) != 1:
         others = ", ".join([*located.extras, NO_HEAD])

@@ -7,12 +7,12 @@ from functools import partial
 
 from encoderguard.encoders.architectures import ARCHITECTURES
 from encoderguard.errors import EncoderError
-from encoderguard.importers.backbone import Backbone
+from encoderguard.importers.backbones.backbone import Backbone
+from encoderguard.importers.backbones.named_architectures import NamedArchitecture, NamedBackbone
+from encoderguard.importers.backbones.resnets import RESNET_KEY, ResNet
+from encoderguard.importers.backbones.vits import VIT_KEY, Vit
 from encoderguard.importers.choices import Choices
-from encoderguard.importers.named_architectures import Named, Template
-from encoderguard.importers.resnets import RESNET_KEY, ResNet
 from encoderguard.importers.state_dicts import Tensors
-from encoderguard.importers.vits import VIT_KEY, Vit
 
 # The copy that each method's own evaluation leaves aside.
 _SECOND_COPY = re.compile(r"momentum|encoder_k|key_encoder|student|target|(\b|_)ema(\b|_)")
@@ -21,7 +21,7 @@ _TRAINING_STATE = re.compile(r"queue|center")
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedBackbone:
     backbone: Backbone
     prefix: str
     other_copies: list[str]
@@ -40,7 +40,9 @@ class _Copy:
         return self.dictionary + self.prefix
 
 
-def locate(dictionaries: dict[str, Tensors], choices: Choices, name: str) -> Located:
+def locate_backbone(
+    dictionaries: dict[str, Tensors], choices: Choices, name: str
+) -> LocatedBackbone:
     copies = _copies(dictionaries, choices)
     if not copies:
         largest = max(dictionaries.values(), key=len)
@@ -58,17 +60,19 @@ def locate(dictionaries: dict[str, Tensors], choices: Choices, name: str) -> Loc
     taken = tuple(c.prefix for c in copies if c.dictionary == chosen.dictionary and c.prefix)
     outside = {key: t for key, t in tensors.items() if prefix and not key.startswith(taken)}
     spare = {prefix + key: tensor for key, tensor in backbone.extras.items()} | outside
-    return Located(backbone, chosen.path, [c.path for c in others], _by_module(spare, prefix))
+    return LocatedBackbone(
+        backbone, chosen.path, [c.path for c in others], _by_module(spare, prefix)
+    )
 
 
 def _copies(dictionaries: dict[str, Tensors], choices: Choices) -> list[_Copy]:
     arch, copies = choices.arch, []
     is_resnet = arch in ARCHITECTURES and arch != "tiny"
     is_vit = arch is not None and arch.startswith(("vit", "dino"))
-    template = Template(arch, choices) if arch and not is_resnet and not is_vit else None
+    template = NamedArchitecture(arch, choices) if arch and not is_resnet and not is_vit else None
     for place, tensors in dictionaries.items():
         if template:
-            read = partial(Named, template=template)
+            read = partial(NamedBackbone, template=template)
             copies += [_Copy(place, prefix, read) for prefix in template.prefixes(tensors)]
         if arch is None or is_resnet:
             for prefix in _prefixes(RESNET_KEY, tensors):
