@@ -1,30 +1,39 @@
-"""The architectures by name, and the networks that a description stands for."""
+"""The architectures that a user can name, and the PyTorch network that a spec describes."""
 
 import difflib
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-from torch import nn
+from torch import Tensor, nn
 
-from encoderguard.encoders import tiny
-from encoderguard.encoders.heads import UnitLength, build_head
 from encoderguard.encoders.networks import output_width
 from encoderguard.encoders.networks import seeded_initialisation as seeded_initialisation
-from encoderguard.encoders.spec import EncoderSpec, Library, Stem
+from encoderguard.encoders.spec import EncoderSpec, HeadLayer, Library, Stem
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_size
 
+_TINY_CHANNELS = (3, 16, 32, 32, 64, 64, 128)
+_TINY_STRIDES = (2, 2, 1, 2, 1, 2)
+_NORMS = {"batch_norm": nn.BatchNorm1d, "layer_norm": nn.LayerNorm}
+_ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}
+
 
 @dataclass(frozen=True)
 class Architecture:
+    """An architecture that is built without timm or transformers."""
+
     library: Library
     width: int
+    """The width of the backbone's output."""
     input_size: int
+    """The side, in pixels, of the images that the architecture is designed for."""
 
 
 ARCHITECTURES = {
-    "tiny": Architecture("encoderguard", tiny.WIDTH, 32),
+    "tiny": Architecture("encoderguard", _TINY_CHANNELS[-1], 32),
     "resnet18": Architecture("torchvision", 512, 224),
     "resnet34": Architecture("torchvision", 512, 224),
     "resnet50": Architecture("torchvision", 2048, 224),
@@ -38,10 +47,15 @@ ARCHITECTURES = {
 }
 
 OUTPUT_MAP = "output_map"
+"""The name of the last, affine layer in a network whose spec has `mapped_from`."""
 
 
 def new_spec(architecture: str, images: ImageSet, input_size: int | None = None) -> EncoderSpec:
-    """Describe an encoder that is yet to be trained on `images`."""
+    """Return the spec of a new encoder that is to be trained on `images`.
+
+    `architecture` is a key of `ARCHITECTURES` or a timm model's name. The input size defaults to
+    the architecture's own, or to the images' size if that is smaller and the architecture allows.
+    """
     if known := ARCHITECTURES.get(architecture):
         size = input_size or fitting_size(images, known.input_size)
         return EncoderSpec(
@@ -65,7 +79,7 @@ def new_spec(architecture: str, images: ImageSet, input_size: int | None = None)
 
 
 def build_network(spec: EncoderSpec, seed: int = 0) -> nn.Module:
-    """An untrained network from normalised N×3×H×W images to N×d embeddings."""
+    """Build an untrained network that maps normalised N×3×H×W images to N×d embeddings."""
     with (
         seeded_initialisation(seed),
         reported_as(EncoderError, f"Cannot build {spec.architecture}"),
@@ -75,25 +89,23 @@ def build_network(spec: EncoderSpec, seed: int = 0) -> nn.Module:
         if spec.head or spec.head_layers:
             width = output_width(backbone, spec.preprocessing.input_size)
             layers["head"] = (
-                build_head(spec.head_layers, width)
+                _build_head(spec.head_layers, width)
                 if spec.head_layers
                 else nn.Linear(width, spec.mapped_from or spec.dimension)
             )
         if spec.unit_length:
-            layers["unit_length"] = UnitLength()
+            layers["unit_length"] = _UnitLength()
         if spec.mapped_from:
             layers[OUTPUT_MAP] = nn.Linear(spec.mapped_from, spec.dimension)
         return nn.Sequential(layers)
 
 
 def _build_backbone(spec: EncoderSpec) -> nn.Module:
-    if spec.vit:
-        from encoderguard.encoders.timm_models import build_vit
-
-        return build_vit(spec.vit, spec.pooling, spec.preprocessing.input_size)
     if spec.library == "timm":
         from encoderguard.encoders import timm_models
 
+        if spec.vit:
+            return timm_models.build_vit(spec.vit, spec.pooling, spec.preprocessing.input_size)
         return timm_models.build(spec.architecture, spec.pooling, spec.preprocessing.input_size)
     if spec.library == "transformers":
         from encoderguard.encoders import transformers_models
@@ -105,8 +117,20 @@ def _build_backbone(spec: EncoderSpec) -> nn.Module:
     if spec.pooling != "avg":
         raise EncoderError(f"{spec.architecture} pools by 'avg', not by {spec.pooling!r}.")
     if spec.architecture == "tiny":
-        return tiny.build_tiny()
+        return _build_tiny()
     return _build_resnet(spec.architecture, spec.stem)
+
+
+def _build_tiny() -> nn.Module:
+    """Build `tiny`: six convolutions, small enough to train on a CPU in minutes."""
+    layers: list[nn.Module] = []
+    for (inputs, outputs), stride in zip(pairwise(_TINY_CHANNELS), _TINY_STRIDES, strict=True):
+        layers += [
+            nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(inplace=True),
+        ]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 def _build_resnet(architecture: str, stem: Stem | None) -> nn.Module:
@@ -122,3 +146,21 @@ def _build_resnet(architecture: str, stem: Stem | None) -> nn.Module:
         resnet.relu = nn.ReLU(inplace=True) if stem.relu else nn.Identity()
         resnet.maxpool = nn.MaxPool2d(3, stride=2, padding=1) if stem.max_pool else nn.Identity()
     return resnet
+
+
+def _build_head(layers: Sequence[HeadLayer], width: int) -> nn.Module:
+    head = nn.Sequential()
+    for layer in layers:
+        if layer.kind == "linear":
+            head.append(nn.Linear(width, layer.width))
+            width = layer.width
+        elif layer.kind in _NORMS:
+            head.append(_NORMS[layer.kind](width))
+        else:
+            head.append(_ACTIVATIONS[layer.kind]())
+    return head
+
+
+class _UnitLength(nn.Module):
+    def forward(self, rows: Tensor) -> Tensor:
+        return nn.functional.normalize(rows, dim=1)

@@ -1,4 +1,4 @@
-"""Bundles: `encoder.json` beside the weights, in a folder or a zip."""
+"""Writing and reading bundles: `encoder.json` beside the weights, in a folder or a zip."""
 
 import os
 import zipfile
@@ -20,11 +20,18 @@ SPEC_FILE = "encoder.json"
 
 
 def check_bundle_output(folder: Path, *, force: bool) -> None:
+    """Refuse a folder that is not writable, or that has a bundle's files unless `force` is set."""
     for name in (SPEC_FILE, "model.safetensors", "model.onnx"):
         check_output_file(folder / name, force=force)
 
 
 def save_bundle(encoder: Encoder, folder: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Save an encoder as a bundle, which `load_encoder` and the commands can open.
+
+    The folder is made if necessary. It gets `encoder.json`, and the weights as `model.safetensors`
+    or `model.onnx`. Raises `EncoderGuardError` if the folder cannot be written, or if it already
+    has one of those files and `force` is not set.
+    """
     folder = Path(folder)
     check_bundle_output(folder, force=force)
     write_atomically(folder / encoder.weights_file, encoder.weights())
@@ -32,17 +39,19 @@ def save_bundle(encoder: Encoder, folder: str | os.PathLike[str], *, force: bool
 
 
 def zip_bundle(encoder: Encoder, file: IO[bytes]) -> None:
+    """Write the encoder to an open file as a zipped bundle."""
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(SPEC_FILE, encoder.spec.to_bytes())
         archive.writestr(encoder.weights_file, encoder.weights())
 
 
 def read_bundle(files: Files, *, name: str, device: torch.device) -> Encoder:
+    """Build the encoder of the bundle that is among the files of a folder or zip."""
     return build_encoder(*bundle_contents(files, name), name=name, device=device)
 
 
 def bundle_contents(files: Files, name: str) -> tuple[EncoderSpec, bytes]:
-    """The description and the weights' file. Nothing is built yet."""
+    """Return a bundle's spec and the bytes of its weights file, without building a network."""
     found = [path for path in files if path.name == SPEC_FILE]
     if len(found) > 1 and PurePosixPath(SPEC_FILE) not in found:
         raise EncoderError(
@@ -72,6 +81,10 @@ def bundle_contents(files: Files, name: str) -> tuple[EncoderSpec, bytes]:
 def build_encoder(
     spec: EncoderSpec, weights: bytes, *, name: str, device: torch.device, strict: bool = False
 ) -> Encoder:
+    """Build an encoder from its spec and the bytes of its weights file.
+
+    With `strict`, unused weights in a transformers model are an error instead of a warning.
+    """
     if spec.library == "onnx":
         from encoderguard.encoders.onnx_encoder import OnnxEncoder
 

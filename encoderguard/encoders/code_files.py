@@ -1,4 +1,7 @@
-"""Model files that can hold code. Each is refused with the command that converts it."""
+"""Recognising model files that can hold code: pickles, TorchScript and `.pt2` archives.
+
+Each is refused with a message that gives the command that converts it to a bundle.
+"""
 
 import shlex
 import zipfile
@@ -7,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import NoReturn
 
 from encoderguard.errors import EncoderError, reported_as
+from encoderguard.images.readers.containers import read_start
 
 _PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 _PICKLE, _TORCHSCRIPT, _PT2 = "a pickle", "TorchScript", "a .pt2"
@@ -15,31 +19,37 @@ _KIND_BY_MEMBER = {"archive_format": _PT2, "constants.pkl": _TORCHSCRIPT, "data.
 _KIND_BY_SUFFIX = {".pt2": _PT2, ".ts": _TORCHSCRIPT} | dict.fromkeys(
     (".pt", ".pth", ".ckpt", ".pkl", ".bin"), _PICKLE
 )
+# How the suggested command loads each kind that `encoderguard import` will not open itself.
 _LOADERS = {
     _TORCHSCRIPT: "torch.jit.load(sys.argv[1])",
     _PT2: "torch.export.load(sys.argv[1]).module()",
 }
 
 
-def _kind_of_archive(path: Path) -> str | None:
-    with zipfile.ZipFile(path) as archive:
-        members = {PurePath(member).name for member in archive.namelist()}
-    kinds = (kind for member, kind in _KIND_BY_MEMBER.items() if member in members)
-    return None if "encoder.json" in members else next(kinds, None)
+def is_safetensors(path: Path) -> bool:
+    """Return whether the file starts as safetensors does, with a length of 8 bytes and then JSON.
+
+    That length can look like the signature of a pickle or of an ONNX model.
+    """
+    return read_start(path, 9)[8:] == b"{"
 
 
 def is_torchscript_or_pt2(path: Path) -> bool:
-    """TorchScript or a .pt2, which unlike a pickle cannot be loaded safely at all."""
+    """Return whether the file is TorchScript or a `.pt2`.
+
+    Unlike a pickle, neither can be loaded safely at all.
+    """
     return zipfile.is_zipfile(path) and _kind_of_archive(path) in _LOADERS
 
 
 def refuse_code(path: Path, name: str, *, known_as: str | None = None) -> None:
-    """By a file's content. `known_as` stands for its path, where the reader has no use for that."""
+    """Raise `EncoderError` if the file's content shows that it can hold code.
+
+    The suggested command shows `known_as` in place of the path, for a reader on another machine.
+    """
     with reported_as(EncoderError, f"Cannot read {name}"):
-        with path.open("rb") as file:
-            start = file.read(9)
-        # A safetensors file starts with its header's length, which can look the same.
-        kind = _PICKLE if start[:2] in _PICKLE_STARTS and start[8:] != b"{" else None
+        is_pickle = read_start(path, 2) in _PICKLE_STARTS and not is_safetensors(path)
+        kind = _PICKLE if is_pickle else None
         if zipfile.is_zipfile(path):
             kind = _kind_of_archive(path)
     if kind:
@@ -47,12 +57,18 @@ def refuse_code(path: Path, name: str, *, known_as: str | None = None) -> None:
 
 
 def refuse_code_among(paths: Iterable[PurePath], name: str) -> None:
-    """For a folder or zip that has such a file where a bundle's should be."""
+    """Raise `EncoderError` if a file of an incomplete bundle has a suffix such as `.pt`."""
     for path in paths:
         if kind := _KIND_BY_SUFFIX.get(path.suffix.lower()):
-            _refuse(
-                f"{name} is not a whole bundle, and its {path} looks like {kind}", kind, path.name
-            )
+            finding = f"{name} is not a whole bundle, and its {path} looks like {kind}"
+            _refuse(finding, kind, path.name)
+
+
+def _kind_of_archive(path: Path) -> str | None:
+    with zipfile.ZipFile(path) as archive:
+        members = {PurePath(member).name for member in archive.namelist()}
+    kinds = (kind for member, kind in _KIND_BY_MEMBER.items() if member in members)
+    return None if "encoder.json" in members else next(kinds, None)
 
 
 def _refuse(finding: str, kind: str, file: str) -> NoReturn:

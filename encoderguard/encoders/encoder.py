@@ -1,4 +1,4 @@
-"""An encoder, whatever runs it: images in, embeddings out."""
+"""The interface that every encoder has, whether PyTorch or ONNX Runtime runs it."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -21,15 +21,26 @@ from encoderguard.storage.records import canonical_json
 
 
 def normalise(images: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """N×3×H×W in [0, 1] to a network's input."""
+    """Turn N×3×H×W images in [0, 1] into a network's input, by each channel's mean and std."""
     mean = images.new_tensor(preprocessing.mean)[:, None, None]
     std = images.new_tensor(preprocessing.std)[:, None, None]
     return (images - mean).div_(std).contiguous(memory_format=torch.channels_last)
 
 
 class Encoder(ABC):
+    """A network with its preprocessing, which turns images of any size into embeddings.
+
+    Get one from `load_encoder` or `train_simclr`, and save it with `save_bundle`:
+
+        encoder = load_encoder("my-bundle")
+        embeddings = encoder.embed(load_images("photos"))  # N × encoder.spec.dimension
+
+    `spec` describes the architecture and the preprocessing, `name` is what error messages call the
+    encoder, and `device` is the device of its PyTorch network, or the CPU for an ONNX encoder.
+    """
+
     weights_file: str
-    """The name of its weights in a bundle."""
+    """The name of the file that holds the weights in a bundle."""
 
     def __init__(self, spec: EncoderSpec, name: str, device: torch.device) -> None:
         self.spec = spec
@@ -38,22 +49,26 @@ class Encoder(ABC):
 
     @abstractmethod
     def weights(self) -> bytes:
-        """The content of `weights_file`."""
+        """Return the weights as a bundle stores them, in the file named by `weights_file`."""
 
     @abstractmethod
     def untrained(self, seed: int) -> "Encoder | None":
-        """The same architecture with fresh weights, if it can be built."""
+        """Return an encoder of the same architecture, with random weights drawn from `seed`.
+
+        Returns None for an ONNX encoder, whose architecture cannot be rebuilt.
+        """
 
     @abstractmethod
     def _forward(self, pixels: Pixels) -> Floats:
-        """From N images that are already at the input size."""
+        """Return the N×d embeddings of N×H×W×3 images that are already at the input size."""
 
     @abstractmethod
-    def _identifying_bytes(self) -> Iterator[bytes]: ...
+    def _identifying_bytes(self) -> Iterator[bytes]:
+        """Yield the weights in the form that `identity` hashes."""
 
     @cached_property
     def identity(self) -> str:
-        """SHA-256 of the description and the weights' values, however they were saved."""
+        """The encoder's SHA-256 in hex, over its spec and weights, however they were saved."""
         digest = hashlib.sha256(canonical_json(self.spec.model_dump(exclude_none=True)))
         for part in self._identifying_bytes():
             digest.update(part)
@@ -62,7 +77,12 @@ class Encoder(ABC):
     def embed(
         self, images: ImageSet | list[Pixels] | Pixels, progress: Progress = silent
     ) -> Floats:
-        """float32 N×d, from a set, a list of RGB images, or a uint8 array of images."""
+        """Return the images' embeddings as a float32 N×d array, in the images' order.
+
+        `images` is an `ImageSet`, a list of uint8 H×W×3 images of any sizes, or a uint8 array of
+        N×H×W or N×H×W×C. They are scaled, cropped, normalised and batched here. Raises `DataError`
+        if there are none or one is unreadable, and `EncoderError` if an embedding is not finite.
+        """
         if isinstance(images, np.ndarray):
             images = ImageSet.from_array(images)
         if len(images) == 0:
@@ -75,10 +95,11 @@ class Encoder(ABC):
         return embeddings
 
     def embed_batches(self, batches: Iterable[Pixels]) -> Iterator[Floats]:
+        """Yield the N×d embeddings of each uint8 N×H×W×3 batch, as it is asked for."""
         return map(self.embed, batches)
 
     def embed_prepared(self, pixels: Pixels) -> Floats:
-        """One batch that has been scaled and cropped already."""
+        """Return the N×d embeddings of one uint8 N×H×W×3 batch that is scaled and cropped."""
         rows = self._forward(pixels)
         if rows.shape != (len(pixels), self.spec.dimension):
             raise EncoderError(
@@ -89,7 +110,10 @@ class Encoder(ABC):
         return rows
 
     def check(self) -> None:
-        """Run a few unlike images, so that a broken encoder is refused before any work."""
+        """Raise `EncoderError` if the encoder fails on four trial images, or embeds them all alike.
+
+        This refuses a broken encoder before any work is spent on it.
+        """
         side = self.spec.preprocessing.input_size
         noise = np.random.default_rng(0).integers(0, 256, (side, side, 3), dtype=np.uint8)
         images = [noise, np.sort(noise, axis=0), np.zeros_like(noise), np.full_like(noise, 255)]

@@ -1,5 +1,6 @@
-"""Encoders of any other architecture, stored as ONNX."""
+"""Encoders that ONNX Runtime runs. Their architecture can be anything that exports to ONNX."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from typing_extensions import override
 
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.encoder import Encoder
@@ -16,9 +18,10 @@ from encoderguard.images.preprocessing import Preprocessing
 
 
 class OnnxNetwork:
-    """A graph whose first input is normalised float32 N×3×H×W, and first output N×d.
+    """An ONNX Runtime session that embeds batches of scaled and cropped images.
 
-    Several threads may call it at once.
+    The graph's first input is normalised float32 N×3×H×W, and its first output is N×d.
+    Several threads may call the network at once.
     """
 
     def __init__(
@@ -30,14 +33,11 @@ class OnnxNetwork:
         threads: int | None = None,
     ) -> None:
         providers: list[Any] = ["CPUExecutionProvider"]
-        if (
-            device is not None
-            and device.type == "cuda"
-            and "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-        ):
+        has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+        if has_cuda and device is not None and device.type == "cuda":
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # Its errors reach the user as ours.
+        options.log_severity_level = 4  # Fatal only: errors are reported through exceptions.
         options.intra_op_num_threads = threads or torch.get_num_threads()
         # Threads that went on spinning after a run would take the cores that decode images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -48,23 +48,30 @@ class OnnxNetwork:
         self._shift = (mean / std).astype(np.float32)
 
     def __call__(self, pixels: Pixels) -> Floats:
+        """Return the N×d embeddings of uint8 N×H×W×3 images at the input size."""
         parts = [self.session.run(None, feed)[0] for feed in self.feeds(pixels)]
-        rows = np.concatenate(parts, dtype=np.float32)
-        return rows[: len(pixels)]
+        return np.concatenate(parts, dtype=np.float32)[: len(pixels)]
 
     def feeds(self, pixels: Pixels) -> list[dict[str, Floats]]:
+        """Normalise uint8 N×H×W×3 images, and return the graph's input for each run they need.
+
+        An export fixes the batch size unless it is told not to. The images are then split into
+        batches of that size, and the last is padded with repeats.
+        """
         batch = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
         batch *= self._scale
         batch -= self._shift
-        fixed = self._input.shape[0]
-        if not isinstance(fixed, int):
+        batch_size = self._input.shape[0]
+        if not isinstance(batch_size, int):
             return [{self._input.name: batch}]
-        # An export fixes the batch size unless it is told not to.
-        padded = batch[np.arange(len(batch) + -len(batch) % fixed) % len(batch)]
-        return [{self._input.name: part} for part in np.split(padded, len(padded) // fixed)]
+        runs = math.ceil(len(batch) / batch_size)
+        padded = batch[np.arange(runs * batch_size) % len(batch)]
+        return [{self._input.name: part} for part in np.split(padded, runs)]
 
 
 class OnnxEncoder(Encoder):
+    """An encoder that is stored as one self-contained ONNX model."""
+
     weights_file = "model.onnx"
 
     def __init__(self, spec: EncoderSpec, model: bytes, *, name: str, device: torch.device) -> None:
@@ -74,21 +81,28 @@ class OnnxEncoder(Encoder):
             require_self_contained(onnx.load_model_from_string(model))
             self.network = OnnxNetwork(model, spec.preprocessing, device)
 
+    @override
     def weights(self) -> bytes:
         return self._model
 
+    @override
     def untrained(self, seed: int) -> None:
         return None
 
+    @override
     def _forward(self, pixels: Pixels) -> Floats:
         return self.network(pixels)
 
+    @override
     def _identifying_bytes(self) -> Iterator[bytes]:
         yield self._model
 
 
 def parts_of(message: Any) -> Iterator[Any]:
-    """All of a message, since tensors and nodes also sit in attributes, subgraphs and functions."""
+    """Yield a protobuf message of an ONNX model, and every message that is nested in it.
+
+    Tensors and nodes are not only in the graph, but also in attributes, subgraphs and functions.
+    """
     yield message
     if not isinstance(message, onnx.TensorProto):
         for field, value in message.ListFields():
@@ -98,6 +112,7 @@ def parts_of(message: Any) -> Iterator[Any]:
 
 
 def require_self_contained(model: onnx.ModelProto) -> None:
+    """Raise `ValueError` if any of the model's tensors is stored in another file."""
     for part in parts_of(model):
         if isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("it refers to other files; export it with external_data=False")

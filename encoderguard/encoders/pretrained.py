@@ -1,4 +1,4 @@
-"""Models as Hugging Face keeps them: a `save_pretrained` folder, or a name on the hub."""
+"""Loading timm's and transformers' models from a `save_pretrained` folder or from Hugging Face."""
 
 import json
 import sys
@@ -14,6 +14,7 @@ from encoderguard.errors import EncoderError, reported_as
 
 
 def download(repository: str) -> Path:
+    """Download the configuration and safetensors of `OWNER/NAME`, and return their folder."""
     from huggingface_hub import snapshot_download
 
     wanted = ["config.json", "preprocessor_config.json", "model*.safetensors"]
@@ -24,7 +25,7 @@ def download(repository: str) -> Path:
 
 @contextmanager
 def _bars_only_in_a_terminal() -> Iterator[None]:
-    """The hub's bars would fill a log with carriage returns."""
+    """Hide the hub's progress bars outside a terminal, where they would clutter a log."""
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
@@ -42,6 +43,7 @@ def _bars_only_in_a_terminal() -> Iterator[None]:
 
 
 def read_pretrained(folder: Path, *, name: str, device: torch.device) -> TorchEncoder:
+    """Load a `save_pretrained` folder. Its `config.json` tells which library wrote it."""
     with reported_as(EncoderError, f"Cannot load {name}"):
         config = json.loads((folder / "config.json").read_bytes())
         shards = sorted(folder.glob("model*.safetensors"))
@@ -59,7 +61,7 @@ def read_pretrained(folder: Path, *, name: str, device: torch.device) -> TorchEn
         elif "model_type" in config:
             from encoderguard.encoders import transformers_models
 
-            spec = transformers_models.describe(folder, config)
+            spec = transformers_models.read_spec(folder, config)
         else:
             raise ValueError("its config.json is neither timm's nor transformers'")
     return TorchEncoder.from_tensors(spec, tensors, name=name, device=device)

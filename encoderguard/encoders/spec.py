@@ -1,4 +1,4 @@
-"""`encoder.json`: everything about an encoder but its weights."""
+"""An encoder's spec: everything about it but its weights, as a bundle's `encoder.json` holds it."""
 
 from typing import Any, Literal, Self
 
@@ -8,47 +8,60 @@ from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.storage.records import Frozen, Record, optional
 
+Library = Literal["encoderguard", "torchvision", "timm", "transformers", "onnx"]
 Activation = Literal["relu", "gelu", "silu", "tanh"]
+
+MAX_DIMENSION = 65_536
+
+# The version of the format that introduced each optional field. A new field must default to None,
+# which an encoder's identity leaves out. Otherwise the identities of existing encoders change.
+_VERSION_OF_FIELD = {"stem": 2, "vit": 2, "head_layers": 2, "unit_length": 2, "mapped_from": 3}
 
 
 class Stem(Frozen):
-    """How a ResNet's first layers differ from its architecture's."""
+    """A ResNet's first layers, for a checkpoint in which they differ from the architecture's."""
 
     padding: int = Field(ge=0, le=7)
+    """The padding of the first convolution, in pixels."""
     relu: bool
+    """Whether a ReLU follows the first convolution and its batch norm."""
     max_pool: bool
+    """Whether the stem ends in a max-pool."""
 
 
 class VitShape(Frozen):
+    """The sizes and options of a vision transformer that is not one of timm's named models."""
+
     width: int = Field(ge=1, le=8192)
+    """The width of each token."""
     depth: int = Field(ge=1, le=64)
+    """The number of transformer blocks."""
     attention_heads: int = Field(ge=1, le=128)
     patch_size: int = Field(ge=1, le=64)
+    """The side of a patch, in pixels."""
     mlp_width: int = Field(ge=1, le=65_536)
-    """Of its first layer, which in SwiGLU holds the gate too."""
+    """The output width of the first layer of each block's MLP. In SwiGLU it includes the gate."""
     swiglu: bool
     layer_scale: bool
     qkv_bias: bool
     registers: int = Field(ge=0, le=64)
+    """The number of register tokens."""
 
 
 class HeadLayer(Frozen):
+    """One layer of a projection head."""
+
     kind: Literal["linear", "batch_norm", "layer_norm"] | Activation
     width: int = Field(ge=1, le=65_536)
-    """Of its output."""
-
-
-Library = Literal["encoderguard", "torchvision", "timm", "transformers", "onnx"]
-
-MAX_DIMENSION = 65_536
-
-_VERSION_OF_FIELD = {"stem": 2, "vit": 2, "head_layers": 2, "unit_length": 2, "mapped_from": 3}
+    """The width of the layer's output."""
 
 
 class EncoderSpec(Record):
-    """A new field must default to None, which the identity leaves out, or identities change.
+    """Everything about an encoder but its weights: architecture, preprocessing and dimension.
 
-    The version is part of the identity too, so a description has the lowest that can hold it.
+    The network that it describes is a backbone, followed by whichever of these are set, in order:
+    a head (`head` or `head_layers`), `unit_length` and the affine map of `mapped_from`.
+    A bundle stores the spec as `encoder.json`.
     """
 
     description = "an encoder's description"
@@ -56,28 +69,41 @@ class EncoderSpec(Record):
     newest_version = 3
 
     library: Library
+    """The library that builds the backbone."""
     architecture: str
+    """The library's name for the backbone, such as `resnet50`. For ONNX it is any text."""
     pooling: str
+    """How the backbone reduces its features to one vector, such as `avg` or `cls`."""
     preprocessing: Preprocessing
+    """How an image is scaled, cropped and normalised before the network sees it."""
     dimension: int = Field(ge=1, le=MAX_DIMENSION)
+    """The number of values in each embedding."""
     head: Literal["linear"] | None = None
-    """A projection from the backbone's width to `dimension`."""
+    """`linear` if a single linear layer follows the backbone."""
     config: dict[str, Any] | None = None
-    """A transformers model's `config.json`."""
+    """The content of a transformers model's `config.json`."""
     stem: Stem | None = optional()
+    """The first layers of a torchvision ResNet, if they are not the usual ones."""
     vit: VitShape | None = optional()
+    """The shape of the vision transformer, if the architecture is timm's `vit`."""
     head_layers: tuple[HeadLayer, ...] | None = optional(min_length=1, max_length=32)
+    """The layers of a projection head that follows the backbone."""
     unit_length: bool | None = optional()
+    """Whether the output of the backbone and any head is scaled to length one."""
     mapped_from: int | None = optional(ge=1, le=MAX_DIMENSION)
-    """The width from which a last affine map, after everything else, leads to `dimension`."""
+    """The input width of a last affine map, which follows everything else and gives `dimension`."""
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
+        """Make a spec with the lowest format version that can hold the given fields.
+
+        The version is part of an encoder's identity, so it must not be higher than necessary.
+        """
         used = [since for name, since in _VERSION_OF_FIELD.items() if fields.get(name) is not None]
         return cls(**fields | {"format_version": max(used, default=1)})
 
     @model_validator(mode="after")
-    def _has_no_idle_field(self) -> Self:
+    def _refuse_inapplicable_fields(self) -> Self:
         if self.stem and self.library != "torchvision":
             raise ValueError("only a torchvision ResNet has a stem")
         if self.vit and (self.library, self.architecture) != ("timm", "vit"):

@@ -1,4 +1,4 @@
-"""timm's architectures, and its models as they are published."""
+"""Networks that timm builds: its named models, and vision transformers of any shape."""
 
 import math
 import re
@@ -19,13 +19,16 @@ from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_size
 
-DEFAULT_POOLING = "default"
-# Of a saved model's `model_args`, those that a description keeps or that an embedding ignores.
+_DEFAULT_POOLING = "default"
+# timm's `global_pool` for each pooling of a ViT. `avg` is over the patches, after the last norm.
+_VIT_POOLINGS = {"cls": "token", "avg": "avg", "cls+avg": "token", "avg-then-norm": "avg"}
+# The `model_args` of a saved model that a spec keeps, or that have no effect on an embedding.
 _UNDERSTOOD_ARGUMENTS = re.compile(r"global_pool|img_size|dynamic_img_size|num_classes|\w*drop\w*")
 
 
 @cache
 def names() -> frozenset[str]:
+    """Return the names of the architectures that timm can build."""
     return frozenset(timm.list_models())
 
 
@@ -37,7 +40,8 @@ def _defaults(architecture: str) -> Any:
 
 
 def build(architecture: str, pooling: str, input_size: int) -> nn.Module:
-    options: dict[str, Any] = {} if pooling == DEFAULT_POOLING else {"global_pool": pooling}
+    """Build one of timm's named models, untrained and without its classifier."""
+    options: dict[str, Any] = {} if pooling == _DEFAULT_POOLING else {"global_pool": pooling}
     defaults = _defaults(architecture)
     if defaults.fixed_input_size and input_size != defaults.input_size[-1]:
         options["img_size"] = input_size
@@ -45,23 +49,34 @@ def build(architecture: str, pooling: str, input_size: int) -> nn.Module:
 
 
 def new_spec(architecture: str, images: ImageSet, input_size: int | None) -> EncoderSpec:
+    """Return the spec of one of timm's named models that is to be trained on `images`."""
     defaults = _defaults(architecture)
     native = defaults.input_size[-1]
     size = input_size or (native if defaults.fixed_input_size else fitting_size(images, native))
     context = f"{architecture} does not run on {size}×{size} images (try --input-size {native})"
-    with reported_as(EncoderError, context), seeded_initialisation(0):
-        width = output_width(build(architecture, DEFAULT_POOLING, size), size)
+    with reported_as(EncoderError, context):
+        return _measured_spec(architecture, _DEFAULT_POOLING, Preprocessing.square(size))
+
+
+def _measured_spec(architecture: str, pooling: str, preprocessing: Preprocessing) -> EncoderSpec:
+    """Return a named model's spec, whose dimension is found by building and running the model."""
+    size = preprocessing.input_size
+    with seeded_initialisation(0):
+        width = output_width(build(architecture, pooling, size), size)
     return EncoderSpec(
         library="timm",
         architecture=architecture,
-        pooling=DEFAULT_POOLING,
-        preprocessing=Preprocessing.square(size),
+        pooling=pooling,
+        preprocessing=preprocessing,
         dimension=width,
     )
 
 
 def _input_size(published: Mapping[str, Any], built_for: int | list[int] | None) -> int:
-    """What timm feeds the model. `img_size` overrides the published size only if that is fixed."""
+    """Return the side of the images that timm would feed a saved model.
+
+    `built_for` is the model's `img_size`, which overrides the published size only if that is fixed.
+    """
     fed = published["input_size"][1:]
     sides = {int(side) for side in np.atleast_1d(built_for or fed)}
     if len(sides) > 1:
@@ -76,7 +91,7 @@ def _input_size(published: Mapping[str, Any], built_for: int | list[int] | None)
 def convert(
     config: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> tuple[EncoderSpec, dict[str, Tensor]]:
-    """From a published `config.json` and weights to a bundle's, without the classifier."""
+    """Turn a saved model's `config.json` and weights into a bundle's, without the classifier."""
     arguments = config.get("model_args") or {}
     for name, value in arguments.items():
         if not _UNDERSTOOD_ARGUMENTS.fullmatch(name) and (name, value) != ("in_chans", 3):
@@ -91,36 +106,29 @@ def convert(
         mean=published["mean"],
         std=published["std"],
     )
-    pooling = arguments.get("global_pool") or config.get("global_pool") or DEFAULT_POOLING
-    with seeded_initialisation(0):
-        backbone = build(config["architecture"], pooling, size)
-    spec = EncoderSpec(
-        library="timm",
-        architecture=config["architecture"],
-        pooling=pooling,
-        preprocessing=preprocessing,
-        dimension=output_width(backbone, size),
-    )
+    pooling = arguments.get("global_pool") or config.get("global_pool") or _DEFAULT_POOLING
+    spec = _measured_spec(config["architecture"], pooling, preprocessing)
     heads = published.get("classifier") or []
     dropped = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
     kept = {key: tensor for key, tensor in tensors.items() if not key.startswith(dropped)}
     return spec, {f"backbone.{key}": tensor for key, tensor in kept.items()}
 
 
-# timm's name for each. `avg` is over the patches, after the last norm.
-POOLINGS = {"cls": "token", "avg": "avg", "cls+avg": "token", "avg-then-norm": "avg"}
-
-
 class _ClassTokenBesideMean(VisionTransformer):
+    """A ViT whose embedding is its class token and the mean of its patches, side by side."""
+
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
         return torch.cat([x[:, 0], x[:, self.num_prefix_tokens :].mean(dim=1)], dim=1)
 
 
 def build_vit(shape: VitShape, pooling: str, input_size: int) -> nn.Module:
-    """Its position embedding is for `input_size`, and covers the patches alone."""
-    if pooling not in POOLINGS:
-        raise EncoderError(f"A ViT pools by {', '.join(POOLINGS)}, not by {pooling!r}.")
-    options: dict[str, Any] = {"global_pool": POOLINGS[pooling]}
+    """Build an untrained vision transformer of any shape, as DINO, DINOv2 and MoCo v3 train them.
+
+    Its position embedding is for `input_size`, and covers the patches but no other token.
+    """
+    if pooling not in _VIT_POOLINGS:
+        raise EncoderError(f"A ViT pools by {', '.join(_VIT_POOLINGS)}, not by {pooling!r}.")
+    options: dict[str, Any] = {"global_pool": _VIT_POOLINGS[pooling]}
     if shape.swiglu:
         options |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
     return (_ClassTokenBesideMean if pooling == "cls+avg" else VisionTransformer)(

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.architectures import OUTPUT_MAP, build_network
@@ -19,12 +20,14 @@ from encoderguard.storage.records import canonical_json
 
 
 def place(network: nn.Module, device: torch.device) -> nn.Module:
-    """On the device and channels-last, which is the fast layout for convolutions."""
+    """Move a network to the device in the channels-last layout, in which convolutions are fast."""
     placed: nn.Module = network.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return placed
 
 
 class TorchEncoder(Encoder):
+    """An encoder whose `network` is a PyTorch module, which can be trained further."""
+
     weights_file = "model.safetensors"
 
     def __init__(
@@ -36,7 +39,11 @@ class TorchEncoder(Encoder):
         device: torch.device,
         tensors: Mapping[str, Tensor] | None = None,
     ) -> None:
-        """`tensors` are the weights as stored, which loading may have renamed or widened."""
+        """Wrap a network, which is moved to `device` and put in eval mode.
+
+        `tensors` are the weights as they were stored. They are kept for saving and for the
+        identity, because loading may have renamed them or widened their type.
+        """
         super().__init__(spec, name, device)
         self.network = place(network, device).eval()
         self._tensors = tensors
@@ -51,7 +58,10 @@ class TorchEncoder(Encoder):
         device: torch.device,
         strict: bool = False,
     ) -> TorchEncoder:
-        """`strict` refuses the unused weights that a transformers model is only warned of."""
+        """Build the network that the spec describes, and load the tensors into it.
+
+        With `strict`, unused weights in a transformers model are an error instead of a warning.
+        """
         if spec.library == "transformers":
             network = _load_transformers(spec, tensors, name, strict=strict)
         else:
@@ -59,26 +69,30 @@ class TorchEncoder(Encoder):
             load_weights(network, tensors, name)
         return cls(spec, network, name=name, device=device, tensors=tensors)
 
+    @override
     def weights(self) -> bytes:
         return safetensors.torch.save(dict(self.stored_tensors()))
 
+    @override
     def untrained(self, seed: int) -> TorchEncoder:
         network = build_network(self.spec, seed)
         return TorchEncoder(self.spec, network, name=f"{self.name}, untrained", device=self.device)
 
     def as_trained(self) -> TorchEncoder:
-        """A new one, with the weights that its network has now, and not those that were loaded."""
+        """Return a copy that stores the network's current weights.
+
+        Call this after training, since a loaded encoder saves and hashes the weights as loaded.
+        """
         tensors = self.network.state_dict()
         if self.spec.library == "transformers":
             from encoderguard.encoders.transformers_models import published_tensors
 
-            ours = {key: tensors[key] for key in tensors if key.startswith(f"{OUTPUT_MAP}.")}
-            tensors = published_tensors(self.network) | ours
+            tensors = published_tensors(self.network) | _output_map_tensors(tensors)
         copied = {key: tensor.clone() for key, tensor in tensors.items()}
         return TorchEncoder.from_tensors(self.spec, copied, name=self.name, device=self.device)
 
     def at_size(self, input_size: int) -> TorchEncoder:
-        """The same weights, on whole images that are scaled to another size."""
+        """Return a copy that takes another input size, with no margin cropped after scaling."""
         sizes = {"input_size": input_size, "resize": input_size}
         preprocessing = self.spec.preprocessing.model_copy(update=sizes)
         spec = self.spec.model_copy(update={"preprocessing": preprocessing})
@@ -87,33 +101,41 @@ class TorchEncoder(Encoder):
         resized.check()
         return resized
 
+    @override
     def _forward(self, pixels: Pixels) -> Floats:
         inputs = normalise(to_tensor(pixels, self.device), self.spec.preprocessing)
         with torch.inference_mode():
             embeddings: Floats = self.network(inputs).float().cpu().numpy()
         return embeddings
 
+    @override
     def _identifying_bytes(self) -> Iterator[bytes]:
         for key, tensor in self.stored_tensors():
             yield canonical_json([key, str(tensor.dtype).removeprefix("torch."), [*tensor.shape]])
             yield tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
 
     def stored_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield the name and a CPU copy of each weight as a bundle stores it, in order of name."""
         tensors = self._tensors or self.network.state_dict()
         for key in sorted(tensors):
             yield key, tensors[key].cpu().clone(memory_format=torch.contiguous_format)
 
 
+def _output_map_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key: tensor for key, tensor in tensors.items() if key.startswith(f"{OUTPUT_MAP}.")}
+
+
 def _load_transformers(
     spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str, *, strict: bool
 ) -> nn.Module:
+    """Load a transformers model and, if the spec has one, the output map that follows it."""
     from encoderguard.encoders import transformers_models
 
     if not spec.mapped_from:
         return transformers_models.load(spec, tensors, name, strict=strict)
     mapping = nn.ModuleDict({OUTPUT_MAP: nn.Linear(spec.mapped_from, spec.dimension)})
-    ours = {key: tensor for key, tensor in tensors.items() if key.startswith(f"{OUTPUT_MAP}.")}
-    load_weights(mapping, ours, name)
-    published = {key: tensors[key] for key in tensors.keys() - ours.keys()}
+    map_tensors = _output_map_tensors(tensors)
+    load_weights(mapping, map_tensors, name)
+    published = {key: tensors[key] for key in tensors.keys() - map_tensors.keys()}
     backbone = transformers_models.load(spec, published, name, strict=strict)
     return nn.Sequential(OrderedDict(backbone=backbone, **mapping))

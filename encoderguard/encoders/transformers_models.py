@@ -1,4 +1,4 @@
-"""transformers' vision models.
+"""Building and loading the vision models of the transformers library.
 
 Their weights keep the names that they were published under. transformers renames a model's
 layers between releases and maps published names when it loads, so only those stay readable.
@@ -25,7 +25,8 @@ from encoderguard.images.preprocessing import Preprocessing
 
 logger = logging.getLogger(__name__)
 
-_CLASSIFIER = re.compile(r"classifier|pooler|mask_token")
+# The weights that a published model may have beside its backbone without a warning.
+_EXPECTED_EXTRAS = re.compile(r"classifier|pooler|mask_token")
 # How each model type gives one vector: its class token, or its own pooled output.
 POOLING_BY_MODEL_TYPE = {
     "convnext": "pooler",
@@ -41,6 +42,8 @@ POOLING_BY_MODEL_TYPE = {
 
 
 class _Pooled(nn.Module):
+    """A transformers model that returns one vector for each image."""
+
     def __init__(self, model: nn.Module, pooling: str) -> None:
         super().__init__()
         if pooling not in ("cls", "pooler"):
@@ -62,7 +65,7 @@ def _configuration(model_type: str, fields: Mapping[str, Any]) -> Any:
             f"The transformers model type {model_type!r} is not supported. "
             f"Use one of {', '.join(POOLING_BY_MODEL_TYPE)}, or an ONNX bundle."
         )
-    # These name code to fetch or run, which stored weights have no business choosing.
+    # These fields name code to fetch or run, which a stored model must not be able to choose.
     unsafe = ("_", "auto_map", "attn_implementation", "experts_implementation", "quantization")
     plain = {key: value for key, value in fields.items() if not key.startswith(unsafe)}
     return transformers.CONFIG_MAPPING[model_type].from_dict(plain)
@@ -73,11 +76,16 @@ def _model_class(config: Any) -> Any:
 
 
 def build(spec: EncoderSpec) -> nn.Module:
+    """Build the untrained transformers model that the spec describes, with its pooling."""
     config = _configuration(spec.architecture, spec.config or {})
     return _Pooled(_model_class(config)(config), spec.pooling)
 
 
 def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str, *, strict: bool) -> nn.Module:
+    """Build the model that the spec describes, from weights under their published names.
+
+    Unused weights other than a classifier's give a warning, or an error with `strict`.
+    """
     if spec.head is not None:
         raise EncoderError(f"{name} has a head, which a transformers bundle cannot have.")
     with reported_as(EncoderError, f"Cannot load {name}"), _quiet(), seeded_initialisation(0):
@@ -90,26 +98,26 @@ def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str, *, strict:
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # Reported below, with the weight's name.
         )
-    unused = ("pooler.",) if spec.pooling == "cls" else ()
-    heads = {key for key in report["unexpected_keys"] if not _CLASSIFIER.search(key)}
+    optional = ("pooler.",) if spec.pooling == "cls" else ()
+    unused = {key for key in report["unexpected_keys"] if not _EXPECTED_EXTRAS.search(key)}
     require_no_faults(
         name,
-        missing={key for key in report["missing_keys"] if not key.startswith(unused)},
+        missing={key for key in report["missing_keys"] if not key.startswith(optional)},
         misshapen={key for key, *_ in report["mismatched_keys"]},
-        unexpected=heads if strict else set(),
+        unexpected=unused if strict else set(),
     )
-    if heads:
+    if unused:
         logger.warning(
             "%s has weights that are not used, such as %s. If they are a projection head, "
             "keep it with `encoderguard import`.",
             name,
-            min(heads),
+            min(unused),
         )
     return _Pooled(model, spec.pooling)
 
 
 def published_tensors(network: nn.Module) -> dict[str, Tensor]:
-    """A loaded model's present weights, under the names that transformers publishes them by."""
+    """Return the current weights of the network's transformers model, under published names."""
     model: Any = next(part for part in network.modules() if isinstance(part, _Pooled)).model
     with tempfile.TemporaryDirectory() as folder, _quiet():
         # safetensors takes no channels-last tensors.
@@ -121,8 +129,8 @@ def published_tensors(network: nn.Module) -> dict[str, Tensor]:
         }
 
 
-def describe(folder: Path, config: Mapping[str, Any]) -> EncoderSpec:
-    """The description of a `save_pretrained` folder."""
+def read_spec(folder: Path, config: Mapping[str, Any]) -> EncoderSpec:
+    """Return the spec of a `save_pretrained` folder, whose `config.json` holds `config`."""
     model_type = config["model_type"]
     settings = _configuration(model_type, config)
     widths = getattr(settings, "hidden_sizes", None)
@@ -139,6 +147,7 @@ def describe(folder: Path, config: Mapping[str, Any]) -> EncoderSpec:
 
 
 def read_preprocessing(folder: Path) -> Preprocessing:
+    """Return the preprocessing that matches the image processor saved in the folder."""
     if not (folder / "preprocessor_config.json").is_file():
         raise ValueError("it has no preprocessor_config.json; save the image processor there too")
     with _quiet():
@@ -153,18 +162,16 @@ def read_preprocessing(folder: Path) -> Preprocessing:
         squash = size >= 384
         resize = size if squash else int(size / settings["crop_pct"])
     normalised = settings.get("do_normalize", False)
-    # Ours always divides by 255 first, so any other scale goes into the mean and deviation.
+    # An encoder always divides by 255 first, so any other scale goes into the mean and std.
     scale = round(255 * (settings["rescale_factor"] if settings.get("do_rescale") else 1), 9)
-    return Preprocessing.model_validate(
-        {
-            "input_size": size,
-            "resize": resize,
-            "resize_mode": "squash" if squash else "shorter_side",
-            "interpolation": Image.Resampling(settings["resample"]).name.lower(),
-            "crop_rounding": "down",
-            "mean": [mean / scale for mean in (settings["image_mean"] if normalised else [0] * 3)],
-            "std": [std / scale for std in (settings["image_std"] if normalised else [1] * 3)],
-        }
+    return Preprocessing(
+        input_size=size,
+        resize=resize,
+        resize_mode="squash" if squash else "shorter_side",
+        interpolation=Image.Resampling(settings["resample"]).name.lower(),
+        crop_rounding="down",
+        mean=[mean / scale for mean in (settings["image_mean"] if normalised else [0] * 3)],
+        std=[std / scale for std in (settings["image_std"] if normalised else [1] * 3)],
     )
 
 
@@ -176,7 +183,7 @@ def _side(size: Mapping[str, int]) -> int:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Without transformers' loading bar and its table of the classifier's unused weights."""
+    """Hide transformers' loading bar and its table of the classifier's unused weights."""
     output = transformers.utils.logging
     verbosity, had_bars = output.get_verbosity(), output.is_progress_bar_enabled()
     output.set_verbosity_error()

@@ -1,1 +1,4 @@
-"""Images and datasets: decoding, the DATA forms, and augmentation."""
+"""Images and sets of images: reading, decoding, preprocessing and augmenting them.
+
+Start at `image_set` for the interface, and at `loader` for opening a dataset.
+"""

@@ -1,4 +1,4 @@
-"""An image set as a zip, with every file as it was."""
+"""Writing an image set as a zip, in which each image file keeps its original bytes."""
 
 import zipfile
 from collections.abc import Sequence
@@ -9,7 +9,11 @@ from encoderguard.images.readers.image_files import suffix_for
 
 
 def zip_images(images: ImageSet, file: IO[bytes], positions: Sequence[int] | None = None) -> None:
-    """Files are named by their position, so reading keeps the order. Names and labels stay here."""
+    """Write the images at `positions`, or else all of them, to an open file as a zip.
+
+    Each file is named by its position, so that reading the zip keeps the set's order. The original
+    file names and the labels are left out.
+    """
     with zipfile.ZipFile(file, "w") as archive:
         for position in range(len(images)) if positions is None else positions:
             content = images.encoded(position)

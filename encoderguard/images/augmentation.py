@@ -1,4 +1,4 @@
-"""SimCLR's augmentations on whole batches, each image with its own parameters."""
+"""SimCLR's augmentations, applied to whole batches with separate parameters for each image."""
 
 import math
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 DRAWS = 11
+"""The number of uniform random values that augmenting one image takes."""
 
 # RGB to YIQ, where hue is a rotation and saturation a scaling of the last two axes.
 _TO_YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -19,19 +20,26 @@ class Augmentation:
     """A resized crop, a flip, colour jitter and greyscale, at SimCLR's strengths for CIFAR."""
 
     min_area: float = 0.2
+    """The smallest share of an image's area that a crop covers."""
     max_aspect: float = 4 / 3
+    """The largest ratio of a crop's width to its height, or of its height to its width."""
     flip_chance: float = 0.5
     jitter_chance: float = 0.8
     jitter: float = 0.4
+    """The largest relative change of brightness, contrast and saturation."""
     hue: float = 0.1
+    """The largest rotation of the hue, in turns."""
     grey_chance: float = 0.2
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        """N×3×H×W in [0, 1], in and out. The generator is the CPU's on every device."""
+        """Return a random view of each of the N×3×H×W images in [0, 1], in that shape and range.
+
+        The generator must be on the CPU, whichever device the images are on.
+        """
         return self.apply(images, torch.rand(DRAWS, len(images), generator=generator))
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
-        """With each image's parameters as a column of uniform draws."""
+        """Return the views that `draws` decides: `DRAWS`×N values in [0, 1), a column per image."""
         draws = draws.to(images.device)
         return self._recolour(self._crop(images, draws[:5]), draws[5:])
 
@@ -41,9 +49,9 @@ class Augmentation:
         aspect = self.max_aspect ** (2 * aspect - 1)
         width = (area * aspect).sqrt().clamp(max=1)
         height = (area / aspect).sqrt().clamp(max=1)
-        columns = _resampling(left * (1 - width), width, images.shape[3])
+        columns = _resampling_weights(left * (1 - width), width, images.shape[3])
         columns = torch.where((flip < self.flip_chance)[:, None, None], columns.flip(1), columns)
-        rows = _resampling(top * (1 - height), height, images.shape[2])
+        rows = _resampling_weights(top * (1 - height), height, images.shape[2])
         # Two small matrix products: on a CPU, faster than grid_sample.
         return rows[:, None] @ images @ columns.transpose(1, 2)[:, None]
 
@@ -68,25 +76,32 @@ class Augmentation:
 
 
 def shift_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
-    """By up to a sixteenth of the side: so little that an image's embedding still describes it."""
+    """Shift each of the N×3×H×W images at random, and mirror it with a chance of one half.
+
+    The shift is at most a sixteenth of the shorter side, so the original's embedding still fits.
+    """
     count, _, height, width = images.shape
-    most = min(height, width) // 16
-    draws = torch.randint(-most, most + 1, (2, count, 1), generator=generator)
+    max_shift = min(height, width) // 16
+    draws = torch.randint(-max_shift, max_shift + 1, (2, count, 1), generator=generator)
     rows, columns = (
         _reflected(torch.arange(size) + shift, size)
         for size, shift in zip((height, width), draws, strict=True)
     )
     columns = torch.where(torch.rand(count, 1, generator=generator) < 0.5, columns.flip(1), columns)
-    places = torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
-    return images.permute(0, 2, 3, 1)[places].permute(0, 3, 1, 2)
+    indices = torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
+    return images.permute(0, 2, 3, 1)[indices].permute(0, 3, 1, 2)
 
 
-def _reflected(places: Tensor, size: int) -> Tensor:
-    return size - 1 - (size - 1 - places.abs()).abs()
+def _reflected(indices: Tensor, size: int) -> Tensor:
+    """Reflect the indices that lie outside an axis of length `size` back into it."""
+    return size - 1 - (size - 1 - indices.abs()).abs()
 
 
-def _resampling(start: Tensor, extent: Tensor, size: int) -> Tensor:
-    """N×size×size bilinear weights that stretch a share of one axis over all of it."""
+def _resampling_weights(start: Tensor, extent: Tensor, size: int) -> Tensor:
+    """Return N×size×size bilinear weights that stretch a part of an axis over the whole axis.
+
+    Each image's part begins at `start` and has the length `extent`, both as shares of the axis.
+    """
     steps = torch.arange(size, device=start.device, dtype=start.dtype)
     centres = (start[:, None] * size + extent[:, None] * (steps + 0.5) - 0.5).clamp(0, size - 1)
     return functional.relu_(1 - (centres[:, :, None] - steps).abs_())

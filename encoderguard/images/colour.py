@@ -1,4 +1,4 @@
-"""From any of Pillow's modes to 8-bit RGB."""
+"""Converting an image in any of Pillow's modes and colour profiles to 8-bit RGB."""
 
 import io
 from functools import lru_cache
@@ -9,15 +9,15 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
 
 from encoderguard.arrays import Pixels
 
-# The mean shift of mid-tones, of 255, up to which a profile counts as sRGB. Cameras' own spaces
-# (Display P3, Adobe RGB) lie below it, and timm and transformers read those as sRGB too.
-_NEAR_SRGB = 15
+# A profile counts as sRGB if it shifts mid-tones by at most this much, of 255, on average. Cameras'
+# own spaces (Display P3, Adobe RGB) do, and timm and transformers read those as sRGB too.
+_MAX_SRGB_SHIFT = 15
 _MAX_PROFILE_BYTES = 8 << 20
 _WHITE_IS_ZERO = 0
 
 
 def to_rgb(image: Image.Image) -> Pixels:
-    """With any transparency laid on white."""
+    """Return the image as uint8 H×W×3 RGB, with any transparency laid on white."""
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
@@ -39,7 +39,7 @@ def to_rgb(image: Image.Image) -> Pixels:
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep grey at 255, where it should scale."""
+    """Scale a grey image of more than 8 bits to 8. Pillow's own conversion would clip it at 255."""
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     if image.mode == "F":
         finite = np.nan_to_num(values, posinf=0)
@@ -57,7 +57,10 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 @lru_cache(maxsize=16)
 def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is near sRGB, or is unusable, which viewers ignore as well."""
+    """Return the transform from an ICC profile to sRGB, or None if the profile is to be ignored.
+
+    A profile is ignored if it is near sRGB, or if it is unusable, as image viewers ignore it then.
+    """
     try:
         transform = ImageCms.buildTransform(
             io.BytesIO(profile),
@@ -71,8 +74,7 @@ def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
     if mode == "CMYK":
         return transform
     levels = np.linspace(32, 224, 5).astype(np.uint8)
-    chart = Image.fromarray(np.stack(np.meshgrid(*[levels] * 3), -1).reshape(5, 25, 3)).convert(
-        mode
-    )
+    mid_tones = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(5, 25, 3)
+    chart = Image.fromarray(mid_tones).convert(mode)
     shift = np.asarray(transform.apply(chart), dtype=int) - np.asarray(chart.convert("RGB"))
-    return transform if np.abs(shift).mean() > _NEAR_SRGB else None
+    return transform if np.abs(shift).mean() > _MAX_SRGB_SHIFT else None

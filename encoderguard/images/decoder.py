@@ -1,4 +1,4 @@
-"""The one image decoder, for the APIs and for DATA."""
+"""Decoding and checking images. The HTTP APIs and the datasets on disk share this one decoder."""
 
 import hashlib
 import io
@@ -28,7 +28,7 @@ _ORIENTATIONS = {
     8: (1, False),
 }
 
-# Pillow reads many more, some by running other programs.
+# Only these formats are opened. Pillow reads many more, some by running other programs.
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM"]
 with suppress(ImportError):
     import pillow_heif
@@ -36,14 +36,17 @@ with suppress(ImportError):
     pillow_heif.register_heif_opener()
     _FORMATS.append("HEIF")
 
-# Our own limit is lower, and is an error.
+# Pillow warns of very large images, but `MAX_PIXELS` is lower and exceeding it is an error.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # About damaged metadata.
 PngImagePlugin.MAX_TEXT_CHUNK = 16 << 20  # Editors write more history than Pillow's 1 MiB.
 
 
 def decode_image(content: bytes, name: str) -> Pixels:
-    """Upright RGB pixels of the first frame, with any transparency laid on white."""
+    """Decode an image file's first frame to upright uint8 H×W×3 RGB, with transparency on white.
+
+    Raises `DataError`, which calls the image `name`, if the file is corrupt, too large or no image.
+    """
     with reported_as(DataError, f"{name} is a corrupt image"):
         image = _open(content, name)
         image.load()  # Turns a TIFF upright and drops its tag, so it comes before reading that.
@@ -55,13 +58,14 @@ def decode_image(content: bytes, name: str) -> Pixels:
 
 
 def count_pixels(content: bytes, name: str) -> int:
-    """From the header alone, with the same refusals as `decode_image` makes there."""
+    """Return an image file's number of pixels, from its header, which is checked as in decoding."""
     with reported_as(DataError, f"{name} is a corrupt image"):
         image = _open(content, name)
     return image.width * image.height
 
 
 def check_image_size(height: int, width: int, name: str) -> None:
+    """Raise `DataError` if an image has too many pixels, or too long a side."""
     if height * width > MAX_PIXELS:
         raise _too_large(name)
     if max(height, width) > MAX_SIDE:
@@ -99,7 +103,7 @@ def _explain_unknown(content: bytes, name: str) -> str:
 
 
 def check_image_array(array: NDArray[Any], name: str) -> None:
-    """Require uint8 N×H×W, or N×H×W×C with 1, 3 or 4 channels."""
+    """Raise `DataError` unless the array is uint8 N×H×W, or N×H×W×C with 1, 3 or 4 channels."""
     if array.dtype != np.uint8:
         raise DataError(f"{name} holds {array.dtype} values. Images must be uint8, from 0 to 255.")
     if array.ndim == 4 and array.shape[3] not in (1, 3, 4) and array.shape[1] in (1, 3):
@@ -114,7 +118,7 @@ def check_image_array(array: NDArray[Any], name: str) -> None:
 
 
 def array_to_rgb(image: Pixels) -> Pixels:
-    """One image of a checked array, as `decode_image` would give it."""
+    """Return one grey, RGB or RGBA image of a checked array as H×W×3, as decoding would give it."""
     if image.ndim == 2 or image.shape[2] == 1:
         return np.repeat(image.reshape(*image.shape[:2], 1), 3, axis=2)
     if image.shape[2] == 4:
@@ -123,12 +127,13 @@ def array_to_rgb(image: Pixels) -> Pixels:
 
 
 def encode_png(image: Pixels) -> bytes:
+    """Return an H×W×3 image as the bytes of a PNG file."""
     buffer = io.BytesIO()
     Image.fromarray(image).save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
 
 
 def pixel_hash(image: Pixels) -> str:
-    """SHA-256 of an image's size and pixels, whichever file they came in."""
+    """Return the SHA-256, in hex, of an image's size and pixels, whichever file they came from."""
     height, width = image.shape[:2]
     return hashlib.sha256(f"{height}x{width}:".encode() + image.tobytes()).hexdigest()

@@ -1,4 +1,4 @@
-"""From an image of any size to the square that an encoder takes."""
+"""Scaling and cropping images of any size to the square that an encoder takes."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -25,16 +25,26 @@ _MAX_BATCH = 256
 
 
 class Preprocessing(Frozen):
-    """Scale to `resize`, crop the centre to `input_size`, and normalise each channel."""
+    """How an image becomes a network's input: scaled, cropped at the centre, and normalised.
+
+    The methods here scale and crop, and return uint8 pixels. The encoder then normalises them on
+    its own device, as (pixels / 255 − `mean`) / `std`.
+    """
 
     input_size: Side
+    """The side, in pixels, of the square that is cropped from the scaled image."""
     resize: Side
+    """The size, in pixels, to which the image is scaled. It is at least `input_size`."""
     resize_mode: Literal["shorter_side", "squash"] = "shorter_side"
+    """`shorter_side` scales that side to `resize` and keeps the aspect. `squash` scales both."""
     interpolation: Interpolation = "bicubic"
+    """The Pillow filter that scales the image."""
     crop_rounding: Literal["nearest", "down"] = "nearest"
-    """Where an odd margin puts the crop: torchvision rounds, and transformers floors."""
+    """How the crop's offset is rounded: `nearest` as in torchvision, `down` as in transformers."""
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    """The mean that is subtracted from each RGB channel, on a scale from 0 to 1."""
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.25, 0.25, 0.25)
+    """The standard deviation by which each RGB channel is divided, on a scale from 0 to 1."""
 
     @model_validator(mode="after")
     def _crop_fits(self) -> Self:
@@ -44,13 +54,15 @@ class Preprocessing(Frozen):
 
     @classmethod
     def square(cls, size: int) -> Self:
+        """Return the default preprocessing, which scales to `size` and crops to a square of it."""
         return cls(input_size=size, resize=size)
 
     def leaves_alone(self, height: int, width: int) -> bool:
+        """Return whether `prepare` would leave an image of this size unchanged."""
         return height == width == self.input_size == self.resize
 
     def prepare(self, image: Pixels) -> Pixels:
-        """The geometry alone. Normalising happens on the encoder's device."""
+        """Scale and crop one uint8 H×W×3 image to a square of `input_size`, without normalising."""
         height, width = image.shape[:2]
         size = self.input_size
         if self.leaves_alone(height, width):
@@ -68,17 +80,22 @@ class Preprocessing(Frozen):
         return np.asarray(scaled.crop((left, top, left + size, top + size)))
 
     def scaled_size(self, height: int, width: int) -> tuple[int, int]:
+        """Return the height and width to which an image is scaled before it is cropped."""
         if self.resize_mode == "squash":
             return self.resize, self.resize
         shorter = min(height, width)
         return self.resize * height // shorter, self.resize * width // shorter
 
     def margin(self, side: int) -> int:
+        """Return how many pixels the crop removes from the start of a scaled image's side."""
         spare = side - self.input_size
         return spare // 2 if self.crop_rounding == "down" else round(spare / 2)
 
     def prepare_all(self, images: ImageSet, progress: Progress = silent) -> Pixels:
-        """Decode a set once, for work that passes over it many times."""
+        """Scale and crop a whole set into one uint8 N×H×W×3 array, which is on disk if it is large.
+
+        Work that passes over the set many times then decodes each image only once.
+        """
         prepared = scratch_array((len(images), self.input_size, self.input_size, 3), np.uint8)
         for index, image in enumerate(images):
             prepared[index] = self.prepare(image)
@@ -87,12 +104,15 @@ class Preprocessing(Frozen):
 
 
 def in_batches(prepared: Iterator[Pixels]) -> Iterator[Pixels]:
-    """Squares of one size, stacked as many at a time as an encoder should take."""
+    """Stack square images of one size into N×H×W×3 batches, with fewer in each if they are big."""
     for first in prepared:
         size = int(np.clip(_PIXELS_PER_BATCH // len(first) ** 2, 1, _MAX_BATCH))
         yield np.stack([first, *islice(prepared, size - 1)])
 
 
 def fitting_size(images: Iterable[Pixels], at_most: int) -> int:
-    """The images' own size, judged by the first few, where scaling up would only cost time."""
+    """Return an input size for the images: the longest shorter side of the first 32, or `at_most`.
+
+    The smaller of the two is returned, since scaling images up would only cost time.
+    """
     return min(at_most, max(min(image.shape[:2]) for image in islice(images, 32)))

@@ -1,4 +1,7 @@
-"""Temporary disk space for what may not fit in memory. Its files have no name, so none is left."""
+"""Temporary disk space for data that may not fit in memory.
+
+The temporary files have no names, so none is left behind, however the process ends.
+"""
 
 import io
 import math
@@ -16,7 +19,7 @@ IN_MEMORY_BYTES = 256 << 20
 
 
 def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An array to fill: in memory while it is small, and on disk beyond that."""
+    """Return an array to fill, which is in memory up to `IN_MEMORY_BYTES` and on disk beyond."""
     if math.prod(shape) * np.dtype(dtype).itemsize <= IN_MEMORY_BYTES:
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile() as file:
@@ -24,7 +27,7 @@ def scratch_array(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def map_stream(stream: IO[bytes]) -> NDArray[np.uint8]:
-    """The rest of a stream, such as a decompressor's, as bytes mapped from disk."""
+    """Copy the rest of a stream, such as a decompressor's, to disk, and map it as flat bytes."""
     with tempfile.TemporaryFile() as file:
         shutil.copyfileobj(stream, file)
         file.flush()
@@ -32,7 +35,7 @@ def map_stream(stream: IO[bytes]) -> NDArray[np.uint8]:
 
 
 class Spool:
-    """Byte strings from a source that reads only forwards, kept for reading in any order."""
+    """A temporary file of byte strings that arrive in one pass, and are read later in any order."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the spool
@@ -40,14 +43,15 @@ class Spool:
         weakref.finalize(self, self._file.close)
 
     def add(self, stream: IO[bytes]) -> tuple[int, int]:
-        """Returns the place to pass to `open`."""
+        """Append the rest of a stream, and return its span (offset and size) for `open`."""
         with self._lock:
-            start = self._file.seek(0, 2)
+            start = self._file.seek(0, io.SEEK_END)
             shutil.copyfileobj(stream, self._file)
             return start, self._file.tell() - start
 
-    def open(self, place: tuple[int, int]) -> IO[bytes]:
-        start, size = place
+    def open(self, span: tuple[int, int]) -> IO[bytes]:
+        """Open the bytes that `add` stored at a span. A large span is mapped instead of read."""
+        start, size = span
         with self._lock:
             self._file.flush()
             if size <= IN_MEMORY_BYTES:

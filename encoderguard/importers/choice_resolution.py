@@ -1,4 +1,4 @@
-"""Answering a source's open questions: by asking, by assuming, or by trying."""
+"""Answering a source's open questions: by assuming, by asking the user, or by trying candidates."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from encoderguard.importers.verification import Expectation
 from encoderguard.progress import Progress
 
 _TRIAL_IMAGES = 4
-_EXACT = 1e-7  # float32's own error. Nothing better can be told from it.
+_MIN_ERROR = 1e-7  # An error this small is float32's own, so no guess can improve on it.
+_MIN_GAIN = _MIN_ERROR / 10
 _MAX_PASSES = 3
 _LARGEST_EFFECT_FIRST = (
     "onnx_output",
@@ -34,7 +35,7 @@ _LARGEST_EFFECT_FIRST = (
 
 
 def fill_in_choices(source: Source, choices: Choices) -> tuple[Choices, list[Question]]:
-    """With the first candidate for each open question, and those questions."""
+    """Answer open questions with their first candidates. Return the choices and the questions."""
     opened: list[Question] = []
     while True:
         still_open = (q for q in source.questions(choices) if getattr(choices, q.field) is None)
@@ -45,6 +46,7 @@ def fill_in_choices(source: Source, choices: Choices) -> tuple[Choices, list[Que
 
 
 def assume_or_ask(source: Source, given: Choices) -> Choices:
+    """Assume the usual answers, or raise `EncoderError` naming every flag that must be given."""
     choices, opened = fill_in_choices(source, given)
     if needed := [as_flag(q.field, f"({q.hint})") for q in opened if q.hint]:
         raise EncoderError(
@@ -57,7 +59,10 @@ def assume_or_ask(source: Source, given: Choices) -> Choices:
 def find_by_trying(
     source: Source, given: Choices, expectation: Expectation, progress: Progress
 ) -> Choices:
-    """One question at a time, keeping each answer that brings the embeddings closer."""
+    """Return the choices whose embeddings of the first few images are closest to those expected.
+
+    This varies one open question at a time, and keeps each answer that brings them closer.
+    """
     trial = expectation.first(_TRIAL_IMAGES)
     errors: dict[Choices, float] = {}
 
@@ -72,15 +77,16 @@ def find_by_trying(
 
     best: dict[str, Any] = {}
     for number in range(1, _MAX_PASSES + 1):
-        # Only those that are open now are tried, and a guess can open more.
+        # A guess can open more questions, so each pass lists the open ones again.
         opened = [question.field for question in fill_in_choices(source, replace(given, **best))[1]]
-        before, fields = best, [f for f in _LARGEST_EFFECT_FIRST if f in opened or f in best]
+        fields = [field for field in _LARGEST_EFFECT_FIRST if field in opened or field in best]
+        before = best
         for done, field in enumerate(fields):
             progress(f"Trying settings, pass {number}", done + 1, len(fields))
             for guesses in _variations(source, given, best, field, later=fields[done + 1 :]):
-                if error_of(best) > _EXACT and error_of(guesses) < error_of(best) - _EXACT / 10:
+                if error_of(best) > _MIN_ERROR and error_of(guesses) < error_of(best) - _MIN_GAIN:
                     best = guesses
-        if best == before or error_of(best) <= _EXACT:
+        if best == before or error_of(best) <= _MIN_ERROR:
             break
     return fill_in_choices(source, replace(given, **best))[0]
 
@@ -88,7 +94,10 @@ def find_by_trying(
 def _variations(
     source: Source, given: Choices, best: dict[str, Any], field: str, later: list[str]
 ) -> Iterator[dict[str, Any]]:
-    """Also without the later guesses, which may only have been making up for this one."""
+    """Yield the best guesses with each candidate for `field`, with and without the `later` guesses.
+
+    Those later guesses may only have been making up for a wrong value of this field.
+    """
     for dropped in ({field}, {field, *later}):
         kept = {name: value for name, value in best.items() if name not in dropped}
         for question in fill_in_choices(source, replace(given, **kept))[1]:

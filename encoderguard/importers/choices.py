@@ -1,4 +1,4 @@
-"""What a checkpoint cannot tell, and how the user says it."""
+"""The settings that a checkpoint cannot tell, and the questions that an import asks about them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.preprocessing import Preprocessing
 
+# The MEAN/STD that each name for `--normalisation` stands for.
 NORMALISATIONS = {
     "imagenet": "0.485,0.456,0.406/0.229,0.224,0.225",
     "none": "0/1",
@@ -17,13 +18,14 @@ NORMALISATIONS = {
     "cifar100": "0.5071,0.4865,0.4409/0.2673,0.2564,0.2762",
     "clip": "0.48145466,0.4578275,0.40821073/0.26862954,0.26130258,0.27577711",
 }
-_CROP_SHARES = (0.875, 0.9, 0.95, 0.965)  # The usual one, timm's others, and torchvision's.
-_LARGEST_UNCROPPED = 96  # Models for small images take them whole.
+# Common ratios of `input_size` to `resize`: the usual one, timm's others, and torchvision's.
+_CROP_SHARES = (0.875, 0.9, 0.95, 0.965)
+_MAX_UNCROPPED_SIZE = 96  # Models for small images take them whole.
 
 
 @dataclass(frozen=True)
 class Choices:
-    """Each field is the flag of that name, and None if it is open."""
+    """The settings of an import. Each is the flag of the same name, or None while it is open."""
 
     arch: str | None = None
     prefix: str | None = None
@@ -47,14 +49,18 @@ class Choices:
 
 @dataclass(frozen=True)
 class Question:
-    """Unless it has a `hint` to ask with, its first candidate is usual enough to assume."""
+    """A setting that an import needs, with the values that it may have."""
 
     field: str
+    """The name of the setting in `Choices`."""
     candidates: Sequence[Any]
+    """The values to try, with the most usual first."""
     hint: str | None = None
+    """The advice with which to ask the user, or None if the first candidate may be assumed."""
 
 
 def as_flag(field: str, value: object) -> str:
+    """Return a choice as the user would type it, such as `--input-size 224` or `--no-squash`."""
     name = field.replace("_", "-")
     if isinstance(value, bool):
         return f"--{name}" if value else f"--no-{name}"
@@ -62,33 +68,31 @@ def as_flag(field: str, value: object) -> str:
 
 
 def preprocessing_questions(choices: Choices, *, like_transformers: bool) -> Iterator[Question]:
-    """After the input size has been chosen."""
+    """Yield the questions about normalising, scaling and cropping, once the input size is chosen.
+
+    With `like_transformers`, the crop is assumed to be rounded as the transformers library does it.
+    """
     assert choices.input_size is not None
     hint = f"{', '.join(NORMALISATIONS)}, or MEAN/STD; MoCo, SimSiam and DINO use imagenet"
     yield Question("normalisation", list(NORMALISATIONS), hint)
     size = choices.input_size
     yield Question("squash", [False, True])
-    is_whole = choices.squash or size <= _LARGEST_UNCROPPED or size > 384
+    is_whole = choices.squash or size <= _MAX_UNCROPPED_SIZE or size > 384
     cropped = [math.floor(size / share) for share in _CROP_SHARES]
     yield Question("resize", [size, *cropped] if is_whole else [*cropped, size])
     yield Question("interpolation", ["bicubic", "bilinear"])
-    yield Question(
-        "crop_rounding", ["down", "nearest"] if like_transformers else ["nearest", "down"]
-    )
+    roundings = ["down", "nearest"] if like_transformers else ["nearest", "down"]
+    yield Question("crop_rounding", roundings)
 
 
 def without_preprocessing(choices: Choices) -> Choices:
-    return replace(
-        choices,
-        normalisation=None,
-        squash=None,
-        resize=None,
-        interpolation=None,
-        crop_rounding=None,
-    )
+    """Return the choices with the preprocessing left open, apart from the input size."""
+    fields = ("normalisation", "squash", "resize", "interpolation", "crop_rounding")
+    return replace(choices, **dict.fromkeys(fields))
 
 
 def preprocessing_of(choices: Choices) -> Preprocessing:
+    """Return the preprocessing that the choices describe, or raise `EncoderError`."""
     text = NORMALISATIONS.get(choices.normalisation or "", choices.normalisation or "")
     try:
         mean, std = ([float(value) for value in half.split(",")] for half in text.split("/"))
@@ -97,15 +101,13 @@ def preprocessing_of(choices: Choices) -> Preprocessing:
             f"--normalisation {text!r} is not one of {', '.join(NORMALISATIONS)}, "
             "nor MEAN/STD, such as 0.5,0.4,0.3/0.2,0.2,0.2."
         ) from None
-    with reported_as(EncoderError, "The preprocessing flags do not fit"):
-        return Preprocessing.model_validate(
-            {
-                "input_size": choices.input_size,
-                "resize": choices.resize,
-                "resize_mode": "squash" if choices.squash else "shorter_side",
-                "interpolation": choices.interpolation,
-                "crop_rounding": choices.crop_rounding,
-                "mean": mean * 3 if len(mean) == 1 else mean,
-                "std": std * 3 if len(std) == 1 else std,
-            }
+    with reported_as(EncoderError, "The preprocessing flags are not valid together"):
+        return Preprocessing(
+            input_size=choices.input_size,
+            resize=choices.resize,
+            resize_mode="squash" if choices.squash else "shorter_side",
+            interpolation=choices.interpolation,
+            crop_rounding=choices.crop_rounding,
+            mean=mean * 3 if len(mean) == 1 else mean,
+            std=std * 3 if len(std) == 1 else std,
         )

@@ -1,4 +1,4 @@
-"""The whole of an import: open, settle, build and check."""
+"""Importing a checkpoint: opening it, answering its questions, and building and checking it."""
 
 from dataclasses import asdict, dataclass
 
@@ -11,26 +11,38 @@ from encoderguard.importers.sources.source import Source
 from encoderguard.importers.verification import Agreement, Expectation
 from encoderguard.progress import Progress
 
+# The flags that are accepted without a question, by any source that has questions at all.
+_ALWAYS_UNDERSTOOD = {"arch", "prefix", "position_scaling", "head_activation"}
+
 
 @dataclass(frozen=True)
 class ImportResult:
+    """An imported encoder, with what the import detected, decided and measured."""
+
     encoder: Encoder
     findings: dict[str, str]
+    """What was detected in the checkpoint, by subject, such as `backbone` or `head`."""
     settled: list[str]
     """The flags that the user left out, as they were assumed or found."""
     agreement: Agreement | None
+    """How closely the encoder gives the expected embeddings, or None if it was not checked."""
 
 
 def import_checkpoint(
-    place: str, given: Choices, expectation: Expectation | None, progress: Progress
+    location: str, given: Choices, expectation: Expectation | None, progress: Progress
 ) -> ImportResult:
-    source, known = open_source(place, given, is_checked=expectation is not None)
-    with reported_as(EncoderError, f"Cannot import {place}"):
+    """Turn the checkpoint at a path, or at `hf:OWNER/NAME`, into an encoder. Nothing is saved.
+
+    With an `expectation`, the choices that were not given are found by trying, and an encoder that
+    does not match is refused. Without one, they are assumed, or asked for in an `EncoderError`.
+    """
+    source, known = open_source(location, given, is_checked=expectation is not None)
+    with reported_as(EncoderError, f"Cannot import {location}"):
         if expectation is None:
             choices = assume_or_ask(source, known)
         else:
             choices = find_by_trying(source, known, expectation, progress)
-        _refuse_idle_flags(source, given, choices)
+        _refuse_inapplicable_flags(source, given, choices)
         encoder = source.build(choices)
     encoder.check()
     stated = asdict(given)
@@ -41,18 +53,16 @@ def import_checkpoint(
     if agreement and agreement.fault:
         closest = f" The closest settings were {' '.join(settled)}." if settled else ""
         raise EncoderError(
-            f"{place} does not match --expect: {agreement.fault}.{closest} Compare them with your "
-            "code, which must run in eval mode, or export it to ONNX. Nothing was written."
+            f"{location} does not match --expect: {agreement.fault}.{closest} Compare them with "
+            "your code, which must run in eval mode, or export it to ONNX. Nothing was written."
         )
     return ImportResult(encoder, source.findings(choices), settled, agreement)
 
 
-def _refuse_idle_flags(source: Source, given: Choices, choices: Choices) -> None:
-    """A flag that changed nothing would let the user believe that it had."""
+def _refuse_inapplicable_flags(source: Source, given: Choices, choices: Choices) -> None:
+    """Refuse a flag that has no effect on this source, or the user would believe that it had."""
     asked = {question.field for question in source.questions(choices)}
-    understood = (
-        asked | {"arch", "prefix", "position_scaling", "head_activation"} if asked else asked
-    )
+    understood = asked | _ALWAYS_UNDERSTOOD if asked else set()
     for field, value in asdict(given).items():
         if value is not None and field not in understood:
             raise EncoderError(

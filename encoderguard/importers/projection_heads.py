@@ -1,10 +1,9 @@
-"""A projection head, from the names and shapes of its weights."""
+"""Recognising a projection head in a checkpoint, from the names and shapes of its weights."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import torch
 
@@ -15,6 +14,8 @@ from encoderguard.importers.choices import Question
 from encoderguard.importers.state_dicts import Tensors
 
 NO_HEAD = "none"
+"""The value of `--head` that keeps no head."""
+
 _KNOWN_WEIGHTS = {"weight", "bias", "running_mean", "running_var", "num_batches_tracked"}
 
 
@@ -31,18 +32,21 @@ class _Layer:
 
     @property
     def shape(self) -> torch.Size:
-        """Its output's width is first, and its input's last."""
+        """The shape of the layer's weight: the output width is first, and the input width last."""
         return self.weights["running_mean" if self.kind == "batch_norm" else "weight"].shape
 
     @property
     def number(self) -> int | None:
+        """The layer's index in its `Sequential`, or None if it has a name instead."""
         last = self.path.rpartition(".")[2]
         return int(last) if last.isdecimal() else None
 
 
 class ProjectionHead:
+    """A chain of linear layers and norms that follows the backbone in a checkpoint."""
+
     def __init__(self, located: LocatedBackbone, names: str) -> None:
-        """`names` are modules, in order, with commas between."""
+        """Chain the comma-separated modules in `names`. Raises `EncoderError` unless they fit."""
         self.modules = [_full_name(located, name.strip()) for name in names.split(",")]
         self._layers = [layer for name in self.modules for layer in _layers(located.extras[name])]
         self.input_width, self.width = self._layers[0].shape[-1], self._layers[-1].shape[0]
@@ -55,20 +59,28 @@ class ProjectionHead:
         self.has_hidden_layer = sum(layer.kind == "linear" for layer in self._layers) > 1
 
     def convert(self, activation: str | None) -> tuple[list[HeadLayer], Tensors]:
-        layers: list[dict[str, Any]] = []
+        """Return the head's layers for a spec, with `activation` between them, and their weights.
+
+        A layer without a bias, or a norm without a scale, gets one that changes nothing.
+        """
+        layers: list[HeadLayer] = []
         tensors: Tensors = {}
         for position, layer in enumerate(self._layers):
             width = layer.shape[0]
             neutral = {"weight": torch.ones(width), "bias": torch.zeros(width)}
             for key, tensor in (neutral | layer.weights).items():
                 tensors[f"{len(layers)}.{key}"] = tensor
-            layers.append({"kind": layer.kind, "width": width})
-            if activation not in (None, "none") and position in self._activated():
-                layers.append({"kind": activation, "width": width})
-        return [HeadLayer(**layer) for layer in layers], tensors
+            layers.append(HeadLayer(kind=layer.kind, width=width))
+            if activation not in (None, "none") and position in self._activation_positions():
+                layers.append(HeadLayer(kind=activation, width=width))
+        return layers, tensors
 
-    def _activated(self) -> Iterator[int]:
-        """One place between each two linear layers: the first gap in the numbers, or the last."""
+    def _activation_positions(self) -> Iterator[int]:
+        """Yield the position of the layer before the activation between each two linear layers.
+
+        An activation has no weights, so it shows as a gap in the layers' numbers. The first gap
+        between the pair is taken, or else the place just before the second linear layer.
+        """
         linear = [n for n, layer in enumerate(self._layers) if layer.kind == "linear"]
         for first, second in pairwise(linear):
             numbers = [layer.number for layer in self._layers[first : second + 1]]
@@ -77,6 +89,11 @@ class ProjectionHead:
 
 
 def head_question(located: LocatedBackbone) -> Question:
+    """Return the question of which head to keep, whose candidates are the modules that fit.
+
+    No head is assumed, unless the backbone is often given one. Then an only module with `proj` in
+    its name is assumed, and the user is asked about any others.
+    """
     # DINO's heads end in a weight-normed `last_layer`, and only training uses them.
     names = [n for n, keys in located.extras.items() if not any("last_layer" in k for k in keys)]
     fitting = []

@@ -1,4 +1,4 @@
-"""A checkpoint's tensors, without running anything that is in it."""
+"""Reading the tensors of a PyTorch or safetensors checkpoint, without running any code in it."""
 
 import re
 import warnings
@@ -12,13 +12,15 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from encoderguard.encoders.code_files import is_torchscript_or_pt2
+from encoderguard.encoders.code_files import is_safetensors, is_torchscript_or_pt2
 from encoderguard.errors import EncoderError, reported_as
+from encoderguard.images.readers.containers import read_start
 
 Tensors: TypeAlias = dict[str, Tensor]
+"""Tensors by their dotted names, as in a `state_dict`."""
 
 _MAX_NESTING = 4
-_RESAVE = "Where you trust it, load it and save model.state_dict() alone, or export it to ONNX."
+_ADVICE = "If you trust it, load it and save model.state_dict() alone, or export it to ONNX."
 
 
 class _Ignored:
@@ -56,28 +58,29 @@ _STAND_INS = {
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensors]:
-    """Each dictionary of tensors in it, by its dotted path, such as `state_dict.` or none."""
+    """Return each dictionary of tensors in a checkpoint, with floating-point tensors as float32.
+
+    The keys are dotted paths, such as `state_dict.`, or the empty string for the top level.
+    """
     with reported_as(EncoderError, f"{path} is damaged, or is not a checkpoint"):
-        with path.open("rb") as file:
-            start = file.read(24)
-        if start.startswith(b"version https://git-lfs"):
+        if read_start(path, 24).startswith(b"version https://git-lfs"):
             raise EncoderError(f"{path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
-        content = safetensors.torch.load_file(path) if start[8:9] == b"{" else _unpickle(path)
+        content = safetensors.torch.load_file(path) if is_safetensors(path) else _unpickle(path)
     found = dict(_dictionaries(content, "", _MAX_NESTING))
     if not found:
-        raise EncoderError(f"{path} holds no named tensors. {_RESAVE}")
+        raise EncoderError(f"{path} holds no named tensors. {_ADVICE}")
     return found
 
 
 def _unpickle(path: Path) -> object:
     if is_torchscript_or_pt2(path):
-        raise EncoderError(f"{path} is TorchScript or a .pt2, which holds code. {_RESAVE}")
+        raise EncoderError(f"{path} is TorchScript or a .pt2, which holds code. {_ADVICE}")
     stand_ins: list[Any] = [(k, name) for k, names in _STAND_INS.items() for name in names.split()]
     try:
         with (
             torch.serialization.safe_globals(stand_ins),
             warnings.catch_warnings(action="ignore"),
-            path.open("rb") as file,  # By its name, torch might take it for safetensors.
+            path.open("rb") as file,  # Given a path, torch might go by a misleading suffix.
         ):
             return torch.load(file, map_location="cpu", weights_only=True)
     except UnpicklingError as error:
@@ -86,18 +89,18 @@ def _unpickle(path: Path) -> object:
             cause = f"holds a {refused[1]}, and loading that could run code"
         else:
             cause = "is not a checkpoint that can be loaded safely"
-        raise EncoderError(f"{path} {cause}. {_RESAVE}") from None
+        raise EncoderError(f"{path} {cause}. {_ADVICE}") from None
 
 
-def _dictionaries(content: object, place: str, depth: int) -> Iterator[tuple[str, Tensors]]:
+def _dictionaries(content: object, prefix: str, depth: int) -> Iterator[tuple[str, Tensors]]:
     if not isinstance(content, Mapping) or not depth:
         return
     named = {key: value for key, value in content.items() if isinstance(key, str)}
     if tensors := {key: value for key, value in named.items() if isinstance(value, Tensor)}:
-        yield place, {key: _plain(tensor) for key, tensor in tensors.items()}
+        yield prefix, {key: _as_float32(tensor) for key, tensor in tensors.items()}
     for key, value in named.items():
-        yield from _dictionaries(value, f"{place}{key}.", depth - 1)
+        yield from _dictionaries(value, f"{prefix}{key}.", depth - 1)
 
 
-def _plain(tensor: Tensor) -> Tensor:
+def _as_float32(tensor: Tensor) -> Tensor:
     return tensor.detach().float() if tensor.is_floating_point() else tensor

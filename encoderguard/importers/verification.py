@@ -17,31 +17,39 @@ _LENGTH_TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Agreement:
+    """How closely an imported encoder's embeddings match those that were expected."""
+
     images: int
+    """The number of images that were compared."""
     mean_cosine: float
+    """The mean, over the images, of the cosine between the imported and the expected embedding."""
     least_cosine: float
+    """The lowest cosine, over the images, between the imported and the expected embedding."""
     length_ratio: float
-    """An imported embedding's length over the expected one's, where that is furthest from 1."""
+    """The ratio of an imported embedding's length to the expected one's that is furthest from 1."""
 
     @property
     def error(self) -> float:
-        """For telling the better of two guesses. A wrong length matters least."""
+        """The error that ranks guesses: 1 − mean cosine, plus a trace for a wrong length."""
         return 1 - self.mean_cosine + 1e-6 * min(1, abs(self.length_ratio - 1))
 
     @property
     def fault(self) -> str | None:
+        """Why the match is not good enough, as part of a message, or None if it is."""
         if self.least_cosine < MIN_COSINE:
             return (
                 f"the cosine is {self.mean_cosine:.5f} on average and {self.least_cosine:.5f} at "
                 f"least, where {MIN_COSINE} is needed"
             )
         if abs(self.length_ratio - 1) > _LENGTH_TOLERANCE:
-            return f"an embedding is {self.length_ratio:.3g} times as long"
+            return f"an embedding is {self.length_ratio:.3g} times as long as expected"
         return None
 
 
 @dataclass(frozen=True)
 class Expectation:
+    """The images of `--check`, with the N×d embeddings of `--expect` that they should get."""
+
     images: ImageSet
     embeddings: Floats
 
@@ -53,9 +61,11 @@ class Expectation:
             )
 
     def first(self, count: int) -> "Expectation":
+        """Return the expectation for the first `count` images alone."""
         return Expectation(self.images.select(slice(count)), self.embeddings[:count])
 
     def compare(self, encoder: Encoder, progress: Progress = silent) -> Agreement:
+        """Embed the images with the encoder, and measure how closely the embeddings match."""
         if encoder.spec.dimension != self.embeddings.shape[1]:
             raise EncoderError(
                 f"--expect has dimension {self.embeddings.shape[1]}, and the import "
@@ -63,8 +73,7 @@ class Expectation:
             )
         found = encoder.embed(self.images, progress)
         cosines = row_cosines(found, self.embeddings)
-        ours, theirs = (
-            np.linalg.norm(rows, axis=1).clip(1e-30) for rows in (found, self.embeddings)
-        )
-        ratio = float(max(ours / theirs, key=lambda ratio: abs(ratio - 1)))
+        lengths = np.linalg.norm(found, axis=1).clip(1e-30)
+        expected_lengths = np.linalg.norm(self.embeddings, axis=1).clip(1e-30)
+        ratio = float(max(lengths / expected_lengths, key=lambda ratio: abs(ratio - 1)))
         return Agreement(len(found), float(cosines.mean()), float(cosines.min()), ratio)

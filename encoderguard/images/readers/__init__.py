@@ -1,1 +1,1 @@
-"""One reader for each way that a dataset is stored."""
+"""The readers of datasets, one for each format. `images.loader` chooses among them."""

@@ -1,13 +1,15 @@
-"""CIFAR's Python version is pickled. This reads it without running anything that it names."""
+"""Reading the pickles of CIFAR's Python version, without running anything that they name."""
 
 import pickle
 from typing import IO, Any
 
 import numpy as np
 
+_NUMPY_NAMES = {"_reconstruct", "_frombuffer", "ndarray", "dtype"}
+
 
 class _StandIn:
-    """Takes the place of a NumPy array or dtype, and only keeps what it is given."""
+    """A stand-in for a pickled NumPy array or dtype, which only keeps the values it is given."""
 
     def __init__(self, *arguments: Any) -> None:
         self.fields = arguments
@@ -22,12 +24,7 @@ class _StandIn:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("numpy") and name in {
-            "_reconstruct",
-            "_frombuffer",
-            "ndarray",
-            "dtype",
-        }:
+        if module.startswith("numpy") and name in _NUMPY_NAMES:
             return _StandIn
         if (module, name) == ("_codecs", "encode"):  # How Python 3 writes bytes for Python 2.
             return lambda text, _: text.encode("latin1")
@@ -35,7 +32,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_cifar_pickle(stream: IO[bytes]) -> dict[str, Any]:
-    """The batch's fields, with `data` as flat bytes."""
+    """Return the fields of a pickled CIFAR batch, with the images in `data` as flat bytes."""
     loaded = _Unpickler(stream, encoding="bytes").load()
     batch = {key.decode() if isinstance(key, bytes) else key: loaded[key] for key in loaded}
     return batch | {"data": batch["data"].as_bytes()}

@@ -1,10 +1,9 @@
-"""CIFAR, STL-10 and SVHN, in the files that their makers publish."""
+"""Reading CIFAR, STL-10 and SVHN from the files that their makers publish."""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,14 +14,13 @@ from encoderguard.images.readers.containers import Files
 from encoderguard.images.readers.parts import choose_part, several_datasets
 from encoderguard.images.scratch import map_stream
 
-
-def _cifar_images(rows: Any) -> Any:
-    return rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+_Reader: TypeAlias = Callable[[Files, PurePosixPath], ImageSet]
 
 
 def _cifar_batch(batch: Mapping[str, Any], name: str) -> ImageSet:
     labels = batch["fine_labels"] if "fine_labels" in batch else batch["labels"]
-    return ImageSet.from_array(_cifar_images(batch["data"]), np.asarray(labels), name=name)
+    images = batch["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    return ImageSet.from_array(images, np.asarray(labels), name=name)
 
 
 def _read_cifar_pickle(files: Files, path: PurePosixPath) -> ImageSet:
@@ -30,22 +28,22 @@ def _read_cifar_pickle(files: Files, path: PurePosixPath) -> ImageSet:
         return _cifar_batch(read_cifar_pickle(stream), str(path))
 
 
-def _map(files: Files, path: PurePosixPath) -> Any:
+def _map_bytes(files: Files, path: PurePosixPath) -> Any:
     with files[path]() as stream:
         return np.asarray(map_stream(stream))
 
 
 def _read_cifar_binary(files: Files, path: PurePosixPath) -> ImageSet:
     label_bytes = 1 if "batch" in path.name else 2  # CIFAR-100 has a coarse label, then the fine.
-    rows = _map(files, path).reshape(-1, label_bytes + 3072)
+    rows = _map_bytes(files, path).reshape(-1, label_bytes + 3072)
     batch = {"data": rows[:, label_bytes:], "labels": rows[:, label_bytes - 1]}
     return _cifar_batch(batch, str(path))
 
 
 def _read_stl_binary(files: Files, path: PurePosixPath) -> ImageSet:
-    images = _map(files, path).reshape(-1, 3, 96, 96).transpose(0, 3, 2, 1)  # Column-major.
+    images = _map_bytes(files, path).reshape(-1, 3, 96, 96).transpose(0, 3, 2, 1)  # Column-major.
     labels_path = path.with_name(path.name.replace("_X", "_y"))
-    labels = _map(files, labels_path) - 1 if labels_path in files else None
+    labels = _map_bytes(files, labels_path) - 1 if labels_path in files else None
     return ImageSet.from_array(images, labels, name=str(path))
 
 
@@ -62,33 +60,32 @@ def _read_matlab(files: Files, path: PurePosixPath) -> ImageSet:
     return ImageSet.from_array(arrays["X"].transpose(3, 0, 1, 2), arrays["y"] % 10, name=str(path))
 
 
-@dataclass(frozen=True)
-class _Layout:
-    file_name: str
-    read: Callable[[Files, PurePosixPath], ImageSet]
+# The reader for each pattern of file names. The group that matches names the file's part.
+_READERS: dict[str, _Reader] = {
+    r"(data)_batch_\d|(test)_batch|(train|test)": _read_cifar_pickle,
+    r"(?:(data)_batch_\d|(test)_batch|(train|test))\.bin": _read_cifar_binary,
+    r"(train|test|unlabeled)_X\.bin": _read_stl_binary,
+    r"(?:(data)_batch_\d|(test)_batch|(train|test|extra)(?:_32x32)?)\.mat": _read_matlab,
+}
 
 
-_LAYOUTS = (
-    _Layout(r"(data)_batch_\d|(test)_batch|(train|test)", _read_cifar_pickle),
-    _Layout(r"(?:(data)_batch_\d|(test)_batch|(train|test))\.bin", _read_cifar_binary),
-    _Layout(r"(train|test|unlabeled)_X\.bin", _read_stl_binary),
-    _Layout(r"(?:(data)_batch_\d|(test)_batch|(train|test|extra)(?:_32x32)?)\.mat", _read_matlab),
-)
+def find_parts(files: Files) -> dict[str, list[tuple[PurePosixPath, _Reader]]]:
+    """Return the files of each part (`train`, `test` and so on), each with its reader.
 
-
-def published_parts(files: Files) -> dict[str, list[tuple[PurePosixPath, _Layout]]]:
-    """The files of each part (`train`, `test` and so on). Empty if this is no such download."""
-    parts: dict[str, list[tuple[PurePosixPath, _Layout]]] = {}
+    The result is empty if the files are not a download of CIFAR, STL-10 or SVHN.
+    """
+    parts: dict[str, list[tuple[PurePosixPath, _Reader]]] = {}
     for path in files:
-        for layout in _LAYOUTS:
-            if match := re.fullmatch(layout.file_name, path.name):
+        for pattern, read in _READERS.items():
+            if match := re.fullmatch(pattern, path.name):
                 part = next(filter(None, match.groups())).replace("data", "train")
-                parts.setdefault(part, []).append((path, layout))
+                parts.setdefault(part, []).append((path, read))
     return parts
 
 
-def read_published(files: Files, name: str, part: str | None) -> ImageSet:
-    chosen = choose_part(published_parts(files), name, part)
-    if len({(path.parent, layout) for path, layout in chosen}) > 1:
+def read_part(files: Files, name: str, part: str | None) -> ImageSet:
+    """Read one part of a download, which by default is the only part or else `train`."""
+    chosen = choose_part(find_parts(files), name, part)
+    if len({(path.parent, read) for path, read in chosen}) > 1:
         raise several_datasets(name)
-    return ImageSet.join([layout.read(files, path) for path, layout in chosen], name=name)
+    return ImageSet.join([read(files, path) for path, read in chosen], name=name)

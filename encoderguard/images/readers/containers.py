@@ -1,4 +1,7 @@
-"""Folders, zips and tars, seen alike: as files by their relative path."""
+"""Listing folders, zips and tars in one form: a function that opens each file, by relative path.
+
+A listing is sorted by path. It leaves out hidden files, and those that macOS and Windows add.
+"""
 
 import os
 import tarfile
@@ -11,13 +14,16 @@ from typing import IO, TypeAlias
 from encoderguard.images.scratch import Spool
 
 Opener: TypeAlias = Callable[[], IO[bytes]]
-Files: TypeAlias = dict[PurePosixPath, Opener]
+"""A function that opens one file for reading."""
 
-_LITTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+Files: TypeAlias = dict[PurePosixPath, Opener]
+"""The files of a folder or archive, by their paths relative to its root."""
+
+_SYSTEM_FILES = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 
 
 def _is_hidden(name: str) -> bool:
-    return (name.startswith(".") and name != "..") or name in _LITTER
+    return (name.startswith(".") and name != "..") or name in _SYSTEM_FILES
 
 
 def _visible(files: Files) -> Files:
@@ -25,17 +31,20 @@ def _visible(files: Files) -> Files:
 
 
 def file_opener(path: Path) -> Opener:
+    """Return a function that opens a file on disk for reading."""
     return lambda: path.open("rb")
 
 
 def list_folder(root: Path) -> Files:
+    """List the files under a folder, following links to other folders."""
+
     def fail(error: OSError) -> None:
         raise error
 
     files: Files = {}
     for name, subfolders, names in os.walk(root, onerror=fail, followlinks=True):
         folder = Path(name)
-        # A link back to a folder on the way here would never end.
+        # Following a link back to a folder above this one would never end.
         above = {step.resolve() for step in (folder, *folder.parents) if step.is_relative_to(root)}
         subfolders[:] = [
             sub
@@ -48,6 +57,7 @@ def list_folder(root: Path) -> Files:
 
 
 def list_zip(path: Path) -> Files:
+    """List the files in a zip, which stays open for as long as the listing is in use."""
     archive = zipfile.ZipFile(path)
     # Some Windows tools write backslashes.
     entries = {entry.filename.replace("\\", "/"): entry for entry in archive.infolist()}
@@ -61,7 +71,7 @@ def list_zip(path: Path) -> Files:
 
 
 def list_tar(path: Path) -> Files:
-    """A compressed tar cannot seek, so its files are spooled in one pass."""
+    """List the files in a tar. They are copied to a spool, since a compressed tar cannot seek."""
     spool = Spool()
     files: Files = {}
     with tarfile.open(path) as archive:
@@ -74,5 +84,12 @@ def list_tar(path: Path) -> Files:
 
 
 def read_whole(opener: Opener) -> bytes:
+    """Open a file and return all of its bytes."""
     with opener() as stream:
         return stream.read()
+
+
+def read_start(path: Path, size: int) -> bytes:
+    """Return the first `size` bytes of a file on disk, from which to tell its format."""
+    with path.open("rb") as file:
+        return file.read(size)

@@ -1,4 +1,4 @@
-"""IDX files, as MNIST and Fashion-MNIST come, gzipped or not."""
+"""Reading IDX files, the format of MNIST and Fashion-MNIST, whether gzipped or not."""
 
 import gzip
 import math
@@ -10,18 +10,19 @@ from numpy.typing import NDArray
 
 from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
+from encoderguard.images.readers.containers import read_start
 from encoderguard.images.scratch import map_stream
 
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 def _open(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        compressed = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if compressed else path.open("rb")
+    is_gzipped = read_start(path, 2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if is_gzipped else path.open("rb")
 
 
 def is_idx(path: Path) -> bool:
+    """Return whether the file is an IDX file of unsigned bytes."""
     with _open(path) as stream:
         return stream.read(3) == _UNSIGNED_BYTES
 
@@ -37,7 +38,7 @@ def _read_array(path: Path) -> NDArray[np.uint8]:
 
 
 def read_idx(path: Path, name: str) -> ImageSet:
-    """Labels come from the file beside it that has `labels` and `idx1` in its name."""
+    """Read an IDX file of images, with labels from the matching `labels-idx1` file beside it."""
     images = _read_array(path)
     if images.ndim == 1:
         raise DataError(f"{name} holds labels. Name the images file, and its labels will be found.")

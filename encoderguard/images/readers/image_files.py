@@ -1,4 +1,4 @@
-"""Image files in a folder or an archive. Sub-folders are labels."""
+"""Reading the image files in a folder or an archive, whose sub-folders are the labels."""
 
 import logging
 import re
@@ -30,13 +30,16 @@ _SIGNATURES = {
 
 
 def suffix_for(content: bytes) -> str | None:
-    """The usual suffix for an image file that starts so, or None if no image does."""
+    """Return the usual suffix for an image file's format, or None if `content` is no image."""
     matches = (key for key, start in _SIGNATURES.items() if re.match(start, content, re.DOTALL))
     return next(matches, None)
 
 
 def is_image(path: PurePosixPath, opener: Opener) -> bool:
-    """A file named as an image counts even if damaged, so that the damage is reported."""
+    """Return whether a file is an image, by its suffix or else by its first bytes.
+
+    A file that is named as an image counts even if it is damaged, so that the damage is reported.
+    """
     if _SUFFIXES.fullmatch(path.suffix):
         return True
     try:
@@ -47,21 +50,22 @@ def is_image(path: PurePosixPath, opener: Opener) -> bool:
 
 
 def read_image_files(files: Files, name: str) -> ImageSet:
+    """Return the images among the files as a set, with one warning about any other files."""
     paths = [path for path, opener in files.items() if is_image(path, opener)]
-    strays = sorted(files.keys() - set(paths))
+    others = sorted(files.keys() - set(paths))
     if not paths:
-        if not strays:
+        if not others:
             raise DataError(f"{name} is empty: it holds no images.")
         raise DataError(
-            f"{name} holds no images, only other files such as {strays[0]}. "
+            f"{name} holds no images, only other files such as {others[0]}. "
             "If one of those is the dataset, name that file."
         )
-    if strays:
+    if others:
         logger.warning(
             "Skipped %d file(s) in %s that are not images, such as %s.",
-            len(strays),
+            len(others),
             name,
-            strays[0],
+            others[0],
         )
     source = FileSource(
         read=lambda row: read_whole(files[paths[row]]),
@@ -71,7 +75,11 @@ def read_image_files(files: Files, name: str) -> ImageSet:
 
 
 def _folder_labels(paths: Sequence[PurePosixPath]) -> NDArray[Any] | None:
-    """The first level at which the folders differ, since an archive often wraps them in one."""
+    """Return each file's label, which is its folder at the first level where the folders differ.
+
+    That need not be the top level, since an archive often wraps everything in one folder. There
+    are no labels if any file is outside every folder.
+    """
     folders = [path.parent.parts for path in paths]
     depth = min(map(len, folders))
     if depth == 0:

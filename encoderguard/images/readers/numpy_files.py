@@ -1,4 +1,4 @@
-"""`.npy` and `.npz` files, mapped from disk and never unpickled."""
+"""Reading `.npy` and `.npz` files, which are mapped from disk and never unpickled."""
 
 import io
 import math
@@ -18,7 +18,10 @@ _MAX_HEADER_BYTES = 10_000
 
 
 def parse_npy(content: NDArray[np.uint8]) -> NDArray[Any]:
-    """A view of a `.npy` file's bytes. A header that overstates the size allocates nothing."""
+    """Return the array in a `.npy` file's bytes, as a view of those bytes.
+
+    Nothing is allocated, so a header that overstates the size does no harm.
+    """
     header = io.BytesIO(content[:_MAX_HEADER_BYTES].tobytes())
     if npy_format.read_magic(header) == (1, 0):
         shape, fortran, dtype = npy_format.read_array_header_1_0(header)
@@ -33,20 +36,19 @@ def parse_npy(content: NDArray[np.uint8]) -> NDArray[Any]:
 
 
 def map_npy(path: Path) -> NDArray[Any]:
+    """Return the array in a `.npy` file, mapped read-only from disk."""
     return parse_npy(np.memmap(path, dtype=np.uint8, mode="r"))
 
 
-def read_npy(path: Path, name: str) -> ImageSet:
-    return ImageSet.from_array(map_npy(path), name=name)
-
-
 def is_npz(path: Path) -> bool:
+    """Return whether a zip is an `.npz`: it has files, and all of them are `.npy`."""
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
     return bool(names) and all(name.endswith(".npy") for name in names)
 
 
 def read_npz(path: Path, name: str) -> ImageSet:
+    """Read the array `images` of an `.npz` file, or else its only array, and any `labels`."""
     with zipfile.ZipFile(path) as archive:
         keys = [member.removesuffix(".npy") for member in archive.namelist()]
 

@@ -1,4 +1,4 @@
-"""Parquet in the Hugging Face layout."""
+"""Reading Parquet files in the layout of Hugging Face's image datasets."""
 
 import io
 import json
@@ -21,13 +21,16 @@ from encoderguard.images.scratch import Spool
 
 
 class _ImageColumn:
-    """Parquet reads whole row groups, so each is spooled when its first image is wanted."""
+    """The image files in one column of a Parquet file, by row number.
+
+    Parquet reads whole row groups, so each group is spooled when one of its images is first read.
+    """
 
     def __init__(self, path: Path, column: str, group_sizes: list[int]) -> None:
         self._path = path
         self._column = column
         self._starts = [0, *accumulate(group_sizes)]
-        self._places: dict[int, list[tuple[int, int]]] = {}
+        self._spans: dict[int, list[tuple[int, int]]] = {}
         self._spool: Spool | None = None
         self._lock = threading.Lock()
 
@@ -35,9 +38,9 @@ class _ImageColumn:
         group = bisect_right(self._starts, row) - 1
         with self._lock:
             spool = self._spool = self._spool or Spool()
-            if group not in self._places:
-                self._places[group] = self._spool_group(group, spool)
-        return read_whole(lambda: spool.open(self._places[group][row - self._starts[group]]))
+            if group not in self._spans:
+                self._spans[group] = self._spool_group(group, spool)
+        return read_whole(lambda: spool.open(self._spans[group][row - self._starts[group]]))
 
     def _spool_group(self, group: int, spool: Spool) -> list[tuple[int, int]]:
         with pq.ParquetFile(self._path, buffer_size=1 << 20) as file:
@@ -48,6 +51,7 @@ class _ImageColumn:
 
 
 def read_parquet(path: Path, name: str) -> ImageSet:
+    """Read the first column of images in a Parquet file, with any labels and class names."""
     with pq.ParquetFile(path) as file:
         schema = file.schema_arrow
         described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))

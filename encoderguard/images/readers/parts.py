@@ -1,4 +1,4 @@
-"""Downloads that come in parts, such as `train` and `test`."""
+"""Finding and choosing the parts of a downloaded dataset, such as `train` and `test`."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _PARQUET_OR_IDX = re.compile(
 
 
 def choose_part(parts: Mapping[str, Part], name: str, wanted: str | None) -> Part:
-    """The training part by default, or else the only one."""
+    """Return the part that is `wanted`. The default is the only part, or `train` among several."""
     wanted = wanted or (next(iter(parts)) if len(parts) == 1 else "train")
     if wanted not in parts:
         raise MissingError(
@@ -27,11 +27,12 @@ def choose_part(parts: Mapping[str, Part], name: str, wanted: str | None) -> Par
 
 
 def several_datasets(name: str) -> DataError:
+    """Return the error for a folder or archive in which a part's files are of several datasets."""
     return DataError(f"{name} holds more than one dataset. Name the folder or file of one.")
 
 
 def parquet_or_idx_parts(files: Files) -> dict[str, list[PurePosixPath]]:
-    """The files of each part, as Hugging Face and MNIST name them."""
+    """Return each part's Parquet or IDX files, known by the names Hugging Face and MNIST use."""
     parts: dict[str, list[PurePosixPath]] = {}
     for path in files:
         # Unpacking often leaves the gzipped file beside its content.

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Finding the backbone among a checkpoint's tensors, and converting it to a bundle's layout."""

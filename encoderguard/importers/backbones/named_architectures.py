@@ -1,4 +1,4 @@
-"""Any other architecture that the user names with `--arch`."""
+"""Backbones other than ResNets and ViTs, whose architecture the user names with `--arch`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,17 +14,18 @@ from encoderguard.importers.state_dicts import Tensors
 
 
 class NamedArchitecture:
-    """An architecture's description and the names of its weights."""
+    """The architecture that `--arch` names: its spec, and the names of its backbone's weights."""
 
     def __init__(self, architecture: str, choices: Choices) -> None:
+        # With so large an image, the spec takes the architecture's own input size.
         large = np.broadcast_to(np.uint8(0), (1, MAX_INPUT_SIZE, MAX_INPUT_SIZE))
         spec = new_spec(architecture, ImageSet.from_array(large), choices.input_size)
         self.spec = spec.model_copy(update={"pooling": choices.pool or spec.pooling})
-        self.names = list(build_network(self.spec).get_submodule("backbone").state_dict())
+        self.weight_names = list(build_network(self.spec).get_submodule("backbone").state_dict())
 
     def prefixes(self, tensors: Tensors) -> list[str]:
-        """Those under which most of the weights are found."""
-        names = set(self.names)
+        """Return the prefixes under which the tensors have more than half of the weights' names."""
+        names = set(self.weight_names)
         starts = (
             key[:start]
             for key in tensors
@@ -35,10 +36,12 @@ class NamedArchitecture:
 
 
 class NamedBackbone(Backbone):
-    def __init__(self, tensors: Tensors, template: NamedArchitecture) -> None:
-        self._spec = template.spec
-        modules = {name.partition(".")[0] for name in template.names}
-        layers = {name.rpartition(".")[0] for name in template.names}
+    """A backbone whose weights have the same names as in the architecture that the user named."""
+
+    def __init__(self, tensors: Tensors, architecture: NamedArchitecture) -> None:
+        self._spec = architecture.spec
+        modules = {name.partition(".")[0] for name in architecture.weight_names}
+        layers = {name.rpartition(".")[0] for name in architecture.weight_names}
         # timm's `head` holds both the last norm, which stays, and the classifier, which does not.
         self._tensors = {
             key: tensor
@@ -50,9 +53,11 @@ class NamedBackbone(Backbone):
         self.description, self.width = self._spec.architecture, self._spec.dimension
 
     def questions(self, choices: Choices, head_input: int | None) -> Iterator[Question]:
+        """Yield the input size and the pooling, whose only candidates are the spec's values."""
         yield Question("input_size", [self._spec.preprocessing.input_size])
         yield Question("pool", [self._spec.pooling])
 
     def convert(self, choices: Choices) -> ConvertedBackbone:
+        """Return the weights as they are, since they already have the architecture's names."""
         fields = self._spec.model_dump(include={"library", "architecture", "pooling", "dimension"})
         return ConvertedBackbone(fields, self._tensors)

@@ -1,4 +1,4 @@
-"""ResNets, under torchvision's names, the CIFAR variants' or a `Sequential`'s numbers."""
+"""ResNet backbones, under torchvision's names, the CIFAR variants' or a `Sequential`'s numbers."""
 
 import math
 import re
@@ -12,9 +12,10 @@ from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.state_dicts import Tensors
 
 RESNET_KEY = re.compile(r"(?P<prefix>(.+\.)?)(layer[1-4]|[2-7])\.\d+\.conv1\.weight")
+"""Matches the name of a weight that every ResNet has, and captures the ResNet's prefix."""
 
-_OWN = re.compile(r"(conv1|bn1|layer[1-4])\.")
-# By whether its blocks are bottlenecks: the blocks in each of the four stages.
+_BACKBONE_KEY = re.compile(r"(conv1|bn1|layer[1-4])\.")
+# The number of blocks in each of the four stages, by whether the blocks are bottlenecks.
 _STAGES = {
     False: {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)},
     True: {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3), "resnet152": (3, 8, 36, 3)},
@@ -22,6 +23,8 @@ _STAGES = {
 
 
 class ResNet(Backbone):
+    """A ResNet of 18 to 152 layers, with the usual 7×7 stem or the CIFAR variants' 3×3 stem."""
+
     def __init__(self, tensors: Tensors, architecture: str | None) -> None:
         names = _numbered_names(tensors)
         # A `Sequential` of lightly's CIFAR ResNet loses the ReLU, which is not a layer there.
@@ -31,42 +34,47 @@ class ResNet(Backbone):
         for key, tensor in tensors.items():
             first, dot, rest = key.partition(".")
             usual = (names.get(first, first) + dot + rest).replace(".shortcut.", ".downsample.")
-            if _OWN.match(usual):
+            if _BACKBONE_KEY.match(usual):
                 self._tensors[usual] = tensor
             else:
                 self.extras[key] = tensor
         if "conv1.weight" not in self._tensors:
             raise EncoderError("The ResNet has a missing weight: conv1.weight, its stem.")
-        self._is_small = self._tensors["conv1.weight"].shape[-1] == 3
+        self._is_cifar = self._tensors["conv1.weight"].shape[-1] == 3
         family = (architecture or self._nearest_family()).removesuffix("-cifar")
-        self._architecture = family + ("-cifar" if self._is_small else "")
+        self._architecture = family + ("-cifar" if self._is_cifar else "")
         self.width = ARCHITECTURES[family].width
-        self.description = f"{family} with a {'3×3' if self._is_small else '7×7'} stem"
+        self.description = f"{family} with a {'3×3' if self._is_cifar else '7×7'} stem"
         if not self._has_relu:
             self.description += " that has no ReLU"
 
     def _nearest_family(self) -> str:
-        """The nearest, so that a block that is missing is reported as missing."""
+        """Return the ResNet whose numbers of blocks are nearest to the checkpoint's.
+
+        The match need not be exact, so that a block that is missing is reported as missing.
+        """
         blocks = {tuple(key.split(".")[:2]) for key in self._tensors}
         counts = [sum(stage == f"layer{n}" for stage, _ in blocks) for n in range(1, 5)]
         known = _STAGES[any(".conv3." in key for key in self._tensors)]
         return min(known, key=lambda name: math.dist(known[name], counts))
 
     def questions(self, choices: Choices, head_input: int | None) -> Iterator[Question]:
-        yield Question("input_size", [32, 64, 96, 224] if self._is_small else [224, 32, 64, 96])
+        """Yield the questions about the input size, the pooling and the stem."""
+        yield Question("input_size", [32, 64, 96, 224] if self._is_cifar else [224, 32, 64, 96])
         yield Question("pool", ["avg"])
-        if self._is_small:
+        if self._is_cifar:
             yield Question("stem_padding", [1, 2], "1 is usual, and solo-learn pads by 2")
         else:
             yield Question("stem_padding", [3])
-        yield Question("max_pool", [not self._is_small, self._is_small])
+        yield Question("max_pool", [not self._is_cifar, self._is_cifar])
 
     def convert(self, choices: Choices) -> ConvertedBackbone:
+        """Return the ResNet under torchvision's names. Only an unusual stem is described."""
         assert choices.stem_padding is not None
         stem = Stem(
             padding=choices.stem_padding, relu=self._has_relu, max_pool=bool(choices.max_pool)
         )
-        usual = Stem(padding=1 if self._is_small else 3, relu=True, max_pool=not self._is_small)
+        usual = Stem(padding=1 if self._is_cifar else 3, relu=True, max_pool=not self._is_cifar)
         fields = {
             "library": "torchvision",
             "architecture": self._architecture,
@@ -78,7 +86,7 @@ class ResNet(Backbone):
 
 
 def _numbered_names(tensors: Tensors) -> dict[str, str]:
-    """What each number stands for in `Sequential(*resnet.children())`."""
+    """Return the layer that each number stands for, if the ResNet was saved as a `Sequential`."""
     stages = [int(match[1]) for key in tensors if (match := re.match(r"(\d)\.\d+\.conv1\.", key))]
     if not stages:
         return {}

@@ -1,4 +1,4 @@
-"""A vision transformer's weights under timm's names, from Meta's or transformers'."""
+"""Renaming a vision transformer's weights from Meta's or transformers' names to timm's."""
 
 import re
 
@@ -23,22 +23,22 @@ _RENAMES = [
     (r"\.mlp\.(w12|weights_in)\.", ".mlp.fc1."),
     (r"\.mlp\.(w3|weights_out|down_proj)\.", ".mlp.fc2."),
 ]
-# Layers that timm keeps as one matrix.
+# Each matrix of timm's that joins several layers, with those layers in order.
 _PACKED = {
     ".attn.qkv.": (".attn.q.", ".attn.k.", ".attn.v."),
     ".mlp.fc1.": (".mlp.gate_proj.", ".mlp.up_proj."),
 }
-_OWN = re.compile(r"(cls_token|reg_token|pos_embed)$|(patch_embed|blocks|norm|fc_norm)\.")
+_BACKBONE_KEY = re.compile(r"(cls_token|reg_token|pos_embed)$|(patch_embed|blocks|norm|fc_norm)\.")
 
 
 def split_vit(tensors: Tensors) -> tuple[Tensors, Tensors]:
-    """The transformer's own weights, renamed, and the rest as they were."""
+    """Return the ViT's own weights under timm's names, and the other tensors under their own."""
     own, extras = {}, {}
     for key, tensor in tensors.items():
         name = key
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
-        if _OWN.match(name):
+        if _BACKBONE_KEY.match(name):
             own[name] = tensor
         elif name != "mask_token":  # Only training uses it.
             extras[key] = tensor

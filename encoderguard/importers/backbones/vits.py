@@ -1,4 +1,4 @@
-"""Vision transformers: DINO's, MoCo v3's, and DINOv2's in all three of its layouts."""
+"""Vision transformer backbones: DINO's, MoCo v3's, and DINOv2's in its three layouts."""
 
 import math
 import re
@@ -16,51 +16,55 @@ from encoderguard.importers.state_dicts import Tensors
 VIT_KEY = re.compile(
     r"(?P<prefix>(.+\.)?)(blocks\.0(\.0)?\.attn\.qkv\.weight|encoder\.layer\.0\.norm1\.weight)"
 )
-POSITION_SCALINGS = ("offset", "antialiased", "plain")
+"""Matches the name of a weight that every ViT has, and captures the ViT's prefix."""
 
-# By width: the published models' depth and attention heads.
+_POSITION_SCALINGS = ("offset", "antialiased", "plain")
+# The depth and the number of attention heads of the published models, by their width.
 _USUAL = {192: (12, 3), 384: (12, 6), 768: (12, 12), 1024: (24, 16), 1280: (32, 16), 1536: (40, 24)}
-_NEEDED = ("cls_token", "pos_embed", "patch_embed.proj.weight")
-_DINOV2_SIZE = 518
+_EMBEDDING_KEYS = ("cls_token", "pos_embed", "patch_embed.proj.weight")
+_DINOV2_INPUT_SIZE = 518
 
 
 class Vit(Backbone):
+    """A vision transformer, whose weights have Meta's, timm's or transformers' names."""
+
     def __init__(self, tensors: Tensors, prefix: str) -> None:
         self._tensors, self.extras = split_vit(tensors)
-        for key in (*_NEEDED, "blocks.0.mlp.fc1.weight", "blocks.0.mlp.fc2.weight"):
+        for key in (*_EMBEDDING_KEYS, "blocks.0.mlp.fc1.weight", "blocks.0.mlp.fc2.weight"):
             if key not in self._tensors:
                 raise EncoderError(f"The ViT has a missing weight: {key}.")
         self._is_moco = "base_encoder" in prefix
-        self.like_transformers = any(key.startswith("embeddings.") for key in tensors)
-        self._like_meta = "mask_token" in tensors
+        self.has_transformers_layout = any(key.startswith("embeddings.") for key in tensors)
+        self._has_meta_layout = "mask_token" in tensors
         self.width, _, self._patch_size, _ = self._tensors["patch_embed.proj.weight"].shape
-        self._depth = 1 + max(
-            int(k.split(".")[1]) for k in self._tensors if k.startswith("blocks.")
-        )
+        blocks = [int(key.split(".")[1]) for key in self._tensors if key.startswith("blocks.")]
+        self._depth = 1 + max(blocks)
         self._registers = self._tensors["reg_token"].shape[1] if "reg_token" in self._tensors else 0
         self._has_layer_scale = any(".ls1." in key for key in self._tensors)
         self.is_often_given_a_head = self._has_layer_scale
         self._grid = math.isqrt(self._tensors["pos_embed"].shape[1])
         kind = "DINOv2" if self._has_layer_scale else "ViT"
-        layout = "Meta's" if self._like_meta else "timm's"
-        layout = "transformers'" if self.like_transformers else layout
+        layout = "Meta's" if self._has_meta_layout else "timm's"
+        layout = "transformers'" if self.has_transformers_layout else layout
         self.description = (
             f"{kind} in {layout} layout (width {self.width}, {self._depth} blocks, "
             f"patches of {self._patch_size}, {self._registers} registers)"
         )
 
     def head_inputs(self) -> set[int]:
+        """Return the width, and twice the width for the pooling `cls+avg`."""
         return {self.width, 2 * self.width}
 
     def questions(self, choices: Choices, head_input: int | None) -> Iterator[Question]:
+        """Yield the questions about the input size, the pooling and the transformer's shape."""
         native = self._grid * self._patch_size
-        if native == _DINOV2_SIZE:
+        if native == _DINOV2_INPUT_SIZE:
             hint = "Meta's and transformers' code use 224, and timm's 518"
             yield Question("input_size", [224, native], hint)
         else:
             yield Question("input_size", [native, 224])
         if choices.input_size != native:
-            yield Question("position_scaling", [self._usual_scaling(), *POSITION_SCALINGS])
+            yield Question("position_scaling", [self._usual_scaling(), *_POSITION_SCALINGS])
         if "fc_norm.weight" in self._tensors:
             yield Question("pool", ["avg-then-norm"])
         elif head_input == 2 * self.width:
@@ -85,15 +89,16 @@ class Vit(Backbone):
     def _usual_scaling(self) -> str:
         if self._registers:
             return "antialiased"
-        if self.like_transformers:
+        if self.has_transformers_layout:
             return "plain"
-        return "offset" if self._like_meta or not self._has_layer_scale else "antialiased"
+        return "offset" if self._has_meta_layout or not self._has_layer_scale else "antialiased"
 
     def convert(self, choices: Choices) -> ConvertedBackbone:
+        """Return the ViT under timm's names, with its positions scaled to the input size."""
         size, heads = choices.input_size or 0, choices.attention_heads or 1
         if size % self._patch_size:
             raise EncoderError(
-                f"--input-size must be a multiple of the patches' {self._patch_size}."
+                f"--input-size must be a multiple of the patch size, {self._patch_size}."
             )
         if self.width % heads:
             raise EncoderError(f"--attention-heads must divide the width, {self.width}.")
@@ -116,25 +121,32 @@ class Vit(Backbone):
             "dimension": self.width * (2 if choices.pool == "cls+avg" else 1),
             "vit": shape,
         }
-        placed = self._placed(size // self._patch_size, choices.position_scaling)
-        return ConvertedBackbone(fields, self._tensors | placed)
+        positions = self._positions(size // self._patch_size, choices.position_scaling)
+        return ConvertedBackbone(fields, self._tensors | positions)
 
-    def _placed(self, grid: int, scaling: str | None) -> Tensors:
-        """The patches' positions scaled to `grid`, and any other token's added into the token."""
+    def _positions(self, grid: int, scaling: str | None) -> Tensors:
+        """Return the tensors that change when the position embedding covers only the patches.
+
+        The patches' positions are scaled to `grid`×`grid`. The position of a class or register
+        token is added into that token.
+        """
         positions = self._tensors["pos_embed"]
         leading = positions.shape[1] - self._grid**2
         if leading not in (0, 1, 1 + self._registers):
             raise EncoderError("The ViT's position embedding is not for square images.")
-        placed = {"pos_embed": _scaled(positions[:, leading:], grid, scaling)}
+        changed = {"pos_embed": _scale_positions(positions[:, leading:], grid, scaling)}
         if leading:
-            placed["cls_token"] = self._tensors["cls_token"] + positions[:, :1]
+            changed["cls_token"] = self._tensors["cls_token"] + positions[:, :1]
         if leading > 1:
-            placed["reg_token"] = self._tensors["reg_token"] + positions[:, 1:leading]
-        return placed
+            changed["reg_token"] = self._tensors["reg_token"] + positions[:, 1:leading]
+        return changed
 
 
-def _scaled(positions: Tensor, grid: int, scaling: str | None) -> Tensor:
-    """Each library does this in its own way, and the embeddings show the difference."""
+def _scale_positions(positions: Tensor, grid: int, scaling: str | None) -> Tensor:
+    """Scale the 1×P×d position embedding of a square of P patches to `grid`×`grid` patches.
+
+    Each library does this in its own way, and the embeddings show the difference.
+    """
     old = math.isqrt(positions.shape[1])
     if old == grid:
         return positions
@@ -142,6 +154,6 @@ def _scaled(positions: Tensor, grid: int, scaling: str | None) -> Tensor:
     if scaling == "offset":
         image = nn.functional.interpolate(image, scale_factor=(grid + 0.1) / old, mode="bicubic")
     else:
-        smooth = scaling == "antialiased"
-        image = nn.functional.interpolate(image, (grid, grid), mode="bicubic", antialias=smooth)
+        antialias = scaling == "antialiased"
+        image = nn.functional.interpolate(image, (grid, grid), mode="bicubic", antialias=antialias)
     return image.flatten(2).transpose(1, 2)

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""The kinds of file that can be imported, and the detection of a checkpoint's kind."""

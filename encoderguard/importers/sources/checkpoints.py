@@ -1,4 +1,4 @@
-"""A PyTorch or safetensors checkpoint as an encoder."""
+"""Importing a PyTorch or safetensors checkpoint, which holds weights and no architecture."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -21,10 +21,12 @@ from encoderguard.importers.choices import (
 from encoderguard.importers.projection_heads import NO_HEAD, ProjectionHead, head_question
 from encoderguard.importers.sources.source import Source
 
-ACTIVATIONS = (*get_args(Activation), "none")
+_ACTIVATIONS = (*get_args(Activation), "none")
 
 
 class CheckpointSource(Source):
+    """A backbone that was found in a checkpoint, with any projection head beside it."""
+
     def __init__(self, located: LocatedBackbone, name: str) -> None:
         self.name = name
         self._located = located
@@ -32,25 +34,24 @@ class CheckpointSource(Source):
         self._load = lru_cache(maxsize=2)(self._load_uncached)
 
     def _head(self, choices: Choices) -> ProjectionHead | None:
-        return (
-            None
-            if choices.head in (None, NO_HEAD)
-            else ProjectionHead(self._located, choices.head or "")
-        )
+        if choices.head is None or choices.head == NO_HEAD:
+            return None
+        return ProjectionHead(self._located, choices.head)
 
     def questions(self, choices: Choices) -> Iterator[Question]:
+        """Yield the questions about the head, the backbone, the preprocessing and the length."""
         yield head_question(self._located)
         head = self._head(choices)
         if head and head.has_hidden_layer:
-            yield Question("head_activation", ACTIVATIONS, ", ".join(ACTIVATIONS))
+            yield Question("head_activation", _ACTIVATIONS, ", ".join(_ACTIVATIONS))
         yield from self._backbone.questions(choices, head.input_width if head else None)
         yield from preprocessing_questions(
-            choices, like_transformers=self._backbone.like_transformers
+            choices, like_transformers=self._backbone.has_transformers_layout
         )
         yield Question("unit_length", [False, True])
 
     def build(self, choices: Choices) -> TorchEncoder:
-        """Trying another preprocessing does not load the weights again."""
+        """Build the encoder. Trying another preprocessing does not load the weights again."""
         preprocessing = preprocessing_of(choices)
         loaded = self._load(without_preprocessing(choices))
         spec = loaded.spec.model_copy(update={"preprocessing": preprocessing})
@@ -66,13 +67,14 @@ class CheckpointSource(Source):
             layers, weights = head.convert(choices.head_activation)
             fields |= {"head_layers": layers, "dimension": head.width}
             tensors |= {f"head.{key}": tensor for key, tensor in weights.items()}
-        # Older releases of torch kept no such count, and no embedding depends on it.
+        # Older releases of torch saved no `num_batches_tracked`, and no embedding depends on it.
         for key in [key for key in tensors if key.endswith(".running_mean")]:
             tensors[key.replace("running_mean", "num_batches_tracked")] = torch.tensor(0)
         spec = EncoderSpec.of(**fields, unit_length=choices.unit_length or None)
         return TorchEncoder.from_tensors(spec, tensors, name=self.name, device=torch.device("cpu"))
 
     def findings(self, choices: Choices) -> dict[str, str]:
+        """Return the backbone, its prefix, and the modules that are kept as a head or dropped."""
         head = self._head(choices)
         kept = head.modules if head else []
         copies = [path.removesuffix(".") for path in self._located.other_copies]

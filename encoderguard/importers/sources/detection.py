@@ -1,4 +1,4 @@
-"""From what a user types as CHECKPOINT to a source, and what lies beside it to answers."""
+"""Opening a command's CHECKPOINT argument as the kind of source that suits its files."""
 
 import json
 from collections.abc import Iterator
@@ -8,10 +8,12 @@ from typing import Any
 
 from encoderguard.encoders import pretrained
 from encoderguard.encoders.bundle import SPEC_FILE
+from encoderguard.encoders.code_files import is_safetensors
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
+from encoderguard.images.readers.containers import read_start
 from encoderguard.importers.backbones.search import locate_backbone
 from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.sources.checkpoints import CheckpointSource
@@ -43,30 +45,36 @@ class _SelfDescribingSource(Source):
         return {"backbone": f"{spec.architecture} from {spec.library}, pooled by {spec.pooling}"}
 
 
-def open_source(place: str, given: Choices, *, is_checked: bool) -> tuple[Source, Choices]:
-    """Also the choices, with those added that a configuration beside the weights makes."""
-    is_on_hub = place.startswith("hf:")
-    path = pretrained.download(place[3:]) if is_on_hub else Path(place).expanduser()
-    if not place or not path.exists():
-        raise EncoderError(f"There is no checkpoint at {place!r}. Check the path.")
+def open_source(location: str, given: Choices, *, is_checked: bool) -> tuple[Source, Choices]:
+    """Open a file, a folder or `hf:OWNER/NAME` as a source, and return it with the known choices.
+
+    Those are the `given` choices, and any that a configuration beside the weights makes.
+    `is_checked` says whether the import will be compared with expected embeddings.
+    """
+    is_on_hub, repository = location.startswith("hf:"), location.removeprefix("hf:")
+    path = pretrained.download(repository) if is_on_hub else Path(location).expanduser()
+    if not location or not path.exists():
+        raise EncoderError(f"There is no checkpoint at {location!r}. Check the path.")
     if not path.is_dir():
-        return _open_file(path, given, place)
+        return _open_file(path, given, location)
     weights = next((path / name for name in _WEIGHT_FILES if (path / name).is_file()), None)
+    # A model that describes itself can take another input size, but no other flag.
     size = given.input_size if given == Choices(input_size=given.input_size) else None
     if (path / SPEC_FILE).exists() or (weights is None and (path / "config.json").exists()):
-        return _SelfDescribingSource(path, place, size), given
+        return _SelfDescribingSource(path, location, size), given
     if weights is None:
-        raise EncoderError(f"{place} is a folder, and not a saved model. Name the file in it.")
-    # Where a crop can be found, by a check or in DINOv2's files, it is not taken to be none.
+        raise EncoderError(f"{location} is a folder, and not a saved model. Name the file in it.")
+    # At another size it takes whole images, so that is avoided where a check or DINOv2's files
+    # can tell the crop.
     is_resized = size is not None and not is_checked and not _dinov2_config(path)
-    is_plain = (given == Choices() or is_resized) and (path / "config.json").exists()
-    if is_plain and weights.suffix == ".safetensors" and not _needs_converting(weights):
-        return _SelfDescribingSource(path, place, size), given
-    return _open_file(weights, given, place)
+    is_self_describing = (given == Choices() or is_resized) and (path / "config.json").exists()
+    if is_self_describing and weights.suffix == ".safetensors" and not _needs_converting(weights):
+        return _SelfDescribingSource(path, location, size), given
+    return _open_file(weights, given, location)
 
 
 def _needs_converting(weights: Path) -> bool:
-    """Whether it is a DINOv2 that transformers' own classes would not give whole."""
+    """Return whether this is a DINOv2 with a head that transformers would drop, or no processor."""
     if not _dinov2_config(weights.parent):
         return False
     extras = locate_backbone(read_checkpoint(weights), Choices(), str(weights)).extras
@@ -75,23 +83,23 @@ def _needs_converting(weights: Path) -> bool:
 
 
 def _open_file(path: Path, given: Choices, name: str) -> tuple[Source, Choices]:
-    with path.open("rb") as file:
-        start = file.read(9)
     # A protobuf has no signature, but an ONNX model's first field is its version.
-    if path.suffix.lower() == ".onnx" or (start[:1] == b"\x08" and start[8:] != b"{"):
+    starts_like_onnx = read_start(path, 1) == b"\x08" and not is_safetensors(path)
+    if starts_like_onnx or path.suffix.lower() == ".onnx":
         from encoderguard.importers.sources.onnx_files import OnnxSource
 
         return OnnxSource(path), given
     with reported_as(EncoderError, f"Cannot import {name}"):
         located = locate_backbone(read_checkpoint(path), given, name)
-        saved = _saved_choices(path.parent) if located.backbone.like_transformers else {}
+        saved = _saved_choices(path.parent) if located.backbone.has_transformers_layout else {}
     if given.input_size:
         saved.pop("resize", None)
-    unsaid = {field: value for field, value in saved.items() if asdict(given)[field] is None}
-    return CheckpointSource(located, name), replace(given, **unsaid)
+    not_given = {field: value for field, value in saved.items() if asdict(given)[field] is None}
+    return CheckpointSource(located, name), replace(given, **not_given)
 
 
 def _dinov2_config(folder: Path) -> dict[str, Any]:
+    """Return the folder's `config.json` if it is a DINOv2's, and an empty dictionary if not."""
     if not (folder / "config.json").is_file():
         return {}
     with reported_as(EncoderError, f"Cannot read {folder / 'config.json'}"):
@@ -100,6 +108,7 @@ def _dinov2_config(folder: Path) -> dict[str, Any]:
 
 
 def _saved_choices(folder: Path) -> dict[str, Any]:
+    """Return the choices that a DINOv2's saved configuration and image processor make."""
     if not (config := _dinov2_config(folder)):
         return {}
     if (config.get("hidden_act", "gelu"), config.get("layer_norm_eps", 1e-6)) != ("gelu", 1e-6):

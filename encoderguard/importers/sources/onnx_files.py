@@ -1,4 +1,4 @@
-"""An ONNX file as an encoder, given the input and output that a bundle has."""
+"""Importing an ONNX file, by wrapping its graph in the input and output that a bundle has."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,15 +20,17 @@ from encoderguard.importers.choices import (
 )
 from encoderguard.importers.sources.source import Source
 
-# By the rank of the output: N×d, N×tokens×d, or N×d×H×W.
+# The poolings that suit each rank of output: N×d, N×tokens×d, or N×d×H×W.
 _POOLS = {2: ["none"], 3: ["cls", "avg"], 4: ["avg"]}
 
 
 class OnnxSource(Source):
+    """An ONNX model whose one input is square images, as N×3×H×W or N×H×W×3."""
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         with reported_as(EncoderError, f"Cannot read {path} as ONNX"):
-            # Weights that the exporter put in a file beside it are taken in.
+            # This also loads any weights that the exporter put in a file beside the model.
             self._model = onnx.load(path, format="protobuf")
         graph = self._model.graph
         stored = {weight.name for weight in graph.initializer}
@@ -45,10 +47,11 @@ class OnnxSource(Source):
         self._outputs = [output.name for output in graph.output]
 
     def questions(self, choices: Choices) -> Iterator[Question]:
+        """Yield the questions about the input size, output, pooling, preprocessing and length."""
         hint = "the model takes any size"
         yield Question("input_size", [self._size or 224], None if self._size else hint)
-        is_plain = len(self._outputs) == 1
-        yield Question("onnx_output", self._outputs, None if is_plain else ", ".join(self._outputs))
+        hint = ", ".join(self._outputs)
+        yield Question("onnx_output", self._outputs, None if len(self._outputs) == 1 else hint)
         pools = _POOLS[len(self._output_shape(choices))]
         hint = "cls takes the output's first token, and avg the mean of the others"
         yield Question("pool", pools, hint if len(pools) > 1 else None)
@@ -58,7 +61,7 @@ class OnnxSource(Source):
         yield Question("unit_length", [False, True])
 
     def _with_usual_input(self, choices: Choices) -> onnx.ModelProto:
-        """It takes float32 N×3×H×W, and has the chosen output alone."""
+        """Return a copy of the model that takes float32 N×3×H×W, and has only the chosen output."""
         if choices.onnx_output not in self._outputs:
             raise EncoderError(f"--onnx-output must be one of {', '.join(self._outputs)}.")
         model = onnx.ModelProto()
@@ -85,6 +88,7 @@ class OnnxSource(Source):
         return shape
 
     def build(self, choices: Choices) -> OnnxEncoder:
+        """Build the encoder, with nodes appended to the graph that pool its output to N×d."""
         shape, model = self._output_shape(choices), self._with_usual_input(choices)
         if choices.pool not in _POOLS[len(shape)]:
             raise EncoderError(f"--pool must be {' or '.join(_POOLS[len(shape)])} for this output.")
@@ -123,6 +127,7 @@ class OnnxSource(Source):
         )
 
     def findings(self, choices: Choices) -> dict[str, str]:
+        """Return the layout of the graph's input, and the name of the chosen output."""
         layout = "N×H×W×3" if self._is_channels_last else "N×3×H×W"
         return {
             "backbone": f"an ONNX graph that takes {layout}",

@@ -1,4 +1,4 @@
-"""Something that becomes an encoder once its questions are answered."""
+"""The interface that every kind of importable file has."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -8,15 +8,23 @@ from encoderguard.importers.choices import Choices, Question
 
 
 class Source(ABC):
+    """An opened checkpoint or model, which becomes an encoder once its questions are answered."""
+
     name: str
+    """What error messages call the checkpoint."""
 
     @abstractmethod
     def questions(self, choices: Choices) -> Iterator[Question]:
-        """Answered or not. The caller stops at the first open one, and asks again."""
+        """Yield every question, whether or not `choices` answers it.
+
+        A question may rely on the answers to those before it. So a caller stops at the first open
+        question, answers it, and calls this again.
+        """
 
     @abstractmethod
-    def build(self, choices: Choices) -> Encoder: ...
+    def build(self, choices: Choices) -> Encoder:
+        """Build the encoder on the CPU, from choices that answer every question."""
 
     @abstractmethod
     def findings(self, choices: Choices) -> dict[str, str]:
-        """What was detected, for the user to read."""
+        """Return what was detected, for the user to read, by subjects that include `backbone`."""
