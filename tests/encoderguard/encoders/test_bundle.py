@@ -25,7 +25,9 @@ IMAGES = random_images(3, 40, 50)
         ("test_vit", 64, 16),
     ],
 )
-def test_every_kind_of_architecture_comes_back_the_same(tmp_path, architecture, dimension, stem):
+def test_every_kind_of_architecture_is_saved_and_loaded_unchanged(
+    tmp_path, architecture, dimension, stem
+):
     encoder = untrained(architecture, size=32)
     save_bundle(encoder, tmp_path)
     loaded = load_encoder(tmp_path)
@@ -98,7 +100,7 @@ def test_a_description_saved_on_windows_is_the_same(bundle, tmp_path, encoding):
     assert load_encoder(path.parent).identity == load_encoder(bundle).identity
 
 
-def test_what_is_no_encoder_is_explained(bundle, tmp_path):
+def test_a_path_that_holds_no_encoder_is_explained(bundle, tmp_path):
     (shutil.copytree(bundle, tmp_path / "cut") / "model.safetensors").write_bytes(b"12345")
     (tmp_path / "empty").mkdir()
     causes = {

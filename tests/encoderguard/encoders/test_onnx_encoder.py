@@ -7,7 +7,7 @@ from tests.harness.samples import LINEAR_WEIGHTS, linear_onnx_bundle, random_ima
 
 
 @pytest.mark.parametrize("batch", ["any", 1, 3])
-def test_it_computes_the_graph_whatever_batch_size_was_exported(tmp_path, batch):
+def test_an_onnx_encoder_computes_the_graph_whatever_batch_size_was_exported(tmp_path, batch):
     images = random_images(7, 4, 4)
     encoder = load_encoder(linear_onnx_bundle(tmp_path, batch))
     expected = images.transpose(0, 3, 1, 2).reshape(7, 48) / 255 @ LINEAR_WEIGHTS
@@ -16,7 +16,7 @@ def test_it_computes_the_graph_whatever_batch_size_was_exported(tmp_path, batch)
     assert load_encoder(tmp_path / "again").identity == encoder.identity
 
 
-def test_it_can_be_compared_without_an_untrained_twin(tmp_path):
+def test_an_onnx_encoder_can_be_compared_without_an_untrained_copy(tmp_path):
     encoder = load_encoder(linear_onnx_bundle(tmp_path, "any"))
     similarity = compare(encoder, encoder, load_images("sample[:100]"))
     assert similarity.mutual_information_score == pytest.approx(1)

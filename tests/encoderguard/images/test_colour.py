@@ -25,14 +25,14 @@ def test_transparency_is_laid_on_white(kind):
 
 
 @pytest.mark.parametrize("kind", ["PNG", "GIF"])
-def test_a_palette_and_its_transparent_entry(kind):
+def test_a_palette_is_applied_and_its_transparent_entry_is_white(kind):
     image = Image.fromarray(np.array([[0, 1]], dtype=np.uint8))
     image.putpalette([200, 10, 20, 0, 0, 0])
     assert colours(image, kind) == [[200, 10, 20], [0, 0, 0]]
     assert colours(image, kind, transparency=1) == [[200, 10, 20], [255] * 3]
 
 
-def test_grey_with_alpha_or_a_transparent_value_and_one_bit():
+def test_grey_with_alpha_a_transparent_value_or_one_bit_is_decoded():
     assert greys(np.array([[[7, 0], [7, 255]]], dtype=np.uint8)) == [255, 7]
     assert greys(np.array([[7, 8]], dtype=np.uint8), transparency=7) == [255, 8]
     assert greys(np.array([[False, True]])) == [0, 255]
@@ -55,7 +55,7 @@ def test_deep_grey_is_scaled_and_not_clipped(values, kind):
     assert greys(values, kind) == [0, 128, 255]
 
 
-def test_deep_grey_in_which_zero_is_white():
+def test_deep_grey_in_which_zero_is_white_is_inverted():
     assert greys(DEEP, "TIFF", tiffinfo={262: 0}) == [255, 127, 0]
 
 
@@ -68,7 +68,7 @@ def test_print_colours_go_through_their_profile(kind):
 
 
 @pytest.mark.parametrize("mode", ["LAB", "YCbCr"])
-def test_other_colour_spaces(mode):
+def test_lab_and_ycbcr_are_converted_to_rgb(mode):
     orange = Image.new("RGB", (1, 1), (200, 110, 60)).convert(mode)
     decoded = colours(orange, "TIFF", compression="tiff_lzw")
     np.testing.assert_allclose(decoded, [[200, 110, 60]], atol=3)
@@ -90,5 +90,5 @@ def test_a_profile_far_from_srgb_is_applied_under_the_transparency():
     ],
     ids=["sRGB", "Adobe RGB", "of another mode", "damaged"],
 )
-def test_other_profiles_leave_the_pixels_as_the_models_libraries_read_them(profile):
+def test_a_profile_that_is_near_srgb_or_unusable_is_ignored(profile):
     assert (decode_image(encode(IMAGE, icc_profile=profile), "it") == IMAGE).all()

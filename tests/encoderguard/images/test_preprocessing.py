@@ -12,7 +12,7 @@ PREPROCESSING = Preprocessing(input_size=16, resize=19)
 
 
 @given(st.integers(5, 70), st.integers(5, 70))
-def test_it_is_torchvisions_resize_and_centre_crop(height, width):
+def test_prepare_matches_torchvisions_resize_and_centre_crop(height, width):
     image = random_images(1, height, width)[0]
     scaled = transforms.Resize(19, transforms.InterpolationMode.BICUBIC)(Image.fromarray(image))
     assert np.array_equal(PREPROCESSING.prepare(image), transforms.CenterCrop(16)(scaled))

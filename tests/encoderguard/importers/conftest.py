@@ -13,7 +13,7 @@ def _seeded():
 
 @pytest.fixture
 def imports(cli):
-    """Imports a file, and requires the bundle to give `expected`. Returns the command's report."""
+    """Return a function that imports a file, checks its embeddings and returns the JSON report."""
 
     def run(checkpoint, expected, *flags, tolerance=1e-4):
         report = cli.json("import", checkpoint, "--out", "bundle", "--force", *flags)
@@ -26,6 +26,8 @@ def imports(cli):
 
 @pytest.fixture
 def refuses(cli, tmp_path):
+    """Return a function that requires an import to be refused, and returns the message."""
+
     def run(checkpoint, *flags):
         message = cli.refusal("import", checkpoint, "--out", "refused", *flags)
         assert not (tmp_path / "refused").exists()

@@ -27,46 +27,46 @@ def folder(tmp_path):
     return write_files(tmp_path / "my pets", files)
 
 
-def assert_whole(data, labels, expected=IMAGES):
+def assert_loads(data, labels, expected=IMAGES):
     images = load_images(data)
     assert np.array_equal(pixels_of(images), expected)
     assert (None if images.labels is None else images.labels.tolist()) == labels
 
 
 def test_sub_folders_are_labels(folder):
-    assert_whole(folder, NAMES)
-    assert_whole(folder / "cat", None, IMAGES[:3])
+    assert_loads(folder, NAMES)
+    assert_loads(folder / "cat", None, IMAGES[:3])
 
 
-def test_litter_is_ignored_and_strays_get_one_warning(folder, caplog):
-    litter = [".DS_Store", "__MACOSX/cat/._0.PNG", "cat/Thumbs.db", "notes.txt", "dog/list.csv"]
-    write_files(folder, dict.fromkeys(litter, b"x"))
+def test_hidden_files_are_ignored_and_other_non_images_get_one_warning(folder, caplog):
+    others = [".DS_Store", "__MACOSX/cat/._0.PNG", "cat/Thumbs.db", "notes.txt", "dog/list.csv"]
+    write_files(folder, dict.fromkeys(others, b"x"))
     (folder / "dog" / "loop").symlink_to(folder)
     (folder / "dog/5.PNG").rename(folder / "dog/5")
-    assert_whole(folder, NAMES)
+    assert_loads(folder, NAMES)
     assert [record.getMessage()[:14] for record in caplog.records] == ["Skipped 2 file"]
 
 
 def test_a_glob_of_image_files_keeps_no_labels(folder):
-    assert_whole(f"{folder}/*/*.PNG", None)
+    assert_loads(f"{folder}/*/*.PNG", None)
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
 def test_an_archive_is_like_its_folder(folder, tmp_path, kind):
-    assert_whole(shutil.make_archive(tmp_path / "pets", kind, folder.parent, folder.name), NAMES)
+    assert_loads(shutil.make_archive(tmp_path / "pets", kind, folder.parent, folder.name), NAMES)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_npz(tmp_path, save):
+def test_an_npz_gives_its_images_and_labels(tmp_path, save):
     save(tmp_path / "set.npz", images=IMAGES, labels=np.array(LABELS)[:, None])
-    assert_whole(tmp_path / "set.npz", LABELS)
+    assert_loads(tmp_path / "set.npz", LABELS)
 
 
-def test_npy_in_either_memory_order_and_in_grey(tmp_path):
+def test_an_npy_loads_in_either_memory_order_and_in_grey(tmp_path):
     np.save(tmp_path / "f.npy", np.asfortranarray(IMAGES))
     np.save(tmp_path / "grey.npy", IMAGES[..., 0])
-    assert_whole(tmp_path / "f.npy", None)
-    assert_whole(tmp_path / "grey.npy", None, GREY)
+    assert_loads(tmp_path / "f.npy", None)
+    assert_loads(tmp_path / "grey.npy", None, GREY)
 
 
 def write_parquet(path, rows, *, described=True):
@@ -79,11 +79,11 @@ def write_parquet(path, rows, *, described=True):
 
 
 @pytest.mark.parametrize("described", [True, False])
-def test_a_parquet_glob_with_a_slice_across_files(tmp_path, described):
+def test_a_parquet_glob_is_joined_and_sliced_across_files(tmp_path, described):
     write_parquet(tmp_path / "train-0.parquet", slice(0, 3), described=described)
     write_parquet(tmp_path / "train-1.parquet", slice(3, 6), described=described)
-    assert_whole(f"{tmp_path}/train-*.parquet", LABELS)
-    assert_whole(f"{tmp_path}/train-*.parquet[2:5]", LABELS[2:5], IMAGES[2:5])
+    assert_loads(f"{tmp_path}/train-*.parquet", LABELS)
+    assert_loads(f"{tmp_path}/train-*.parquet[2:5]", LABELS[2:5], IMAGES[2:5])
 
 
 def test_a_folder_of_parquet_files_gives_one_part(tmp_path):
@@ -91,8 +91,8 @@ def test_a_folder_of_parquet_files_gives_one_part(tmp_path):
     write_parquet(tmp_path / "data/train-00000-of-00002.parquet", slice(0, 2))
     write_parquet(tmp_path / "data/train-00001-of-00002.parquet", slice(2, 4))
     write_parquet(tmp_path / "data/validation.parquet", slice(4, 6))
-    assert_whole(tmp_path, LABELS[:4], IMAGES[:4])
-    assert_whole(f"{tmp_path}#validation[1:]", LABELS[5:], IMAGES[5:])
+    assert_loads(tmp_path, LABELS[:4], IMAGES[:4])
+    assert_loads(f"{tmp_path}#validation[1:]", LABELS[5:], IMAGES[5:])
     with pytest.raises(DataError, match="no part 'test'\\. Add #train or #validation"):
         load_images(f"{tmp_path}#test")
     write_parquet(tmp_path / "other/train.parquet", slice(None))
@@ -100,9 +100,9 @@ def test_a_folder_of_parquet_files_gives_one_part(tmp_path):
         load_images(tmp_path)
 
 
-def test_a_table_beside_images_is_a_stray(folder):
+def test_a_parquet_table_beside_images_is_skipped(folder):
     write_parquet(folder / "train.parquet", slice(0, 2))
-    assert_whole(folder, NAMES)
+    assert_loads(folder, NAMES)
 
 
 def write_idx(folder, part, rows, suffix=""):
@@ -116,15 +116,15 @@ def write_idx(folder, part, rows, suffix=""):
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 def test_idx_finds_its_labels(tmp_path, suffix):
     write_idx(tmp_path, "t10k", slice(None), suffix)
-    assert_whole(tmp_path / f"t10k-images-idx3-ubyte{suffix}", LABELS, GREY)
+    assert_loads(tmp_path / f"t10k-images-idx3-ubyte{suffix}", LABELS, GREY)
 
 
 def test_a_folder_of_idx_files_gives_one_part_once(tmp_path):
     for suffix in ("", ".gz"):  # torchvision keeps both.
         write_idx(tmp_path / "raw", "train", slice(0, 4), suffix)
         write_idx(tmp_path / "raw", "t10k", slice(4, 6), suffix)
-    assert_whole(tmp_path, LABELS[:4], GREY[:4])
-    assert_whole(f"{tmp_path}#test", LABELS[4:], GREY[4:])
+    assert_loads(tmp_path, LABELS[:4], GREY[:4])
+    assert_loads(f"{tmp_path}#test", LABELS[4:], GREY[4:])
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_folder_of_idx_files_gives_one_part_once(tmp_path):
     [("[:2]", [0, 1]), ("[4:]", [4, 5]), ("[-1:99]", [5]), ("[1::3]", [1, 4]), ("[:2:]", [0, 1])],
 )
 def test_slices_are_like_pythons(folder, suffix, rows):
-    assert_whole(f"{folder}{suffix}", [NAMES[row] for row in rows], IMAGES[rows])
+    assert_loads(f"{folder}{suffix}", [NAMES[row] for row in rows], IMAGES[rows])
 
 
 @pytest.mark.parametrize("step", [0, -1])
@@ -142,12 +142,14 @@ def test_a_slice_only_steps_forwards(folder, step):
 
 
 def test_a_name_that_looks_like_a_slice_is_a_name(folder):
-    assert_whole(folder.rename(folder.with_name("pets[1:2]")), NAMES)
+    assert_loads(folder.rename(folder.with_name("pets[1:2]")), NAMES)
 
 
 def test_the_sample_is_small_and_has_its_licence():
     sample = load_images("sample")
-    assert (len(sample), sample[0].shape, len(set(sample.labels))) == (17_500, (28, 28, 3), 10)
+    assert len(sample) == 17_500
+    assert sample[0].shape == (28, 28, 3)
+    assert len(set(sample.labels)) == 10
     assert SAMPLE_FILE.stat().st_size <= 8_000_000
     assert "Zalando" in SAMPLE_FILE.with_name("LICENSE").read_text()
 
@@ -176,7 +178,7 @@ def test_a_wrong_array_is_explained(tmp_path, array, cause):
         load_images(tmp_path / "set.npy")
 
 
-def test_other_mistakes_are_explained(tmp_path, folder):
+def test_data_that_is_missing_empty_or_malformed_is_explained(tmp_path, folder):
     (tmp_path / "empty").mkdir()
     write_files(tmp_path, {"docs/notes.txt": b"hello", "nothing": b""})
     np.savez(tmp_path / "names.npz", x=IMAGES, y=LABELS)
@@ -198,7 +200,7 @@ def test_other_mistakes_are_explained(tmp_path, folder):
 
 
 @pytest.mark.parametrize("name", ["set.npy", "set.npz", "set.parquet", "set.zip", "set.tar.gz"])
-def test_a_download_cut_short_is_named(tmp_path, folder, name):
+def test_the_error_for_a_download_cut_short_names_it(tmp_path, folder, name):
     np.save(tmp_path / "set.npy", IMAGES)
     np.savez(tmp_path / "set.npz", images=IMAGES)
     write_parquet(tmp_path / "set.parquet", slice(None))

@@ -38,7 +38,7 @@ def test_damaged_metadata_does_not_hide_the_picture(kind):
         assert decode_image(encode(IMAGE, kind, exif=exif), "it").shape == IMAGE.shape
 
 
-def test_a_png_with_a_long_editing_history():
+def test_a_png_with_a_long_editing_history_is_decoded():
     notes = PngImagePlugin.PngInfo()
     notes.add_text("history", "saved " * 500_000, zip=True)
     assert (decode_image(encode(IMAGE, pnginfo=notes), "it") == IMAGE).all()
@@ -57,20 +57,21 @@ def test_too_long_a_side_is_refused():
 
 
 @pytest.mark.parametrize("content", [b"", b"plain text", encode(IMAGE)[:90]])
-def test_a_bad_image_is_named(content):
+def test_the_error_for_a_bad_image_names_it(content):
     with pytest.raises(DataError, match=r"cat\.png is (empty|corrupt|a corrupt)"):
         decode_image(content, "cat.png")
 
 
 @given(st.sampled_from(["PNG", "JPEG", "GIF", "BMP"]), st.integers(0, 120), st.integers(0, 255))
-def test_damage_gives_pixels_or_our_error(kind, position, value):
+def test_a_damaged_file_gives_pixels_or_a_data_error(kind, position, value):
     content = bytearray(encode(IMAGE, kind))
     content[position] = value
     try:
         image = decode_image(bytes(content), "it")
     except DataError:
         return
-    assert (image.dtype, image.shape[2]) == (np.uint8, 3)
+    assert image.dtype == np.uint8
+    assert image.shape[2] == 3
 
 
 def test_too_many_pixels_are_refused_before_decoding(monkeypatch):
@@ -79,5 +80,5 @@ def test_too_many_pixels_are_refused_before_decoding(monkeypatch):
         decode_image(encode(IMAGE)[:90], "it")
 
 
-def test_the_hash_covers_the_shape():
+def test_the_pixel_hash_covers_the_shape():
     assert pixel_hash(IMAGE) != pixel_hash(IMAGE.reshape(10, 6, 3))

@@ -25,7 +25,7 @@ def transformers_dinov2(model_type="dinov2", **options):
 
 
 def as_meta_names(network):
-    """The training code's `teacher`, whose blocks are in chunks."""
+    """Return the weights as Meta's training code saves its `teacher`, with the blocks in chunks."""
     tensors = network.state_dict() | {"mask_token": torch.zeros(1, 32)}
     chunked = {f"blocks.{n}.": f"blocks.{n}.{n}." for n in range(2)}
     return {chunked.get(key[:9], key[:9]) + key[9:]: tensor for key, tensor in tensors.items()}
@@ -35,7 +35,7 @@ def as_meta_names(network):
     "options", [{}, {"model_type": "dinov2_with_registers", "use_swiglu_ffn": True}]
 )
 @pytest.mark.parametrize("names", ["in memory", "as published"])
-def test_transformers_layout_at_another_size(imports, tmp_path, options, names):
+def test_transformers_layout_is_imported_at_another_size(imports, tmp_path, options, names):
     model = transformers_dinov2(**options)
     model.save_pretrained(tmp_path / "saved")
     published = safetensors.torch.load_file("saved/model.safetensors")
@@ -48,7 +48,7 @@ def test_transformers_layout_at_another_size(imports, tmp_path, options, names):
 @pytest.mark.parametrize(
     "options", [{}, {"reg_tokens": 4, "no_embed_class": True}, {"reg_tokens": 4}]
 )
-def test_timms_layout_at_another_size(imports, options):
+def test_timms_layout_is_imported_at_another_size(imports, options):
     model = randomised(
         VisionTransformer(98, init_values=1, dynamic_img_size=True, **SHAPE, **options)
     )
@@ -71,10 +71,8 @@ def test_metas_layout_drops_its_training_heads_and_scales_positions_its_own_way(
     smaller.load_state_dict(model.state_dict() | {"pos_embed": positions})
     expected = own_embeddings(lambda images: smaller.forward_features(images)[:, 1:].mean(1), 56)
     report = imports("saved.pth", expected, *FLAGS, "--input-size", 56, "--pool", "avg")
-    assert (report["detected"]["prefix"], report["detected"]["dropped"]) == (
-        "teacher.backbone",
-        "dino_head",
-    )
+    assert report["detected"]["prefix"] == "teacher.backbone"
+    assert report["detected"]["dropped"] == "dino_head"
 
 
 def test_moco_v3s_small_vit_has_twelve_heads_and_missing_blocks_are_noticed(imports, refuses):
@@ -89,11 +87,12 @@ def test_moco_v3s_small_vit_has_twelve_heads_and_missing_blocks_are_noticed(impo
     imports("saved.pth", own_embeddings(model, 32), *flags, "--depth", 1)
 
 
-def test_a_fine_tuned_dinov2_with_a_projection_head(imports, refuses, tmp_path):
+def test_a_check_finds_the_projection_head_of_a_fine_tuned_dinov2(imports, refuses, tmp_path):
     model, head = transformers_dinov2(), projector(32)
     torch.save({"model": under(backbone=model, projection=head)}, "saved.pt")
     asked = refuses("saved.pt")
-    assert all(f"--{flag} (" in asked for flag in ("head-activation", "pool", "attention-heads"))
+    for flag in ("head-activation", "pool", "attention-heads"):
+        assert f"--{flag} (" in asked
 
     def forward(images):
         return nn.functional.normalize(head(model(images).pooler_output))
@@ -126,7 +125,9 @@ def test_a_bundle_or_a_saved_folder_takes_another_input_size(cli, refuses, bundl
     cli.json("import", "saved", "--input-size", 40, "--out", "smaller")
     for folder, original in (("larger", bundle), ("smaller", "saved")):
         before, after = (load_encoder(each).spec.preprocessing for each in (original, folder))
-        assert (after.input_size, after.resize, after.mean) == (40, 40, before.mean)
+        assert after.input_size == 40
+        assert after.resize == 40
+        assert after.mean == before.mean
     assert "does not run on 40×40" in refuses(vit_bundle(tmp_path / "fixed"), "--input-size", 40)
 
 

@@ -27,8 +27,8 @@ def numbered(net, *skipped):
     return nn.Sequential(*kept)
 
 
-# Each gives the stem's padding if it is 3×3, and the file's content.
-SOURCES = {
+# For each training library: the padding of a 3×3 stem or None, and what it saves for a ResNet.
+LIBRARIES = {
     "SimCLR": (None, lambda n: {"state_dict": under(backbone=n, backbone__fc=projector(512))}),
     "dataset inference": (1, lambda n: {"state_dict": under(module__backbone=shortcuts(n))}),
     "SimSiam": (
@@ -82,11 +82,11 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_each_source_gives_its_own_embeddings(imports, source):
-    padding, content = SOURCES[source]
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_each_librarys_resnet_gives_its_original_embeddings(imports, library):
+    padding, content = LIBRARIES[library]
     network = resnet(padding)
-    torch.save(content(network), "saved.pth", _use_new_zipfile_serialization=source != "MoCo v2")
+    torch.save(content(network), "saved.pth", _use_new_zipfile_serialization=library != "MoCo v2")
     stem = [] if padding is None else ["--stem-padding", padding]
     report = imports("saved.pth", own_embeddings(network, 32), *FLAGS, *stem)
     assert report["detected"]["backbone"] == f"resnet18 with a {'3×3' if padding else '7×7'} stem"
@@ -101,21 +101,18 @@ def test_lightlys_own_resnet_has_no_relu_in_its_sequential(imports):
     imports("saved", expected, *FLAGS, "--stem-padding", 1)
 
 
-def test_it_asks_for_what_the_file_cannot_tell_and_a_check_finds_it(imports, refuses, tmp_path):
+def test_import_asks_for_what_the_file_cannot_tell_and_a_check_finds_it(imports, refuses, tmp_path):
     network = resnet(2)
     torch.save(under(backbone=network, projector=projector(512)), "saved.ckpt")
     asked = refuses("saved.ckpt")
-    assert all(
-        word in asked for word in ("3×3 stem", "--stem-padding", "--normalisation", "--check")
-    )
+    for words in ("3×3 stem", "--stem-padding", "--normalisation", "--check"):
+        assert words in asked
 
     expected = own_embeddings(network, 32, normalise=nn.Identity(), interpolation="bilinear")
     report = imports("saved.ckpt", expected, *checking(tmp_path, expected), "--input-size", 32)
     assert {"--stem-padding 2", "--normalisation none"} <= set(report["settled"])
-    assert (report["detected"]["dropped"], report["check"]["least_cosine"] > 0.9999) == (
-        "projector",
-        True,
-    )
+    assert report["detected"]["dropped"] == "projector"
+    assert report["check"]["least_cosine"] > 0.9999
 
     right = ["--normalisation", "none", "--input-size", 32, "--no-max-pool", "--head", "none"]
     assert "does not match --expect" in refuses(
@@ -130,17 +127,19 @@ def test_a_missing_weight_is_refused_though_the_momentum_copy_has_it(refuses, lo
     damaged = {key: tensor for key, tensor in whole.items() if not key.startswith(lost)}
     torch.save(under(encoder_q=damaged, encoder_k=whole), "saved.pth")
     message = refuses("saved.pth", *FLAGS)
-    assert ("missing weight" in message, lost in message) == (True, True)
+    assert "missing weight" in message
+    assert lost in message
 
 
 def test_a_layer_that_the_architecture_lacks_is_refused(refuses):
     for extra in ("layer1.0.se.fc1.weight", "layer5.0.conv.weight"):
         torch.save(resnet().state_dict() | {extra: torch.ones(2, 2, 1, 1)}, "saved.pth")
         message = refuses("saved.pth", *FLAGS)
-        assert ("unexpected weight" in message, extra in message) == (True, True)
+        assert "unexpected weight" in message
+        assert extra in message
 
 
-def test_two_equal_claims_to_be_the_backbone_need_a_prefix(imports, refuses):
+def test_two_equally_likely_backbones_need_a_prefix(imports, refuses):
     network = resnet()
     torch.save(under(left=zeroed(network), right=network), "saved.pth")
     assert "under left, right. Name one with --prefix" in refuses("saved.pth", *FLAGS)
@@ -148,7 +147,7 @@ def test_two_equal_claims_to_be_the_backbone_need_a_prefix(imports, refuses):
     assert "does not apply" in refuses("saved.pth", *FLAGS, "--prefix", "right", "--depth", 3)
 
 
-def test_any_timm_architecture_by_its_name(imports, refuses):
+def test_any_timm_architecture_is_imported_by_its_name(imports, refuses):
     network = randomised(timm.create_model("test_convnext", num_classes=5))
     torch.save({"model": under(_orig_mod=network)}, "saved.pth")
     assert "Name its timm architecture with --arch" in refuses("saved.pth", *FLAGS)

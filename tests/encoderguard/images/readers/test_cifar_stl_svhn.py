@@ -23,7 +23,7 @@ def assert_rows(data, rows, images=IMAGES):
 
 
 def python2_pickle(rows):
-    """The opcodes of the makers' files, in which Python 2 wrote bytes as strings."""
+    """Return a batch with the opcodes of CIFAR's files, where Python 2 wrote bytes as strings."""
     data = PLANES[rows]
     return b"".join(
         [
@@ -37,7 +37,7 @@ def python2_pickle(rows):
 
 
 @pytest.mark.parametrize("version", ["python", "binary", "matlab"])
-def test_cifar10_as_an_archive_a_folder_or_one_file(tmp_path, version):
+def test_cifar10_loads_as_an_archive_a_folder_or_one_file(tmp_path, version):
     folder = write_files(tmp_path / "cifar-10-batches", {"readme.html": b"", "batches.meta": b""})
     suffix = {"python": "", "binary": ".bin", "matlab": ".mat"}[version]
     for name, rows in BATCHES.items():
@@ -68,7 +68,7 @@ def test_cifar100_gives_fine_labels(tmp_path, protocol):
         load_images(tmp_path)
 
 
-def test_a_pickle_runs_nothing(tmp_path):
+def test_code_in_a_cifar_pickle_is_never_run(tmp_path):
     class MakesFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
@@ -79,7 +79,7 @@ def test_a_pickle_runs_nothing(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_svhn_calls_zero_ten(tmp_path):
+def test_svhns_label_ten_is_read_as_zero(tmp_path):
     labels = np.uint8([label or 10 for label in LABELS])[:, None]
     savemat(tmp_path / "test_32x32.mat", {"X": IMAGES.transpose(1, 2, 3, 0), "y": labels})
     assert_rows(tmp_path / "test_32x32.mat", slice(None))
