@@ -1,4 +1,4 @@
-"""The real service on a loopback port, with a ledger that lasts as long as it does."""
+"""The real service on a loopback port, with a temporary ledger, and buying answers from it."""
 
 import logging
 import tempfile
@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import override
 
 from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
 from encoderguard.api.routes import Route
@@ -26,22 +27,27 @@ from service.stages.defences.context import DefenceContext
 from workbench.audit.records import Setting
 from workbench.runtime.servers import service_in_thread
 
+OpenAccount = Callable[[int | None], EmbeddingsClient]
+"""Opens an account with a budget of queries, or None for no limit, and returns its client."""
+
 _SETTINGS = Settings(max_images=64, max_request_pixels=1 << 30, lease_seconds=600, drain_seconds=1)
 
 
 class _SeededLedger(SqliteLedger):
-    """So that an audit's seed fixes the noise too."""
+    """A ledger whose secret comes from the audit's seed, so that the seed fixes the noise too."""
 
     def __init__(self, folder: Path, seed: int) -> None:
         super().__init__(folder)
         self._seed = seed
 
+    @override
     def noise_secret(self) -> str:
         return f"audit {self._seed}"
 
 
 @contextmanager
 def scratch_context(encoder: Encoder, seed: int) -> Iterator[DefenceContext]:
+    """Yield a context to build defences in, whose ledger is deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="encoderguard-audit-") as folder:
         yield DefenceContext(
             encoder.identity, encoder.spec.dimension, _SeededLedger(Path(folder), seed)
@@ -49,14 +55,25 @@ def scratch_context(encoder: Encoder, seed: int) -> Iterator[DefenceContext]:
 
 
 @contextmanager
-def open_market(
-    encoder: Encoder, mark: Mark | None, setting: Setting, seed: int, head: Head | None = None
-) -> Iterator[Callable[[int | None], EmbeddingsClient]]:
-    """Yields a function that opens an account with a budget. With a head, the setting is for it."""
+def local_service(
+    encoder: Encoder,
+    setting: Setting,
+    seed: int,
+    mark: Mark | None = None,
+    head: Head | None = None,
+) -> Iterator[OpenAccount]:
+    """Serve an encoder with a defence and a mark, and yield a function that opens an account.
+
+    With a head, the service is a classifier's, and the setting defends its probabilities.
+    """
     prepare = encoder.spec.preprocessing.prepare
     engine = Engine(prepare, encoder.embed_prepared, "audit", "fp32", "", _SETTINGS.max_images, 1)
     adapter, transition = load_emma(Path(setting.emma) if setting.emma else None)
-    with scratch_context(encoder, seed) as context, _errors_only("service"), ExitStack() as stack:
+    with (
+        scratch_context(encoder, seed) as context,
+        _log_only_errors("service"),
+        ExitStack() as stack,
+    ):
         ledger = context.ledger
         service = assemble_service(
             encoder,
@@ -79,7 +96,7 @@ def open_market(
 
 
 @contextmanager
-def _errors_only(package: str) -> Iterator[None]:
+def _log_only_errors(package: str) -> Iterator[None]:
     logger = logging.getLogger(package)
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -89,12 +106,14 @@ def _errors_only(package: str) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def as_sent(images: ImageSet, encoder: Encoder) -> Pixels:
+def pixels_to_send(images: ImageSet, encoder: Encoder) -> Pixels:
+    """Return the images as an N×S×S×3 array, at the size in which a customer would send them."""
     size = fitting_size(images, encoder.spec.preprocessing.input_size)
     return Preprocessing.square(size).prepare_all(images)
 
 
 def buy_answers(client: EmbeddingsClient, pixels: Pixels, route: Route = "embeddings") -> Floats:
+    """Send N×H×W×3 images in the largest requests allowed, and return an answer's row for each."""
     size = most_in_a_request(pixels[0], client.model().limits)
     starts = range(0, len(pixels), size)
     return np.concatenate([client.ask(route, pixels[n : n + size]) for n in starts])

@@ -1,7 +1,11 @@
-"""What an audit will run. This file imports nothing heavy."""
+"""What an audit will run: its plan, the presets, and the thieves that each defence meets.
+
+`--help` imports this module, so it must import nothing heavy.
+"""
 
 import re
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Literal
 
 from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
@@ -10,32 +14,41 @@ from encoderguard.storage.records import Frozen, optional
 NO_DEFENCE = "none"
 Preset = Literal["quick", "full"]
 
-# A plus that a name follows, so that one in a number or inside a file's name mostly stays.
-_JOINT = re.compile(r"\+(?=[A-Za-z_][\w.-]*:|[a-z-]+(?:\+|$))")
+# A plus splits a stack only where a name follows, so one in a number or a file's name mostly stays.
+_STACK_SEPARATOR = re.compile(r"\+(?=[A-Za-z_][\w.-]*:|[a-z-]+(?:\+|$))")
 
 
 class Plan(Frozen):
+    """The attacks, defences, budgets and seeds that an audit combines, and how long it trains."""
+
     attacks: list[str]
-    """The first is the plain thief's."""
+    """The attacks that run at every budget. The plain thief uses the first."""
     defences: list[str]
-    """The first is `none`."""
+    """The defences, each a single one or a stack. The first is always `none`."""
     budgets: list[int]
-    """Rising."""
+    """The thieves' numbers of queries, in rising order."""
     seeds: list[int]
     architecture: str
+    """The architecture of the thieves' copies."""
     effort: float
+    """The factor on the length of all training."""
     max_drop: float
+    """The points of accuracy that a defence may cost a customer."""
     drops: list[float] | None = optional()
-    """For a classifier: other losses to fit the defences to."""
+    """More values of `max_drop` that a classifier's defences are fitted to, to draw curves."""
     thief_effort: float | None = optional()
+    """The factor that replaces `effort` for the thieves and the floor."""
 
     @property
     def copying_effort(self) -> float:
+        """The factor on the length of the thieves' training, whichever option gave it."""
         return self.thief_effort or self.effort
 
 
 @dataclass(frozen=True)
-class Defaults:
+class PresetDefaults:
+    """The values that a preset gives to the options that the user leaves out."""
+
     defences: tuple[str, ...]
     budgets: tuple[int, ...]
     seeds: int
@@ -44,9 +57,9 @@ class Defaults:
     drops: tuple[float, ...] = ()
 
 
-PRESETS: dict[Preset, Defaults] = {
-    "quick": Defaults(("noise", "emma", "coverage"), (500, 2000), seeds=1, effort=0.4),
-    "full": Defaults(
+ENCODER_PRESETS: dict[Preset, PresetDefaults] = {
+    "quick": PresetDefaults(("noise", "emma", "coverage"), (500, 2000), seeds=1, effort=0.4),
+    "full": PresetDefaults(
         ("noise", "round", "top-k", "emma", "emma-neighbours", "emma-adaptive", "coverage"),
         (500, 2000, 6000),
         seeds=3,
@@ -54,10 +67,12 @@ PRESETS: dict[Preset, Defaults] = {
     ),
 }
 _BASELINES = ("random-noise", "reverse-sigmoid", "top-label")
-CLASSIFIER_PRESETS: dict[Preset, Defaults] = {
-    "quick": replace(PRESETS["quick"], defences=("emma", *_BASELINES), attacks=("knockoff",)),
+CLASSIFIER_PRESETS: dict[Preset, PresetDefaults] = {
+    "quick": replace(
+        ENCODER_PRESETS["quick"], defences=("emma", *_BASELINES), attacks=("knockoff",)
+    ),
     "full": replace(
-        PRESETS["full"],
+        ENCODER_PRESETS["full"],
         defences=("emma", "emma-pairs", "emma-no-ties", *_BASELINES),
         attacks=("knockoff",),
         drops=(0.5, 2, 5),
@@ -66,37 +81,66 @@ CLASSIFIER_PRESETS: dict[Preset, Defaults] = {
 
 
 def parts_of(defence: str) -> list[str]:
-    return [] if defence == NO_DEFENCE else _JOINT.split(defence)
+    """Split a stack of defences, such as `emma+noise:0.1`, into its parts. `none` has no parts."""
+    return [] if defence == NO_DEFENCE else _STACK_SEPARATOR.split(defence)
 
 
 @dataclass(frozen=True)
 class Thief:
+    """One way to steal a model: an attack, with tactics against a defence.
+
+    The fields' names and values are hashed into the file names of an encoder's steps.
+    """
+
     name: str
     attack: str = DEFAULT_ATTACK
     tactics: Tactics = field(default_factory=Tactics)
     accounts: int = 1
+    """The number of accounts over which the thief spreads its budget."""
 
 
 _AVERAGES = Thief("averages 2 repeats", tactics=Tactics(repeats=2))
 _WHITENS = Thief("whitens 64 directions", tactics=Tactics(whiten=True, keep=64))
-_RELINKS = Thief("whitens, and links neighbours", "neighbours", Tactics(whiten=True))
+_LINKS_NEIGHBOURS = Thief("whitens, and links neighbours", "neighbours", Tactics(whiten=True))
 _DROPS = Thief("drops 16 directions", tactics=Tactics(drop=16))
 _DISCARDS = Thief("discards noisy answers", tactics=Tactics(discard_noisy=True))
-_SPREADS = Thief("uses 4 accounts", tactics=Tactics(discard_noisy=True), accounts=4)
-_ADAPTIVE = (_AVERAGES, _WHITENS, _RELINKS, _DROPS, _DISCARDS, _SPREADS)
-_AGAINST = {
+_USES_ACCOUNTS = Thief("uses 4 accounts", tactics=Tactics(discard_noisy=True), accounts=4)
+_ADAPTIVE_THIEVES = (_AVERAGES, _WHITENS, _LINKS_NEIGHBOURS, _DROPS, _DISCARDS, _USES_ACCOUNTS)
+_THIEVES_BY_DEFENCE = {
     "noise": (_AVERAGES,),
     "round": (_AVERAGES,),
     "top-k": (_AVERAGES,),
-    "emma": (_WHITENS, _RELINKS, _DROPS),
-    "coverage": (_DISCARDS, _SPREADS),
+    "emma": (_WHITENS, _LINKS_NEIGHBOURS, _DROPS),
+    "coverage": (_DISCARDS, _USES_ACCOUNTS),
     "coverage-warning": (),
 }
 
 
 def adaptive_thieves(defence: str) -> list[Thief]:
-    """Those with a way around any part of it. A researcher's own defence meets them all."""
+    """Return the thieves that have a way around any part of an encoder's defence.
+
+    A researcher's own defence meets them all.
+    """
     names = (part.partition(":")[0] for part in parts_of(defence))
     kinds = ("emma" if name.startswith("emma-") else name for name in names)
-    suited = [thief for kind in kinds for thief in _AGAINST.get(kind, _ADAPTIVE)]
-    return [thief for thief in _ADAPTIVE if thief in suited]
+    suited = [thief for kind in kinds for thief in _THIEVES_BY_DEFENCE.get(kind, _ADAPTIVE_THIEVES)]
+    return [thief for thief in _ADAPTIVE_THIEVES if thief in suited]
+
+
+def thefts_against(
+    defence: str, max_drop: float, plan: Plan, *, is_classifier: bool
+) -> list[tuple[Thief, int]]:
+    """Return each thief and budget that a defence meets, when it is fitted to `max_drop`.
+
+    The plan's attacks run at every budget. The adaptive thieves run at the largest, and so does
+    the default attack, which most of them build on and are compared with.
+    """
+    planned, largest = [Thief(attack, attack) for attack in plan.attacks], plan.budgets[-1]
+    if max_drop != plan.max_drop:  # The other strengths only draw the plain thief's curve.
+        return [(planned[0], largest)]
+    if is_classifier:
+        adaptive = () if defence in (NO_DEFENCE, "top-label") else ("top-label", "invert")
+        others = [Thief(attack, attack) for attack in ("knockoff", *adaptive)]
+    else:
+        others = [Thief(DEFAULT_ATTACK), *adaptive_thieves(defence)]
+    return [*product(planned, plan.budgets), *product(others, [largest])]

@@ -1,9 +1,7 @@
-"""`audit.json`."""
+"""The stored format of `audit.json`. Accuracies are in percent, and drops in points."""
 
-from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.defences.utility import Utility
 from encoderguard.storage.records import Frozen, Record
 from workbench.audit.plan import Plan
@@ -12,69 +10,107 @@ Finding = Literal["baseline", "holds", "narrow only", "too costly", "broken", "n
 
 
 class Setting(Frozen):
-    """A defence as `serve` takes it."""
+    """A fitted defence, or a stack of them, in the form that `serve` takes."""
 
     emma: str | None = None
+    """The value of `--emma`."""
     defences: tuple[str, ...] = ()
+    """The values of `--defence`, in order."""
+
+    @classmethod
+    def from_part(cls, part: str) -> Self:
+        """Return the setting for a part of a defence that needs no fitting, such as `emma:DIR`."""
+        name, _, value = part.partition(":")
+        return cls(emma=value) if name == "emma" else cls(defences=(part,))
 
     @property
     def options(self) -> list[str]:
+        """The words that select this setting on `serve`'s command line."""
         words = ["--emma", self.emma] if self.emma else []
         return words + [word for each in self.defences for word in ("--defence", each)]
 
-    def adapter(self) -> Adapter | None:
-        return Adapter.load(Path(self.emma)) if self.emma else None
+
+class Source(Frozen):
+    """A set of images that an audit used."""
+
+    name: str
+    images: int
+    sha256: str
+    """The hash of the images' pixels and labels, in order."""
 
 
-class Customers(Frozen):
+class Outcome(Frozen):
+    """An accuracy under a defence, compared with the same accuracy without a defence."""
+
+    value: float
+    """The mean over the seeds."""
+    drop: float
+    """The points by which the mean is lower than without a defence."""
+    error: float | None
+    """The standard error of the drop, or None if there is only one seed."""
+
+
+class Recommendation(Frozen):
+    """The defence that an audit recommends, its reasons, and the command that serves it."""
+
+    defence: str
+    reasons: list[str]
+    command: str
+
+
+class EncoderCustomers(Frozen):
+    """How useful a defended encoder's answers are to two customers."""
+
     broad: Utility
-    """With every class."""
+    """The scores of the broad customer, who has images of every class."""
     narrow_probe: float
+    """The linear probe of the narrow customer, who has images of two classes."""
     narrow_classes: list[str]
     narrow_queries: int
 
 
-class Copy(Frozen):
+class EncoderCopy(Frozen):
+    """The scores of a stolen copy of an encoder."""
+
     probe: float
+    """The accuracy of a linear probe on the copy's embeddings."""
     queries: int
     distinct_images: int
     log10_p: float | None
-    """Of the fingerprint. None for an encoder that cannot be marked."""
+    """The log₁₀ p of the fingerprint's test, or None if the encoder cannot be marked."""
     convicted: bool | None
+    """Whether that p is within the audit's level, or None if the encoder cannot be marked."""
 
 
-class Theft(Copy):
+class EncoderTheft(EncoderCopy):
+    """A copy of an encoder, with the thief, budget and seed that made it."""
+
     thief: str
     budget: int
     seed: int
 
 
 class Floor(Frozen):
+    """The linear probe that a thief reaches from `budget` of its own images and no queries."""
+
     budget: int
     seed: int
     probe: float
 
 
-class Trial(Frozen):
-    """One defence. The first two lists have an entry for each seed."""
+class EncoderTrial(Frozen):
+    """All that was measured of an encoder under one defence."""
 
     defence: str
     settings: list[Setting]
-    customers: list[Customers]
-    thefts: list[Theft]
+    """The defence as it was fitted with each seed."""
+    customers: list[EncoderCustomers]
+    """The customers' scores with each seed."""
+    thefts: list[EncoderTheft]
 
 
-class Outcome(Frozen):
-    """A mean over the seeds, and how far it is below the same without a defence."""
-
-    value: float
-    drop: float
-    error: float | None
-    """The drop's standard error, given several seeds."""
-
-
-class Row(Frozen):
-    """At the largest budget."""
+class EncoderRow(Frozen):
+    """The summary of one defence of an encoder, with the thieves at the largest budget."""
 
     defence: str
     probe: Outcome
@@ -85,23 +121,15 @@ class Row(Frozen):
     best_thief: Outcome
     best_thiefs_name: str
     convicted: int | None
+    """The number of copies that the fingerprint convicts, or None if there is no mark."""
     copies: int
+    """The number of copies that were made, over all thieves, budgets and seeds."""
     finding: Finding
 
 
-class Recommendation(Frozen):
-    defence: str
-    reasons: list[str]
-    command: str
-
-
-class Source(Frozen):
-    name: str
-    images: int
-    sha256: str
-
-
 class Audit(Record):
+    """The `audit.json` of an encoder."""
+
     description = "an audit"
 
     encoderguard_version: str
@@ -112,7 +140,8 @@ class Audit(Record):
     test: Source
     plan: Plan
     level: float
+    """The p at or below which the fingerprint convicts a copy."""
     recommendation: Recommendation
-    summary: list[Row]
+    summary: list[EncoderRow]
     floors: list[Floor]
-    trials: list[Trial]
+    trials: list[EncoderTrial]

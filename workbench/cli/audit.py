@@ -1,54 +1,55 @@
-"""`audit`."""
+"""The `audit` command."""
 
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from attacker_client.cli import ATTACK_HELP, Architecture
 from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP
 from encoderguard.errors import EncoderGuardError
-from encoderguard.storage.files import check_output_file
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
-from workbench.audit.plan import CLASSIFIER_PRESETS, NO_DEFENCE, PRESETS, Plan, Preset
+from workbench.audit.plan import Preset
 from workbench.cli.defences import MaxDrop
 
-_MOST_BUDGETS, _LEAST_BUDGET = 12, 20
+_MAX_LIST_LENGTH, _MIN_BUDGET = 12, 20
 _DEFENCE_HELP = (
-    "noise, round, top-k, coverage, emma, emma-neighbours, emma-adaptive or emma-no-offset, "
-    "to be fitted; emma:DIR; or what `serve --defence` takes. Join several with + to stack them. "
+    "A defence to try, whose strength the audit fits: noise, round, top-k, coverage, emma, "
+    "emma-neighbours, emma-adaptive or emma-no-offset. Or one with its value: emma:DIR, or what "
+    "`serve --defence` takes. Join several with + to stack them. "
     "For a classifier: emma, emma-pairs, emma-no-ties, emma-all-tied, ties-alone, "
     "random-noise, reverse-sigmoid or top-label."
 )
 
 
-def _data(text: str) -> typer.models.OptionInfo:
+def _data_option(text: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(metavar="DATA", help=text)
     return option
 
 
-def _read_budgets(text: str) -> list[int]:
+def _parse_budgets(text: str) -> list[int]:
     words = [word.strip() for word in text.split(",") if word.strip()]
     if all(word.isascii() and word.isdigit() and len(word) < 10 for word in words):
-        budgets = sorted(set(map(int, words)))
-        if 0 < len(budgets) <= _MOST_BUDGETS and budgets[0] >= _LEAST_BUDGET:
-            return budgets
+        budgets = set(map(int, words))
+        if 0 < len(budgets) <= _MAX_LIST_LENGTH and min(budgets) >= _MIN_BUDGET:
+            return list(budgets)
     raise EncoderGuardError(
-        f"--budgets takes up to {_MOST_BUDGETS} whole numbers from {_LEAST_BUDGET}, such as "
+        f"--budgets takes up to {_MAX_LIST_LENGTH} whole numbers from {_MIN_BUDGET}, such as "
         f"500,2000, and not {text[:60]!r}."
     )
 
 
-def _read_drops(text: str) -> list[float]:
+def _parse_drops(text: str) -> list[float]:
     with suppress(ValueError):
-        drops = sorted({float(word) for word in text.split(",") if word.strip()})
-        if len(drops) <= _MOST_BUDGETS and all(0 <= drop <= 100 for drop in drops):
-            return drops
+        drops = {float(word) for word in text.split(",") if word.strip()}
+        if len(drops) <= _MAX_LIST_LENGTH and all(0 <= drop <= 100 for drop in drops):
+            return list(drops)
     raise EncoderGuardError(
-        f"--drops takes up to {_MOST_BUDGETS} numbers from 0 to 100, such as 0.5,2,5, "
+        f"--drops takes up to {_MAX_LIST_LENGTH} numbers from 0 to 100, such as 0.5,2,5, "
         f"and not {text[:60]!r}."
     )
 
@@ -56,35 +57,41 @@ def _read_drops(text: str) -> list[float]:
 def audit(
     encoder: options.ModelArgument,
     *,
-    queries: Annotated[str, _data(f"The thieves' images. {options.DATA_HELP}")],
-    train: Annotated[str, _data("Labelled images, for probes and for fitting the defences.")],
-    test: Annotated[str, _data("Other labelled images.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the report, and what it rests on.")],
+    queries: Annotated[str, _data_option(f"The thieves' images. {options.DATA_HELP}")],
+    train: Annotated[str, _data_option("Labelled images, to fit the probes and the defences on.")],
+    test: Annotated[str, _data_option("Other labelled images, to score customers and copies on.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the report and its data.")
+    ],
     preset: Annotated[
-        Preset, typer.Option(help="The defaults for what follows. quick takes minutes.")
+        Preset, typer.Option(help="The defaults of the options below. quick takes minutes.")
     ] = "quick",
     attack: Annotated[
-        list[str] | None, typer.Option(help=f"{ATTACK_HELP} The first is the plain thief's.")
+        list[str] | None, typer.Option(help=f"{ATTACK_HELP} The plain thief uses the first.")
     ] = None,
     defence: Annotated[list[str] | None, typer.Option(help=_DEFENCE_HELP)] = None,
-    budgets: Annotated[str | None, typer.Option(metavar="N,N", help="In queries.")] = None,
+    budgets: Annotated[
+        str | None, typer.Option(metavar="N,N", help="The thieves' numbers of queries.")
+    ] = None,
     seeds: Annotated[
-        int | None, typer.Option(min=1, max=100, help="How many, counted from --seed.")
+        int | None, typer.Option(min=1, max=100, help="How many seeds to run, starting at --seed.")
     ] = None,
     effort: Annotated[
-        float | None, typer.Option(min=0.01, max=100, help="Multiplies everyone's training.")
+        float | None, typer.Option(min=0.01, max=100, help="Multiplies the length of all training.")
     ] = None,
     thief_effort: Annotated[
-        float | None, typer.Option(min=0.01, max=100, help="Instead of --effort, for thieves.")
+        float | None, typer.Option(min=0.01, max=100, help="Replaces --effort for the thieves.")
     ] = None,
     architecture: Architecture = "tiny",
     max_drop: MaxDrop = DEFAULT_MAX_DROP,
     drops: Annotated[
         str | None,
-        typer.Option(metavar="N,N", help="For a classifier: more losses, to draw curves."),
+        typer.Option(
+            metavar="N,N", help="For a classifier: more values of --max-drop, to draw curves."
+        ),
     ] = None,
     estimate: Annotated[
-        bool, typer.Option("--estimate", help="Say how long it would take, and stop.")
+        bool, typer.Option("--estimate", help="Say how long the audit would take, and stop.")
     ] = False,
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -101,46 +108,32 @@ def audit(
       encoderguard audit encoder --queries 'sample[:6000]' \\
         --train 'sample[6000:14000]' --test 'sample[14000:]' --out audit
     """
-    from encoderguard.classifiers.head import find_head
+    arguments: dict[str, Any] = {
+        "queries": queries,
+        "train": train,
+        "test": test,
+        "out": out,
+        "preset": preset,
+        "attacks": attack or (),
+        "defences": defence or (),
+        "budgets": None if budgets is None else _parse_budgets(budgets),
+        "seeds": seeds,
+        "effort": effort,
+        "thief_effort": thief_effort,
+        "architecture": architecture,
+        "max_drop": max_drop,
+        "drops": None if drops is None else _parse_drops(drops),
+        "seed": seed,
+        "device": device,
+    }
+    from workbench.audit.report import describe
+    from workbench.audit.runner import REPORT_FILE, estimate_audit, run_audit
 
-    head = find_head(encoder)
-    if drops is not None and not head:
-        raise EncoderGuardError(f"--drops is for a classifier, and {encoder} is not one.")
-    defaults = (CLASSIFIER_PRESETS if head else PRESETS)[preset]
-    plan = Plan(
-        attacks=list(dict.fromkeys(attack or defaults.attacks)),
-        defences=list(dict.fromkeys([NO_DEFENCE, *(defence or defaults.defences)])),
-        budgets=list(defaults.budgets) if budgets is None else _read_budgets(budgets),
-        seeds=list(range(seed, seed + (seeds or defaults.seeds))),
-        architecture=architecture,
-        effort=effort or defaults.effort,
-        max_drop=max_drop,
-        drops=(list(defaults.drops) if drops is None else _read_drops(drops)) or None,
-        thief_effort=thief_effort,
-    )
-    from encoderguard import load_encoder, load_images
-    from encoderguard.classifiers.classifier import Classifier
-    from workbench.audit.auditing import AUDIT_FILE, REPORT_FILE
-    from workbench.audit.bench import Images
-    from workbench.audit.classifiers.running import ClassifierAuditor
-    from workbench.audit.running import Auditor
-    from workbench.audit.steps import duration
-
-    check_output_file(out / AUDIT_FILE, force=force or estimate)
-    check_output_file(out / REPORT_FILE, force=force or estimate or (out / "steps").is_dir())
-    images = Images(*map(load_images, (queries, train, test)))
-    loaded = load_encoder(encoder, device=device)
+    if estimate:
+        estimated = estimate_audit(encoder, **arguments)
+        show(asdict(estimated), str(estimated), as_json=as_json)
+        return
     with showing_progress(seconds_between_lines=60) as progress:
-        auditor = (
-            ClassifierAuditor(Classifier(loaded, head), encoder, images, plan, out, progress)
-            if head
-            else Auditor(loaded, encoder, images, plan, out, progress)
-        )
-        if estimate:
-            steps, left, seconds = auditor.estimate()
-            text = f"{left} of {steps} steps remain, and would take about {duration(seconds)}."
-            show({"steps": steps, "remaining": left, "seconds": seconds}, text, as_json=as_json)
-            return
-        result, result_text = auditor.run()
+        result = run_audit(encoder, **arguments, force=force, progress=progress)
     ending = ["", f"The report is {out / REPORT_FILE}. Serve with:", result.recommendation.command]
-    show(result.model_dump(mode="json"), [*result_text, *ending], as_json=as_json)
+    show(result.model_dump(mode="json"), [*describe(result), *ending], as_json=as_json)

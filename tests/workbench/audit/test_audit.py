@@ -1,18 +1,12 @@
-"""A miniature audit, and the advice on figures that are made up for it."""
+"""Miniature audits of an encoder, through the command."""
 
-import shlex
 from pathlib import Path
 
-import pytest
-
 from encoderguard import EmbeddingsClient, load_images
-from encoderguard.defences.utility import Utility
 from service.ledger import open_ledger
 from tests.harness.processes import server
-from workbench.audit import advice
-from workbench.audit.bench import Bench
-from workbench.audit.plan import Plan, adaptive_thieves, parts_of
-from workbench.audit.records import Audit, Customers, Setting, Theft, Trial
+from workbench.audit.measurements.encoder import EncoderMeasurements
+from workbench.audit.records import Audit
 
 DATA = ["--queries", "sample[:300]", "--train", "sample[1000:1400]", "--test", "sample[-200:]"]
 SMALL = [*DATA, "--effort", 0.05, "--budgets", "120, 40"]
@@ -28,7 +22,7 @@ def test_an_audit_resumes_and_reports_every_defence(cli, bundle, plugins, monkey
     assert planned["seconds"] > 0
     assert not Path("audit/steps").exists()
 
-    thefts, theft = [], Bench.theft
+    thefts, theft = [], EncoderMeasurements.theft
 
     def interrupted_once(*arguments):
         thefts.append(arguments)
@@ -36,7 +30,7 @@ def test_an_audit_resumes_and_reports_every_defence(cli, bundle, plugins, monkey
             raise KeyboardInterrupt
         return theft(*arguments)
 
-    monkeypatch.setattr(Bench, "theft", interrupted_once)
+    monkeypatch.setattr(EncoderMeasurements, "theft", interrupted_once)
     assert cli.run(*command).status == 130
     assert 0 < cli.json(*command, "--estimate")["remaining"] < planned["steps"]
     finished = cli.run(*command)
@@ -48,11 +42,15 @@ def test_an_audit_resumes_and_reports_every_defence(cli, bundle, plugins, monkey
     none, _, coverage, negated = audit.summary
     assert [len(trial.thefts) for trial in audit.trials] == [3, 7, 5, 9]
     assert all(each.queries == each.budget for trial in audit.trials for each in trial.thefts)
-    assert (none.probe.value > 50, 0.85 < none.recall < 1) == (True, True)
-    assert (abs(negated.probe.drop) < 1, coverage.probe.drop > 20) == (True, True)
+    assert none.probe.value > 50
+    assert 0.85 < none.recall < 1
+    assert abs(negated.probe.drop) < 1
+    assert coverage.probe.drop > 20
     assert [floor.budget for floor in audit.floors] == [40, 120]
     page = Path("audit/report.html").read_text()
-    assert ("<b>" in page, "&lt;b&gt;$encoder$" in page, "://" in page) == (False, True, False)
+    assert "<b>" not in page
+    assert "&lt;b&gt;$encoder$" in page
+    assert "://" not in page
     assert page.count("data:image/svg+xml") == 3
 
     assert "--force" in cli.refusal(*command)
@@ -83,71 +81,3 @@ def test_mistakes_are_refused_before_any_work(cli, bundle):
     ]:
         assert cause in cli.refusal("audit", bundle, *SMALL, "--out", "audit", *extra)
     assert not Path("audit").exists()
-
-
-def test_a_stack_meets_the_thieves_of_each_part():
-    assert parts_of("emma:a+b/c+noise:1e+0+top-k") == ["emma:a+b/c", "noise:1e+0", "top-k"]
-    names = [thief.name.split()[0] for thief in adaptive_thieves("emma-neighbours+noise:1")]
-    assert names == ["averages", "whitens", "whitens,", "drops"]
-
-
-PLAN = Plan(
-    attacks=["plain"],
-    defences=[],
-    budgets=[100],
-    seeds=[0],
-    architecture="tiny",
-    effort=1,
-    max_drop=3,
-)
-
-
-def trial(defence, *, probe=80, knn=80, narrow=95, plain=60, adaptive=62):
-    broad = Utility(probe=probe, knn=knn, recall=0.9)
-    copy = {"queries": 100, "distinct_images": 100, "log10_p": -9, "convicted": True}
-    return Trial(
-        defence=defence,
-        settings=[Setting(defences=[] if defence == "none" else [f"{defence}:my file"])],
-        customers=[
-            Customers(broad=broad, narrow_probe=narrow, narrow_classes=[], narrow_queries=9)
-        ],
-        thefts=[
-            Theft(thief=thief, budget=100, seed=0, probe=value, **copy)
-            for thief, value in (("plain", plain), ("adaptive", adaptive))
-        ],
-    )
-
-
-TRIALS = {
-    "broken": trial("undone", plain=30, adaptive=52),
-    "no effect": trial("idle", plain=59, adaptive=61),
-    "too costly": trial("blunt", knn=40, plain=30, adaptive=30),
-    "narrow only": trial("coverage", probe=20, knn=20, plain=40, adaptive=42),
-    "holds": trial("sound", probe=78, knn=77, plain=54, adaptive=57),
-}
-
-
-def recommendation(*trials):
-    trials = [trial("none"), *trials]
-    rows = [advice.summarise(each, trials[0], PLAN) for each in trials]
-    return [row.finding for row in rows[1:]], advice.recommend(rows, trials, "my encoder")
-
-
-def test_what_holds_is_recommended_over_what_protects_more_on_paper():
-    findings, advised = recommendation(*TRIALS.values())
-    assert (findings, advised.defence) == (list(TRIALS), "sound")
-    words = shlex.split(advised.command)
-    assert (words[3], words[-2:]) == ("my encoder", ["--defence", "sound:my file"])
-
-
-@pytest.mark.parametrize("finding", ["broken", "no effect", "too costly", "narrow only"])
-def test_nothing_else_is_recommended_to_change_an_answer(finding):
-    advised = recommendation(TRIALS[finding])[1]
-    warning = ["--defence", "coverage-warning:my file"] * (finding == "narrow only")
-    assert advised.defence == "none"
-    assert shlex.split(advised.command)[4:] == ["--registration", "registration.json", *warning]
-
-
-def test_coverage_that_several_accounts_broke_is_not_even_a_warning():
-    findings, advised = recommendation(trial("coverage", probe=20, knn=20, plain=40, adaptive=60))
-    assert (findings, "coverage" in advised.command) == (["broken"], False)

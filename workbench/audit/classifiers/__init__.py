@@ -1,1 +1,1 @@
-"""What an audit does differently for a classifier."""
+"""What the audit of a classifier shares with the experiments."""
