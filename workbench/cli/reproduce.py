@@ -1,4 +1,4 @@
-"""`reproduce`."""
+"""The `reproduce` command, which runs the papers' experiments and our own."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +14,8 @@ from workbench.reproduce.catalogue import EVERYTHING, EXPERIMENTS, choose_experi
 from workbench.reproduce.presets import PRESETS, PresetName
 
 _DATA_HELP = (
-    "cifar10, cifar100, svhn, stl10 or fashion, and where it lies. A whole download gives its "
-    "test images too. Otherwise name them, as cifar10-test=DATA."
+    "A dataset (cifar10, cifar100, svhn, stl10 or fashion) and where it lies. A whole download "
+    "gives its test images too. Otherwise name them, as cifar10-test=DATA."
 )
 
 
@@ -32,32 +32,33 @@ def _list_experiments(*, as_json: bool) -> None:
 def reproduce(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="NAME...", help=f"As --list shows them, or `{EVERYTHING}`."),
+        typer.Argument(metavar="NAME...", help=f"Experiments from --list, or `{EVERYTHING}`."),
     ] = None,
     *,
     data: Annotated[
         list[str] | None, typer.Option("--data", metavar="NAME=DATA", help=_DATA_HELP)
     ] = None,
     preset: Annotated[
-        PresetName, typer.Option(help="cpu takes hours on two cores. paper needs a GPU.")
+        PresetName, typer.Option(help="The scale: cpu takes hours on two cores, paper needs a GPU.")
     ] = "cpu",
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="For the tables and plots, and every step.")
+        Path, typer.Option(metavar="DIR", help="The folder for tables, plots and steps.")
     ] = Path("runs/reproduce"),
     download: Annotated[
         bool | None,
-        typer.Option(help="Fetch missing datasets with torchvision. Only paper does by default."),
+        typer.Option(help="Fetch missing datasets. By default only --preset paper does."),
     ] = None,
     fraction: Annotated[
-        float, typer.Option(help="For a trial: multiplies all images, queries and epochs.")
+        float, typer.Option(help="Multiply all images, queries and epochs by this, for a trial.")
     ] = 1,
-    seeds: Annotated[int, typer.Option(min=1, max=100, help="How many, counted from --seed.")] = 1,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="How many seeds, from --seed.")] = 1,
     jobs: Annotated[
         int | None,
-        typer.Option(min=1, max=64, help="Steps at once. By default one a core, up to 4."),
+        typer.Option(
+            min=1, max=64, help="How many steps run at once. By default one a core, up to 4."
+        ),
     ] = None,
     listing: Annotated[bool, typer.Option("--list", help="Show the experiments.")] = False,
-    helping: Annotated[Path | None, typer.Option(hidden=True)] = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
@@ -78,22 +79,19 @@ def reproduce(
     if not 0 < fraction <= 1:
         raise EncoderGuardError(f"--fraction must be above 0 and at most 1, not {fraction}.")
     from workbench.reproduce import runner
-    from workbench.reproduce.wording import for_terminal
+    from workbench.reproduce.report.text import for_terminal
 
-    request = runner.Request(
-        names=chosen,
-        data=data or [],
-        preset=replace(PRESETS[preset], fraction=fraction),
-        download=preset == "paper" if download is None else download,
-        out=out,
-        seeds=range(seed, seed + seeds),
-        device=device,
-    )
-    if helping:
-        runner.help_with(request, helping)
-        return
     with showing_progress() as progress:
-        results = runner.reproduce(request, jobs=jobs, force=force, progress=progress)
+        results = runner.reproduce(
+            chosen,
+            replace(PRESETS[preset], fraction=fraction),
+            runner.RunSettings(out, range(seed, seed + seeds), device),
+            data=data or [],
+            may_download=preset == "paper" if download is None else download,
+            jobs=jobs,
+            force=force,
+            progress=progress,
+        )
     text = [part for each in results for part in for_terminal(each)]
     text += [f"Wrote {out / each.name}.md, with its JSON and plots." for each in results]
     fields = {"out": str(out), "experiments": [each.model_dump(mode="json") for each in results]}

@@ -1,4 +1,4 @@
-"""Every experiment by name. This file imports nothing heavy."""
+"""Every experiment, by name. This file imports nothing heavy, so `--list` is quick."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,28 +12,32 @@ _EMMA = "Table {} of Wu et al. (2024)"
 
 @dataclass(frozen=True)
 class Experiment:
+    """An experiment's entry in the catalogue."""
+
     title: str
     declared_in: str
-    """`module:function`, within `experiments`."""
+    """The function that returns its design, as `module:function` within `experiments`."""
     source: str | None = None
+    """The paper's table that the experiment repeats. None for an experiment of our own."""
 
 
-def _di(table: int, title: str, declared_in: str) -> dict[str, Experiment]:
-    return {f"di-{table}": Experiment(title, f"{declared_in}:table_{table}", _DI.format(table))}
+def _di_table(table: int, title: str, module: str) -> dict[str, Experiment]:
+    """Return the entry for a table of the dataset-inference paper."""
+    return {f"di-{table}": Experiment(title, f"{module}:table_{table}", _DI.format(table))}
 
 
 EXPERIMENTS = {
-    **_di(6, "Accuracy of a CIFAR-10 victim and its copies", "copies"),
-    **_di(7, "An SVHN victim's copies, against queries", "copies"),
-    **_di(8, "A CIFAR-10 victim's copies, against queries", "copies"),
-    **_di(9, "ℓ1 distance of stolen and independent encoders", "distances"),
-    **_di(10, "ℓ2 distance of stolen and independent encoders", "distances"),
-    **_di(11, "ℓ∞ distance of stolen and independent encoders", "distances"),
-    **_di(12, "Cosine of stolen and independent encoders", "distances"),
-    **_di(13, "ℓ2 score against queries", "scores"),
-    **_di(14, "Cosine score against queries", "scores"),
-    **_di(15, "Fine-tuning a copy on more images", "fine_tuning"),
-    **_di(16, "Fine-tuning a copy for more epochs", "fine_tuning"),
+    **_di_table(6, "Accuracy of a CIFAR-10 victim and its copies", "copies"),
+    **_di_table(7, "An SVHN victim's copies, against queries", "copies"),
+    **_di_table(8, "A CIFAR-10 victim's copies, against queries", "copies"),
+    **_di_table(9, "ℓ1 distance of stolen and independent encoders", "distances"),
+    **_di_table(10, "ℓ2 distance of stolen and independent encoders", "distances"),
+    **_di_table(11, "ℓ∞ distance of stolen and independent encoders", "distances"),
+    **_di_table(12, "Cosine of stolen and independent encoders", "distances"),
+    **_di_table(13, "ℓ2 score against queries", "scores"),
+    **_di_table(14, "Cosine score against queries", "scores"),
+    **_di_table(15, "Fine-tuning a copy on more images", "fine_tuning"),
+    **_di_table(16, "Fine-tuning a copy for more epochs", "fine_tuning"),
     "emma-4": Experiment("EMMA against data-free thieves", "classifiers:table_4", _EMMA.format(4)),
     "emma-5": Experiment("EMMA in front of an encoder", "defences:table_5", _EMMA.format(5)),
     "defences": Experiment("An encoder's defences against adaptive thieves", "defences:defences"),
@@ -51,6 +55,7 @@ EXPERIMENTS = {
 
 
 def choose_experiments(names: Sequence[str]) -> list[str]:
+    """Check the names that a user gave, and return each once, with `all` spelt out."""
     if not names:
         raise EncoderGuardError(f"Name an experiment, or `{EVERYTHING}`. --list shows them.")
     for name in names:

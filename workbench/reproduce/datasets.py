@@ -1,9 +1,9 @@
-"""The datasets that a user gave, those that stand in for others, and slices of them."""
+"""The datasets that a user gave, the stand-ins for missing ones, and slices of their images."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images, without_slice
 from encoderguard.storage.files import atomic_write
 from encoderguard.storage.records import canonical_hash
+from workbench.reproduce.description import Described
 
 TITLES = {
     "cifar10": "CIFAR-10",
@@ -21,24 +22,32 @@ TITLES = {
     "fashion": "Fashion-MNIST",
 }
 _STAND_INS = {"svhn": "fashion", "stl10": "cifar100"}
-_TEST = "-test"
+_TEST_SUFFIX = "-test"
 
-Part = Literal["train", "test", "unlabeled"]
+PartName = Literal["train", "test", "unlabeled"]
 
 
 @dataclass(frozen=True)
-class Images:
-    """A slice of a dataset. Its content alone names a step, so data may move between runs."""
+class ImageSlice(Described):
+    """A run of consecutive images in a dataset.
+
+    Its description rests on the content alone, so the data may move between runs.
+    """
+
+    description_format = "Images(sha256={sha256}, start={start}, stop={stop})"
 
     sha256: str
+    """The hash of the whole dataset part that the slice is cut from."""
     start: int
     stop: int
-    title: str = field(repr=False)
-    data: str = field(default="", repr=False)
-    """As a command takes it."""
-    substitution: str | None = field(default=None, repr=False)
-    lack: str | None = field(default=None, repr=False)
-    """Why there are no such images."""
+    title: str
+    """The dataset's name, as tables print it."""
+    data: str = ""
+    """Where the images lie, in the form that `load_images` takes."""
+    substitution: str | None = None
+    """Which dataset stands in for which, if the one that was asked for is missing."""
+    missing_reason: str | None = None
+    """Why the images cannot be had, if they cannot. The slice is then empty."""
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -47,16 +56,17 @@ class Images:
         return f"{len(self):,} {self.title} images"
 
     def load(self) -> ImageSet:
+        """Read the slice's images."""
         return load_images(self.data)
 
 
-def _is_class_by_class(images: ImageSet) -> bool:
+def _is_sorted_by_class(images: ImageSet) -> bool:
     if (labels := images.labels) is None:
         return False
     return bool(0 < np.sum(labels[1:] != labels[:-1]) < len(set(labels)))
 
 
-def _save(images: ImageSet, path: Path) -> None:
+def _save_with_labels(images: ImageSet, path: Path) -> None:
     with reported_as(DataError, f"Cannot mix the classes of {images.name}"):
         pixels, labels = np.stack(list(images)), images.require_labels().astype(str)
     with atomic_write(path) as file:
@@ -64,117 +74,128 @@ def _save(images: ImageSet, path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Volume:
-    """One part of a dataset."""
+class DatasetPart:
+    """The training, test or unlabelled images of one dataset."""
 
     sha256: str
+    """The hash of the part's images and labels."""
     is_labelled: bool
-    unsliced: str
+    source: str
+    """Where the images lie, without any slice that the user gave."""
     rows: range
-    """Its images' places in that."""
+    """The positions in `source` of the part's images."""
 
     @classmethod
-    def of(cls, data: str, folder: Path) -> "Volume":
-        """A set that is in the order of its classes is mixed, into a file in `folder`."""
+    def read(cls, data: str, folder: Path) -> Self:
+        """Read and hash the images at `data`.
+
+        Images that are sorted by class are mixed into a file in `folder`, so that every slice has
+        every class.
+        """
         images = load_images(data)
         labels, hashes = None if images.labels is None else images.class_names(), images.hashes()
         digest = canonical_hash([hashes, labels])
-        if _is_class_by_class(images):
+        if _is_sorted_by_class(images):
             data = str(folder / f"mixed-{digest[:16]}.npz")
             if not Path(data).exists():
-                _save(images.select(np.argsort(hashes, kind="stable")), Path(data))
+                _save_with_labels(images.select(np.argsort(hashes, kind="stable")), Path(data))
             images = load_images(data)
         first, last = int(images.rows[0]), int(images.rows[-1])
         rows = range(first, last + 1, int(images.rows[1]) - first if last > first else 1)
         return cls(digest, labels is not None, without_slice(data), rows)
 
-    @property
-    def images(self) -> int:
-        return len(self.rows)
-
-    def sliced(self, start: int, stop: int) -> str:
+    def slice_data(self, start: int, stop: int) -> str:
+        """Return the text by which `load_images` finds the part's images `start` to `stop`."""
         rows = self.rows[start:stop]
         step = f":{rows.step}" if rows.step > 1 else ""
-        return f"{self.unsliced}[{rows.start}:{rows.stop}{step}]"
+        return f"{self.source}[{rows.start}:{rows.stop}{step}]"
 
 
-def read_places(given: Sequence[str]) -> dict[str, str]:
-    """From each `NAME=DATA`."""
-    places: dict[str, str] = {}
+def parse_data_options(given: Sequence[str]) -> dict[str, str]:
+    """Turn the values of `--data NAME=DATA` into each dataset's location, by its name."""
+    locations: dict[str, str] = {}
     for text in given:
         typed, _, data = text.partition("=")
         name = typed.strip().lower()
-        if name.removesuffix(_TEST) not in TITLES or not data:
+        if name.removesuffix(_TEST_SUFFIX) not in TITLES or not data:
             raise EncoderGuardError(
-                f"--data takes NAME=DATA or NAME{_TEST}=DATA, and not {text[:80]!r}. "
+                f"--data takes NAME=DATA or NAME{_TEST_SUFFIX}=DATA, and not {text[:80]!r}. "
                 f"The names are {', '.join(TITLES)}."
             )
-        if places.setdefault(name, data) != data:
+        if locations.setdefault(name, data) != data:
             raise EncoderGuardError(f"--data names {name} twice. Keep one.")
-    for name in places:
-        if (whole := name.removesuffix(_TEST)) not in places:
+    for name in locations:
+        if (whole := name.removesuffix(_TEST_SUFFIX)) not in locations:
             raise EncoderGuardError(f"--data {name} needs --data {whole}=DATA beside it.")
-    return places
+    return locations
 
 
 class DatasetLoader:
-    """Reads a dataset when it is first asked for. `fetch` puts a missing one into `folder`."""
+    """Hands out slices of the datasets, and reads each dataset when it is first asked for.
+
+    `download`, if given, fetches a missing dataset into `folder` and returns its location.
+    """
 
     def __init__(
         self,
-        places: Mapping[str, str],
+        locations: Mapping[str, str],
         folder: Path,
-        fetch: Callable[[Path, str], str] | None = None,
+        download: Callable[[Path, str], str] | None = None,
     ) -> None:
-        self._places, self._folder, self._fetch = dict(places), folder, fetch
-        self._volumes: dict[tuple[str, Part], Volume | None] = {}
+        self._locations, self._folder, self._download = dict(locations), folder, download
+        self._parts: dict[tuple[str, PartName], DatasetPart | None] = {}
 
     def take(
         self,
         name: str,
         start: int,
         stop: int | None,
-        part: Part = "train",
+        part: PartName = "train",
         *,
         labelled: bool = False,
         at_most: bool = False,
-    ) -> Images:
-        """A negative `start` counts from the end. `at_most` accepts a set that ends early."""
-        if name not in self._places and self._fetch:
-            self._places[name] = self._fetch(self._folder, name)
-        used = name if name in self._places else _STAND_INS.get(name, name)
+    ) -> ImageSlice:
+        """Return a slice of a dataset or of its stand-in, or an empty one that says what is wrong.
+
+        A negative `start` counts from the end. `at_most` accepts a dataset that ends before `stop`.
+        """
+        if name not in self._locations and self._download:
+            self._locations[name] = self._download(self._folder, name)
+        used = name if name in self._locations else _STAND_INS.get(name, name)
         title, wanted = TITLES[used], abs(start if stop is None else stop)
 
-        def lacking(reason: str) -> Images:
-            return Images("", 0, 0, title, lack=reason)
+        def missing(reason: str) -> ImageSlice:
+            return ImageSlice("", 0, 0, title, missing_reason=reason)
 
-        if used not in self._places:
-            return lacking(f"{TITLES[name]} is not at hand (--data {name}=DATA)")
-        instead = "" if used == name else f", which stands in for {TITLES[name]},"
-        if not (volume := self._volume(used, part)):
-            return lacking(f"{title}{instead} has no test images (--data {used}{_TEST}=DATA)")
-        if labelled and not volume.is_labelled:
-            return lacking(f"{title}{instead} has no labels")
-        first, last, _ = slice(start, stop).indices(volume.images)
-        if first >= last or (volume.images < wanted and not at_most):
-            return lacking(f"{title}{instead} has {volume.images:,} images, which is too few")
-        substitution = f"{title} for {TITLES[name]}" if instead else None
-        return Images(volume.sha256, first, last, title, volume.sliced(first, last), substitution)
+        if used not in self._locations:
+            return missing(f"{TITLES[name]} is not at hand (--data {name}=DATA)")
+        subject = title if used == name else f"{title}, which stands in for {TITLES[name]},"
+        if not (found := self._part(used, part)):
+            return missing(f"{subject} has no test images (--data {used}{_TEST_SUFFIX}=DATA)")
+        if labelled and not found.is_labelled:
+            return missing(f"{subject} has no labels")
+        first, last, _ = slice(start, stop).indices(size := len(found.rows))
+        if first >= last or (size < wanted and not at_most):
+            return missing(f"{subject} has {size:,} images, which is too few")
+        note = None if used == name else f"{title} for {TITLES[name]}"
+        return ImageSlice(found.sha256, first, last, title, found.slice_data(first, last), note)
 
-    def _volume(self, name: str, part: Part) -> Volume | None:
-        if (name, part) not in self._volumes:
-            self._volumes[name, part] = self._find(name, part)
-        return self._volumes[name, part]
+    def _part(self, name: str, part: PartName) -> DatasetPart | None:
+        if (name, part) not in self._parts:
+            self._parts[name, part] = self._read_part(name, part)
+        return self._parts[name, part]
 
-    def _find(self, name: str, part: Part) -> Volume | None:
+    def _read_part(self, name: str, part: PartName) -> DatasetPart | None:
+        """Read a part. The training images serve as the unlabelled ones where there are none."""
+        location = self._locations[name]
         if part == "train":
-            return Volume.of(self._places[name], self._folder)
-        if part == "test" and name + _TEST in self._places:
-            return Volume.of(self._places[name + _TEST], self._folder)
-        train = self._volume(name, "train")
+            return DatasetPart.read(location, self._folder)
+        if part == "test" and name + _TEST_SUFFIX in self._locations:
+            return DatasetPart.read(self._locations[name + _TEST_SUFFIX], self._folder)
+        train = self._part(name, "train")
         try:
-            found = Volume.of(f"{self._places[name].removesuffix('#train')}#{part}", self._folder)
+            found = DatasetPart.read(f"{location.removesuffix('#train')}#{part}", self._folder)
         except MissingError:
             return train if part == "unlabeled" else None
-        # A download that has only its test part is used for training.
+        # A download that has only its test part is used for training, so it has no test images.
         return None if part == "test" and train and found.sha256 == train.sha256 else found

@@ -1,147 +1,87 @@
-"""An experiment's JSON file, and how a sheet and the steps' figures make one."""
-
-from collections.abc import Callable, Sequence
-from functools import partial
-from importlib.metadata import version
+"""The format of `NAME.json`, the file that holds an experiment's results."""
 
 import numpy as np
 
 from encoderguard.storage.records import Frozen, Record
-from encoderguard.terminal.output import figure, p_value
-from workbench.reproduce.catalogue import EXPERIMENTS
-from workbench.reproduce.lab import Lab
-from workbench.reproduce.presets import Preset
-from workbench.reproduce.scheduling import in_order
-from workbench.reproduce.sheet import Cell, Form, Sheet, Trend
-from workbench.runtime.steps import settings_hash
+from workbench.reproduce.design import NumberFormat
 
 
 class Entry(Frozen):
+    """A filled cell of a table: our figures, and the paper's."""
+
     values: list[float | None]
-    """One for each seed. None where a score does not apply."""
+    """Our figure for each seed. None where a score does not apply."""
     paper: float | None
-    form: Form
-    """A number of decimals. With `p`, all of these are log10 of a p-value."""
+    form: NumberFormat
+    """The number of decimals to print. With `p`, `values` and `paper` are log10 of p-values."""
     substituted: list[str]
+    """The stand-in datasets that the figures depend on."""
     left_out: str | None
+    """Why the cell was not measured, if it was not."""
 
     @property
     def known(self) -> list[float]:
+        """Our figures, without the seeds for which the score does not apply."""
         return [value for value in self.values if value is not None]
 
     @property
     def mean(self) -> float | None:
+        """The mean of our figures over the seeds, or None if there is no figure."""
         return float(np.mean(self.known)) if self.known else None
 
 
 class Row(Frozen):
+    """A row of a filled table. An entry is None where the table has no cell."""
+
     name: str
     entries: list[Entry | None]
 
 
 class FilledTable(Frozen):
+    """A table with its figures. The header's first item stands above the rows' names."""
+
     title: str
     header: list[str]
     rows: list[Row]
 
 
 class Judgement(Frozen):
+    """Whether a trend holds in one set of figures, and the numbers that show it."""
+
     holds: bool
     evidence: str
 
 
 class Finding(Frozen):
+    """A trend, judged on our figures and on the paper's."""
+
     statement: str
     here: list[Judgement]
-    """One for each seed, or none if its cells were left out."""
+    """The judgement of our figures for each seed. Empty if the trend's cells were left out."""
     paper: Judgement | None
     substituted: list[str]
+    """The stand-in datasets that our judgements depend on."""
 
 
 class Reproduction(Record):
+    """The results of one experiment, and what they were measured with."""
+
     description = "an experiment's results"
 
     name: str
     title: str
     source: str | None
+    """The paper's table that the experiment repeats. None for an experiment of our own."""
     encoderguard_version: str
     preset: str
     fraction: float
     seeds: list[int]
     basis: str
-    """A hash of the seeds and steps, which tells whether another run would give the same."""
+    """A hash of the seeds and steps, which tells whether another run would give the same tables."""
     machines: list[str]
     seconds: float
-    """Of all its steps together, shared ones included."""
+    """The time that all of the experiment's steps took together, shared steps included."""
     scale: list[str]
+    """Notes on what was run, and on how that differs from the paper."""
     tables: list[FilledTable]
     trends: list[Finding]
-
-
-def printed(value: float, form: Form) -> str:
-    return p_value(value) if form == "p" else figure(value, form)
-
-
-def entry_of(cell: Cell, labs: Sequence[Lab]) -> Entry:
-    step = None if cell.lack or isinstance(cell.step, str) else cell.step
-    return Entry(
-        values=[lab.result(step).figures[cell.figure] for lab in labs] if step else [],
-        paper=cell.paper,
-        form=cell.form,
-        substituted=cell.substitutions,
-        left_out=cell.lack,
-    )
-
-
-def _judge(trend: Trend, read: Callable[[Cell], float | None]) -> Judgement | None:
-    groups = [[each for each in map(read, cells) if each is not None] for cells in trend.groups]
-    found = all(groups) and trend.rule(groups, partial(printed, form=trend.groups[0][0].form))
-    return Judgement(holds=found[0], evidence=found[1]) if found else None
-
-
-def _finding(trend: Trend, labs: Sequence[Lab]) -> Finding:
-    def ours(lab: Lab, cell: Cell) -> float | None:
-        return entry_of(cell, [lab]).mean
-
-    here = [each for lab in labs if (each := _judge(trend, partial(ours, lab)))]
-    used = [cell for cells in trend.groups for cell in cells] if here else []
-    return Finding(
-        statement=trend.statement,
-        here=here,
-        paper=_judge(trend, lambda cell: cell.paper),
-        substituted=sorted({each for cell in used for each in cell.substitutions}),
-    )
-
-
-def basis_of(sheet: Sheet, labs: Sequence[Lab]) -> str:
-    return settings_hash([lab.seed for lab in labs], [step.name for step in sheet.steps()])
-
-
-def fill(name: str, sheet: Sheet, preset: Preset, labs: Sequence[Lab]) -> Reproduction:
-    done = [lab.result(step) for lab in labs for step in in_order(sheet.steps())]
-    tables = [
-        FilledTable(
-            title=table.title,
-            header=list(table.header),
-            rows=[
-                Row(name=row, entries=[entry_of(cell, labs) if cell else None for cell in cells])
-                for row, cells in table.rows.items()
-            ],
-        )
-        for table in sheet.tables
-    ]
-    return Reproduction(
-        name=name,
-        title=EXPERIMENTS[name].title,
-        source=EXPERIMENTS[name].source,
-        encoderguard_version=version("encoderguard"),
-        preset=preset.name,
-        fraction=preset.fraction,
-        seeds=[lab.seed for lab in labs],
-        basis=basis_of(sheet, labs),
-        machines=sorted({each.machine for each in done}),
-        seconds=sum(each.seconds for each in done),
-        scale=list(sheet.scale),
-        tables=tables,
-        trends=[_finding(trend, labs) for trend in sheet.trends],
-    )

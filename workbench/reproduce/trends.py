@@ -1,73 +1,89 @@
-"""The rules by which a trend holds."""
+"""The kinds of trend that an experiment can state, each with the rule that judges it."""
 
 import math
 from collections.abc import Callable, Sequence
 
 from scipy import stats
 
-from workbench.reproduce.sheet import Cell, Cells, Trend
+from workbench.reproduce.design import Cell, Cells, Trend
 
 _Values = list[list[float]]
 _Show = Callable[[float], str]
-_Judgement = tuple[bool, str] | None
+_Outcome = tuple[bool, str] | None
 
-_LEAST_CORRELATION = 0.8
-_FEWEST_POINTS = 3
-_SURPRISE = 0.001
+_MIN_CORRELATION = 0.8
+_MIN_POINTS = 3
+_FALSE_ALARM_RATE = 0.001
 
 
-def _span(values: Sequence[float], show: _Show) -> str:
+def _format_range(values: Sequence[float], show: _Show) -> str:
     return " to ".join(dict.fromkeys([show(min(values)), show(max(values))]))
 
 
 def rises(statement: str, cells: Cells, *, sign: int = 1) -> Trend:
-    """By Spearman's correlation with the cells' order."""
+    """State that the values rise in the cells' order, by Spearman's correlation.
 
-    def rule(groups: _Values, show: _Show) -> _Judgement:
-        if len(values := groups[0]) < _FEWEST_POINTS:
+    With a `sign` of -1 they must fall.
+    """
+
+    def rule(groups: _Values, show: _Show) -> _Outcome:
+        if len(values := groups[0]) < _MIN_POINTS:
             return None
         is_flat = len(set(values)) == 1
         rank = 0 if is_flat else float(stats.spearmanr(range(len(values)), values).statistic)
         evidence = f"from {show(values[0])} to {show(values[-1])}, rank correlation {rank:z.2f}"
-        return round(sign * rank, 6) >= _LEAST_CORRELATION, evidence
+        return round(sign * rank, 6) >= _MIN_CORRELATION, evidence
 
     return Trend(statement, [cells], rule)
 
 
 def falls(statement: str, cells: Cells) -> Trend:
+    """State that the values fall in the cells' order, by Spearman's correlation."""
     return rises(statement, cells, sign=-1)
 
 
 def _every(statement: str, cells: Cells, test: Callable[[float], bool]) -> Trend:
-    def rule(groups: _Values, show: _Show) -> _Judgement:
+    """State that every cell's value passes `test`."""
+
+    def rule(groups: _Values, show: _Show) -> _Outcome:
         passed, count = sum(map(test, groups[0])), len(groups[0])
         share = f"{passed} of {count}, at " if count > 1 else ""
-        return passed == count, share + _span(groups[0], show)
+        return passed == count, share + _format_range(groups[0], show)
 
     return Trend(statement, [cells], rule)
 
 
 def significant(statement: str, cells: Cells, level: float = 0.05) -> Trend:
+    """State that every cell's p-value is at most `level`."""
     return _every(statement, cells, lambda log10_p: log10_p <= math.log10(level))
 
 
 def insignificant(statement: str, cells: Cells, level: float = 0.05) -> Trend:
+    """State that every cell's p-value is above `level`."""
     return _every(statement, cells, lambda log10_p: log10_p > math.log10(level))
 
 
 def at_most(statement: str, cells: Cells, limit: float) -> Trend:
+    """State that no cell's value is above `limit`."""
     return _every(statement, cells, lambda value: value <= limit)
 
 
 def within_level(statement: str, counts: Cells, tries: int, level: float) -> Trend:
-    """No count is one that a true rate of `level` would reach less than once in a thousand."""
-    return at_most(statement, counts, float(stats.binom.isf(_SURPRISE, tries, level)))
+    """State that each count of false accusations among `tries` is consistent with `level`.
+
+    A count fails if a true rate of `level` would reach it less than once in a thousand runs.
+    """
+    return at_most(statement, counts, float(stats.binom.isf(_FALSE_ALARM_RATE, tries, level)))
 
 
 def apart(statement: str, high: Cells, low: Cells) -> Trend:
-    def rule(groups: _Values, show: _Show) -> _Judgement:
+    """State that every value in `high` is above every value in `low`."""
+
+    def rule(groups: _Values, show: _Show) -> _Outcome:
         above, below = groups
-        return min(above) > max(below), f"{_span(above, show)} against {_span(below, show)}"
+        return min(above) > max(
+            below
+        ), f"{_format_range(above, show)} against {_format_range(below, show)}"
 
     return Trend(statement, [high, low], rule)
 
@@ -75,7 +91,9 @@ def apart(statement: str, high: Cells, low: Cells) -> Trend:
 def loses(
     statement: str, before: Cell, after: Cell, *, least: float = -math.inf, most: float = math.inf
 ) -> Trend:
-    def rule(groups: _Values, show: _Show) -> _Judgement:
+    """State that `after` is lower than `before` by an amount between `least` and `most`."""
+
+    def rule(groups: _Values, show: _Show) -> _Outcome:
         (first,), (second,) = groups
         return least <= first - second <= most, f"from {show(first)} to {show(second)}"
 

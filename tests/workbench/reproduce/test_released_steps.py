@@ -11,23 +11,24 @@ from pathlib import Path
 import pytest
 
 from tests.harness.arbitration import FIXTURES
-from tests.workbench.reproduce.test_experiments import FullShelf
+from tests.workbench.reproduce.test_experiments import FullSizeDatasets
 from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.datasets import TITLES
 from workbench.reproduce.experiments.setup import ExperimentSetup
-from workbench.reproduce.lab import Lab
 from workbench.reproduce.presets import PRESETS
 from workbench.reproduce.runner import declare
-from workbench.reproduce.scheduling import in_order
+from workbench.reproduce.steps.base import StepContext, in_dependency_order
 
 SCALES = PRESETS | {"trial": replace(PRESETS["cpu"], fraction=0.01)}
 
 
 def describe_steps(experiment, preset):
     """Return the number of an experiment's steps, and a hash of their folders and seeds."""
-    lab = Lab(Path("/out"), 0, "cpu", None)
-    steps = in_order(declare(experiment, ExperimentSetup(preset, FullShelf(TITLES))).steps())
-    lines = [f"{lab.folder(step)} {step.workplace} {lab.seed_for(step)}" for step in steps]
+    context = StepContext(Path("/out"), 0, "cpu", None)
+    steps = in_dependency_order(
+        declare(experiment, ExperimentSetup(preset, FullSizeDatasets(TITLES))).steps()
+    )
+    lines = [f"{s.folder(context)} {s.locked_folder_name} {s.own_seed(context)}" for s in steps]
     return f"{len(steps)} steps, {hashlib.sha256(' '.join(lines).encode()).hexdigest()[:16]}"
 
 

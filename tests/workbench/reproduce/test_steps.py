@@ -15,16 +15,16 @@ from encoderguard import EncoderGuardError, Schedule, load_encoder, load_images
 from encoderguard.progress import silent
 from tests.harness.samples import pixels_of
 from workbench.reproduce.datasets import DatasetLoader
-from workbench.reproduce.downloading import download
+from workbench.reproduce.downloads import download
 from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import PRESETS
-from workbench.reproduce.runner import Request, open_labs
-from workbench.reproduce.scheduling import in_order, work_through
-from workbench.reproduce.steps.arbitration import Claimed, Registered
-from workbench.reproduce.steps.buying import Shopped, Stolen
-from workbench.reproduce.steps.encoders import Adapted, Evaluated, Supervised, Trained
-from workbench.reproduce.steps.informed import Projected, Scrubbed
-from workbench.reproduce.steps.innocents import Rekeyed
+from workbench.reproduce.runner import RunSettings, run_for_each_seed
+from workbench.reproduce.steps.arbitration import ClaimStep, RegisterStep
+from workbench.reproduce.steps.base import in_dependency_order
+from workbench.reproduce.steps.informed_thieves import InformedStealStep, ProjectionStep
+from workbench.reproduce.steps.innocents import FreshKeysStep
+from workbench.reproduce.steps.models import ClassifierStep, EmmaStep, EvaluateStep, TrainStep
+from workbench.reproduce.steps.purchases import CustomerCostStep, StealStep
 
 
 @pytest.fixture
@@ -48,13 +48,13 @@ def svhn_mirror(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(cli, tmp_path):
-    """Performs steps, and returns their lab."""
+    """Return a function that runs steps with seed 0, and returns their context."""
 
     def perform(*steps):
-        request = Request([], [], PRESETS["cpu"], False, tmp_path / "out", range(1), "auto")
-        with open_labs(request, tmp_path, 1) as labs:
-            work_through(in_order(steps), labs, silent)
-        return labs[0]
+        settings = RunSettings(tmp_path / "out", range(1), "auto")
+        with settings.open_contexts(tmp_path, threads=1) as contexts:
+            run_for_each_seed(in_dependency_order(steps), contexts, silent)
+        return contexts[0]
 
     return perform
 
@@ -62,18 +62,20 @@ def run(cli, tmp_path):
 def test_the_paper_preset_downloads_enrols_trains_a_resnet_and_steals_it(
     svhn_mirror, run, tmp_path
 ):
-    cast = ExperimentSetup(
+    setup = ExperimentSetup(
         replace(PRESETS["paper"], fraction=0.001), DatasetLoader({}, tmp_path / "data", download)
     )
-    victim = cast.victim("svhn")
-    copy = replace(cast.copy("svhn", "svhn"), seller=victim)  # A registration would take a minute.
-    lab = run(probe := cast.probe(copy, "svhn"))
-    members = load_images(victim.images.data(lab))
-    assert len(load_images(lab.folder(victim) / "images.zip")) == len(members) + 20
-    for made in (victim, copy):
-        spec = load_encoder(made.bundle(lab)).spec
-        assert (spec.architecture, spec.dimension) == ("resnet34-cifar", 512)
-    assert (len(probe.test), lab.result(probe).figures["linear_probe"] > 20) == (20, True)
+    victim = setup.victim("svhn")
+    copy = replace(setup.copy("svhn", "svhn"), served=victim)  # A registration would take a minute.
+    context = run(probe := setup.linear_probe(copy, "svhn"))
+    members = load_images(victim.images.training_set(context))
+    assert len(load_images(victim.folder(context) / "images.zip")) == len(members) + 20
+    for model in (victim, copy):
+        spec = load_encoder(model.bundle(context)).spec
+        assert spec.architecture == "resnet34-cifar"
+        assert spec.dimension == 512
+    assert len(probe.test) == 20
+    assert probe.result(context).figures["linear_probe"] > 20
 
 
 def test_a_failed_download_names_the_way_round_it(svhn_mirror, tmp_path):
@@ -83,43 +85,51 @@ def test_a_failed_download_names_the_way_round_it(svhn_mirror, tmp_path):
 
 
 @pytest.fixture
-def cast(tmp_path):
+def setup(tmp_path):
     return ExperimentSetup(
         replace(PRESETS["cpu"], fraction=0.05), DatasetLoader({"cifar10": "sample"}, tmp_path)
     )
 
 
-def test_the_fingerprints_steps(run, cast, monkeypatch):
+def test_the_steps_of_the_fingerprint_experiments_give_their_figures(run, setup, monkeypatch):
     # At 0.05 about one key in 200 accuses. Only a loose level is sure to count some.
     monkeypatch.setattr("workbench.reproduce.steps.innocents.LEVELS", (0.01, 0.05, 0.5))
-    owned, queries = cast.beyond_pool("cifar10", 8_000), cast.last("cifar10", 400)
-    victim = Trained(owned, cast.training(100))
-    seller = Registered(victim, owned)
-    copy = Scrubbed(seller, queries, "comparing two accounts", "tiny", Schedule(20, 32, 0.01))
-    claim, whitened = Claimed(seller, copy, 2), Projected(copy, queries)
-    cost, rekeyed = Shopped(seller, victim, queries), Rekeyed(victim, owned, (victim, copy), 300)
-    lab = run(claim, whitened, cost, rekeyed)
-    found = lab.result(claim).figures
-    assert (found["verdict"] < -2, found["named"], found["innocents named"]) == (True, 0, 0)
-    assert 0.99 < lab.result(cost).figures["cosine"] < 0.9999
-    spread = np.cov(load_encoder(whitened.bundle(lab)).embed(queries.load()).T)
+    owned, queries = setup.beyond_pool("cifar10", 8_000), setup.last_images("cifar10", 400)
+    victim = TrainStep(owned, setup.train_options(100))
+    served = RegisterStep(victim, owned)
+    copy = InformedStealStep(
+        served, queries, "comparing two accounts", "tiny", Schedule(20, 32, 0.01)
+    )
+    claim, whitened = ClaimStep(served, copy, 2), ProjectionStep(copy, queries)
+    cost, fresh_keys = (
+        CustomerCostStep(served, victim, queries),
+        FreshKeysStep(victim, owned, (victim, copy), 300),
+    )
+    context = run(claim, whitened, cost, fresh_keys)
+    found = claim.result(context).figures
+    assert found["verdict"] < -2
+    assert found["named"] == 0
+    assert found["innocents named"] == 0
+    assert 0.99 < cost.result(context).figures["cosine"] < 0.9999
+    spread = np.cov(load_encoder(whitened.bundle(context)).embed(queries.load()).T)
     assert spread == pytest.approx(np.eye(len(spread)), abs=0.05)
-    counts = lab.result(rekeyed).figures
+    counts = fresh_keys.result(context).figures
     assert all(count <= 300 * float(name.split()[-1]) for name, count in counts.items())
     assert min(counts["0: verdict at 0.5"], counts["1: verdict at 0.5"]) > 0
 
 
-def test_a_classifier_is_stolen_without_data_from_behind_its_matrix(run, cast):
-    images, others = cast.last("cifar10", 400), cast.beyond_pool("cifar10", 4_000)
-    victim = Supervised(Trained(images, cast.training(0)), images, ())
-    seller = Adapted(victim, others, ("--effort", 0.01))
-    copy = Stolen(seller, 100, ("--attack", "dfms", "--epochs", 1))
-    tests = [Evaluated(each, None, others) for each in (victim, copy)]
-    lab = run(*tests)
-    assert lab.result(tests[0]).figures["accuracy"] > lab.result(tests[1]).figures["accuracy"] + 20
+def test_a_classifier_is_stolen_without_data_from_behind_its_matrix(run, setup):
+    images, others = setup.last_images("cifar10", 400), setup.beyond_pool("cifar10", 4_000)
+    victim = ClassifierStep(TrainStep(images, setup.train_options(0)), images)
+    served = EmmaStep(victim, others, {"effort": 0.01})
+    copy = StealStep(served, 100, {"attack": "dfms", "epochs": 1})
+    tests = [EvaluateStep(each, None, others) for each in (victim, copy)]
+    context = run(*tests)
+    victim_accuracy, copy_accuracy = (each.result(context).figures["accuracy"] for each in tests)
+    assert victim_accuracy > copy_accuracy + 20
 
 
-def test_a_failing_step_names_itself_and_its_log(run, cast):
-    step = Trained(cast.last("cifar10", 20), ("--arch", "abacus"))
+def test_a_failing_step_names_itself_and_its_log(run, setup):
+    step = TrainStep(setup.last_images("cifar10", 20), setup.train_options(1, "abacus"))
     with pytest.raises(EncoderGuardError, match=r'"training an encoder on .*abacus.*step\.log'):
         run(step)

@@ -3,9 +3,9 @@
 import pytest
 
 from workbench.reproduce import trends
-from workbench.reproduce.sheet import Cell
+from workbench.reproduce.design import Cell
 
-NONE = Cell("Left out")
+ANY_CELL = Cell("Left out")
 
 
 @pytest.mark.parametrize(
@@ -18,12 +18,13 @@ NONE = Cell("Left out")
         (trends.insignificant("", [], 0.01), [[0, -1.9]], [[0, -2]]),
         (trends.within_level("", [], 1000, 0.01), [[0, 21]], [[0, 22]]),
         (trends.apart("", [], []), [[3, 9], [1, 2]], [[2, 9], [1, 2]]),
-        (trends.loses("", NONE, NONE, least=10), [[60], [50]], [[60], [51]]),
-        (trends.loses("", NONE, NONE, most=3), [[60], [70]], [[60], [56]]),
+        (trends.loses("", ANY_CELL, ANY_CELL, least=10), [[60], [50]], [[60], [51]]),
+        (trends.loses("", ANY_CELL, ANY_CELL, most=3), [[60], [70]], [[60], [56]]),
     ],
 )
 def test_a_rule_can_hold_and_fail(trend, meeting, missing):
-    assert (trend.rule(meeting, str)[0], trend.rule(missing, str)[0]) == (True, False)
+    assert trend.rule(meeting, str)[0]
+    assert not trend.rule(missing, str)[0]
 
 
 def test_two_points_are_no_trend():

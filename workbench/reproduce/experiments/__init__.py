@@ -1,1 +1,1 @@
-"""Each experiment is a function from a cast to a sheet, and a line in the catalogue."""
+"""The experiments. Each is a function from an `ExperimentSetup` to a `Design`."""

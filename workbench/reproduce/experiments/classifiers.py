@@ -1,116 +1,136 @@
-"""A classifier's defences, with Table 4 of Wu et al. (2024)."""
+"""Experiments on a classifier's defences, among them Table 4 of Wu et al. (2024)."""
 
 from collections.abc import Sequence
+from typing import Unpack
 
 from workbench.audit.classifiers.report import COPYS_ACCURACY, COSTS
 from workbench.reproduce import trends
-from workbench.reproduce.datasets import TITLES, Images
+from workbench.reproduce.datasets import TITLES, ImageSlice
+from workbench.reproduce.design import Bars, Cell, Design, Table, TradeOff, Trend
 from workbench.reproduce.experiments.setup import ExperimentSetup
-from workbench.reproduce.sheet import Bars, Cell, Sheet, Table, TradeOff, Trend
-from workbench.reproduce.steps.auditing import Audited
-from workbench.reproduce.steps.buying import Stolen
-from workbench.reproduce.steps.encoders import Adapted, Evaluated, Seller, Supervised, Trained
-from workbench.runtime.flags import flags
+from workbench.reproduce.steps.audit import AuditOptions, AuditStep
+from workbench.reproduce.steps.models import (
+    ClassifierStep,
+    EmmaOptions,
+    EmmaStep,
+    EvaluateStep,
+    ScheduleOptions,
+    TrainStep,
+)
+from workbench.reproduce.steps.purchases import StealOptions, StealStep
 
-_OWNED, _TESTED, _BUDGET = 5_000, 10_000, 4_000
+_OWNER_IMAGES, _TEST_IMAGES, _BUDGET = 5_000, 10_000, 4_000
 _MAX_DROP, _DROPS = 2, (0.5, 2, 5)
-_DATA_FREE = ("dfms", "maze")
-_FITTED = ("emma", "emma-no-ties", "reverse-sigmoid", "random-noise")
+_DATA_FREE_ATTACKS = ("dfms", "maze")
+_FITTED_DEFENCES = ("emma", "emma-no-ties", "reverse-sigmoid", "random-noise")
 
 
-def _schooling(cast: ExperimentSetup, dataset: str) -> tuple[int, int]:
-    """A victim's images and epochs."""
-    preset = cast.preset
+def _images_and_epochs(setup: ExperimentSetup, dataset: str) -> tuple[int, int]:
+    """Return how many images a dataset's victim is trained on, and for how many epochs."""
+    preset = setup.preset
     ours = (30_000, 25) if dataset == "fashion" else (20_000, 40)
     images, epochs = (45_000, preset.victim_epochs) if preset.name == "paper" else ours
-    return preset.images(images), preset.times(epochs)
+    return preset.images(images), preset.repeats(epochs)
 
 
-def _victim(cast: ExperimentSetup, dataset: str) -> Supervised:
-    count, epochs = _schooling(cast, dataset)
-    images = cast.shelf.take(dataset, 0, count, labelled=True)
-    options = flags(epochs=epochs, learning_rate=cast.preset.copy_rate)
-    return Supervised(Trained(images, cast.training(0)), images, options)
+def _victim(setup: ExperimentSetup, dataset: str) -> ClassifierStep:
+    count, epochs = _images_and_epochs(setup, dataset)
+    images = setup.datasets.take(dataset, 0, count, labelled=True)
+    options = ScheduleOptions(epochs=epochs, learning_rate=setup.preset.copy_learning_rate)
+    return ClassifierStep(TrainStep(images, setup.train_options(0)), images, options)
 
 
-def _owned(cast: ExperimentSetup, dataset: str) -> Images:
-    start = _schooling(cast, dataset)[0]
-    return cast.shelf.take(dataset, start, start + cast.preset.images(_OWNED), labelled=True)
+def _owner_images(setup: ExperimentSetup, dataset: str) -> ImageSlice:
+    """Return the images that defences are fitted on, which the victim was not trained on."""
+    start, count = _images_and_epochs(setup, dataset)[0], setup.preset.images(_OWNER_IMAGES)
+    return setup.datasets.take(dataset, start, start + count, labelled=True)
 
 
-def _describe_victims(cast: ExperimentSetup) -> str:
-    sizes = (
-        "{:,} {title} images for {} epochs".format(*_schooling(cast, each), title=TITLES[each])
-        for each in ("cifar10", "fashion")
-    )
-    return f"The victims are `{cast.preset.architecture}`, trained on {', and on '.join(sizes)}."
+def _describe_victims(setup: ExperimentSetup) -> str:
+    sizes = []
+    for dataset in ("cifar10", "fashion"):
+        images, epochs = _images_and_epochs(setup, dataset)
+        sizes.append(f"{images:,} {TITLES[dataset]} images for {epochs} epochs")
+    return f"The victims are `{setup.preset.architecture}`, trained on {', and on '.join(sizes)}."
 
 
 def _data_free_row(
-    cast: ExperimentSetup, dataset: str, ties: int | None, papers: Sequence[float]
+    setup: ExperimentSetup, dataset: str, ties: int | None, paper: Sequence[float]
 ) -> list[Cell]:
-    preset, victim = cast.preset, _victim(cast, dataset)
-    fitting = flags(max_drop=_MAX_DROP, ties=ties, effort=preset.effort())
-    sellers: list[Seller] = [victim, Adapted(victim, _owned(cast, dataset), fitting)]
-    brief = flags(epochs=1 if preset.fraction < 1 else None, arch=preset.architecture)
+    """Return the victim's accuracy, and then each attack's without EMMA and with it."""
+    preset, victim = setup.preset, _victim(setup, dataset)
+    fitting = EmmaOptions(max_drop=_MAX_DROP, ties=ties, effort=preset.effort())
+    defended = EmmaStep(victim, _owner_images(setup, dataset), fitting)
+    epochs = 1 if preset.fraction < 1 else None
+    options = StealOptions(epochs=epochs, architecture=preset.architecture)
     copies = [
-        Stolen(seller, preset.queries(preset.invented_queries), (*brief, "--attack", attack))
-        for attack in _DATA_FREE
-        for seller in sellers
+        StealStep(served, preset.queries(preset.invented_queries), options | {"attack": attack})
+        for attack in _DATA_FREE_ATTACKS
+        for served in (victim, defended)
     ]
-    tests = [Evaluated(each, None, cast.tested(dataset, _TESTED)) for each in (victim, *copies)]
-    return [Cell(each, "accuracy", papers[n] if papers else None) for n, each in enumerate(tests)]
+    images = setup.test_images(dataset, _TEST_IMAGES)
+    tests = [EvaluateStep(each, None, images) for each in (victim, *copies)]
+    return [Cell(each, "accuracy", paper[n] if paper else None) for n, each in enumerate(tests)]
 
 
-def table_4(cast: ExperimentSetup) -> Sheet:
-    papers = {
+def table_4(setup: ExperimentSetup) -> Design:
+    """Declare Table 4: what EMMA's matrix costs thieves who invent their queries."""
+    paper = {
         "cifar10": (95.33, 90.56, 65.18, 90.23, 73.18),
         "cifar100": (75.96, 67.83, 39.53, 69.37, 48.09),
         "fashion": (),
     }
-    birds = (81.44, 64.15, 35.70, 68.92, 39.91)
+    cub_200 = (81.44, 64.15, 35.70, 68.92, 39.91)
     header = ["Dataset", "Victim", "DFMS", "DFMS + EMMA", "MAZE", "MAZE + EMMA"]
-    plain = {TITLES[name]: _data_free_row(cast, name, 1, row) for name, row in papers.items()}
-    tied = {TITLES[name]: _data_free_row(cast, name, None, ()) for name in ("cifar10", "fashion")}
-    found = [
-        trends.loses(
-            f"{title}: the matrix costs {header[n + 1]} 10 points", *row[n : n + 2], least=10
-        )
+    plain = {TITLES[name]: _data_free_row(setup, name, 1, row) for name, row in paper.items()}
+    tied = {TITLES[name]: _data_free_row(setup, name, None, ()) for name in ("cifar10", "fashion")}
+    columns, cifar10 = {"DFMS": 1, "MAZE": 3}, plain["CIFAR-10"]
+    expected = [
+        trends.loses(f"{title}: the matrix costs {attack} 10 points", row[n], row[n + 1], least=10)
         for title, row in plain.items()
-        for n in (1, 3)
+        for attack, n in columns.items()
     ]
-    for n in (1, 3):
-        statement = f"CIFAR-10: undefended, {header[n + 1]} comes within 10 points of the victim"
-        found.append(trends.loses(statement, plain["CIFAR-10"][0], plain["CIFAR-10"][n], most=10))
-    plain["CUB-200"] = [Cell("CUB-200 is in neither preset", paper=each) for each in birds]
+    for attack, n in columns.items():
+        statement = f"CIFAR-10: undefended, {attack} comes within 10 points of the victim"
+        expected.append(trends.loses(statement, cifar10[0], cifar10[n], most=10))
+    plain["CUB-200"] = [Cell("CUB-200 is in neither preset", paper=each) for each in cub_200]
     scale = [
-        f"{_describe_victims(cast)} The paper's is much larger, and it has no Fashion-MNIST.",
-        f"A thief invents {cast.preset.queries(cast.preset.invented_queries):,} queries, where the "
-        "papers of DFMS and MAZE take millions. Both are our reconstructions, and neither adapts.",
+        f"{_describe_victims(setup)} The paper's is much larger, and it has no Fashion-MNIST.",
+        f"A thief invents {setup.preset.queries(setup.preset.invented_queries):,} queries, where "
+        "the papers of DFMS and MAZE take millions. Both are our reconstructions, and neither "
+        "adapts.",
         f"EMMA is fitted to a loss of {_MAX_DROP} points, as in the paper. Figures are accuracies.",
     ]
     tables = [
         Table("The paper's matrix alone, `--ties 1`", header, plain),
         Table("With our ties, the default", header, tied),
     ]
-    bars = dict(zip(header[1:], plain["CIFAR-10"], strict=True))
-    return Sheet(scale, tables, found, [Bars("accuracy", bars, "Accuracy on CIFAR-10, %")])
+    bars = dict(zip(header[1:], cifar10, strict=True))
+    return Design(scale, tables, expected, [Bars("accuracy", bars, "Accuracy on CIFAR-10, %")])
 
 
-def _audit(cast: ExperimentSetup, dataset: str, queries: str, **options: object) -> Audited:
-    preset = cast.preset
-    usual = {"arch": preset.architecture, "max_drop": _MAX_DROP, "effort": preset.effort()}
-    thief = {"budgets": preset.queries(_BUDGET), "thief_effort": preset.effort(1 / 3)}
-    images = cast.last(queries, preset.images(_OWNED)), _owned(cast, dataset)
-    tested = cast.tested(dataset, _TESTED)
-    return Audited(_victim(cast, dataset), *images, tested, flags(**(usual | thief | options)))
+def _audit(
+    setup: ExperimentSetup, dataset: str, queries: str, **options: Unpack[AuditOptions]
+) -> AuditStep:
+    preset = setup.preset
+    usual = AuditOptions(
+        architecture=preset.architecture,
+        max_drop=_MAX_DROP,
+        effort=preset.effort(),
+        budgets=[preset.queries(_BUDGET)],
+        thief_effort=preset.effort(1 / 3),
+    )
+    images = setup.last_images(queries, preset.images(_OWNER_IMAGES)), _owner_images(setup, dataset)
+    tested = setup.test_images(dataset, _TEST_IMAGES)
+    return AuditStep(_victim(setup, dataset), *images, tested, usual | options)
 
 
-def _curves(
-    cast: ExperimentSetup, dataset: str, queries: str
-) -> tuple[Audited, Table, list[TradeOff]]:
-    drops = ",".join(map(str, _DROPS))
-    audit = _audit(cast, dataset, queries, defence=[*_FITTED, "top-label"], drops=drops)
+def _trade_offs(
+    setup: ExperimentSetup, dataset: str, queries: str
+) -> tuple[AuditStep, Table, list[TradeOff]]:
+    """Return an audit of each defence at several limits on its loss, with its table and plots."""
+    defences = [*_FITTED_DEFENCES, "top-label"]
+    audit = _audit(setup, dataset, queries, defences=defences, drops=list(_DROPS))
 
     def cells(defence: str, drop: float) -> list[Cell]:
         return [
@@ -119,7 +139,8 @@ def _curves(
         ]
 
     trials = {name: {name: cells(name, _MAX_DROP)} for name in ("none", "top-label")}
-    trials |= {name: {f"{name} at {d}": cells(name, d) for d in _DROPS} for name in _FITTED}
+    for name in _FITTED_DEFENCES:
+        trials[name] = {f"{name} at {drop}": cells(name, drop) for drop in _DROPS}
     rows = {label: row for each in trials.values() for label, row in each.items()}
     plots = [
         TradeOff(
@@ -130,17 +151,15 @@ def _curves(
         for n, (cost, label) in enumerate(COSTS.items())
     ]
     title = f"{TITLES[dataset]}, with {TITLES[queries]} queries"
-    return (
-        audit,
-        Table(title, ["Answers, and the limit", "Loss", "ℓ1", "KnockoffNets"], rows),
-        plots,
-    )
+    header = ["Answers, and the limit", "Loss", "ℓ1", "KnockoffNets"]
+    return audit, Table(title, header, rows), plots
 
 
-def _adaptive(cast: ExperimentSetup, dataset: str, fitted: Audited) -> Table:
+def _adaptive_table(setup: ExperimentSetup, dataset: str, fitted: AuditStep) -> Table:
+    """Return the table of thieves who adapt to a defence. `fitted` audits the fitted defences."""
     simpler = ["emma-pairs", "ties-alone", "reverse-sigmoid:1,0.95"]
-    audits = dict.fromkeys(_FITTED, fitted)
-    audits |= dict.fromkeys(simpler, _audit(cast, dataset, dataset, defence=simpler))
+    audits = dict.fromkeys(_FITTED_DEFENCES, fitted)
+    audits |= dict.fromkeys(simpler, _audit(setup, dataset, dataset, defences=simpler))
     figures = ("drop", "knockoff", "top-label", "invert")
     rows: dict[str, list[Cell | None]] = {
         name: [Cell(audit, f"{name} at {_MAX_DROP}: {each}") for each in figures]
@@ -148,31 +167,34 @@ def _adaptive(cast: ExperimentSetup, dataset: str, fitted: Audited) -> Table:
     }
     header = ["Answers", "Loss", "KnockoffNets", "`top-label` thief", "`invert` thief"]
     if dataset == "fashion":
-        tried = list(_FITTED[:3])
-        other = _audit(cast, dataset, dataset, defence=tried, arch="mobilenetv3_small_050")
+        tried, mobilenet = list(_FITTED_DEFENCES[:3]), "mobilenetv3_small_050"
+        other = _audit(setup, dataset, dataset, defences=tried, architecture=mobilenet)
         header.append("As MobileNetV3")
         for name, cells in rows.items():
             cells.append(Cell(other, f"{name} at {_MAX_DROP}: knockoff") if name in tried else None)
     return Table(f"{TITLES[dataset]}, at a limit of {_MAX_DROP} points", header, rows)
 
 
-def knockoff(cast: ExperimentSetup) -> Sheet:
+def knockoff(setup: ExperimentSetup) -> Design:
+    """Declare the experiment that tries a classifier's defences against KnockoffNets."""
     tables, plots = [], []
-    found: list[Trend] = []
+    expected: list[Trend] = []
     for dataset in ("fashion", "cifar10"):
-        (audit, same, first), (_, other, second) = (
-            _curves(cast, dataset, queries) for queries in (dataset, "cifar100")
-        )
-        adaptive, title = _adaptive(cast, dataset, audit), TITLES[dataset]
-        undefended, (_, plain, *adapting) = same.cells("KnockoffNets")[0], adaptive.rows["emma"]
-        statements = {f"{title}: EMMA costs KnockoffNets 10 points": plain}
-        statements[f"{title}: and so it does a thief who inverts it"] = adapting[1]
-        found += [trends.loses(s, undefended, c, least=10) for s, c in statements.items() if c]
-        tables += [same, other, adaptive]
-        plots += first + second
-    thief = (
-        f"A thief has {cast.preset.queries(_BUDGET):,} queries, and a third of its usual epochs."
-    )
-    return Sheet(
-        [_describe_victims(cast), f"{thief} Figures are accuracies."], tables, found, plots
-    )
+        audit, same, same_plots = _trade_offs(setup, dataset, queries=dataset)
+        _, foreign, foreign_plots = _trade_offs(setup, dataset, queries="cifar100")
+        adaptive, title = _adaptive_table(setup, dataset, audit), TITLES[dataset]
+        undefended = same.column("KnockoffNets")["none"]
+        for thief, statement in (
+            ("KnockoffNets", f"{title}: EMMA costs KnockoffNets 10 points"),
+            ("`invert` thief", f"{title}: and so it does a thief who inverts it"),
+        ):
+            defended = adaptive.column(thief)["emma"]
+            expected.append(trends.loses(statement, undefended, defended, least=10))
+        tables += [same, foreign, adaptive]
+        plots += same_plots + foreign_plots
+    scale = [
+        _describe_victims(setup),
+        f"A thief has {setup.preset.queries(_BUDGET):,} queries, and a third of its usual epochs. "
+        "Figures are accuracies.",
+    ]
+    return Design(scale, tables, expected, plots)

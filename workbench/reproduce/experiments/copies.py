@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
-from workbench.reproduce.experiments.setup import PAPERS_QUERIES, ExperimentSetup, thousands
-from workbench.reproduce.sheet import Bars, Cell, Curves, Sheet, Table, p_cell
-from workbench.reproduce.steps.encoders import Made
+from workbench.reproduce.design import Bars, Cell, Curves, Design, Table, p_cell
+from workbench.reproduce.experiments.setup import PAPER_QUERIES, ExperimentSetup, thousands
+from workbench.reproduce.steps.models import ModelStep
 
 _TASKS = ("cifar10", "stl10", "svhn")
 _ACCURACIES = [TITLES[task] for task in _TASKS]
 _TESTS = ("Density p", "Consistency p", "Fingerprint p")
 _ACCURACY = "Linear probe, %"
 
-# A row's key is its queries and their dataset. Without queries the encoder was trained on it.
-# Its figures are the three accuracies, S, C and p.
-_Rows = Mapping[tuple[int, str], Sequence[float]]
-_OF_SVHN: _Rows = {
+# The paper's rows, by a copy's number of queries and their dataset. An encoder with 0 queries is
+# no copy, and was trained on that dataset. The figures are the three accuracies, S, C and p.
+_PaperRows = Mapping[tuple[int, str], Sequence[float]]
+_SVHN_VICTIM: _PaperRows = {
     (0, "svhn"): (57.5, 50.6, 80.5, 1, 1, 9.69e-227),
     (500, "cifar10"): (24.5, 23.3, 19.3, 0.0, 0.24, 6.89e-1),
     (5_000, "cifar10"): (53.3, 45.2, 58.1, 0.11, 0.40, 3.51e-1),
@@ -33,7 +33,7 @@ _OF_SVHN: _Rows = {
     (0, "cifar100"): (73.8, 61.7, 67.7, 0.90, 0.007, 2.13e-1),
     (0, "stl10"): (79.4, 73.1, 55.8, 0.84, 0.015, 4.62e-1),
 }
-_OF_CIFAR10: _Rows = {
+_CIFAR10_VICTIM: _PaperRows = {
     (0, "cifar10"): (87.4, 73.4, 49.5, 1, 1, 1.37e-16),
     (500, "svhn"): (22.3, 20.8, 20.1, 0.00, 0.07, 5.69e-1),
     (1_000, "svhn"): (26.5, 23.4, 29.9, 0.06, 0.11, 9.02e-1),
@@ -54,29 +54,32 @@ _OF_CIFAR10: _Rows = {
 }
 
 
-def _row(cast: ExperimentSetup, victim: str, queries: int, dataset: str) -> tuple[str, Made]:
+def _name_and_encoder(
+    setup: ExperimentSetup, victim: str, queries: int, dataset: str
+) -> tuple[str, ModelStep]:
     if queries:
-        name = f"{cast.scaled(queries):,} ({thousands(queries)}) {TITLES[dataset]} queries"
-        return name, cast.copy(victim, dataset, queries)
+        name = f"{setup.scaled_queries(queries):,} ({thousands(queries)}) {TITLES[dataset]} queries"
+        return name, setup.copy(victim, dataset, queries)
     name = "The victim" if dataset == victim else f"Independent, on {TITLES[dataset]}"
-    return name, cast.independent(dataset)
+    return name, setup.independent(dataset)
 
 
-def _accuracies(cast: ExperimentSetup, encoder: Made, papers: Sequence[float]) -> list[Cell]:
-    probes = (cast.probe(encoder, task) for task in _TASKS)
-    return [Cell(each, "linear_probe", paper) for each, paper in zip(probes, papers, strict=False)]
+def _accuracies(setup: ExperimentSetup, encoder: ModelStep, paper: Sequence[float]) -> list[Cell]:
+    probes = (setup.linear_probe(encoder, task) for task in _TASKS)
+    return [Cell(each, "linear_probe", value) for each, value in zip(probes, paper, strict=False)]
 
 
-def table_6(cast: ExperimentSetup) -> Sheet:
-    keys = [(0, "cifar10"), *((PAPERS_QUERIES, each) for each in ("svhn", "cifar10", "stl10"))]
-    encoders = {key: _row(cast, "cifar10", *key) for key in keys}
-    rows = {
-        name: _accuracies(cast, each, _OF_CIFAR10[key]) for key, (name, each) in encoders.items()
-    }
+def table_6(setup: ExperimentSetup) -> Design:
+    """Declare Table 6: the accuracy of the CIFAR-10 victim and of its largest copies."""
+    keys = [(0, "cifar10"), *((PAPER_QUERIES, each) for each in ("svhn", "cifar10", "stl10"))]
+    rows = {}
+    for key in keys:
+        name, encoder = _name_and_encoder(setup, "cifar10", *key)
+        rows[name] = _accuracies(setup, encoder, _CIFAR10_VICTIM[key])
     table = Table(_ACCURACY, ["Encoder", *_ACCURACIES], rows)
     victim, foreign, same, natural = table.cells("CIFAR-10")
-    return Sheet(
-        cast.scale(),
+    return Design(
+        setup.scale_notes(),
         [table],
         [
             trends.loses("CIFAR-10 queries copy it to within 3 points", victim, same, most=3),
@@ -87,13 +90,15 @@ def table_6(cast: ExperimentSetup) -> Sheet:
     )
 
 
-def _against_queries(cast: ExperimentSetup, victim: str, thiefs: str, papers: _Rows) -> Sheet:
+def _against_queries(
+    setup: ExperimentSetup, victim: str, query_dataset: str, paper_rows: _PaperRows
+) -> Design:
     names, rows = {}, {}
-    for key, (*accuracies, information, cosine, p) in papers.items():
-        names[key], encoder = _row(cast, victim, *key)
-        claim = cast.claim(victim, encoder)
+    for key, (*accuracies, information, cosine, p) in paper_rows.items():
+        names[key], encoder = _name_and_encoder(setup, victim, *key)
+        claim = setup.claim(victim, encoder)
         rows[names[key]] = [
-            *_accuracies(cast, encoder, accuracies),
+            *_accuracies(setup, encoder, accuracies),
             Cell(claim, "mutual_information_score", information, 2),
             Cell(claim, "cosine_score", cosine, 2),
             p_cell(claim, "density", p),
@@ -101,32 +106,29 @@ def _against_queries(cast: ExperimentSetup, victim: str, thiefs: str, papers: _R
             p_cell(claim, "fingerprint"),
         ]
     table = Table("Accuracy, similarity and p", ["Encoder", *_ACCURACIES, "S", "C", *_TESTS], rows)
-    counts = [queries for queries, dataset in papers if queries and dataset == thiefs]
-    rising = [names[queries, thiefs] for queries in counts]
-    largest = [name for (queries, _), name in names.items() if queries == PAPERS_QUERIES]
+    counts = [queries for queries, dataset in paper_rows if queries and dataset == query_dataset]
+    rising = [names[queries, query_dataset] for queries in counts]
+    largest = [name for (queries, _), name in names.items() if queries == PAPER_QUERIES]
     own, *independent = (name for (queries, _), name in names.items() if not queries)
-    found = [trends.rises("Accuracy rises with queries", table.cells(TITLES[victim], rising))]
+    expected = [trends.rises("Accuracy rises with queries", table.cells(TITLES[victim], rising))]
     for score in ("S", "C"):
         stolen, others = table.cells(score, largest), table.cells(score, independent)
-        found += [
+        expected += [
             trends.rises(f"{score} rises with queries", table.cells(score, rising)),
             trends.apart(f"{score} sets the largest copies above the independent", stolen, others),
         ]
     for test in _TESTS:
-        if test != "Fingerprint p":  # The victim's own weights carry none.
-            found.append(
-                trends.significant(f"{test} ≤ 0.05 for the victim", table.cells(test, [own]))
-            )
-        found += [
+        itself, others = table.cells(test, [own]), table.cells(test, independent)
+        if test != "Fingerprint p":  # The victim's own weights carry no fingerprint.
+            expected.append(trends.significant(f"{test} ≤ 0.05 for the victim", itself))
+        expected += [
             trends.significant(f"{test} ≤ 0.05 for the largest copies", table.cells(test, largest)),
-            trends.insignificant(
-                f"{test} > 0.05 for the independent", table.cells(test, independent)
-            ),
+            trends.insignificant(f"{test} > 0.05 for the independent", others),
         ]
 
     def curves(name: str, columns: Sequence[str], label: str) -> Curves:
         series = {column.removesuffix(" p"): table.cells(column, rising) for column in columns}
-        return Curves(name, counts, series, (cast.queries_label, label))
+        return Curves(name, counts, series, (setup.queries_label, label))
 
     plots = [
         curves("accuracy", ["CIFAR-10", "SVHN"], _ACCURACY),
@@ -134,16 +136,18 @@ def _against_queries(cast: ExperimentSetup, victim: str, thiefs: str, papers: _R
         curves("p", _TESTS, "p"),
     ]
     scale = [
-        *cast.scale(),
+        *setup.scale_notes(),
         "Accuracy is a linear probe's, in percent. S is the mutual-information score, and C the "
         "cosine score. The density test is the paper's.",
     ]
-    return Sheet(scale, [table], found, plots)
+    return Design(scale, [table], expected, plots)
 
 
-def table_7(cast: ExperimentSetup) -> Sheet:
-    return _against_queries(cast, "svhn", "cifar10", _OF_SVHN)
+def table_7(setup: ExperimentSetup) -> Design:
+    """Declare Table 7: the SVHN victim's copies, as their queries grow."""
+    return _against_queries(setup, "svhn", "cifar10", _SVHN_VICTIM)
 
 
-def table_8(cast: ExperimentSetup) -> Sheet:
-    return _against_queries(cast, "cifar10", "svhn", _OF_CIFAR10)
+def table_8(setup: ExperimentSetup) -> Design:
+    """Declare Table 8: the CIFAR-10 victim's copies, as their queries grow."""
+    return _against_queries(setup, "cifar10", "svhn", _CIFAR10_VICTIM)

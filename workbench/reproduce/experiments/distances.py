@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
+from workbench.reproduce.design import Bars, Cell, Design, Table
 from workbench.reproduce.experiments.setup import NO_IMAGENET, ExperimentSetup
-from workbench.reproduce.sheet import Bars, Cell, Sheet, Table
 
 _NAMES = {**TITLES, "imagenet": "ImageNet"}
 # For each victim, the datasets of its three copies, and of its two independent encoders.
@@ -17,41 +17,44 @@ _OTHERS = {
 _COPIES = 3
 
 
-def _distances(cast: ExperimentSetup, figure: str, title: str, *papers: Sequence[float]) -> Sheet:
-    """`papers` has a column for each victim."""
+def _distances(
+    setup: ExperimentSetup, figure: str, title: str, *paper_columns: Sequence[float]
+) -> Design:
+    """Declare a table of one distance. `paper_columns` has the paper's figures for each victim."""
     columns: dict[str, dict[str, Cell]] = {}
-    for (victim, datasets), column in zip(_OTHERS.items(), papers, strict=True):
+    for (victim, datasets), column in zip(_OTHERS.items(), paper_columns, strict=True):
         cells = columns[victim] = {}
-        for place, (dataset, paper) in enumerate(zip(datasets, column, strict=True)):
-            is_copy = place < _COPIES
+        for index, (dataset, paper) in enumerate(zip(datasets, column, strict=True)):
+            is_copy = index < _COPIES
             row = f"{'Stolen with' if is_copy else 'Independent, on'} {_NAMES[dataset]}"
             if victim == "imagenet":
                 cells[row] = Cell(NO_IMAGENET, figure, paper, 2)
             else:
-                other = cast.copy(victim, dataset) if is_copy else cast.independent(dataset)
-                cells[row] = Cell(cast.claim(victim, other), figure, paper, 2)
+                other = setup.copy(victim, dataset) if is_copy else setup.independent(dataset)
+                cells[row] = Cell(setup.claim(victim, other), figure, paper, 2)
     names = sorted({row for cells in columns.values() for row in cells}, reverse=True)
     rows = {row: [cells.get(row) for cells in columns.values()] for row in names}
     header = ["Encoder", *(f"{_NAMES[victim]} victim" for victim in columns)]
-    found, plots = [], []
+    expected, plots = [], []
     for victim in ("cifar10", "svhn"):
         listed = list(columns[victim].values())
         copies, others, to = listed[:_COPIES], listed[_COPIES:], f"the {_NAMES[victim]} victim"
-        found.append(
+        expected.append(
             trends.apart(f"Copies are more like {to} than the independent are", copies, others)
             if figure == "cosine"
             else trends.apart(f"The independent are farther from {to} than copies", others, copies)
         )
         plots.append(Bars(victim, columns[victim], f"{title} to {to}"))
-    scale = [*cast.scale(), "Each embedding is centred and normalised first."]
-    if figure in ("l1", "linf") and cast.preset.architecture == "tiny":
+    scale = [*setup.scale_notes(), "Each embedding is centred and normalised first."]
+    if figure in ("l1", "linf") and setup.preset.architecture == "tiny":
         scale.append("This distance depends on the dimension: ours is 128, and the paper's 512.")
-    return Sheet(scale, [Table(title, header, rows)], found, plots)
+    return Design(scale, [Table(title, header, rows)], expected, plots)
 
 
-def table_9(cast: ExperimentSetup) -> Sheet:
+def table_9(setup: ExperimentSetup) -> Design:
+    """Declare Table 9: the ℓ1 distance from each victim to copies and independent encoders."""
     return _distances(
-        cast,
+        setup,
         "l1",
         "ℓ1 distance",
         (14.74, 5.19, 6.24, 22.20, 23.65),
@@ -60,9 +63,10 @@ def table_9(cast: ExperimentSetup) -> Sheet:
     )
 
 
-def table_10(cast: ExperimentSetup) -> Sheet:
+def table_10(setup: ExperimentSetup) -> Design:
+    """Declare Table 10: the ℓ2 distance from each victim to copies and independent encoders."""
     return _distances(
-        cast,
+        setup,
         "l2",
         "Half the ℓ2 distance",
         (0.49, 0.16, 0.19, 0.71, 0.71),
@@ -71,9 +75,10 @@ def table_10(cast: ExperimentSetup) -> Sheet:
     )
 
 
-def table_11(cast: ExperimentSetup) -> Sheet:
+def table_11(setup: ExperimentSetup) -> Design:
+    """Declare Table 11: the ℓ∞ distance from each victim to copies and independent encoders."""
     return _distances(
-        cast,
+        setup,
         "linf",
         "ℓ∞ distance",
         (0.13, 0.06, 0.08, 0.256, 0.263),
@@ -82,9 +87,10 @@ def table_11(cast: ExperimentSetup) -> Sheet:
     )
 
 
-def table_12(cast: ExperimentSetup) -> Sheet:
+def table_12(setup: ExperimentSetup) -> Design:
+    """Declare Table 12: the cosine of each victim with copies and independent encoders."""
     return _distances(
-        cast,
+        setup,
         "cosine",
         "Cosine",
         (0.50, 0.95, 0.92, 0.00013, 0.0007),

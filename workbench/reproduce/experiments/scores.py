@@ -4,41 +4,50 @@ from collections.abc import Sequence
 
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
+from workbench.reproduce.design import Cell, Curves, Design, Table
 from workbench.reproduce.experiments.setup import NO_IMAGENET, ExperimentSetup, thousands
-from workbench.reproduce.sheet import Cell, Curves, Sheet, Table
 
 _PAIRS = (("cifar10", "svhn"), ("cifar10", "stl10"), ("svhn", "cifar10"), ("svhn", "stl10"))
 _QUERIES = (500, 5_000, 10_000, 20_000, 30_000, 50_000)
-_IMAGENETS_QUERIES = (5_000, 10_000, 50_000, 100_000, 200_000, 250_000)
+_IMAGENET_QUERIES = (5_000, 10_000, 50_000, 100_000, 200_000, 250_000)
 _CORNER = "Victim ← queries"
 
 
-def _scores(cast: ExperimentSetup, figure: str, title: str, *papers: Sequence[float]) -> Sheet:
-    """`papers` has a row for each pair, and then ImageNet's two."""
+def _scores(
+    setup: ExperimentSetup, figure: str, title: str, *paper_rows: Sequence[float]
+) -> Design:
+    """Declare a table of one score.
+
+    `paper_rows` has the paper's figures for each of `_PAIRS`, and then its two rows for ImageNet.
+    """
     rows = {
         f"{TITLES[victim]} ← {TITLES[dataset]}": [
-            Cell(cast.claim(victim, cast.copy(victim, dataset, queries)), figure, paper, 2)
+            Cell(setup.claim(victim, setup.copy(victim, dataset, queries)), figure, paper, 2)
             for queries, paper in zip(_QUERIES, row, strict=True)
         ]
-        for (victim, dataset), row in zip(_PAIRS, papers, strict=False)
+        for (victim, dataset), row in zip(_PAIRS, paper_rows, strict=False)
     }
     missing = {
         f"ImageNet ← {dataset}": [Cell(NO_IMAGENET, figure, paper, 2) for paper in row]
-        for dataset, row in zip(("SVHN", "ImageNet"), papers[len(_PAIRS) :], strict=True)
+        for dataset, row in zip(("SVHN", "ImageNet"), paper_rows[len(_PAIRS) :], strict=True)
     }
-    header = [_CORNER, *(f"{cast.scaled(each):,} ({thousands(each)})" for each in _QUERIES)]
-    theirs = [_CORNER, *(f"({thousands(each)})" for each in _IMAGENETS_QUERIES)]
-    return Sheet(
-        cast.scale(),
-        [Table(title, header, rows), Table("The ImageNet victim", theirs, missing)],
+    header = [
+        _CORNER,
+        *(f"{setup.scaled_queries(each):,} ({thousands(each)})" for each in _QUERIES),
+    ]
+    imagenet_header = [_CORNER, *(f"({thousands(each)})" for each in _IMAGENET_QUERIES)]
+    return Design(
+        setup.scale_notes(),
+        [Table(title, header, rows), Table("The ImageNet victim", imagenet_header, missing)],
         [trends.rises(f"It rises with queries for {name}", cells) for name, cells in rows.items()],
-        [Curves("score", _QUERIES, rows, (cast.queries_label, title))],
+        [Curves("score", _QUERIES, rows, (setup.queries_label, title))],
     )
 
 
-def table_13(cast: ExperimentSetup) -> Sheet:
+def table_13(setup: ExperimentSetup) -> Design:
+    """Declare Table 13: a copy's ℓ2 score, as its queries grow."""
     return _scores(
-        cast,
+        setup,
         "l2_score",
         "ℓ2 score",
         (0.322, 0.372, 0.411, 0.421, 0.475, 0.511),
@@ -50,9 +59,10 @@ def table_13(cast: ExperimentSetup) -> Sheet:
     )
 
 
-def table_14(cast: ExperimentSetup) -> Sheet:
+def table_14(setup: ExperimentSetup) -> Design:
+    """Declare Table 14: a copy's cosine score, as its queries grow."""
     return _scores(
-        cast,
+        setup,
         "cosine_score",
         "Cosine score",
         (0.073, 0.205, 0.294, 0.318, 0.433, 0.508),

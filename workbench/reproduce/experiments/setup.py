@@ -3,181 +3,212 @@
 from dataclasses import dataclass
 
 from arbitrator.dataset_inference.outcomes import Settings
-from workbench.reproduce.datasets import DatasetLoader, Images
+from workbench.reproduce.datasets import DatasetLoader, ImageSlice
 from workbench.reproduce.presets import Preset
-from workbench.reproduce.steps.arbitration import Claimed, Enrolled, Registered
-from workbench.reproduce.steps.buying import Stolen
-from workbench.reproduce.steps.encoders import (
-    RESNET18,
-    Evaluated,
-    Laundered,
-    Made,
-    Published,
-    Seller,
-    Trained,
+from workbench.reproduce.steps.arbitration import ClaimStep, EnrolStep, RegisterStep
+from workbench.reproduce.steps.models import (
+    EvaluateStep,
+    FineTuneStep,
+    LaunderStep,
+    ModelStep,
+    ScheduleOptions,
+    ServableStep,
+    TrainOptions,
+    TrainStep,
 )
-from workbench.runtime.flags import Words, flags
+from workbench.reproduce.steps.purchases import StealOptions, StealStep
 
 NO_IMAGENET = "ImageNet and the paper's ResNet-50 victim are in neither preset"
-PAPERS_QUERIES = 50_000
+PAPER_QUERIES = 50_000
 _VICTIMS = ("cifar10", "svhn")
+_WHOLE_DATASET = 100_000  # No dataset has more images.
 
 
 @dataclass(frozen=True)
 class ExperimentSetup:
+    """Declares the steps that experiments share, at a preset's scale and on the user's datasets.
+
+    Numbers of images, queries and epochs are given at full scale, and scaled here.
+    """
+
     preset: Preset
-    shelf: DatasetLoader
+    datasets: DatasetLoader
 
     @property
-    def pool(self) -> int:
-        return self.preset.images(self.preset.pool)
+    def pool_size(self) -> int:
+        """The number of images that a victim's owner enrols."""
+        return self.preset.images(self.preset.pool_size)
 
     @property
-    def settings(self) -> Settings:
-        usual, times = Settings(), self.preset.times
+    def inference_settings(self) -> Settings:
+        """The arbitrator's default settings for dataset inference, scaled by the fraction."""
+        usual, repeats = Settings(), self.preset.repeats
         return Settings(
-            views=max(2, times(usual.views)), reference_epochs=times(usual.reference_epochs)
+            views=max(2, repeats(usual.views)), reference_epochs=repeats(usual.reference_epochs)
         )
 
-    def training(self, epochs: int, architecture: str | None = None) -> Words:
+    def train_options(self, epochs: int, architecture: str | None = None) -> TrainOptions:
+        """Return the options for training an encoder, by default of the preset's architecture."""
         preset = self.preset
-        return flags(
-            arch=architecture or preset.architecture,
-            epochs=preset.times(epochs),
+        return TrainOptions(
+            architecture=architecture or preset.architecture,
+            epochs=preset.repeats(epochs),
             batch_size=preset.batch_size,
             learning_rate=preset.learning_rate,
         )
 
-    def enrolment(self, dataset: str) -> Enrolled:
-        settings = flags(views=self.settings.views, reference_epochs=self.settings.reference_epochs)
-        return Enrolled(self.shelf.take(dataset, 0, self.pool), settings)
+    def enrolment(self, dataset: str) -> EnrolStep:
+        """Return the enrolment of a pool from the start of a dataset."""
+        pool, settings = self.datasets.take(dataset, 0, self.pool_size), self.inference_settings
+        return EnrolStep(pool, settings.views, settings.reference_epochs)
 
-    def victim(self, dataset: str) -> Trained:
-        rest = self._up_to(dataset, self.pool, 100_000) if self.preset.trains_beyond_pool else None
-        return Trained(self.enrolment(dataset), self.training(self.preset.victim_epochs), rest)
+    def victim(self, dataset: str) -> TrainStep:
+        """Return the victim that is trained on a dataset's enrolled images."""
+        options, rest = self.train_options(self.preset.victim_epochs), None
+        if self.preset.trains_beyond_pool:
+            rest = self._up_to(dataset, self.pool_size, _WHOLE_DATASET)
+        return TrainStep(self.enrolment(dataset), options, rest)
 
-    def _up_to(self, dataset: str, start: int, count: int) -> Images:
+    def _up_to(self, dataset: str, start: int, count: int) -> ImageSlice:
         stop = start + self.preset.images(count)
-        return self.shelf.take(dataset, start, stop, "unlabeled", at_most=True)
+        return self.datasets.take(dataset, start, stop, "unlabeled", at_most=True)
 
-    def registration(self, dataset: str) -> Registered:
-        return Registered(self.victim(dataset), self.enrolment(dataset))
+    def registration(self, dataset: str) -> RegisterStep:
+        """Return the registration of a dataset's victim."""
+        return RegisterStep(self.victim(dataset), self.enrolment(dataset))
 
-    def independent(self, dataset: str) -> Trained:
-        """As in the paper, each victim is the other's independent encoder."""
+    def independent(self, dataset: str) -> TrainStep:
+        """Return an encoder that is trained on a dataset, and owes nothing to another's victim.
+
+        As in the paper, each of the two victims is the other's independent encoder.
+        """
         if dataset in _VICTIMS:
             return self.victim(dataset)
         preset = self.preset
-        images = self._up_to(dataset, 0, 100_000 if preset.trains_beyond_pool else preset.pool // 2)
-        return Trained(images, self.training(preset.other_epochs, preset.smaller_architecture))
+        count = _WHOLE_DATASET if preset.trains_beyond_pool else preset.pool_size // 2
+        options = self.train_options(preset.independent_epochs, preset.smaller_architecture)
+        return TrainStep(self._up_to(dataset, 0, count), options)
 
-    def pretrained(self, input_size: int, checkpoint: str = RESNET18) -> Published:
-        return Published(checkpoint, input_size)
-
-    def scaled(self, papers_count: int) -> int:
-        return self.preset.queries(papers_count * self.preset.query_share)
+    def scaled_queries(self, paper_count: int) -> int:
+        """Return how many queries we send where the dataset-inference paper sends so many."""
+        return self.preset.queries(paper_count * self.preset.query_share)
 
     @property
     def queries_label(self) -> str:
-        share = self.scaled(PAPERS_QUERIES) / PAPERS_QUERIES
-        return "The paper's queries" + (
-            "" if share == 1 else f", of which we have {100 * share:.2g}%"
-        )
+        """The label of an axis that counts the paper's queries, with our share of them."""
+        share = self.scaled_queries(PAPER_QUERIES) / PAPER_QUERIES
+        ours = "" if share == 1 else f", of which we have {100 * share:.2g}%"
+        return f"The paper's queries{ours}"
 
-    def last(self, dataset: str, count: int) -> Images:
-        """A thief's images. They come from the end, and a pool from the start."""
-        return self.shelf.take(dataset, -count, None, "unlabeled")
+    def last_images(self, dataset: str, count: int) -> ImageSlice:
+        """Return the last `count` images of a dataset, for a thief. `count` is not scaled.
 
-    def copy(self, victim: str, dataset: str, papers_count: int = PAPERS_QUERIES) -> Stolen:
+        A pool comes from the start of a dataset, so these are the least likely to be in it.
+        """
+        return self.datasets.take(dataset, -count, None, "unlabeled")
+
+    def copy(self, victim: str, dataset: str, paper_count: int = PAPER_QUERIES) -> StealStep:
+        """Return the paper's InfoNCE copy of a registered victim, with queries from `dataset`."""
         preset = self.preset
         is_smaller = (victim, dataset) == ("cifar10", "stl10")
         epochs = preset.copy_epochs or (None if preset.fraction == 1 else 100)
-        options = flags(
+        options = StealOptions(
             attack="infonce",
-            arch=preset.smaller_architecture if is_smaller else preset.architecture,
-            epochs=epochs and preset.times(epochs),
+            architecture=preset.smaller_architecture if is_smaller else preset.architecture,
+            epochs=epochs and preset.repeats(epochs),
             batch_size=preset.batch_size,
-            learning_rate=preset.copy_rate,
+            learning_rate=preset.copy_learning_rate,
         )
-        queries = self.last(dataset, self.scaled(papers_count))
-        return Stolen(self.registration(victim), queries, options)
+        queries = self.last_images(dataset, self.scaled_queries(paper_count))
+        return StealStep(self.registration(victim), queries, options)
 
-    def patient_epochs(self, queries: int) -> int:
-        """With few answers a thief can afford many passes over them."""
-        return self.preset.times(max(15, round(4500 / queries**0.55)))
+    def thorough_epochs(self, queries: int) -> int:
+        """Return the epochs of a thorough thief, who makes more passes over fewer answers."""
+        return self.preset.repeats(max(15, round(4500 / queries**0.55)))
 
-    def patient(self, queries: int, attack: str = "mse") -> Words:
-        """The thief of our own experiments."""
-        return flags(
+    def thorough_options(self, queries: int, attack: str = "mse") -> StealOptions:
+        """Return the options of a thorough thief, which our own experiments use."""
+        return StealOptions(
             attack=attack,
-            arch=self.preset.architecture,
-            epochs=self.patient_epochs(queries),
+            architecture=self.preset.architecture,
+            epochs=self.thorough_epochs(queries),
             batch_size=self.preset.batch_size,
-            learning_rate=self.preset.copy_rate,
+            learning_rate=self.preset.copy_learning_rate,
         )
 
-    def patient_copy(self, seller: Seller, dataset: str, count: int, attack: str = "mse") -> Stolen:
-        queries = self.last(dataset, self.preset.queries(count))
-        return Stolen(seller, queries, self.patient(count, attack))
+    def thorough_copy(
+        self, served: ServableStep, dataset: str, count: int, attack: str = "mse"
+    ) -> StealStep:
+        """Return a thorough thief's copy, made from the last `count` images of a dataset."""
+        queries = self.last_images(dataset, self.preset.queries(count))
+        return StealStep(served, queries, self.thorough_options(count, attack))
 
-    def beyond_pool(self, dataset: str, count: int, after: int = 0) -> Images:
-        start = self.pool + self.preset.images(after)
-        return self.shelf.take(dataset, start, start + self.preset.images(count))
+    def beyond_pool(self, dataset: str, count: int, after: int = 0) -> ImageSlice:
+        """Return `count` images that follow a dataset's pool, once `after` have been skipped."""
+        start = self.pool_size + self.preset.images(after)
+        return self.datasets.take(dataset, start, start + self.preset.images(count))
 
     @property
-    def tuning_images(self) -> Images:
+    def tuning_images(self) -> ImageSlice:
+        """The images that a thief fine-tunes a copy on, which its victim's pool does not hold."""
         return self.beyond_pool("cifar10", 2_000, after=5_000)
 
-    def shuffled(self, copy: Made) -> Laundered:
-        return Laundered(copy, flags(shuffle=True, pad=64, scale=3, shift=1))
+    def shuffled(self, copy: ModelStep) -> LaunderStep:
+        """Return a copy whose embeddings are shuffled, padded, scaled and shifted."""
+        return LaunderStep(copy, {"shuffle": True, "pad": 64, "scale": 3, "shift": 1})
 
-    def launderings(self, copy: Made) -> dict[str, Made]:
-        tuning = flags(epochs=self.preset.times(25), learning_rate=self.preset.learning_rate / 5)
+    def launderings(self, copy: ModelStep) -> dict[str, ModelStep]:
+        """Return a copy in each of the usual disguises, by the names of their rows."""
+        preset = self.preset
+        tuning = ScheduleOptions(epochs=preset.repeats(25), learning_rate=preset.learning_rate / 5)
+        tuned = FineTuneStep(copy, tuning, self.tuning_images)
         return {
             "Shuffled, padded, tripled and shifted": self.shuffled(copy),
-            "A random map to 64 dimensions": Laundered(copy, flags(linear_map=64)),
-            "Pruned by half": Laundered(copy, flags(prune=0.5)),
-            "Fine-tuned for 25 epochs, at a fifth of the rate": Laundered(
-                copy, tuning, self.tuning_images
-            ),
+            "A random map to 64 dimensions": LaunderStep(copy, {"linear_map": 64}),
+            "Pruned by half": LaunderStep(copy, {"prune": 0.5}),
+            "Fine-tuned for 25 epochs, at a fifth of the rate": tuned,
         }
 
-    def claim(self, victim: str, suspect: Made) -> Claimed:
-        return Claimed(self.registration(victim), suspect)
+    def claim(self, victim: str, suspect: ModelStep) -> ClaimStep:
+        """Return the claim of a dataset's victim against a suspect."""
+        return ClaimStep(self.registration(victim), suspect)
 
-    def tested(self, dataset: str, count: int) -> Images:
+    def test_images(self, dataset: str, count: int) -> ImageSlice:
+        """Return up to `count` of a dataset's labelled test images."""
         stop = self.preset.images(count)
-        return self.shelf.take(dataset, 0, stop, "test", labelled=True, at_most=True)
+        return self.datasets.take(dataset, 0, stop, "test", labelled=True, at_most=True)
 
-    def probe(self, encoder: Made, dataset: str) -> Evaluated:
-        count = self.preset.images(self.preset.probed)
-        train = self.shelf.take(dataset, 0, count, labelled=True, at_most=True)
-        return Evaluated(encoder, train, self.tested(dataset, self.preset.probed))
+    def linear_probe(self, encoder: ModelStep, dataset: str) -> EvaluateStep:
+        """Return the evaluation of an encoder on a dataset's labels."""
+        count = self.preset.images(self.preset.probe_images)
+        train = self.datasets.take(dataset, 0, count, labelled=True, at_most=True)
+        return EvaluateStep(encoder, train, self.test_images(dataset, self.preset.probe_images))
 
     def describe_victim(self) -> str:
-        preset = self.preset
+        """Return a sentence for a table's notes, on how the victims are trained."""
+        preset, epochs = self.preset, self.preset.repeats(self.preset.victim_epochs)
         seen = "all but the held-out half" if preset.trains_beyond_pool else "half"
         return (
-            f"A victim is `{preset.architecture}`, trained for {preset.times(preset.victim_epochs)}"
-            f" epochs on {seen} of an enrolled pool of {self.pool:,} images."
+            f"A victim is `{preset.architecture}`, trained for {epochs} epochs on {seen} of an "
+            f"enrolled pool of {self.pool_size:,} images."
         )
 
-    def scale(self) -> list[str]:
-        """Beside the dataset-inference paper."""
+    def scale_notes(self) -> list[str]:
+        """Return a table's notes on how our scale compares with the dataset-inference paper's."""
         preset = self.preset
-        epochs = "30 to 120" if preset.fraction == 1 else preset.times(100)
+        is_steals_default = not preset.copy_epochs and preset.fraction == 1
+        epochs = "30 to 120" if is_steals_default else preset.repeats(preset.copy_epochs or 100)
         return [
             f"{self.describe_victim()} The paper's is a ResNet-34, trained for 200 epochs on "
             "50,000 images or more.",
-            f"A copy is `{preset.architecture}`, trained with InfoNCE for "
-            f"{preset.times(preset.copy_epochs) if preset.copy_epochs else epochs} epochs on up to "
-            f"{self.scaled(PAPERS_QUERIES):,} answers. The paper's is a ResNet, trained for 100 on "
-            f"up to {PAPERS_QUERIES:,}.",
+            f"A copy is `{preset.architecture}`, trained with InfoNCE for {epochs} epochs on up to "
+            f"{self.scaled_queries(PAPER_QUERIES):,} answers. The paper's is a ResNet, "
+            f"trained for 100 on up to {PAPER_QUERIES:,}.",
             "The answers are bought over HTTP and carry the fingerprint. Scores and p-values are "
             "from the arbitrator's verdict, and p is not corrected for the number of tests.",
         ]
 
 
 def thousands(count: int) -> str:
-    """As the paper writes it."""
+    """Write a count as the paper does, such as 500 or 5K."""
     return f"{count // 1000}K" if count >= 1000 else str(count)

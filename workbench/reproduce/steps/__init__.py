@@ -1,1 +1,1 @@
-"""The kinds of step that experiments are built from."""
+"""The kinds of work that experiments are made of, such as training, stealing and claiming."""

@@ -1,4 +1,8 @@
-"""The protocol's three steps, at a real arbitrator. Each starts from the last one's state."""
+"""Enrolling, registering and claiming at a real arbitrator.
+
+An enrolment or a registration keeps the arbitrator's state in its folder, and the step that follows
+starts from a copy of that state.
+"""
 
 import shutil
 from collections.abc import Iterator
@@ -6,112 +10,144 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from arbitrator.dataset_inference.outcomes import Outcome
+from typing_extensions import override
+
+from arbitrator.client import ArbitratorClient
+from arbitrator.dataset_inference.outcomes import Outcome, Settings
 from arbitrator.storage.registry import Registry
-from arbitrator.verdicts.verdict import VERDICT_FILE, Verdict
-from workbench.cli.enrolments import TRAINING_SET_FILE
-from workbench.reproduce.datasets import Images
-from workbench.reproduce.lab import Lab, secret_of
-from workbench.reproduce.servers import Server
-from workbench.reproduce.step import Figures, Step
-from workbench.reproduce.steps.buying import thieves_slots
-from workbench.reproduce.steps.encoders import Made, Seller, Stock
-from workbench.runtime.flags import Words, flags
+from workbench.operations.claims import file_claim
+from workbench.operations.enrolment import TRAINING_SET_FILE, enrol_images
+from workbench.operations.registration import RegistrationFile, register_encoder
+from workbench.reproduce.datasets import ImageSlice
+from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
+from workbench.reproduce.steps.models import ModelStep, ServableStep, TrainingSetStep
+from workbench.reproduce.steps.purchases import buyer_slots
+from workbench.reproduce.steps.servers import Server
 
-_SERVE = ("arbitrator", "serve")
-_STATE, _PARTY, _REGISTRATION = "arbitrator", "owner", "registration.json"
+_STATE_FOLDER, _PARTY = "arbitrator", "owner"
 
 
-def _access(server: Server) -> Words:
-    return flags(url=server.url, key=Registry(server.state).rotate_key(_PARTY))
+def _owner_client(server: Server) -> ArbitratorClient:
+    return ArbitratorClient(server.url, Registry(server.state).rotate_key(_PARTY))
 
 
 @contextmanager
-def _arbitrator_for(step: Step, lab: Lab, after: Step | None) -> Iterator[Words]:
-    """Its state stays in the step's folder."""
-    state = lab.folder(step) / _STATE
-    shutil.rmtree(state, ignore_errors=True)  # A second try would be drawn another split or key.
+def _own_arbitrator(
+    step: Step, context: StepContext, after: Step | None
+) -> Iterator[ArbitratorClient]:
+    """Run an arbitrator with its state in the step's folder, as a copy of `after`'s or else new."""
+    state = step.folder(context) / _STATE_FOLDER
+    # On an interrupted run's state, the arbitrator would draw another split or key.
+    shutil.rmtree(state, ignore_errors=True)
     if after:
-        shutil.copytree(lab.folder(after) / _STATE, state)
+        shutil.copytree(after.folder(context) / _STATE_FOLDER, state)
     else:
-        secret_of("arbitrator", lab.seed, repr(step)).install(state)
+        reproducible_secret("arbitrator", context.seed, step.description).install(state)
         Registry(state).create_party(_PARTY)
-    with lab.servers.running(f"arbitrator-{lab.seed}-{step.name}", _SERVE, state) as server:
-        yield _access(server)
+    name = f"arbitrator-{context.seed}-{step.name}"
+    with context.servers.arbitrator(name, state) as server, _owner_client(server) as client:
+        yield client
 
 
 @dataclass(frozen=True)
-class Enrolled(Stock):
-    pool: Images
-    options: Words
+class EnrolStep(TrainingSetStep):
+    """Has an arbitrator split a pool of images, and leaves the half that may be trained on."""
 
-    @property
-    def title(self) -> str:
-        return f"enrolling {self.pool}"
+    title_format = "enrolling {pool}"
+    description_format = (
+        "Enrolled(pool={pool}, "
+        "options=('--views', {views}, '--reference-epochs', {reference_epochs}))"
+    )
 
-    def data(self, lab: Lab) -> Path:
-        return lab.folder(self) / TRAINING_SET_FILE
+    pool: ImageSlice
+    views: int
+    reference_epochs: int
 
-    def run(self, lab: Lab, folder: Path) -> Figures:
-        with _arbitrator_for(self, lab, None) as access:
-            options = flags(out=folder, force=True)
-            lab.command("enrol", self.pool.data, *access, *self.options, *options)
-        return {}
+    @override
+    def training_set(self, context: StepContext) -> Path:
+        return self.folder(context) / TRAINING_SET_FILE
+
+    @override
+    def run(self, context: StepContext) -> None:
+        settings = Settings(views=self.views, reference_epochs=self.reference_epochs)
+        with _own_arbitrator(self, context, after=None) as client:
+            enrol_images(client, self.pool.data, self.folder(context), settings, force=True)
 
 
 @dataclass(frozen=True)
-class Registered(Seller):
-    victim: Made
-    basis: Enrolled | Images
+class RegisterStep(ServableStep):
+    """Registers a victim, which is then served with its fingerprint."""
+
+    description_format = "Registered(victim={victim}, basis={probes})"
+
+    victim: ModelStep
+    probes: EnrolStep | ImageSlice
+    """The victim's enrolment, or without one the images that the fingerprint is fitted on."""
 
     @property
+    @override
     def title(self) -> str:
         return f"registering an encoder with {self.all_images()[-1]}"
 
-    def file(self, lab: Lab) -> Path:
-        return lab.folder(self) / _REGISTRATION
+    def file(self, context: StepContext) -> Path:
+        """Return the path of the owner's registration file."""
+        return self.folder(context) / "registration.json"
 
-    def serving(self, lab: Lab) -> Words:
-        return (*self.victim.serving(lab), "--registration", self.file(lab))
+    @override
+    def files_to_serve(self, context: StepContext) -> dict[str, Path]:
+        return self.victim.files_to_serve(context) | {"registration": self.file(context)}
 
-    def run(self, lab: Lab, folder: Path) -> Figures:
-        bundle = self.victim.bundle(lab)
-        if isinstance(self.basis, Images):
-            enrolled, basis = None, flags(data=self.basis.data)
-        else:
-            enrolled, basis = self.basis, flags(enrolment=lab.folder(self.basis))
-        with _arbitrator_for(self, lab, enrolled) as access:
-            options = flags(out=self.file(lab), seed=lab.seed, force=True)
-            lab.command("register", bundle, *access, *basis, *options)
-            if enrolled:  # The first claim trains the references, which later ones then find.
-                lab.command("claim", self.file(lab), bundle, *access, "--out", folder, "--force")
-        return {}
+    @override
+    def run(self, context: StepContext) -> None:
+        bundle, folder = self.victim.bundle(context), self.folder(context)
+        enrolment = self.probes if isinstance(self.probes, EnrolStep) else None
+        with _own_arbitrator(self, context, after=enrolment) as client:
+            registered = register_encoder(
+                client,
+                bundle,
+                self.file(context),
+                enrolment=enrolment.folder(context) if enrolment else None,
+                data=self.probes.data if isinstance(self.probes, ImageSlice) else None,
+                **context.common_options(context.seed),
+            )
+            if enrolment:  # The first claim trains the reference encoders, which later ones reuse.
+                file_claim(
+                    client, registered, bundle, folder, force=True, progress=context.progress
+                )
 
 
 @dataclass(frozen=True)
-class Claimed(Step):
-    """Each test's log10 p under its name, the similarity scores, and who was named."""
+class ClaimStep(Step):
+    """Files a claim against a suspect.
 
-    registration: Registered
-    suspect: Made
-    thieves: int = 1
-    """How many accounts are guilty."""
+    Its figures are log10 of p under each test's name and under `verdict`, the similarity scores,
+    and how many guilty and innocent accounts the verdict names.
+    """
 
-    @property
-    def title(self) -> str:
-        return f"claiming, after {self.suspect.title}"
+    title_format = "claiming, after {suspect.title}"
+    description_format = (
+        "Claimed(registration={registration}, suspect={suspect}, thieves={guilty_accounts})"
+    )
 
-    def run(self, lab: Lab, folder: Path) -> Figures:
-        registration = self.registration
-        name, state = (
-            f"arbitrator-{lab.seed}-{registration.name}",
-            lab.folder(registration) / _STATE,
+    registration: RegisterStep
+    suspect: ModelStep
+    guilty_accounts: int = 1
+    """How many accounts bought the answers that the suspect was trained on."""
+
+    @override
+    def run(self, context: StepContext) -> Figures:
+        server = context.servers.shared_arbitrator(
+            f"arbitrator-{context.seed}-{self.registration.name}",
+            self.registration.folder(context) / _STATE_FOLDER,
         )
-        access = _access(lab.servers.kept(name, _SERVE, state))
-        files = registration.file(lab), self.suspect.bundle(lab)
-        lab.command("claim", *files, *access, *flags(out=folder, force=True))
-        verdict, guilty = Verdict.read(folder / VERDICT_FILE), thieves_slots(lab, self.thieves)
-        named = [each.slot in guilty for each in verdict.traced or ()]
+        registered = RegistrationFile.read(self.registration.file(context))
+        suspect, out = self.suspect.bundle(context), self.folder(context)
+        with _owner_client(server) as client:
+            verdict, _ = file_claim(
+                client, registered, suspect, out, force=True, progress=context.progress
+            )
+        guilty = buyer_slots(context, self.guilty_accounts)
+        is_guilty = [each.slot in guilty for each in verdict.traced or ()]
         density = verdict.tests.get("density")
         return {
             "fingerprint": None,  # An encoder that cannot be marked is registered without one.
@@ -120,6 +156,6 @@ class Claimed(Step):
             "density gap": density.mean_difference if isinstance(density, Outcome) else None,
             "verdict": verdict.log10_p,
             "matches": verdict.match is not None,
-            "named": named.count(True),
-            "innocents named": named.count(False),
+            "named": is_guilty.count(True),
+            "innocents named": is_guilty.count(False),
         }

@@ -1,4 +1,4 @@
-"""How often dataset inference accuses a fixed encoder, over fresh splits of one pool.
+"""Count how often dataset inference accuses an innocent encoder, over many splits of one pool.
 
 A claim for each split would take days, so this calls the arbitrator's own functions.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from typing_extensions import override
 
 from arbitrator.claims.decision import decide
 from arbitrator.dataset_inference.consistency import calibrate, compare_sides, consistency_scores
@@ -23,15 +24,12 @@ from encoderguard.arrays import Pixels
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images
-from encoderguard.progress import silent
-from workbench.reproduce.datasets import Images
-from workbench.reproduce.lab import Lab, secret_of
-from workbench.reproduce.step import Figures, Step
-from workbench.reproduce.steps.encoders import Made, Stock
+from workbench.reproduce.datasets import ImageSlice
+from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
+from workbench.reproduce.steps.models import ModelStep, TrainingSetStep
 
 LEVELS = (0.01, 0.05)
-COUNTED = ("density", "consistency", "verdict")
-_REFERENCES = "references.npz"
+TESTS = ("density", "consistency", "verdict")
 
 
 def _jpeg(image: Pixels, quality: int) -> Pixels:
@@ -41,9 +39,10 @@ def _jpeg(image: Pixels, quality: int) -> Pixels:
 
 
 def with_near_duplicates(images: ImageSet, seed: int) -> ImageSet:
-    """Five of each: itself, a JPEG, a noisy one, a brighter mirror image, and a shifted one.
+    """Return five versions of each image, shuffled: itself, a JPEG, noisy, mirrored and shifted.
 
-    The grouping misses the last, so the pool also has duplicates on both sides.
+    The mirrored one is also brighter. The arbitrator's grouping of duplicates misses the shifted
+    one, so a split of this pool has duplicates on both sides.
     """
     generator, pool = np.random.default_rng(seed), []
     for image in images:
@@ -64,13 +63,16 @@ class Splits:
         self.tested = pool.select(firsts)
 
     def count_accusations(
-        self, suspect: Observation, references: References, name: str, splits: int
+        self, suspect: Observation, references: References, phrase: str, splits: int
     ) -> dict[str, list[int]]:
-        """For each test and for the verdict, the number of splits that reach each level."""
+        """Count, for each test and for the verdict, the splits whose p reaches each of `LEVELS`.
+
+        The splits are drawn from a secret that `phrase` decides.
+        """
         calibrated = calibrate(consistency_scores(suspect.views), references.scores)
         logs = []
         for number in range(splits):
-            secret = secret_of(name).for_enrolment("owner", number, "pool")
+            secret = reproducible_secret(phrase).for_enrolment("owner", number, "pool")
             split = draw_split(self._groups, secret)
             members, held_out = np.array(split.members), np.array(split.held_out)
             tests = [
@@ -79,57 +81,69 @@ class Splits:
             ]
             logs.append([*(test.log10_p for test in tests), decide(tests, LEVELS[0])[1]])
         counts = (np.array(logs)[..., None] <= np.log10(LEVELS)).sum(axis=0)
-        return dict(zip(COUNTED, counts.tolist(), strict=True))
+        return dict(zip(TESTS, counts.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
-class Pooled(Stock):
-    """A pool, and its references' scores."""
+class PoolStep(TrainingSetStep):
+    """Saves a pool of images, with near duplicates if asked, and scores its reference encoders."""
 
-    images: Images
+    title_format = "training references on {images}"
+    description_format = (
+        "Pooled(images={images}, has_duplicates={has_duplicates}, settings={settings})"
+    )
+
+    images: ImageSlice
     has_duplicates: bool
     settings: Settings
 
-    @property
-    def title(self) -> str:
-        return f"training references on {self.images}"
+    @override
+    def training_set(self, context: StepContext) -> Path:
+        return self.folder(context) / "pool.npy"
 
-    def data(self, lab: Lab) -> Path:
-        return lab.folder(self) / "pool.npy"
+    def references_file(self, context: StepContext) -> Path:
+        """Return the file that holds the reference encoders' scores."""
+        return self.folder(context) / "references.npz"
 
-    def opened(self, lab: Lab) -> tuple[Splits, Views]:
-        splits = Splits(load_images(self.data(lab)))
-        return splits, Views(splits.tested, self.settings.views, lab.seed)
+    def load(self, context: StepContext) -> tuple[Splits, Views]:
+        """Return the source of the pool's splits, and the views of the images that they test."""
+        splits = Splits(load_images(self.training_set(context)))
+        return splits, Views(splits.tested, self.settings.views, context.seed)
 
-    def run(self, lab: Lab, folder: Path) -> Figures:
+    @override
+    def run(self, context: StepContext) -> None:
         images = self.images.load()
-        pool = with_near_duplicates(images, lab.seed) if self.has_duplicates else images
-        np.save(self.data(lab), np.stack(list(pool)))
-        views = self.opened(lab)[1]
+        pool = with_near_duplicates(images, context.seed) if self.has_duplicates else images
+        np.save(self.training_set(context), np.stack(list(pool)))
+        (_, views), progress = self.load(context), context.progress
         trained = train_references(
-            views, self.settings, seed=lab.seed, device=lab.device, progress=silent
+            views, self.settings, seed=context.seed, device=context.device, progress=progress
         )
-        score_references(trained, views, silent).write(folder / _REFERENCES)
-        return {}
+        score_references(trained, views, progress).write(self.references_file(context))
 
 
 @dataclass(frozen=True)
-class Accused(Step):
-    """A figure is `TEST at LEVEL`."""
+class FreshSplitsStep(Step):
+    """Tests an innocent suspect on many fresh splits, and counts the splits that accuse it.
 
-    pool: Pooled
-    suspect: Made
+    Its figures are named `TEST at LEVEL`.
+    """
+
+    title_format = "testing an independent encoder on {splits:,} splits"
+    description_format = "Accused(pool={pool}, suspect={suspect}, splits={splits})"
+
+    pool: PoolStep
+    suspect: ModelStep
     splits: int
 
-    @property
-    def title(self) -> str:
-        return f"testing an independent encoder on {self.splits:,} splits"
-
-    def run(self, lab: Lab, folder: Path) -> Figures:
-        drawn, views = self.pool.opened(lab)
-        seen = observe(load_encoder(self.suspect.bundle(lab), device=lab.device), views, silent)
-        references = References.read(lab.folder(self.pool) / _REFERENCES)
-        counts = drawn.count_accusations(seen, references, str(lab.seed_for(self)), self.splits)
+    @override
+    def run(self, context: StepContext) -> Figures:
+        splits, views = self.pool.load(context)
+        suspect = load_encoder(self.suspect.bundle(context), device=context.device)
+        observed = observe(suspect, views, context.progress)
+        references = References.read(self.pool.references_file(context))
+        phrase = str(self.own_seed(context))
+        counts = splits.count_accusations(observed, references, phrase, self.splits)
         return {
             f"{test} at {level}": count
             for test, each in counts.items()

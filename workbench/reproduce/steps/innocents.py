@@ -1,4 +1,4 @@
-"""How often the fingerprint accuses suspects that owe nothing to a key, over fresh keys.
+"""Count how often the fingerprint accuses innocent suspects, over many fresh keys.
 
 A registration for each key would take days, so this calls the arbitrator's own functions.
 """
@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
+from typing_extensions import override
 
 from encoderguard.arrays import Floats
 from encoderguard.encoders.loader import load_encoder
@@ -21,18 +21,19 @@ from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, QualityLimits
 from encoderguard.fingerprint.signs import common_signs, slot_signs
-from encoderguard.progress import silent
-from workbench.reproduce.datasets import Images
-from workbench.reproduce.lab import Lab, secret_of
-from workbench.reproduce.step import Figures, Step
-from workbench.reproduce.steps.encoders import Made
+from workbench.reproduce.datasets import ImageSlice
+from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
 from workbench.reproduce.steps.false_accusations import LEVELS
+from workbench.reproduce.steps.models import ModelStep
 
 
 def _smallest_p(
     suspects: Sequence[StatisticsByReading], signs: Callable[[int, int], Floats], count: int
 ) -> Floats:
-    """For each suspect and set of signs, log10 of p, corrected for the readings alone."""
+    """Return log10 of the best reading's p for each suspect and set of signs: suspects×`count`.
+
+    It is corrected for the number of readings, and for nothing else.
+    """
     forms = {(n, name): form for n, each in enumerate(suspects) for name, form in each.items()}
     logs = {key: forms[key].log10_p(t) for key, t in statistics_of(forms, signs, count).items()}
     return np.array(
@@ -44,25 +45,30 @@ def _smallest_p(
 
 
 @dataclass(frozen=True)
-class Rekeyed(Step):
-    """A figure is `N: verdict at LEVEL` or `N: slot at LEVEL`, for the Nth suspect."""
+class FreshKeysStep(Step):
+    """Tests innocent suspects against many fresh keys, and counts the keys that accuse them.
 
-    victim: Made
-    probes: Images
-    suspects: tuple[Made, ...]
+    Its figures are named `N: verdict at LEVEL` and `N: slot at LEVEL`, for the suspect at index N.
+    """
+
+    title_format = "holding innocent encoders against {keys:,} keys"
+    description_format = (
+        "Rekeyed(victim={victim}, probes={probes}, suspects={suspects}, keys={keys})"
+    )
+
+    victim: ModelStep
+    probes: ImageSlice
+    suspects: tuple[ModelStep, ...]
     keys: int
 
-    @property
-    def title(self) -> str:
-        return f"holding innocent encoders against {self.keys:,} keys"
-
-    def run(self, lab: Lab, folder: Path) -> Figures:
+    @override
+    def run(self, context: StepContext) -> Figures:
         victim, *suspects = (
-            load_encoder(each.bundle(lab), device=lab.device)
+            load_encoder(each.bundle(context), device=context.device)
             for each in (self.victim, *self.suspects)
         )
-        probes = self.probes.load()
-        basis = FingerprintDraft.fit(victim, probes, QualityLimits(), lab.seed, silent).basis
+        probes, seed = self.probes.load(), context.seed
+        basis = FingerprintDraft.fit(victim, probes, QualityLimits(), seed, context.progress).basis
         sample = Sample.of(probes, victim.embed(probes), basis.preprocessing)
         readings = [
             take_readings(
@@ -70,16 +76,18 @@ class Rekeyed(Step):
             )
             for each in suspects
         ]
-        keys = [secret_of("fresh key", lab.seed, number).key for number in range(self.keys)]
+        keys = [reproducible_secret("fresh key", seed, number).key for number in range(self.keys)]
         common, slots = [each.common for each in readings], [each.slot for each in readings]
-        least = [_smallest_p(slots, partial(slot_signs, key), DEFAULT_SLOTS).min(1) for key in keys]
-        found = {
+        best_slot = [
+            _smallest_p(slots, partial(slot_signs, key), DEFAULT_SLOTS).min(axis=1) for key in keys
+        ]
+        log10_p = {
             "verdict": _smallest_p(common, lambda n, size: common_signs(keys[n], size), len(keys)),
-            "slot": np.transpose(least) + math.log10(DEFAULT_SLOTS),
+            "slot": np.transpose(best_slot) + math.log10(DEFAULT_SLOTS),
         }
         return {
             f"{number}: {kind} at {level}": int(np.sum(row <= math.log10(level)))
-            for kind, logs in found.items()
+            for kind, logs in log10_p.items()
             for number, row in enumerate(logs)
             for level in LEVELS
         }

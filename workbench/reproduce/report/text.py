@@ -7,44 +7,51 @@ import numpy as np
 from rich.table import Table
 
 from encoderguard.terminal.output import figure, table
-from workbench.reproduce.records import Entry, Finding, Judgement, Reproduction, printed
+from workbench.reproduce.design import format_number
+from workbench.reproduce.records import Entry, Finding, Judgement, Reproduction
 
-_MARKS = "ᵃᵇᶜᵈᵉᶠᵍʰⁱʲᵏˡᵐⁿᵒᵖʳˢᵗᵘᵛʷ"
+_FOOTNOTE_LETTERS = "ᵃᵇᶜᵈᵉᶠᵍʰⁱʲᵏˡᵐⁿᵒᵖʳˢᵗᵘᵛʷ"
 
-_Grid = tuple[str, Sequence[str], list[list[str]]]
+_TextTable = tuple[str, Sequence[str], list[list[str]]]
+"""A table as text: its title, its header and its rows."""
 
 
 @dataclass
 class _Footnotes:
+    """The footnotes of one page, lettered in the order in which they are first used."""
+
     marks: dict[str, str] = field(default_factory=dict)
 
     def mark(self, text: str, substituted: Sequence[str], left_out: str | None = None) -> str:
+        """Return `text` with the letters of its footnotes, and add any footnote that is new."""
         notes = [f"Substituted: {each}." for each in substituted]
         notes += [f"Left out: {left_out}."] if left_out else []
-        marks = [self.marks.setdefault(note, _MARKS[len(self.marks)]) for note in notes]
+        marks = [self.marks.setdefault(note, _FOOTNOTE_LETTERS[len(self.marks)]) for note in notes]
         return f"{text} {''.join(sorted(marks))}".strip()
 
     def lines(self) -> list[str]:
+        """Return each footnote, after its letter."""
         return [f"{mark} {note}" for note, mark in self.marks.items()]
 
 
-def _ours(entry: Entry) -> str:
+def _format_ours(entry: Entry) -> str:
+    """Format our figures: a mean with its standard error, or a p-value for each seed."""
     if entry.mean is None:
         return "–" if entry.left_out else "n/a"  # noqa: RUF001
     if entry.form == "p" or len(entry.known) == 1:
-        return ", ".join(printed(value, entry.form) for value in entry.known)
+        return ", ".join(format_number(value, entry.form) for value in entry.known)
     error, digits = np.std(entry.known, ddof=1) / np.sqrt(len(entry.known)), max(1, entry.form)
     return f"{figure(entry.mean, digits)} ± {figure(error, digits)}"
 
 
-def _cell(entry: Entry | None, notes: _Footnotes) -> str:
+def _format_entry(entry: Entry | None, notes: _Footnotes) -> str:
     if entry is None:
         return ""
-    ours = notes.mark(_ours(entry), entry.substituted, entry.left_out)
-    return ours if entry.paper is None else f"{ours} ({printed(entry.paper, entry.form)})"
+    ours = notes.mark(_format_ours(entry), entry.substituted, entry.left_out)
+    return ours if entry.paper is None else f"{ours} ({format_number(entry.paper, entry.form)})"
 
 
-def _ruling(judgements: Sequence[Judgement]) -> str:
+def _format_judgements(judgements: Sequence[Judgement]) -> str:
     held, count = sum(each.holds for each in judgements), len(judgements)
     if not count:
         return "Not measured"
@@ -52,36 +59,40 @@ def _ruling(judgements: Sequence[Judgement]) -> str:
     return f"{word}: {'; '.join(each.evidence for each in judgements)}"
 
 
-def _trends(findings: Sequence[Finding], notes: _Footnotes) -> _Grid:
+def _trends_table(findings: Sequence[Finding], notes: _Footnotes) -> _TextTable:
     has_paper = any(each.paper for each in findings)
     rows = [
-        [each.statement, notes.mark(_ruling(each.here), each.substituted)]
-        + ([_ruling([each.paper]) if each.paper else ""] if has_paper else [])
+        [each.statement, notes.mark(_format_judgements(each.here), each.substituted)]
+        + ([_format_judgements([each.paper]) if each.paper else ""] if has_paper else [])
         for each in findings
     ]
-    return "Trends", ["Trend", "Here", "In the paper"][: 2 + has_paper], rows
+    return "Trends", ["Trend", "Here", *(["In the paper"] if has_paper else [])], rows
 
 
-def _grids(results: Reproduction) -> tuple[list[_Grid], list[str]]:
-    """The tables and then the trends, with their footnotes."""
+def _text_tables(results: Reproduction) -> tuple[list[_TextTable], list[str]]:
+    """Return the experiment's tables followed by a table of its trends, and the footnotes."""
     notes = _Footnotes()
-    grids: list[_Grid] = [
+    tables: list[_TextTable] = [
         (
             each.title,
             each.header,
-            [[row.name, *(_cell(entry, notes) for entry in row.entries)] for row in each.rows],
+            [
+                [row.name, *(_format_entry(entry, notes) for entry in row.entries)]
+                for row in each.rows
+            ],
         )
         for each in results.tables
     ]
-    return [*grids, _trends(results.trends, notes)], notes.lines()
+    return [*tables, _trends_table(results.trends, notes)], notes.lines()
 
 
 def _preamble(results: Reproduction) -> list[str]:
     seeds = ", ".join(map(str, results.seeds))
-    run = f"The `{results.preset}` preset, with seed{'s' * (len(results.seeds) > 1)} {seeds}"
+    has_several = len(results.seeds) > 1
+    run = f"The `{results.preset}` preset, with {'seeds' if has_several else 'seed'} {seeds}"
     sentences = [f"{results.source}, whose figures are in brackets."] if results.source else []
     sentences.append(f"{run}, on {' and '.join(results.machines)}.")
-    if results.seeds[1:]:
+    if has_several:
         sentences.append("A figure is a mean with its standard error, and p is given by seed.")
     if results.fraction < 1:
         sentences.append(f"This is a trial at {results.fraction:g} of that scale, and no result.")
@@ -93,19 +104,20 @@ def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str
 
 
 def as_markdown(results: Reproduction, plots: Sequence[tuple[str, str]]) -> str:
-    """A plot is its description and its file."""
-    grids, notes = _grids(results)
+    """Return the results as a Markdown page. Each of `plots` is a caption and a file's name."""
+    tables, notes = _text_tables(results)
     parts = [f"# {results.name}: {results.title}", " ".join(_preamble(results))]
     parts.append("\n".join(f"- {line}" for line in results.scale))
-    for title, header, rows in grids:
+    for title, header, rows in tables:
         parts += [f"## {title}", _markdown_table(header, rows)]
     parts += [*notes, "\n".join(f"![{text}]({file})" for text, file in plots)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def for_terminal(results: Reproduction) -> list[str | Table]:
-    (*grids, (_, _, trends)), notes = _grids(results)
+    """Return the results as lines and tables to print."""
+    (*tables, (_, _, trends)), notes = _text_tables(results)
     parts: list[str | Table] = [f"{results.name}: {results.title}", *_preamble(results)]
-    for title, header, rows in grids:
+    for title, header, rows in tables:
         parts += ["", title, table(header, rows)]
     return [*parts, "", *(f"{row[0]}. {row[1]}" for row in trends), *notes, ""]

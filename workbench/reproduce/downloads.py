@@ -1,4 +1,4 @@
-"""Fetching a dataset from its makers, through torchvision."""
+"""Download a dataset from its makers, through torchvision."""
 
 import logging
 import sys
@@ -12,7 +12,7 @@ from workbench.reproduce.datasets import TITLES
 
 logger = logging.getLogger(__name__)
 
-# Each is a class, and the arguments of every call that it takes to get all parts.
+# For each dataset: torchvision's class, and the arguments of the calls that fetch all its parts.
 _SOURCES: dict[str, tuple[str, list[dict[str, str]]]] = {
     "cifar10": ("CIFAR10", [{}]),
     "cifar100": ("CIFAR100", [{}]),
@@ -23,17 +23,20 @@ _SOURCES: dict[str, tuple[str, list[dict[str, str]]]] = {
 
 
 def download(folder: Path, name: str) -> str:
-    """Returns it as DATA. torchvision checks what is there already, and fetches only the rest."""
-    (kind, calls), place = _SOURCES[name], folder / name
-    if not place.exists():
-        logger.info(f"Downloading {TITLES[name]} to {place}.")
+    """Download a dataset into `folder`, and return its location for `load_images`.
+
+    torchvision checks what is there already, and fetches only the rest.
+    """
+    (class_name, calls), location = _SOURCES[name], folder / name
+    if not location.exists():
+        logger.info(f"Downloading {TITLES[name]} to {location}.")
     try:
         with redirect_stdout(sys.stderr):
             for arguments in calls:
-                getattr(datasets, kind)(str(place), download=True, **arguments)
+                getattr(datasets, class_name)(str(location), download=True, **arguments)
     except (OSError, RuntimeError) as error:
         raise DataError(
             f"Cannot download {TITLES[name]}: {summarise(error)}. "
             f"Give --data {name}=DATA, or go without it by --no-download."
         ) from error
-    return str(place)
+    return str(location)

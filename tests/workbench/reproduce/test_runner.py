@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from arbitrator.verdicts.verdict import Verdict
+from attacker_client.steal import steal_from_url
 from workbench.reproduce.records import Reproduction
 
 DATA = ["--data", "cifar10=sample[:600]", "--data", "cifar10-test=sample[-200:]"]
@@ -45,19 +46,25 @@ def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
     monkeypatch.setenv("ENCODERGUARD_REDIS", "redis://the user's own, which no step may see")
     command = ["reproduce", "di-6", *DATA, *SMALL, "--data", "cifar100=sample[1000:1300]"]
 
-    def interrupt(*arguments, **options):
+    def steal_and_interrupt(**options):
+        steal_from_url(**options)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        # Inside a step's own command, where nearly all of a run's time goes.
-        patch.setattr("attacker_client.cli.show", interrupt)
+        # Inside a step's own work, where nearly all of a run's time goes.
+        patch.setattr("workbench.reproduce.steps.purchases.steal_from_url", steal_and_interrupt)
         assert cli.run(*command, "--jobs", 1).status == 130
     finished = cli.run(*command, "di-12", "--jobs", 2)
-    assert (finished.status, "8 of 12 steps remain" in finished.err) == (0, True), finished.err
+    assert finished.status == 0, finished.err
+    assert "8 of 12 steps remain" in finished.err
+    training_log = next(Path("out/steps").glob("*/trained-*/step.log"))
+    assert "Training: " in training_log.read_text()
 
     rows, page = rows_of("di-6"), Path("out/di-6.md").read_text()
     victim, substituted = rows["The victim"][0], rows["50 (50K) STL-10 queries"][0]
-    assert (victim.mean > 40, victim.paper, victim.substituted) == (True, 87.4, [])
+    assert victim.mean > 40
+    assert victim.paper == 87.4
+    assert victim.substituted == []
     assert substituted.substituted == ["CIFAR-100 for STL-10"]
     assert f"| The victim | {victim.mean:.1f} (87.4) | – ᵃ (73.4) | – ᵇ (49.5) |" in page  # noqa: RUF001
     assert "ᵇ Left out: SVHN is not at hand" in page
@@ -69,10 +76,12 @@ def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
     claims = Path("out/steps").glob("*/claimed-*/verdict.json")
     signed = [Verdict.read(each).similarity.cosine for each in claims]
     cosines = [row[0].mean for row in rows_of("di-12").values() if row[0] and row[0].values]
-    assert (sorted(cosines), len(signed)) == (pytest.approx(sorted(signed)), 3)
+    assert len(signed) == 3
+    assert sorted(cosines) == pytest.approx(sorted(signed))
 
     again = cli.run("reproduce", "di-10", *command[1:])
-    assert (again.status, "0 of 12 steps remain" in again.err) == (0, True)
+    assert again.status == 0
+    assert "0 of 12 steps remain" in again.err
     assert 0 < rows_of("di-10")["Stolen with CIFAR-10"][0].mean < math.sqrt(0.5)
     assert "--force" in cli.refusal(*command, "--seed", 1)
     assert Path("out/di-6.md").read_text() == page

@@ -1,0 +1,171 @@
+"""What all steps share: their names, folders, seeds and logs, and the record of their results."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import redirect_stderr
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import ClassVar, TypeAlias, TypedDict
+
+from arbitrator.secret import Secret
+from encoderguard.devices import device_name, resolve_device
+from encoderguard.errors import EncoderGuardError
+from encoderguard.progress import Progress, silent
+from encoderguard.seeds import derive_seed
+from encoderguard.storage.records import Record
+from encoderguard.terminal.progress import showing_progress
+from workbench.reproduce.datasets import ImageSlice
+from workbench.reproduce.description import Described
+from workbench.reproduce.steps.servers import Servers
+from workbench.runtime.steps import CachedStep, settings_hash
+
+Figures: TypeAlias = Mapping[str, float | None]
+"""The numbers that a step measured, by name. None marks a score that does not apply."""
+
+
+class StepRecord(Record):
+    """The `step.json` in a step's folder, whose presence means that the step is done."""
+
+    description = "an experiment's step"
+
+    title: str
+    machine: str
+    seconds: float
+    figures: dict[str, float | None]
+
+
+class CommonOptions(TypedDict):
+    """The keyword arguments that most of the product's operations take."""
+
+    seed: int
+    device: str
+    force: bool
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class StepContext:
+    """What the steps of one seed run with: the output folder, the seed, a device and servers."""
+
+    out: Path
+    seed: int
+    device: str
+    servers: Servers
+    progress: Progress = silent
+    """Where the running step reports its progress."""
+
+    @property
+    def steps_folder(self) -> Path:
+        """The folder that holds the folders of this seed's steps."""
+        return self.out.absolute() / "steps" / f"seed-{self.seed}"
+
+    def common_options(self, seed: int) -> CommonOptions:
+        """Return an operation's usual arguments, which let it overwrite an interrupted run."""
+        return CommonOptions(seed=seed, device=self.device, force=True, progress=self.progress)
+
+
+@dataclass(frozen=True)
+class Step(Described, ABC):
+    """One piece of an experiment's work, which runs once for each seed.
+
+    A step's fields are its settings, and the images and other steps that it needs. Steps with the
+    same description share one result, even between experiments. The order of the keys in a field
+    of options is part of the description.
+    """
+
+    title_format: ClassVar[str]
+    """The step's title, with `{field}` for a field's value. A step may override `title` instead."""
+
+    @property
+    def title(self) -> str:
+        """What the step does, as a phrase for the log: "importing hf:OWNER/NAME"."""
+        return self.title_format.format_map(vars(self))
+
+    @abstractmethod
+    def run(self, context: StepContext) -> Figures | None:
+        """Do the step's work, and return its figures if it measures any.
+
+        The step's folder exists, and may hold what an interrupted run left.
+        """
+
+    @cached_property
+    def name(self) -> str:
+        """The name of the step's folder: its kind, and a hash of its description."""
+        kind = self.description.partition("(")[0].lower()
+        return f"{kind}-{settings_hash(version('encoderguard'), self.description)}"
+
+    @property
+    def locked_folder_name(self) -> str:
+        """The name of the folder that the step locks while it runs. Usually that is its own."""
+        return self.name
+
+    def folder(self, context: StepContext) -> Path:
+        """Return the folder of the step's files, its log and its record."""
+        return context.steps_folder / self.name
+
+    def own_seed(self, context: StepContext) -> int:
+        """Return a seed for this step alone, derived from the run's seed."""
+        return derive_seed(context.seed, self.description)
+
+    def result(self, context: StepContext) -> StepRecord:
+        """Read the record of a step that is done."""
+        return self.cached(context).result()
+
+    def cached(self, context: StepContext) -> CachedStep[StepRecord]:
+        """Return the step for one seed, in the form that `run_steps` takes."""
+        return CachedStep(
+            title=f"Seed {context.seed}: {self.title}",
+            path=self.folder(context) / "step.json",
+            record_type=StepRecord,
+            compute=partial(self._run_with_log, context),
+            needs=[need.cached(context) for need in self._needs],
+            lock=context.steps_folder / self.locked_folder_name / ".step.lock",
+        )
+
+    def _run_with_log(self, context: StepContext) -> StepRecord:
+        """Run the step, with its progress and log lines going to `step.log`."""
+        (folder := self.folder(context)).mkdir(parents=True, exist_ok=True)
+        started, log_path = time.monotonic(), folder / "step.log"
+        with log_path.open("w", buffering=1) as log, redirect_stderr(log):
+            try:
+                with showing_progress() as progress:
+                    figures = dict(self.run(replace(context, progress=progress)) or {})
+            except EncoderGuardError as error:
+                message = f'In the step "{self.title}": {error} See {log_path}.'
+                raise EncoderGuardError(message) from error
+        seconds = time.monotonic() - started
+        machine = f"{device_name(resolve_device(context.device))} with PyTorch {version('torch')}"
+        return StepRecord(title=self.title, machine=machine, seconds=seconds, figures=figures)
+
+    def _field_values(self) -> Iterator[object]:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            yield from value if isinstance(value, tuple) else [value]
+
+    @cached_property
+    def _needs(self) -> list["Step"]:
+        return [each for each in self._field_values() if isinstance(each, Step)]
+
+    def with_all_needs(self) -> Iterator["Step"]:
+        """Yield every step that this one depends on, each after its own needs, then this one."""
+        for need in self._needs:
+            yield from need.with_all_needs()
+        yield self
+
+    def all_images(self) -> list[ImageSlice]:
+        """Return the images of every step that this one depends on, and then its own."""
+        values = (each for step in self.with_all_needs() for each in step._field_values())
+        return [each for each in values if isinstance(each, ImageSlice)]
+
+
+def in_dependency_order(steps: Iterable[Step]) -> list[Step]:
+    """Return the steps and all that they need, each once, and each after its needs."""
+    return list({each.name: each for step in steps for each in step.with_all_needs()}.values())
+
+
+def reproducible_secret(*purpose: str | int) -> Secret:
+    """Return an arbitrator's secret that `purpose` alone decides, so that a run can be repeated."""
+    return Secret.from_phrase(repr(purpose))
