@@ -17,7 +17,6 @@ from workbench.cli.shared_options import (
     ReferenceEpochs,
     Views,
 )
-from workbench.operations.enrolment import TRAINING_SET_FILE as TRAINING_SET_FILE
 
 
 def enrol(
@@ -44,7 +43,7 @@ def enrol(
       encoderguard enrol 'sample[0:4000]' --url http://127.0.0.1:8001 --key $KEY --out enrolment
     """
     from arbitrator.client import ArbitratorClient
-    from workbench.operations.enrolment import enrol_images
+    from workbench.operations.enrolment import TRAINING_SET_FILE, enrol_images
 
     settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
     with ArbitratorClient(url, key) as client:
