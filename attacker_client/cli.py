@@ -9,7 +9,7 @@ import typer
 from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 
 ATTACK_HELP = (
     "How the copy is trained. For an encoder: principal, neighbours, cont-steal, stolen-encoder, "
@@ -87,31 +87,16 @@ def steal(
       encoderguard steal --url http://127.0.0.1:8000 --key $KEY \\
         --queries sample --budget 2000 --out copy
     """
-    from attacker_client.steal import steal_from_url
+    from attacker_client.steal import TheftSettings, steal_from_url
 
     tactics = Tactics(
         views, repeats, jitter, discard_noisy, drop_directions, whiten, keep_directions
     )
-    with showing_progress() as progress:
-        result = steal_from_url(
-            url=url,
-            key=key,
-            out=out,
-            budget=budget,
-            queries=queries,
-            attack=attack,
-            architecture=architecture,
-            input_size=input_size,
-            other_keys=other_key or (),
-            tactics=tactics,
-            epochs=epochs,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            seed=seed,
-            device=device,
-            force=force,
-            progress=progress,
-        )
+    settings = TheftSettings(
+        budget, attack, architecture, input_size, tactics, epochs, batch_size, learning_rate
+    )
+    with run_with_progress(seed, device, force) as run:
+        result = steal_from_url(url, [key, *(other_key or ())], queries, out, settings, run)
     text = (
         f"Trained a copy on {result.queries:,} answers ({result.new_queries:,} new) "
         f"to {result.distinct_images:,} images: {out}"

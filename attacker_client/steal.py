@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,8 @@ from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderGuardError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images
-from encoderguard.progress import Progress, silent
+from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import exclusive_use
 from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.loop import Schedule
@@ -63,111 +64,77 @@ class Theft:
     """Whether the accounts' budgets ended before the thief had all that it wanted."""
 
 
-def schedule_for(
-    queries: int,
-    architecture: str,
-    epochs: int | None = None,
-    batch_size: int = 128,
-    learning_rate: float | None = None,
-    *,
-    is_data_free: bool = False,
-) -> Schedule:
-    """Return the schedule for training a copy on this many queries.
+@dataclass(frozen=True)
+class TheftSettings:
+    """What a thief chooses. The fields are the options of the `steal` command."""
 
-    Where `epochs` or `learning_rate` is None, a default is chosen: fewer queries get more epochs,
-    and pretrained weights get a lower rate.
-    """
-    if epochs is None:
-        min_epochs = _MIN_DATA_FREE_EPOCHS if is_data_free else _MIN_EPOCHS
-        epochs = min(_MAX_EPOCHS, max(min_epochs, _IMAGES_TO_SEE // queries))
-    if learning_rate is None:
-        learning_rate = (
-            _PRETRAINED_LEARNING_RATE if copies.is_pretrained(architecture) else _LEARNING_RATE
-        )
-    return Schedule(epochs, batch_size, learning_rate)
+    budget: int
+    attack: str = DEFAULT_ATTACK
+    architecture: str = "tiny"
+    input_size: int | None = None
+    tactics: Tactics = field(default_factory=Tactics)
+    epochs: int | None = None
+    batch_size: int = 128
+    learning_rate: float | None = None
+
+    def schedule(self, queries: int) -> Schedule:
+        """Return the schedule for training a copy on this many queries.
+
+        Where `epochs` or `learning_rate` is None, a default is chosen: fewer queries get more
+        epochs, and pretrained weights get a lower rate.
+        """
+        epochs, rate = self.epochs, self.learning_rate
+        if epochs is None:
+            is_data_free = find_attack(self.attack).is_data_free
+            min_epochs = _MIN_DATA_FREE_EPOCHS if is_data_free else _MIN_EPOCHS
+            epochs = min(_MAX_EPOCHS, max(min_epochs, _IMAGES_TO_SEE // queries))
+        if rate is None:
+            is_pretrained = copies.is_pretrained(self.architecture)
+            rate = _PRETRAINED_LEARNING_RATE if is_pretrained else _LEARNING_RATE
+        return Schedule(epochs, self.batch_size, rate)
 
 
 def steal_from_url(
-    *,
     url: str,
-    key: str,
+    keys: Sequence[str],
+    data: str | None,
     out: Path,
-    budget: int,
-    queries: str | None = None,
-    attack: str = DEFAULT_ATTACK,
-    architecture: str = "tiny",
-    input_size: int | None = None,
-    other_keys: Sequence[str] = (),
-    tactics: Tactics = Tactics(),  # noqa: B008 - it is frozen
-    epochs: int | None = None,
-    batch_size: int = 128,
-    learning_rate: float | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    force: bool = False,
-    progress: Progress = silent,
+    settings: TheftSettings,
+    run: RunOptions,
 ) -> Theft:
-    """Copy the model that is served at `url` into the folder `out`, as the `steal` command does.
-
-    `queries` names the thief's images, in any form that `load_images` takes.
-    """
-    is_data_free = find_attack(attack).is_data_free
-    if is_data_free and queries is not None:
-        logger.warning(f"The attack {attack} invents its images, and leaves --queries unused.")
-    images = None if is_data_free or queries is None else load_images(queries)
-    max_queries = min(budget, len(images) * tactics.views * tactics.repeats) if images else budget
-    schedule = schedule_for(
-        max_queries, architecture, epochs, batch_size, learning_rate, is_data_free=is_data_free
-    )
+    """Copy the model at `url` with the accounts of `keys`, sending the images that `data` names."""
+    is_data_free = find_attack(settings.attack).is_data_free
+    if is_data_free and data is not None:
+        logger.warning(
+            f"The attack {settings.attack} invents its images, and leaves --queries unused."
+        )
+    images = None if is_data_free or data is None else load_images(data)
     with ExitStack() as stack:
-        client, *other_accounts = (
-            stack.enter_context(EmbeddingsClient(url, each)) for each in [key, *other_keys]
-        )
-        return steal(
-            client,
-            images,
-            out,
-            budget=budget,
-            attack=attack,
-            architecture=architecture,
-            input_size=input_size,
-            schedule=schedule,
-            seed=seed,
-            device=device,
-            force=force,
-            progress=progress,
-            tactics=tactics,
-            other_accounts=other_accounts,
-        )
+        accounts = [stack.enter_context(EmbeddingsClient(url, key)) for key in keys]
+        return steal(accounts, images, out, settings, run)
 
 
 def steal(
-    client: EmbeddingsClient,
+    accounts: Sequence[EmbeddingsClient],
     images: ImageSet | None,
     out: Path,
-    *,
-    budget: int,
-    attack: str,
-    architecture: str,
-    input_size: int | None,
-    schedule: Schedule,
-    seed: int,
-    device: str,
-    force: bool,
-    progress: Progress,
-    tactics: Tactics = Tactics(),  # noqa: B008 - it is frozen
-    other_accounts: Sequence[EmbeddingsClient] = (),
+    settings: TheftSettings,
+    run: RunOptions,
 ) -> Theft:
-    """Copy the model that `client` reaches into the folder `out`, with at most `budget` queries.
+    """Copy the model that the accounts reach into the folder `out`.
 
     `images` may be None for a data-free attack. A second call with the same `out` resumes the
-    first. `force` replaces a finished copy, but answers that were paid for are always kept.
+    first. `run.force` replaces a finished copy, but answers that were paid for are always kept.
     """
+    budget, attack, tactics = settings.budget, settings.attack, settings.tactics
+    seed, progress = run.seed, run.progress
+    available = len(images) * tactics.views * tactics.repeats if images else budget
+    schedule = settings.schedule(min(budget, available))
     # All that can be refused is refused before anything is paid.
-    method, torch_device = find_attack(attack), resolve_device(device)
-    check_classifier_output(out, force=force)
-    model = client.model()
-    for account in other_accounts:
+    method, torch_device = find_attack(attack), resolve_device(run.device)
+    check_classifier_output(out, force=run.force)
+    model = accounts[0].model()
+    for account in accounts[1:]:
         account.usage()  # This fails on a wrong key.
     _check_attack_options(attack, method, model, tactics, budget, schedule.epochs)
     queries = None
@@ -179,15 +146,17 @@ def steal(
     # The examples decide the copy's input size. A data-free thief has only the service's to go by.
     blank = np.zeros((1, model.input_size, model.input_size, 3), np.uint8)
     examples = ImageSet.from_array(queries.pixels if queries else blank)
-    start = copies.InitialCopy.of(architecture, examples, input_size, torch_device)
+    start = copies.InitialCopy.of(
+        settings.architecture, examples, settings.input_size, torch_device
+    )
 
     with exclusive_use(out, "run"):
         store = AnswerStore(out / "answers", model, method.route)
-        buyer = Buyer([client, *other_accounts], model, store)
+        buyer = Buyer(list(accounts), model, store)
         if queries:
             purchase = buy_answers(buyer, queries, progress)
             # New answers change the data, so an earlier checkpoint could never be resumed.
-            checkpoint = Checkpoint.in_folder(out, force=force or buyer.bought > 0)
+            checkpoint = Checkpoint.in_folder(out, force=run.force or buyer.bought > 0)
             copy = _train_on(purchase, start, method, tactics, schedule, seed, checkpoint, progress)
             answered, distinct = purchase.queries, purchase.distinct_images
             cut_off = purchase.cut_off
@@ -201,7 +170,7 @@ def steal(
             answered = distinct = len(replay.rows)
             cut_off = replay.cut_off
         if cut_off:
-            logger.info("The service cut us off: its budget ended after %d answers.", answered)
+            logger.info("The service cut us off: the budget ended after %d answers.", answered)
         _save(copy, model.classes if method.route == "classify" else None, out)
     return Theft(str(out), copy.identity, attack, answered, distinct, buyer.bought, cut_off)
 

@@ -21,6 +21,7 @@ from arbitrator.schemas import DEFAULT_LEVEL
 from arbitrator.storage.registry import Registry
 from encoderguard import Schedule, load_images, train_simclr
 from encoderguard.progress import silent
+from encoderguard.run_options import RunOptions
 from workbench.operations.analysis import compare_encoders
 from workbench.runtime.child_processes import Children
 from workbench.runtime.servers import start_arbitrator
@@ -65,9 +66,9 @@ def time_compare(rows: int, folder: Path, children: Children) -> None:
     files = [folder / "a.npy", folder / "b.npy"]
     for seed, file in enumerate(files):
         np.save(file, np.random.default_rng(seed).standard_normal((rows, 2048), dtype=np.float32))
-    compare = partial(compare_encoders, *map(str, files), None, client=None, seed=0, device="auto")
+    compare = partial(compare_encoders, *map(str, files), None, client=None)
     with measured(f"compare on {rows:,} × 2,048"):
-        children.start("compare", compare).result()
+        children.start("compare", compare, RunOptions()).result()
 
 
 def main(data: str, pools: str = "4000,40000", rows: int = 20_000, threads: int = 2) -> None:

@@ -9,6 +9,7 @@ from rich import progress as rich_progress
 from rich.console import Console
 
 from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 
 _SECONDS_BETWEEN_LINES = 2.0
 
@@ -35,6 +36,18 @@ def showing_progress(seconds_between_lines: float = _SECONDS_BETWEEN_LINES) -> I
             bars.update(tasks[stage], completed=done, total=total)
 
         yield update
+
+
+@contextmanager
+def run_with_progress(
+    seed: int = 0,
+    device: str = "auto",
+    force: bool = False,
+    seconds_between_lines: float = _SECONDS_BETWEEN_LINES,
+) -> Iterator[RunOptions]:
+    """Yield the options for a command's work, whose progress is shown until the context ends."""
+    with showing_progress(seconds_between_lines) as progress:
+        yield RunOptions(seed, device, force, progress)
 
 
 def _progress_as_lines(seconds_between: float) -> Progress:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from encoderguard.errors import EncoderGuardError
+from encoderguard.run_options import RunOptions
 from workbench.runtime.child_processes import Children
 
 
@@ -18,24 +19,25 @@ def children(tmp_path, monkeypatch):
         yield group
 
 
-def count_to(total, progress):
+def count_to(total, run):
     print("Output that is not a result.")
     for done in range(1, total + 1):
-        progress("Counting", done, total)
+        run.progress("Counting", done, total)
     return {"total": total}
 
 
-def fail(error, progress):
+def fail(error, run):
     raise error
 
 
-def die(progress):
+def die(run):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
 def test_the_parent_gets_the_result_and_all_progress(children, tmp_path):
     reports = []
-    child = children.start("count", partial(count_to, 3), lambda *report: reports.append(report))
+    run = RunOptions(progress=lambda *report: reports.append(report))
+    child = children.start("count", partial(count_to, 3), run)
     assert child.result() == {"total": 3}
     assert reports == [("Counting", done, 3) for done in (1, 2, 3)]
     assert "Counting: 3/3" in (tmp_path / "count.log").read_text()
@@ -53,5 +55,5 @@ def test_a_failure_names_the_child_its_cause_and_its_log(
     children, tmp_path, call, cause, logs_a_traceback
 ):
     with pytest.raises(EncoderGuardError, match=rf"The job process stopped: .*{cause}.*job\.log"):
-        children.start("job", call).result()
+        children.start("job", call, RunOptions()).result()
     assert ("Traceback" in (tmp_path / "job.log").read_text()) == logs_a_traceback

@@ -4,11 +4,13 @@
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Literal
 
 from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
+from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP
 from encoderguard.storage.records import Frozen, optional
 
 NO_DEFENCE = "none"
@@ -78,6 +80,37 @@ CLASSIFIER_PRESETS: dict[Preset, PresetDefaults] = {
         drops=(0.5, 2, 5),
     ),
 }
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    """The `audit` command's options that shape its plan. The preset fills those left out."""
+
+    preset: Preset = "quick"
+    attacks: Sequence[str] = ()
+    defences: Sequence[str] = ()
+    budgets: Sequence[int] | None = None
+    seeds: int | None = None
+    effort: float | None = None
+    thief_effort: float | None = None
+    architecture: str = "tiny"
+    max_drop: float = DEFAULT_MAX_DROP
+    drops: Sequence[float] | None = None
+
+    def plan(self, first_seed: int, *, is_classifier: bool) -> Plan:
+        """Return the plan for an encoder or a classifier, with nothing in it twice."""
+        defaults = (CLASSIFIER_PRESETS if is_classifier else ENCODER_PRESETS)[self.preset]
+        return Plan(
+            attacks=list(dict.fromkeys(self.attacks or defaults.attacks)),
+            defences=list(dict.fromkeys([NO_DEFENCE, *(self.defences or defaults.defences)])),
+            budgets=sorted(set(self.budgets or defaults.budgets)),
+            seeds=list(range(first_seed, first_seed + (self.seeds or defaults.seeds))),
+            architecture=self.architecture,
+            effort=self.effort or defaults.effort,
+            max_drop=self.max_drop,
+            drops=sorted(set(defaults.drops if self.drops is None else self.drops)) or None,
+            thief_effort=self.thief_effort,
+        )
 
 
 def parts_of(defence: str) -> list[str]:

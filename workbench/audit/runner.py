@@ -1,20 +1,18 @@
 """The audit's entry points, which run it or estimate how long it would take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from arbitrator.schemas import DEFAULT_LEVEL
 from encoderguard.classifiers.head import find_head
-from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP
 from encoderguard.errors import EncoderGuardError
-from encoderguard.progress import Progress, silent
+from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file, exclusive_use, write_atomically
 from workbench.audit.classifier_records import ClassifierAudit, ClassifierTrial, Trial
 from workbench.audit.inputs import AuditInputs
-from workbench.audit.plan import CLASSIFIER_PRESETS, ENCODER_PRESETS, NO_DEFENCE, Plan, Preset
+from workbench.audit.plan import PlanOptions
 from workbench.audit.planner import STEPS_FOLDER, Planner
 from workbench.audit.recommendation import recommend, summarise
 from workbench.audit.records import Audit, EncoderTrial
@@ -38,48 +36,14 @@ class Estimate:
 
 
 def run_audit(
-    model: str,
-    *,
-    queries: str,
-    train: str,
-    test: str,
-    out: Path,
-    preset: Preset = "quick",
-    attacks: Sequence[str] = (),
-    defences: Sequence[str] = (),
-    budgets: Sequence[int] | None = None,
-    seeds: int | None = None,
-    effort: float | None = None,
-    thief_effort: float | None = None,
-    architecture: str = "tiny",
-    max_drop: float = DEFAULT_MAX_DROP,
-    drops: Sequence[float] | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    force: bool = False,
-    progress: Progress = silent,
+    model: str, data: Sequence[str], out: Path, options: PlanOptions, run: RunOptions
 ) -> Audit | ClassifierAudit:
     """Audit an encoder or a classifier, and write `audit.json` and `report.html` to `out`.
 
-    The arguments are the `audit` command's options, and the preset fills those that are left out.
-    Steps that `out` already holds are not repeated.
+    `data` names the thieves' images, the training images and the test images. Steps that `out`
+    already holds are not repeated.
     """
-    plan = _make_plan(
-        model,
-        preset=preset,
-        attacks=attacks,
-        defences=defences,
-        budgets=budgets,
-        seeds=seeds,
-        effort=effort,
-        thief_effort=thief_effort,
-        architecture=architecture,
-        max_drop=max_drop,
-        drops=drops,
-        seed=seed,
-    )
-    _check_outputs(out, force=force)
-    inputs = AuditInputs(model, (queries, train, test), plan, out, device, progress)
+    inputs = _load_inputs(model, data, out, options, run)
     planner = Planner(inputs)
     with exclusive_use(out, "audit"):
         try:
@@ -93,62 +57,25 @@ def run_audit(
 
 
 def estimate_audit(
-    model: str,
-    *,
-    queries: str,
-    train: str,
-    test: str,
-    out: Path,
-    device: str = "auto",
-    **plan_options: Any,
+    model: str, data: Sequence[str], out: Path, options: PlanOptions, run: RunOptions
 ) -> Estimate:
-    """Estimate how long `run_audit` would take with the same arguments, and run no step.
-
-    `plan_options` are any of `run_audit`'s arguments from `preset` to `seed`.
-    """
-    plan = _make_plan(model, **plan_options)
-    _check_outputs(out, force=True)
-    steps = Planner(AuditInputs(model, (queries, train, test), plan, out, device, silent)).steps
+    """Estimate how long `run_audit` would take with the same arguments, and run no step."""
+    steps = Planner(_load_inputs(model, data, out, options, replace(run, force=True))).steps
     remaining = estimate_remaining(steps)
     return Estimate(len(steps), len(remaining), sum(remaining.values()))
 
 
-def _make_plan(
-    model: str,
-    *,
-    preset: Preset = "quick",
-    attacks: Sequence[str] = (),
-    defences: Sequence[str] = (),
-    budgets: Sequence[int] | None = None,
-    seeds: int | None = None,
-    effort: float | None = None,
-    thief_effort: float | None = None,
-    architecture: str = "tiny",
-    max_drop: float = DEFAULT_MAX_DROP,
-    drops: Sequence[float] | None = None,
-    seed: int = 0,
-) -> Plan:
+def _load_inputs(
+    model: str, data: Sequence[str], out: Path, options: PlanOptions, run: RunOptions
+) -> AuditInputs:
     is_classifier = find_head(model) is not None
-    if drops is not None and not is_classifier:
+    if options.drops is not None and not is_classifier:
         raise EncoderGuardError(f"--drops is for a classifier, and {model} is not one.")
-    defaults = (CLASSIFIER_PRESETS if is_classifier else ENCODER_PRESETS)[preset]
-    return Plan(
-        attacks=list(dict.fromkeys(attacks or defaults.attacks)),
-        defences=list(dict.fromkeys([NO_DEFENCE, *(defences or defaults.defences)])),
-        budgets=sorted(set(budgets or defaults.budgets)),
-        seeds=list(range(seed, seed + (seeds or defaults.seeds))),
-        architecture=architecture,
-        effort=effort or defaults.effort,
-        max_drop=max_drop,
-        drops=sorted(set(defaults.drops if drops is None else drops)) or None,
-        thief_effort=thief_effort,
-    )
-
-
-def _check_outputs(out: Path, *, force: bool) -> None:
-    """Refuse to overwrite a finished audit. A report beside steps is an interrupted audit's own."""
-    check_output_file(out / AUDIT_FILE, force=force)
-    check_output_file(out / REPORT_FILE, force=force or (out / STEPS_FOLDER).is_dir())
+    check_output_file(out / AUDIT_FILE, force=run.force)
+    # A report that lies beside steps is an interrupted audit's own, and may be overwritten.
+    check_output_file(out / REPORT_FILE, force=run.force or (out / STEPS_FOLDER).is_dir())
+    plan = options.plan(run.seed, is_classifier=is_classifier)
+    return AuditInputs(model, data, plan, out, run.device, run.progress)
 
 
 def _make_record(inputs: AuditInputs, planner: Planner) -> Audit | ClassifierAudit:

@@ -9,7 +9,7 @@ from arbitrator.dataset_inference.outcomes import MAX_REFERENCES, Settings
 from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 from workbench.cli.shared_options import INFERENCE_DEFAULTS, ReferenceCount, ReferenceEpochs, Views
 from workbench.cli.verdict_text import describe_inference, similarity_table
 
@@ -60,10 +60,8 @@ def compare(
     """
     from workbench.operations.analysis import compare_encoders
 
-    with _client(url, key) as client, showing_progress() as progress:
-        similarity = compare_encoders(
-            first, second, data, client=client, seed=seed, device=device, progress=progress
-        )
+    with _client(url, key) as client, run_with_progress(seed, device) as run:
+        similarity = compare_encoders(first, second, data, client=client, run=run)
     show(similarity.model_dump(), similarity_table(similarity), as_json=as_json)
 
 
@@ -105,16 +103,8 @@ def infer(
     if len(reference or ()) > MAX_REFERENCES:
         raise EncoderGuardError(f"Give at most {MAX_REFERENCES} of --reference.")
     settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
-    with _client(url, key) as client, showing_progress() as progress:
+    with _client(url, key) as client, run_with_progress(seed, device) as run:
         result = run_inference(
-            suspect,
-            members,
-            held_out,
-            settings,
-            references=reference or (),
-            client=client,
-            seed=seed,
-            device=device,
-            progress=progress,
+            suspect, members, held_out, settings, references=reference or (), client=client, run=run
         )
     show(result.model_dump(), describe_inference(result), as_json=as_json)

@@ -3,17 +3,18 @@
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from attacker_client.cli import ATTACK_HELP, Architecture
 from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP
 from encoderguard.errors import EncoderGuardError
+from encoderguard.run_options import RunOptions
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
-from workbench.audit.plan import Preset
+from encoderguard.terminal.progress import run_with_progress
+from workbench.audit.plan import PlanOptions, Preset
 from workbench.cli.defences import MaxDrop
 
 _MAX_LIST_LENGTH, _MIN_BUDGET = 12, 20
@@ -108,32 +109,27 @@ def audit(
       encoderguard audit encoder --queries 'sample[:6000]' \\
         --train 'sample[6000:14000]' --test 'sample[14000:]' --out audit
     """
-    arguments: dict[str, Any] = {
-        "queries": queries,
-        "train": train,
-        "test": test,
-        "out": out,
-        "preset": preset,
-        "attacks": attack or (),
-        "defences": defence or (),
-        "budgets": None if budgets is None else _parse_budgets(budgets),
-        "seeds": seeds,
-        "effort": effort,
-        "thief_effort": thief_effort,
-        "architecture": architecture,
-        "max_drop": max_drop,
-        "drops": None if drops is None else _parse_drops(drops),
-        "seed": seed,
-        "device": device,
-    }
+    plan = PlanOptions(
+        preset=preset,
+        attacks=attack or (),
+        defences=defence or (),
+        budgets=None if budgets is None else _parse_budgets(budgets),
+        seeds=seeds,
+        effort=effort,
+        thief_effort=thief_effort,
+        architecture=architecture,
+        max_drop=max_drop,
+        drops=None if drops is None else _parse_drops(drops),
+    )
     from workbench.audit.report import describe
     from workbench.audit.runner import REPORT_FILE, estimate_audit, run_audit
 
+    data = queries, train, test
     if estimate:
-        estimated = estimate_audit(encoder, **arguments)
+        estimated = estimate_audit(encoder, data, out, plan, RunOptions(seed, device))
         show(asdict(estimated), str(estimated), as_json=as_json)
         return
-    with showing_progress(seconds_between_lines=60) as progress:
-        result = run_audit(encoder, **arguments, force=force, progress=progress)
+    with run_with_progress(seed, device, force, seconds_between_lines=60) as run:
+        result = run_audit(encoder, data, out, plan, run)
     ending = ["", f"The report is {out / REPORT_FILE}. Serve with:", result.recommendation.command]
     show(result.model_dump(mode="json"), [*describe(result), *ending], as_json=as_json)

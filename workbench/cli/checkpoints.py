@@ -9,7 +9,7 @@ import typer
 from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 
 
 def _count_option(text: str, minimum: int = 1) -> Any:
@@ -140,10 +140,8 @@ def import_(
         onnx_output=onnx_output,
     )
     expectation = None if check is None or expect is None else (check, expect)
-    with showing_progress() as progress:
-        imported = import_encoder(
-            checkpoint, out, choices, check=expectation, force=force, progress=progress
-        )
+    with run_with_progress(force=force) as run:
+        imported = import_encoder(checkpoint, out, choices, check=expectation, run=run)
     encoder, agreement = imported.encoder, imported.agreement
     lines = [f"{subject.capitalize()}: {found}" for subject, found in imported.findings.items()]
     if imported.settled:

@@ -11,7 +11,7 @@ from arbitrator.verdicts.verdict import VERDICT_FILE, verdict_file
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 from workbench.cli.shared_options import ArbitratorUrl
 from workbench.cli.verdict_text import describe_verdict, verdict_sentences
 
@@ -96,19 +96,13 @@ def claim(
         raise EncoderGuardError("--dry-run is for an API. With an upload, no image leaves.")
     registered = RegistrationFile.read(registration)
     accounts = claims.AccountNames.read(state, redis) if state or redis else None
-    with ArbitratorClient(url, key) as client, showing_progress() as progress:
+    with ArbitratorClient(url, key) as client, run_with_progress(force=force) as run:
         if api and dry_run:
             exposure = client.exposure(registered, api)
             show(exposure.model_dump(), claims.describe_exposure(exposure, api), as_json=as_json)
             return
         verdict, folder = claims.file_claim(
-            client,
-            registered,
-            api or suspect,
-            out,
-            suspect_key=suspect_key,
-            force=force,
-            progress=progress,
+            client, registered, api or suspect, out, suspect_key=suspect_key, run=run
         )
 
     if verdict.traced:

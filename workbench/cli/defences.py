@@ -11,7 +11,7 @@ from rich.table import Table
 from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP, DEFAULT_TIES, AdapterSettings
 from encoderguard.terminal import options
 from encoderguard.terminal.output import figure, show, table
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 
 if TYPE_CHECKING:
     from encoderguard.defences.emma.transition_search import TransitionResult
@@ -70,19 +70,8 @@ def emma(
     settings = AdapterSettings(
         max_drop=max_drop, neighbours=keep_neighbours, adaptive=adaptive, offset=offset
     )
-    with showing_progress() as progress:
-        result = fit_emma(
-            encoder,
-            data,
-            out,
-            settings,
-            ties=ties,
-            effort=effort,
-            seed=seed,
-            device=device,
-            force=force,
-            progress=progress,
-        )
+    with run_with_progress(seed, device, force) as run:
+        result = fit_emma(encoder, data, out, settings, ties=ties, effort=effort, run=run)
     if isinstance(result, FittedAdapter):
         identity, flag = result.adapter.identity, "--encoder"
         description = _describe_adapter(result, settings)
@@ -157,17 +146,8 @@ def coverage(
     """
     from workbench.operations.defences import calibrate_coverage
 
-    with showing_progress() as progress:
-        calibrated = calibrate_coverage(
-            encoder,
-            data,
-            out,
-            queries=queries,
-            seed=seed,
-            device=device,
-            force=force,
-            progress=progress,
-        )
+    with run_with_progress(seed, device, force) as run:
+        calibrated = calibrate_coverage(encoder, data, out, queries=queries, run=run)
     grid = calibrated.grid
     lines = [
         f"An account is spared until it fills {grid.spared:.0%} of {len(grid.centres)} buckets."

@@ -8,7 +8,7 @@ import typer
 
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 
 
 def demo(
@@ -35,15 +35,6 @@ def demo(
     from workbench.demo.summary import describe
 
     out = out or Path(time.strftime("runs/demo-%Y%m%d-%H%M%S"))
-    with showing_progress(seconds_between_lines=15) as progress:
-        summary = run_demo(
-            data,
-            out,
-            started=started,
-            effort=effort,
-            seed=seed,
-            device=device,
-            force=force,
-            progress=progress,
-        )
+    with run_with_progress(seed, device, force, seconds_between_lines=15) as run:
+        summary = run_demo(data, out, started=started, effort=effort, run=run)
     show(summary.model_dump(mode="json"), describe(summary, out), as_json=as_json)

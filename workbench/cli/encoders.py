@@ -9,7 +9,7 @@ import typer
 import encoderguard
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 
 _FINE_TUNING_EPOCHS = 10
 _MEASURES = {"accuracy": "Accuracy", "linear_probe": "Linear probe", "knn": "kNN"}
@@ -39,17 +39,14 @@ def train(
     """
     from workbench.operations.encoders import train_encoder
 
-    with showing_progress() as progress:
+    with run_with_progress(seed, device, force) as run:
         trained = train_encoder(
             data,
             out,
             encoderguard.Schedule(epochs, batch_size, learning_rate),
             architecture=architecture,
             input_size=input_size,
-            seed=seed,
-            device=device,
-            force=force,
-            progress=progress,
+            run=run,
         )
     fields = {"out": str(out), "identity": trained.identity, "dimension": trained.dimension}
     show(fields, f"Trained {architecture} on {trained.images:,} images: {out}", as_json=as_json)
@@ -76,10 +73,8 @@ def embed(
     """
     from workbench.operations.encoders import write_embeddings
 
-    with showing_progress() as progress:
-        embeddings = write_embeddings(
-            encoder, data, out, device=device, force=force, progress=progress
-        )
+    with run_with_progress(device=device, force=force) as run:
+        embeddings = write_embeddings(encoder, data, out, run=run)
     count, dimension = embeddings.shape
     fields = {"out": str(out), "images": count, "dimension": dimension}
     show(fields, f"Wrote {count:,} embeddings of dimension {dimension}: {out}", as_json=as_json)
@@ -107,8 +102,8 @@ def evaluate(
     """
     from workbench.operations.encoders import evaluate_model
 
-    with showing_progress() as progress:
-        figures = evaluate_model(encoder, train=train, test=test, device=device, progress=progress)
+    with run_with_progress(device=device) as run:
+        figures = evaluate_model(encoder, train=train, test=test, run=run)
     lines = [f"{_MEASURES[name]}: {value:.1f}%" for name, value in figures.items()]
     show(figures, lines, as_json=as_json)
 
@@ -149,17 +144,8 @@ def classifier(
 
     schedule = encoderguard.Schedule(epochs or _FINE_TUNING_EPOCHS, batch_size, learning_rate)
     fine_tuning = schedule if fine_tune or epochs is not None else None
-    with showing_progress() as progress:
-        fitted, images = train_classifier(
-            encoder,
-            data,
-            out,
-            fine_tuning,
-            seed=seed,
-            device=device,
-            force=force,
-            progress=progress,
-        )
+    with run_with_progress(seed, device, force) as run:
+        fitted, images = train_classifier(encoder, data, out, fine_tuning, run=run)
     head, verb = fitted.head, "Fine-tuned" if fine_tuning else "Fitted"
     lines = [
         f"{verb} a classifier of {len(head.classes):,} classes on {images:,} images: {out}",

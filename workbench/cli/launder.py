@@ -9,7 +9,7 @@ import encoderguard
 from encoderguard.errors import DataError, reported_as
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 
 if TYPE_CHECKING:
     from encoderguard.arrays import Floats
@@ -77,10 +77,8 @@ def launder(
         scale=scale,
         shift=shift,
     )
-    with showing_progress() as progress:
-        laundered = launder_encoder(
-            encoder, out, recipe, seed=seed, device=device, force=force, progress=progress
-        )
+    with run_with_progress(seed, device, force) as run:
+        laundered = launder_encoder(encoder, out, recipe, run=run)
     dimension = laundered.spec.dimension
     fields = {"out": str(out), "identity": laundered.identity, "dimension": dimension}
     show(fields, f"Wrote {out}, of dimension {dimension}.", as_json=as_json)

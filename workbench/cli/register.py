@@ -18,7 +18,7 @@ from encoderguard.fingerprint.settings import (
 )
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import showing_progress
+from encoderguard.terminal.progress import run_with_progress
 from workbench.cli.shared_options import (
     INFERENCE_DEFAULTS,
     ArbitratorUrl,
@@ -106,7 +106,7 @@ def register(
         raise EncoderGuardError(
             "--views and --reference-* are for --members. `enrol` fixed its own."
         )
-    with ArbitratorClient(url, key) as client, showing_progress() as progress:
+    with ArbitratorClient(url, key) as client, run_with_progress(seed, device, force) as run:
         registration = register_encoder(
             client,
             encoder,
@@ -118,10 +118,7 @@ def register(
             level=level,
             limits=limits if fingerprint else None,
             slots=slots,
-            seed=seed,
-            device=device,
-            force=force,
-            progress=progress,
+            run=run,
         )
     text = [f"Registered at level {level:g}: {out}", *_describe_what_it_proves(registration)]
     if registration.cost:

@@ -1,6 +1,7 @@
 """The demo's six steps. Servers and training run in child processes, and the rest is HTTP."""
 
 import logging
+import time
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -13,7 +14,7 @@ from arbitrator.dataset_inference.outcomes import MAX_REFERENCE_EPOCHS, Settings
 from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, Registration
 from arbitrator.secret import Secret
 from arbitrator.storage.registry import Registry
-from attacker_client.steal import Theft, steal_from_url
+from attacker_client.steal import Theft, TheftSettings, steal_from_url
 from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.defences.emma.settings import AdapterSettings
@@ -23,14 +24,15 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.evaluation import evaluate
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
-from encoderguard.fingerprint.settings import MarkCost, QualityLimits
+from encoderguard.fingerprint.settings import QualityLimits
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress, only, silent
+from encoderguard.progress import only, silent
+from encoderguard.run_options import RunOptions
 from encoderguard.seeds import derive_seed
 from encoderguard.training.loop import Schedule
 from service.ledger import open_ledger
 from workbench.demo.datasets import POOL_SIZE, DemoImages
-from workbench.demo.summary import Accounts, EmmaCost, Suspect
+from workbench.demo.summary import Accounts, EmmaCost, Summary, Suspect
 from workbench.operations.defences import FittedAdapter, fit_emma
 from workbench.operations.encoders import TrainedEncoder, train_encoder
 from workbench.operations.registration import RegistrationFile
@@ -49,20 +51,13 @@ _ACCOUNTS = [f"customer-{letter}" for letter in "abcdefghij"]
 _IMAGES_PER_CUSTOMER = 200
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """What the demo produced. The other fields are described in `Summary`."""
-
-    encoders: dict[str, Encoder]
-    """Each encoder by its bundle's name: `owner`, `thief`, `emma-thief` or `independent`."""
-    suspects: dict[str, Suspect]
-    """Each encoder's accuracy and verdict, by its bundle's name."""
-    members: int
-    queries: int
-    cut_off: bool
-    accounts: Accounts
-    cost: MarkCost | None
-    emma: EmmaCost | None
+BUNDLE_OF_SUSPECT = {
+    "leaked": "owner",
+    "thief": "thief",
+    "emma_thief": "emma-thief",
+    "independent": "independent",
+}
+"""The folder of each suspect's bundle, by the suspect's field in `Summary`."""
 
 
 @dataclass(frozen=True)
@@ -73,12 +68,13 @@ class Scenario:
     scratch: Path
     children: Children
     effort: float
-    seed: int
-    device: str
-    progress: Progress
+    options: RunOptions
 
-    def run(self) -> Outcome:
-        """Train, register and serve an encoder, steal it, and claim against every encoder."""
+    def run(self, data: str, started: float) -> Summary:
+        """Train, register and serve an encoder, steal it, and claim against every encoder.
+
+        The summary records `data`, and the seconds since `started` by `time.monotonic`.
+        """
         pool, budget = self.images.pool, self.images.budget
         with self._start_arbitrator() as arbitrator:
             logger.info("1. The owner enrols %d images, and trains on half.", len(pool))
@@ -93,7 +89,9 @@ class Scenario:
             independent = self._start_training("independent", other_images)
             emma = self._start_emma()
             unlabelled = replace(pool, labels=None)
-            draft = FingerprintDraft.fit(owner, unlabelled, QualityLimits(), self.seed, silent)
+            draft = FingerprintDraft.fit(
+                owner, unlabelled, QualityLimits(), self.options.seed, silent
+            )
             register = partial(self._register, arbitrator, owner, enrolment, draft)
             registration = register("service")
 
@@ -104,7 +102,7 @@ class Scenario:
             )
             ledger = open_ledger(self.scratch / "service")
             keys = {name: ledger.create(name, budget) for name in _ACCOUNTS}
-            culprit = _ACCOUNTS[derive_seed(self.seed, "culprit") % len(_ACCOUNTS)]
+            culprit = _ACCOUNTS[derive_seed(self.options.seed, "culprit") % len(_ACCOUNTS)]
             url = self._start_service("service")
 
             logger.info("3. One account spends its budget, and trains a copy from the answers.")
@@ -124,16 +122,18 @@ class Scenario:
                 trainers["emma-thief"] = self._start_theft("emma-thief", url, key, queries)
 
             logger.info("6. The owner files a claim against each encoder, as soon as it exists.")
-            encoders = {"owner": owner}
             suspects = {"owner": self._claim(arbitrator, registration, owner, "leak")}
             for name, trainer in trainers.items():
-                encoders[name] = self._wait_for_encoder(name, trainer)
-                suspects[name] = self._claim(arbitrator, registrations[name], encoders[name], name)
+                encoder = self._wait_for_encoder(name, trainer)
+                suspects[name] = self._claim(arbitrator, registrations[name], encoder, name)
 
         names = {account.slot: account.name for account in ledger.accounts()}
-        return Outcome(
-            encoders,
-            suspects,
+        return Summary(
+            data=data,
+            seed=self.options.seed,
+            seconds=time.monotonic() - started,
+            pool=len(pool),
+            test_images=len(self.images.test),
             members=len(enrolment.training),
             queries=ledger.account(culprit).used,
             cut_off=thief.result().cut_off,
@@ -144,13 +144,14 @@ class Scenario:
             ),
             cost=registration.cost,
             emma=emma_cost,
+            **{field: suspects.get(bundle) for field, bundle in BUNDLE_OF_SUSPECT.items()},
         )
 
     def _start_arbitrator(self) -> ArbitratorClient:
         state = self.scratch / "arbitrator"
-        Secret.from_phrase(f"demo {self.seed}").install(state)
+        Secret.from_phrase(f"demo {self.options.seed}").install(state)
         key = Registry(state).create_party("owner")
-        url = start_arbitrator(self.children, "arbitrator", state, self.device)
+        url = start_arbitrator(self.children, "arbitrator", state, self.options.device)
         return ArbitratorClient(url, key)
 
     def _register(
@@ -176,7 +177,7 @@ class Scenario:
             self.children,
             name,
             self.scratch / name,
-            self.device,
+            self.options.device,
             encoder=self.scratch / "owner",
             registration=self.scratch / f"{name}.json",
             emma=emma,
@@ -184,52 +185,33 @@ class Scenario:
 
     def _start_training(self, name: str, data: Path) -> Child[TrainedEncoder]:
         schedule = Schedule(self._epochs(_SIMCLR_EPOCHS), _SIMCLR_BATCH)
-        train = partial(
-            train_encoder,
-            data,
-            self.scratch / name,
-            schedule,
-            seed=derive_seed(self.seed, name),
-            device=self.device,
-            force=False,
-        )
-        return self.children.start(name, train, only(self.progress, Training=f"Training: {name}"))
+        train = partial(train_encoder, data, self.scratch / name, schedule)
+        return self.children.start(name, train, self._options_for(name))
 
     def _start_theft(self, name: str, url: str, key: str, queries: Path) -> Child[Theft]:
-        steal = partial(
-            steal_from_url,
-            url=url,
-            key=key,
-            out=self.scratch / name,
-            budget=len(self.images.queries),
-            queries=str(queries),
-            epochs=self._epochs(_THIEF_EPOCHS),
-            seed=derive_seed(self.seed, name),
-            device=self.device,
-        )
-        progress = only(self.progress, Querying=f"Querying: {name}", Training=f"Training: {name}")
-        return self.children.start(name, steal, progress)
+        settings = TheftSettings(len(self.images.queries), epochs=self._epochs(_THIEF_EPOCHS))
+        steal = partial(steal_from_url, url, [key], str(queries), self.scratch / name, settings)
+        return self.children.start(name, steal, self._options_for(name))
+
+    def _options_for(self, name: str) -> RunOptions:
+        """Give the child that trains the encoder `name` its own seed and its own progress bars."""
+        stages = {stage: f"{stage}: {name}" for stage in ("Querying", "Training")}
+        seed, progress = derive_seed(self.options.seed, name), only(self.options.progress, **stages)
+        return RunOptions(seed, self.options.device, progress=progress)
 
     def _wait_for_encoder(self, name: str, trainer: Child[object]) -> Encoder:
         trainer.result()
-        return load_encoder(self.scratch / name, device=self.device)
+        return load_encoder(self.scratch / name, device=self.options.device)
 
     def _start_emma(self) -> Child[object]:
         pool, data = self.images.pool, self.scratch / "pool.npz"
         labels = {} if pool.labels is None else {"labels": pool.labels.astype(str)}
         np.savez(data, allow_pickle=False, images=np.stack(list(pool)), **labels)
-        fit = partial(
-            fit_emma,
-            self.scratch / "owner",
-            data,
-            self.scratch / "adapter",
-            AdapterSettings(neighbours=True),
-            effort=max(0.01, self.effort / 2),
-            seed=self.seed,
-            device=self.device,
-            force=False,
-        )
-        return self.children.start("emma", fit, only(self.progress, Training="Training: EMMA"))
+        owner, out = self.scratch / "owner", self.scratch / "adapter"
+        settings, effort = AdapterSettings(neighbours=True), max(0.01, self.effort / 2)
+        fit = partial(fit_emma, owner, data, out, settings, effort=effort)
+        progress = only(self.options.progress, Training="Training: EMMA")
+        return self.children.start("emma", fit, replace(self.options, progress=progress))
 
     def _wait_for_emma(self, emma: Child[object]) -> EmmaCost | None:
         """Return the adapter's cost, or None if there is no adapter, as with a few dozen images."""
@@ -254,7 +236,7 @@ class Scenario:
         labels, accuracy = self.images.queries.labels, None
         if labels is not None and len(set(labels)) > 1:
             accuracy = evaluate(suspect, self.images.queries, self.images.test)
-        progress = only(self.progress, **{"Scoring the suspect": f"Claim: {name}"})
+        progress = only(self.options.progress, **{"Scoring the suspect": f"Claim: {name}"})
         return Suspect(
             linear_probe=accuracy.linear_probe if accuracy else None,
             knn=accuracy.knn if accuracy else None,

@@ -8,20 +8,13 @@ import encoderguard
 from arbitrator.client import ArbitratorClient
 from arbitrator.dataset_inference.outcomes import Inference, Settings
 from encoderguard.errors import EncoderGuardError
-from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 from encoderguard.similarity.embedding_files import load_embeddings
 from encoderguard.similarity.scores import Similarity
 
 
 def compare_encoders(
-    first: str,
-    second: str,
-    data: str | None,
-    *,
-    client: ArbitratorClient | None,
-    seed: int,
-    device: str,
-    progress: Progress,
+    first: str, second: str, data: str | None, *, client: ArbitratorClient | None, run: RunOptions
 ) -> Similarity:
     """Score how alike two encoders are, at the arbitrator of `client` or else locally.
 
@@ -36,12 +29,12 @@ def compare_encoders(
     images = None
     if len(files) < 2:
         images = encoderguard.load_images("sample" if data is None else data)
-    load_encoder = partial(encoderguard.load_encoder, device=device)
+    load_encoder = partial(encoderguard.load_encoder, device=run.device)
     if client and images:
         victim, suspect = map(load_encoder, names)
-        return client.compare(victim, suspect, images, seed=seed, progress=progress)
+        return client.compare(victim, suspect, images, seed=run.seed, progress=run.progress)
     a, b = (load_embeddings(Path(name)) if name in files else load_encoder(name) for name in names)
-    return encoderguard.compare(a, b, images, seed=seed, progress=progress)
+    return encoderguard.compare(a, b, images, seed=run.seed, progress=run.progress)
 
 
 def run_inference(
@@ -52,16 +45,16 @@ def run_inference(
     *,
     references: Sequence[str],
     client: ArbitratorClient | None,
-    seed: int,
-    device: str,
-    progress: Progress,
+    run: RunOptions,
 ) -> Inference:
     """Test whether a suspect knows the members, at the arbitrator of `client` or else locally."""
     from arbitrator.dataset_inference.inference import infer  # Here, since it imports torch.
 
     sides = encoderguard.load_images(members), encoderguard.load_images(held_out)
     encoder, *others = (
-        encoderguard.load_encoder(name, device=device) for name in (suspect, *references)
+        encoderguard.load_encoder(name, device=run.device) for name in (suspect, *references)
     )
-    run = client.infer if client else partial(infer, device=device)
-    return run(encoder, *sides, settings, references=others, seed=seed, progress=progress)
+    inference = client.infer if client else partial(infer, device=run.device)
+    return inference(
+        encoder, *sides, settings, references=others, seed=run.seed, progress=run.progress
+    )

@@ -10,7 +10,7 @@ from encoderguard.images.loader import load_images
 from encoderguard.importers.choices import Choices
 from encoderguard.importers.importer import Imported, import_checkpoint
 from encoderguard.importers.verification import Expectation
-from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 from encoderguard.similarity.embedding_files import load_embeddings
 
 
@@ -20,32 +20,22 @@ def import_encoder(
     choices: Choices,
     *,
     check: tuple[str, Path] | None = None,
-    force: bool,
-    progress: Progress,
+    run: RunOptions,
 ) -> Imported:
     """Convert a checkpoint into the bundle `out`.
 
     `check` is some images, and a `.npy` file of the embeddings that the bundle must give for them.
     """
-    check_bundle_output(out, force=force)
+    check_bundle_output(out, force=run.force)
     expectation = Expectation(load_images(check[0]), load_embeddings(check[1])) if check else None
-    imported = import_checkpoint(checkpoint, choices, expectation, progress)
+    imported = import_checkpoint(checkpoint, choices, expectation, run.progress)
     save_bundle(imported.encoder, out, force=True)
     return imported
 
 
-def launder_encoder(
-    encoder: str | Path,
-    out: Path,
-    recipe: Recipe,
-    *,
-    seed: int,
-    device: str,
-    force: bool,
-    progress: Progress,
-) -> Encoder:
+def launder_encoder(encoder: str | Path, out: Path, recipe: Recipe, *, run: RunOptions) -> Encoder:
     """Disguise an encoder as a thief would, and save the result as the bundle `out`."""
-    check_bundle_output(out, force=force)
-    laundered = launder(load_encoder(encoder, device=device), recipe, seed, progress)
-    save_bundle(laundered, out, force=force)
+    check_bundle_output(out, force=run.force)
+    laundered = launder(load_encoder(encoder, device=run.device), recipe, run.seed, run.progress)
+    save_bundle(laundered, out, force=run.force)
     return laundered

@@ -14,7 +14,7 @@ from encoderguard.defences.owner_sample import OwnerSample
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import EncoderGuardError
 from encoderguard.images.loader import load_images
-from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file
 
 
@@ -32,10 +32,7 @@ def fit_emma(
     *,
     ties: int | None = None,
     effort: float,
-    seed: int,
-    device: str,
-    force: bool,
-    progress: Progress,
+    run: RunOptions,
 ) -> FittedAdapter | TransitionResult:
     """Fit EMMA into the folder `out`: an adapter for an encoder, or a matrix for a classifier.
 
@@ -46,38 +43,38 @@ def fit_emma(
             raise EncoderGuardError(
                 f"{model} is a classifier. Drop --keep-neighbours, --adaptive and --no-offset."
             )
-        check_output_file(out / TRANSITION_FILE, force=force)
-        images, classifier = load_images(data), load_classifier(model, device=device)
+        check_output_file(out / TRANSITION_FILE, force=run.force)
+        images, classifier = load_images(data), load_classifier(model, device=run.device)
         matrix = find_transition(
-            classifier, images, settings.max_drop, ties or DEFAULT_TIES, effort, seed, progress
+            classifier,
+            images,
+            settings.max_drop,
+            ties or DEFAULT_TIES,
+            effort,
+            run.seed,
+            run.progress,
         )
         matrix.transition.write(out / TRANSITION_FILE, mode=0o600)
         return matrix
     if ties:
         raise EncoderGuardError(f"--ties is for a classifier, and {model} is not one.")
-    check_output_file(out / ADAPTER_FILE, force=force)
-    images, encoder = load_images(data), load_encoder(model, device=device)
-    sample = OwnerSample.of(encoder, images, seed, progress)
-    result = find_adapter(sample, settings, effort, seed, encoder.device, progress)
+    check_output_file(out / ADAPTER_FILE, force=run.force)
+    images, encoder = load_images(data), load_encoder(model, device=run.device)
+    sample = OwnerSample.of(encoder, images, run.seed, run.progress)
+    result = find_adapter(sample, settings, effort, run.seed, encoder.device, run.progress)
     result.adapter.write(out / ADAPTER_FILE, mode=0o600)
     return FittedAdapter(**dict(result), labelled=sample.is_labelled)
 
 
 def calibrate_coverage(
-    encoder: str,
-    data: str,
-    out: Path,
-    *,
-    queries: int,
-    seed: int,
-    device: str,
-    force: bool,
-    progress: Progress,
+    encoder: str, data: str, out: Path, *, queries: int, run: RunOptions
 ) -> Calibration:
     """Write the coverage file `out`, which spares a narrow customer for so many `queries`."""
-    check_output_file(out, force=force)
+    check_output_file(out, force=run.force)
     images = load_images(data)
-    sample = OwnerSample.of(load_encoder(encoder, device=device), images, seed, progress)
-    calibration = calibrate(sample, queries, seed)
+    sample = OwnerSample.of(
+        load_encoder(encoder, device=run.device), images, run.seed, run.progress
+    )
+    calibration = calibrate(sample, queries, run.seed)
     calibration.grid.write(out, mode=0o600)
     return calibration

@@ -17,7 +17,7 @@ from encoderguard.encoders.bundle import check_bundle_output, save_bundle
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import EncoderGuardError
 from encoderguard.images.loader import load_images
-from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import atomic_write, check_output_file, exclusive_use
 from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.loop import Schedule
@@ -40,24 +40,21 @@ def train_encoder(
     *,
     architecture: str = "tiny",
     input_size: int | None = None,
-    seed: int,
-    device: str,
-    force: bool,
-    progress: Progress,
+    run: RunOptions,
 ) -> TrainedEncoder:
     """Train a SimCLR encoder into the bundle `out`, resuming from any checkpoint there."""
-    check_bundle_output(out, force=force)
-    images, checkpoint = load_images(data), Checkpoint.in_folder(out, force=force)
+    check_bundle_output(out, force=run.force)
+    images, checkpoint = load_images(data), Checkpoint.in_folder(out, force=run.force)
     with exclusive_use(out, "run"):
         encoder = train_simclr(
             images,
             schedule,
             architecture=architecture,
             input_size=input_size,
-            seed=seed,
-            device=device,
+            seed=run.seed,
+            device=run.device,
             checkpoint=checkpoint,
-            progress=progress,
+            progress=run.progress,
         )
         save_bundle(encoder, out, force=True)
         checkpoint.discard()
@@ -70,41 +67,36 @@ def train_classifier(
     out: Path,
     fine_tuning: Schedule | None,
     *,
-    seed: int,
-    device: str,
-    force: bool,
-    progress: Progress,
+    run: RunOptions,
 ) -> tuple[Classifier, int]:
     """Fit a classifier into the folder `out`, and return it with the number of training images.
 
     Without a schedule for `fine_tuning`, the encoder is frozen and only the head is fitted.
     """
-    check_classifier_output(out, force=force)
-    images, checkpoint = load_images(data), Checkpoint.in_folder(out, force=force)
+    check_classifier_output(out, force=run.force)
+    images, checkpoint = load_images(data), Checkpoint.in_folder(out, force=run.force)
     with exclusive_use(out, "run"):
-        loaded = load_encoder(encoder, device=device)
+        loaded = load_encoder(encoder, device=run.device)
         classifier = encoderguard.fit_classifier(
-            loaded, images, fine_tuning, seed=seed, checkpoint=checkpoint, progress=progress
+            loaded, images, fine_tuning, seed=run.seed, checkpoint=checkpoint, progress=run.progress
         )
         classifier.save(out, force=True)
         checkpoint.discard()
     return classifier, len(images)
 
 
-def write_embeddings(
-    encoder: str, data: str, out: Path, *, device: str, force: bool, progress: Progress
-) -> Floats:
+def write_embeddings(encoder: str, data: str, out: Path, *, run: RunOptions) -> Floats:
     """Save an encoder's N×d embeddings of some images as the `.npy` file `out`, and return them."""
-    check_output_file(out, force=force)
+    check_output_file(out, force=run.force)
     images = load_images(data)
-    embeddings = load_encoder(encoder, device=device).embed(images, progress)
+    embeddings = load_encoder(encoder, device=run.device).embed(images, run.progress)
     with atomic_write(out) as file:
         np.save(file, embeddings)
     return embeddings
 
 
 def evaluate_model(
-    model: str | Path, *, train: str | None, test: str, device: str, progress: Progress
+    model: str | Path, *, train: str | None, test: str, run: RunOptions
 ) -> dict[str, float]:
     """Measure an encoder or a classifier on labelled images, in percent.
 
@@ -114,10 +106,10 @@ def evaluate_model(
     if train is None and not head:
         raise EncoderGuardError(f"{model} is no classifier, so give --train to fit a probe on.")
     train_images = None if train is None else load_images(train)
-    test_images, encoder = load_images(test), load_encoder(model, device=device)
+    test_images, encoder = load_images(test), load_encoder(model, device=run.device)
     figures = {}
     if head:
-        figures["accuracy"] = Classifier(encoder, head).accuracy(test_images, progress)
+        figures["accuracy"] = Classifier(encoder, head).accuracy(test_images, run.progress)
     if train_images is not None:
-        figures |= asdict(encoderguard.evaluate(encoder, train_images, test_images, progress))
+        figures |= asdict(encoderguard.evaluate(encoder, train_images, test_images, run.progress))
     return figures

@@ -19,7 +19,7 @@ from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_PROBES, MarkCost, QualityLimits
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images
-from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file
 from encoderguard.storage.records import optional
 from workbench.operations.enrolment import TRAINING_SET_FILE, read_enrolment
@@ -66,10 +66,7 @@ def register_encoder(
     level: float = DEFAULT_LEVEL,
     limits: QualityLimits | None = _DEFAULT_LIMITS,
     slots: int = DEFAULT_SLOTS,
-    seed: int,
-    device: str,
-    force: bool,
-    progress: Progress,
+    run: RunOptions,
 ) -> RegistrationFile:
     """Fit a fingerprint, commit it and the encoder to an arbitrator, and write the file `out`.
 
@@ -78,7 +75,7 @@ def register_encoder(
     `limits` None there is no fingerprint. An encoder that cannot be marked is registered without
     one, unless `limits` or `slots` differ from their defaults.
     """
-    check_output_file(out, force=force)
+    check_output_file(out, force=run.force)
     enrolled = read_enrolment(enrolment) if enrolment else None
     adapter = Adapter.load(emma) if emma else None
     images = probes = sampled_split = None
@@ -86,16 +83,16 @@ def register_encoder(
         members, held_out, settings = own_split
         images = load_images(members)
         sampled_split = (
-            _sample_to_upload(images, "members", seed),
-            _sample_to_upload(load_images(held_out), "held-out images", seed),
+            _sample_to_upload(images, "members", run.seed),
+            _sample_to_upload(load_images(held_out), "held-out images", run.seed),
             settings,
         )
     if data:
         images = load_images(data)
-        probes = _sample_to_upload(images, "images", seed)
+        probes = _sample_to_upload(images, "images", run.seed)
 
     client.require_party()
-    loaded, draft = load_encoder(encoder, device=device), None
+    loaded, draft = load_encoder(encoder, device=run.device), None
     if adapter:
         adapter.require_made_for(loaded.identity)
     with ExitStack() as stack:
@@ -104,7 +101,7 @@ def register_encoder(
             images = stack.enter_context(_training_set(client, enrolled, enrolment))
         if limits and images:
             try:
-                draft = FingerprintDraft.fit(loaded, images, limits, seed, progress)
+                draft = FingerprintDraft.fit(loaded, images, limits, run.seed, run.progress)
             except UnmarkableError as error:
                 if (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS):
                     raise

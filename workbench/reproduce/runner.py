@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from encoderguard.devices import resolve_device
 from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file, write_atomically
 from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.datasets import DatasetLoader, parse_data_options
@@ -96,7 +97,7 @@ def reproduce(
         with Children(out / "logs", threads=threads) as children:
             extra_job = partial(_run_extra_job, steps, settings, Path(scratch), threads)
             for number in range(2, min(jobs, remaining) + 1):
-                children.start(f"job-{number}", extra_job)
+                children.start(f"job-{number}", extra_job, RunOptions())
             run_for_each_seed(steps, contexts, progress)
         return [_write(name, each, preset, contexts, force=force) for name, each in designs.items()]
 
@@ -110,11 +111,11 @@ def run_for_each_seed(
 
 
 def _run_extra_job(
-    steps: Sequence[Step], settings: RunSettings, scratch: Path, threads: int, progress: Progress
+    steps: Sequence[Step], settings: RunSettings, scratch: Path, threads: int, run: RunOptions
 ) -> None:
     """Take a share of a run's steps, in one of the child processes that `--jobs` adds."""
     with settings.open_contexts(scratch, threads) as contexts:
-        run_for_each_seed(steps, contexts, progress)
+        run_for_each_seed(steps, contexts, run.progress)
 
 
 def _measurable(designs: dict[str, Design]) -> dict[str, Design]:

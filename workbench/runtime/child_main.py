@@ -9,6 +9,7 @@ import logging
 import os
 import pickle
 import threading
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from encoderguard.errors import EncoderGuardError, summarise
@@ -29,8 +30,8 @@ def _main(parent: Connection) -> None:
     threading.Thread(target=_exit_with_parent, args=[parent], daemon=True).start()
     log_to_stderr()
     try:
-        call, is_server = pickle.loads(pickled)
-        if is_server:
+        call, run = pickle.loads(pickled)
+        if run is None:  # The function is a server.
             call(on_ready=lambda url: parent.send(("result", url)))
             return
         with showing_progress() as log_progress:
@@ -39,7 +40,7 @@ def _main(parent: Connection) -> None:
                 log_progress(stage, done, total)
                 parent.send(("progress", (stage, done, total)))
 
-            parent.send(("result", call(progress=progress)))
+            parent.send(("result", call(run=replace(run, progress=progress))))
     except Exception as error:
         # Logged first, since the parent may kill this process as soon as it has the error.
         if isinstance(error, EncoderGuardError | OSError):

@@ -9,12 +9,14 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress, silent
+from encoderguard.run_options import RunOptions
 
 Result = TypeVar("Result", covariant=True)
 
@@ -22,11 +24,12 @@ Result = TypeVar("Result", covariant=True)
 class Child(Generic[Result]):
     """A process that runs one function, and writes its standard error to a log.
 
-    `child_main.py` is the process's own side, and describes the messages between the two.
+    `child_main.py` is the process's own side, and describes the messages between the two. A
+    server is started without `run`.
     """
 
     def __init__(
-        self, call: Callable[..., object], log: Path, threads: int, progress: Progress | None
+        self, call: Callable[..., object], log: Path, threads: int, run: RunOptions | None
     ) -> None:
         self._log = log
         self._result: Future[Result] = Future()
@@ -41,8 +44,9 @@ class Child(Generic[Result]):
                 process_group=0,  # Ctrl-C reaches the parent alone, which then ends the children.
             )
         # The arguments may hold a key, which anyone could read on a command line.
-        self._connection.send_bytes(pickle.dumps((call, progress is None)))
-        self._reader = threading.Thread(target=self._read, args=[progress or silent], daemon=True)
+        self._connection.send_bytes(pickle.dumps((call, run and replace(run, progress=silent))))
+        progress = run.progress if run else silent
+        self._reader = threading.Thread(target=self._read, args=[progress], daemon=True)
         self._reader.start()
 
     def result(self) -> Result:
@@ -84,23 +88,17 @@ class Children(ExitStack):
         logs.mkdir(parents=True, exist_ok=True)
         self._logs, self._threads = logs, threads
 
-    def start(
-        self, name: str, call: Callable[..., Result], progress: Progress = silent
-    ) -> Child[Result]:
-        """Start `call(progress=...)` in a child. The function and its result must be picklable."""
-        return self._start(name, call, progress)
+    def start(self, name: str, call: Callable[..., Result], run: RunOptions) -> Child[Result]:
+        """Start `call(run=run)` in a child. The function and its result must be picklable."""
+        child: Child[Result] = Child(call, self._logs / f"{name}.log", self._threads, run)
+        self.callback(child.stop)
+        return child
 
     def start_server(self, name: str, serve: Callable[..., None]) -> str:
         """Start `serve(on_ready=...)` in a child, and return the URL that it gives `on_ready`."""
-        server: Child[str] = self._start(name, serve, None)
-        return server.result()
-
-    def _start(
-        self, name: str, call: Callable[..., object], progress: Progress | None
-    ) -> Child[Result]:
-        child: Child[Result] = Child(call, self._logs / f"{name}.log", self._threads, progress)
+        child: Child[str] = Child(serve, self._logs / f"{name}.log", self._threads, None)
         self.callback(child.stop)
-        return child
+        return child.result()
 
 
 @contextmanager

@@ -46,8 +46,8 @@ def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
     monkeypatch.setenv("ENCODERGUARD_REDIS", "redis://the user's own, which no step may see")
     command = ["reproduce", "di-6", *DATA, *SMALL, "--data", "cifar100=sample[1000:1300]"]
 
-    def steal_and_interrupt(**options):
-        steal_from_url(**options)
+    def steal_and_interrupt(*arguments):
+        steal_from_url(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from attacker_client.adaptive.tactics import DEFAULT_ATTACK
-from attacker_client.attacks.catalogue import find_attack
-from attacker_client.steal import Theft, schedule_for, steal
+from attacker_client.steal import Theft, TheftSettings, steal
 from encoderguard.arrays import Floats
 from encoderguard.defences.utility import Change, strongest_allowed
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.images.image_set import ImageSet
+from encoderguard.run_options import RunOptions
 from encoderguard.seeds import derive_seed
 from encoderguard.training.loop import Schedule
 from service.stages.defences.catalogue import build_defences
@@ -45,8 +45,8 @@ class Measurements:
 
     def schedule(self, budget: int, attack: str = DEFAULT_ATTACK) -> Schedule:
         """Return the schedule that `steal` would train on, with its epochs scaled by the effort."""
-        plan, is_data_free = self.inputs.plan, find_attack(attack).inventor is not None
-        full = schedule_for(budget, plan.architecture, is_data_free=is_data_free)
+        plan = self.inputs.plan
+        full = TheftSettings(budget, attack, plan.architecture).schedule(budget)
         return replace(full, epochs=max(1, round(full.epochs * plan.copying_effort)))
 
     @contextmanager
@@ -54,24 +54,17 @@ class Measurements:
         """Steal a copy through the service. The copy's folder is deleted when the context ends."""
         max_dropped = min(self.encoder.spec.dimension, budget) // 4
         share = math.ceil(budget / thief.accounts)
-        first, *others = (open_account(share) for _ in range(thief.accounts))
+        accounts = [open_account(share) for _ in range(thief.accounts)]
+        settings = TheftSettings(
+            budget,
+            thief.attack,
+            self.inputs.plan.architecture,
+            tactics=replace(thief.tactics, drop=min(thief.tactics.drop, max_dropped)),
+            epochs=self.schedule(budget, thief.attack).epochs,
+        )
+        run = RunOptions(self.seed, str(self.encoder.device), progress=self.inputs.progress)
         with tempfile.TemporaryDirectory(prefix="encoderguard-audit-") as folder:
-            yield steal(
-                first,
-                self._shuffled_queries,
-                Path(folder) / "copy",
-                budget=budget,
-                attack=thief.attack,
-                architecture=self.inputs.plan.architecture,
-                input_size=None,
-                schedule=self.schedule(budget, thief.attack),
-                seed=self.seed,
-                device=str(self.encoder.device),
-                force=False,
-                progress=self.inputs.progress,
-                tactics=replace(thief.tactics, drop=min(thief.tactics.drop, max_dropped)),
-                other_accounts=others,
-            )
+            yield steal(accounts, self._shuffled_queries, Path(folder) / "copy", settings, run)
 
     def _fit_baseline(
         self, name: str, values: Iterable[float], allows: Callable[[Change], bool]

@@ -108,12 +108,10 @@ class RegisterStep(ServableStep):
                 self.file(context),
                 enrolment=enrolment.folder(context) if enrolment else None,
                 data=self.probes.data if isinstance(self.probes, ImageSlice) else None,
-                **context.common_options(context.seed),
+                run=context.run_options(),
             )
             if enrolment:  # The first claim trains the reference encoders, which later ones reuse.
-                file_claim(
-                    client, registered, bundle, folder, force=True, progress=context.progress
-                )
+                file_claim(client, registered, bundle, folder, run=context.run_options())
 
 
 @dataclass(frozen=True)
@@ -143,9 +141,7 @@ class ClaimStep(Step):
         registered = RegistrationFile.read(self.registration.file(context))
         suspect, out = self.suspect.bundle(context), self.folder(context)
         with _owner_client(server) as client:
-            verdict, _ = file_claim(
-                client, registered, suspect, out, force=True, progress=context.progress
-            )
+            verdict, _ = file_claim(client, registered, suspect, out, run=context.run_options())
         guilty = buyer_slots(context, self.guilty_accounts)
         is_guilty = [each.slot in guilty for each in verdict.traced or ()]
         density = verdict.tests.get("density")

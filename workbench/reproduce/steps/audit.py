@@ -6,6 +6,7 @@ from typing import TypedDict
 from typing_extensions import override
 
 from workbench.audit.classifier_records import ClassifierAudit
+from workbench.audit.plan import PlanOptions
 from workbench.audit.records import Audit
 from workbench.audit.runner import run_audit
 from workbench.reproduce.datasets import ImageSlice
@@ -15,7 +16,7 @@ from workbench.runtime.steps import settings_hash
 
 
 class AuditOptions(TypedDict, total=False):
-    """The arguments of `run_audit` that experiments set."""
+    """The fields of `PlanOptions` that experiments set."""
 
     attacks: list[str]
     defences: list[str]
@@ -47,6 +48,7 @@ class AuditStep(Step):
     options: AuditOptions
 
     @property
+    @override
     def locked_folder_name(self) -> str:
         """The audit's output folder, where other audits of the victim reuse its cached work."""
         images = self.train.description, self.test.description
@@ -54,16 +56,10 @@ class AuditStep(Step):
 
     @override
     def run(self, context: StepContext) -> Figures:
-        audit = run_audit(
-            str(self.victim.bundle(context)),
-            queries=self.queries.data,
-            train=self.train.data,
-            test=self.test.data,
-            out=context.steps_folder / self.locked_folder_name,
-            seeds=1,
-            **self.options,
-            **context.common_options(context.seed),
-        )
+        model, options = str(self.victim.bundle(context)), PlanOptions(seeds=1, **self.options)
+        data = self.queries.data, self.train.data, self.test.data
+        out = context.steps_folder / self.locked_folder_name
+        audit = run_audit(model, data, out, options, context.run_options())
         return _encoder_figures(audit) if isinstance(audit, Audit) else _classifier_figures(audit)
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import ClassVar, TypeAlias, TypedDict
+from typing import ClassVar, TypeAlias
 
 from arbitrator.secret import Secret
 from encoderguard.devices import device_name, resolve_device
 from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress, silent
+from encoderguard.run_options import RunOptions
 from encoderguard.seeds import derive_seed
 from encoderguard.storage.records import Record
 from encoderguard.terminal.progress import showing_progress
@@ -37,15 +38,6 @@ class StepRecord(Record):
     figures: dict[str, float | None]
 
 
-class CommonOptions(TypedDict):
-    """The keyword arguments that most of the product's operations take."""
-
-    seed: int
-    device: str
-    force: bool
-    progress: Progress
-
-
 @dataclass(frozen=True)
 class StepContext:
     """What the steps of one seed run with: the output folder, the seed, a device and servers."""
@@ -62,9 +54,12 @@ class StepContext:
         """The folder that holds the folders of this seed's steps."""
         return self.out.absolute() / "steps" / f"seed-{self.seed}"
 
-    def common_options(self, seed: int) -> CommonOptions:
-        """Return an operation's usual arguments, which let it overwrite an interrupted run."""
-        return CommonOptions(seed=seed, device=self.device, force=True, progress=self.progress)
+    def run_options(self, seed: int | None = None) -> RunOptions:
+        """Return the options for a step's work, which may overwrite what an interrupted run left.
+
+        Without a `seed` of its own, the work takes the run's.
+        """
+        return RunOptions(self.seed if seed is None else seed, self.device, True, self.progress)
 
 
 @dataclass(frozen=True)

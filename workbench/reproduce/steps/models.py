@@ -112,8 +112,8 @@ class TrainStep(ModelStep):
             with atomic_write(data := self.folder(context) / "images.zip") as file:
                 zip_images(joined, file)
         schedule = Schedule(options["epochs"], options["batch_size"], options["learning_rate"])
-        out, common = self.bundle(context), context.common_options(self.own_seed(context))
-        train_encoder(data, out, schedule, architecture=options["architecture"], **common)
+        out, run = self.bundle(context), context.run_options(self.own_seed(context))
+        train_encoder(data, out, schedule, architecture=options["architecture"], run=run)
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class ImportStep(ModelStep):
     def run(self, context: StepContext) -> None:
         pool = "cls" if self.checkpoint == DINOV2 else None  # A ViT's file does not settle this.
         choices, out = Choices(input_size=self.input_size, pool=pool), self.bundle(context)
-        import_encoder(self.checkpoint, out, choices, force=True, progress=context.progress)
+        import_encoder(self.checkpoint, out, choices, run=context.run_options())
 
 
 @dataclass(frozen=True)
@@ -151,8 +151,8 @@ class ClassifierStep(ModelStep):
     @override
     def run(self, context: StepContext) -> None:
         schedule = Schedule(**self.fine_tuning) if self.fine_tuning else None
-        out, common = self.bundle(context), context.common_options(self.own_seed(context))
-        train_classifier(self.encoder.bundle(context), self.images.data, out, schedule, **common)
+        out, run = self.bundle(context), context.run_options(self.own_seed(context))
+        train_classifier(self.encoder.bundle(context), self.images.data, out, schedule, run=run)
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ class EmmaStep(ServableStep):
             AdapterSettings(max_drop=self.options.get("max_drop", DEFAULT_MAX_DROP)),
             ties=self.options.get("ties"),
             effort=self.options["effort"],
-            **context.common_options(context.seed),
+            run=context.run_options(),
         )
 
 
@@ -195,8 +195,8 @@ class DisguiseStep(ModelStep):
 
     @override
     def run(self, context: StepContext) -> None:
-        recipe, common = self.recipe(context), context.common_options(self.own_seed(context))
-        launder_encoder(self.copy.bundle(context), self.bundle(context), recipe, **common)
+        recipe, run = self.recipe(context), context.run_options(self.own_seed(context))
+        launder_encoder(self.copy.bundle(context), self.bundle(context), recipe, run=run)
 
 
 @dataclass(frozen=True)
@@ -245,10 +245,5 @@ class EvaluateStep(Step):
 
     @override
     def run(self, context: StepContext) -> Figures:
-        return evaluate_model(
-            self.model.bundle(context),
-            train=self.train.data if self.train else None,
-            test=self.test.data,
-            device=context.device,
-            progress=context.progress,
-        )
+        model, train = self.model.bundle(context), self.train.data if self.train else None
+        return evaluate_model(model, train=train, test=self.test.data, run=context.run_options())

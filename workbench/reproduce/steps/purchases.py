@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 from typing_extensions import override
 
-from attacker_client.steal import steal_from_url
+from attacker_client.steal import TheftSettings, steal_from_url
 from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.arrays import Floats
 from encoderguard.encoders.loader import load_encoder
@@ -52,7 +52,7 @@ def buy_with_each_account(
 
 
 class StealOptions(TypedDict, total=False):
-    """The arguments of `steal_from_url` that experiments set."""
+    """The fields of `TheftSettings` that experiments set."""
 
     attack: str
     architecture: str
@@ -87,20 +87,16 @@ class StealStep(ModelStep):
 
     @override
     def run(self, context: StepContext) -> None:
-        url, (key, *other_keys) = _open_accounts(context, self.served, self.accounts)
+        url, keys = _open_accounts(context, self.served, self.accounts)
         queries, options = self.queries, self.options.copy()
         if self.backbone:
             options["architecture"] = str(self.backbone.bundle(context))
-        steal_from_url(
-            url=url,
-            key=key,
-            other_keys=other_keys,
-            out=self.bundle(context),
-            budget=queries if isinstance(queries, int) else len(queries),
-            queries=None if isinstance(queries, int) else queries.data,
-            **options,
-            **context.common_options(self.own_seed(context)),
+        budget, data = (queries, None) if isinstance(queries, int) else (len(queries), queries.data)
+        settings, run = (
+            TheftSettings(budget, **options),
+            context.run_options(self.own_seed(context)),
         )
+        steal_from_url(url, keys, data, self.bundle(context), settings, run)
 
 
 @dataclass(frozen=True)

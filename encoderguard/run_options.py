@@ -1,0 +1,17 @@
+"""The options that the work of nearly every command takes."""
+
+from dataclasses import dataclass
+
+from encoderguard.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The seed and device of a piece of work, its right to overwrite, and its progress."""
+
+    seed: int = 0
+    device: str = "auto"
+    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    force: bool = False
+    """Whether an earlier output may be overwritten."""
+    progress: Progress = silent
