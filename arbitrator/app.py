@@ -1,4 +1,4 @@
-"""The arbitrator's routes."""
+"""The routes of the arbitrator's API."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, Response, StreamingResponse
 
-from arbitrator import protocol, schemas
+from arbitrator import schemas
 from arbitrator.protocol import Arbitrator
 from arbitrator.verdicts.report import render_report
 from encoderguard.api.application import binary_body, new_application
@@ -23,7 +23,7 @@ _MAX_RECORD_BYTES = 32 << 20
 Party = Annotated[str, Depends(caller)]
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+def _read_chunks(file: IO[bytes]) -> Iterator[bytes]:
     with file:
         file.seek(0)
         yield from iter(lambda: file.read(1 << 20), b"")
@@ -32,12 +32,14 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 def _zip_response(write: Callable[[IO[bytes]], None]) -> StreamingResponse:
     file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it has been sent
     write(file)
-    return StreamingResponse(_chunks(file), media_type="application/zip")
+    return StreamingResponse(_read_chunks(file), media_type="application/zip")
 
 
 def create_app(arbitrator: Arbitrator) -> FastAPI:
-    registry, uploads = arbitrator.office.registry, arbitrator.office.uploads
-    upload_limit = arbitrator.office.limits.max_upload_bytes
+    """Build the FastAPI application. Its routes' function names are public, as operation ids."""
+    context = arbitrator.context
+    registry, uploads = context.registry, context.uploads
+    upload_limit = context.limits.max_upload_bytes
     body_limits = {
         "/v1/datasets": upload_limit,
         "/v1/encoders": upload_limit,
@@ -51,9 +53,9 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
         check_ready=lambda: run_in_threadpool(registry.ping),
         public=["/v1/public-key"],
     )
-    zip_body = binary_body("application/zip")
+    zip_body, json_body = binary_body("application/zip"), binary_body("application/json")
 
-    async def body_on_disk(request: Request) -> AsyncIterator[Path]:
+    async def save_body(request: Request) -> AsyncIterator[Path]:
         with uploads.incoming() as path:
             with path.open("wb") as file:
                 async for chunk in request.stream():
@@ -62,36 +64,30 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
                 await run_in_threadpool(os.fsync, file.fileno())
             yield path
 
+    BodyOnDisk = Annotated[Path, Depends(save_body)]
+
     @app.post("/v1/datasets", status_code=201, openapi_extra=zip_body)
-    def upload_dataset(
-        party: Party, body: Annotated[Path, Depends(body_on_disk)]
-    ) -> schemas.Dataset:
+    def upload_dataset(party: Party, body: BodyOnDisk) -> schemas.Dataset:
         return registry.add(party, uploads.accept_dataset(body))
 
     @app.get("/v1/datasets")
     def list_datasets(party: Party) -> schemas.DatasetList:
-        return protocol.list_datasets(arbitrator.office, party)
+        return arbitrator.list_datasets(party)
 
     @app.delete("/v1/datasets/{dataset_id}")
     def delete_dataset(party: Party, dataset_id: str) -> schemas.Dataset:
-        return protocol.delete_dataset(arbitrator.office, party, dataset_id)
+        return arbitrator.delete_dataset(party, dataset_id)
 
     @app.post("/v1/encoders", status_code=201, openapi_extra=zip_body)
-    def upload_encoder(
-        party: Party, body: Annotated[Path, Depends(body_on_disk)]
-    ) -> schemas.UploadedEncoder:
+    def upload_encoder(party: Party, body: BodyOnDisk) -> schemas.UploadedEncoder:
         return registry.add(party, uploads.accept_encoder(body))
 
-    @app.post("/v1/bases", status_code=201, openapi_extra=binary_body("application/json"))
-    def upload_basis(
-        party: Party, body: Annotated[Path, Depends(body_on_disk)]
-    ) -> schemas.UploadedBasis:
+    @app.post("/v1/bases", status_code=201, openapi_extra=json_body)
+    def upload_basis(party: Party, body: BodyOnDisk) -> schemas.UploadedBasis:
         return registry.add(party, uploads.accept_basis(body))
 
-    @app.post("/v1/adapters", status_code=201, openapi_extra=binary_body("application/json"))
-    def upload_adapter(
-        party: Party, body: Annotated[Path, Depends(body_on_disk)]
-    ) -> schemas.UploadedAdapter:
+    @app.post("/v1/adapters", status_code=201, openapi_extra=json_body)
+    def upload_adapter(party: Party, body: BodyOnDisk) -> schemas.UploadedAdapter:
         return registry.add(party, uploads.accept_adapter(body))
 
     @app.post("/v1/enrolments", status_code=201)
@@ -108,15 +104,15 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
 
     @app.post("/v1/claims", status_code=202)
     def claim(party: Party, request: schemas.ClaimSubmission) -> schemas.Claim:
-        return arbitrator.claim(party, request)
+        return arbitrator.submit_claim(party, request)
 
     @app.get("/v1/claims/{job_id}")
     def get_claim(party: Party, job_id: str) -> schemas.Claim:
-        return arbitrator.job(party, schemas.Claim, job_id)
+        return arbitrator.get_job(party, schemas.Claim, job_id)
 
     @app.get("/v1/claims/{job_id}/report", response_class=HTMLResponse)
     def get_report(party: Party, job_id: str) -> str:
-        return render_report(arbitrator.verdict(party, job_id))
+        return render_report(arbitrator.get_verdict(party, job_id))
 
     @app.get("/v1/claims/{job_id}/answers")
     def get_answers(party: Party, job_id: str) -> StreamingResponse:
@@ -128,22 +124,22 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
 
     @app.get("/v1/public-key")
     def public_key() -> Response:
-        return Response(arbitrator.office.signer.public_pem, media_type="application/x-pem-file")
+        return Response(context.signer.public_pem, media_type="application/x-pem-file")
 
     @app.post("/v1/comparisons", status_code=202)
     def compare(party: Party, request: schemas.ComparisonRequest) -> schemas.ComparisonJob:
-        return arbitrator.compare(party, request)
+        return arbitrator.submit_comparison(party, request)
 
     @app.get("/v1/comparisons/{job_id}")
     def get_comparison(party: Party, job_id: str) -> schemas.ComparisonJob:
-        return arbitrator.job(party, schemas.ComparisonJob, job_id)
+        return arbitrator.get_job(party, schemas.ComparisonJob, job_id)
 
     @app.post("/v1/inferences", status_code=202)
     def infer(party: Party, request: schemas.InferenceRequest) -> schemas.InferenceJob:
-        return arbitrator.infer(party, request)
+        return arbitrator.submit_inference(party, request)
 
     @app.get("/v1/inferences/{job_id}")
     def get_inference(party: Party, job_id: str) -> schemas.InferenceJob:
-        return arbitrator.job(party, schemas.InferenceJob, job_id)
+        return arbitrator.get_job(party, schemas.InferenceJob, job_id)
 
     return app

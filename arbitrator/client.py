@@ -1,9 +1,10 @@
-"""A party's side of the arbitrator's API."""
+"""The client through which a party uses the arbitrator's API."""
 
 import logging
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
@@ -31,38 +32,43 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.3
-_SECONDS_FOR_A_RESTART = 600
+_MAX_RESTART_SECONDS = 600
 _QUEUED = schemas.JobProgress(name="Waiting for earlier jobs", done=0, total=1)
 
 
 class ArbitratorClient(ApiClient):
-    patience_seconds = 3600  # It decodes every image of an upload before it answers.
+    """One party's client of an arbitrator. Its methods upload what they need, and wait for jobs."""
+
+    patience_seconds = 3600  # The arbitrator decodes every image of an upload before it answers.
 
     def require_party(self) -> None:
-        """So that a wrong address or key is found before any long work."""
+        """Raise an error if the URL or the key is wrong, so that this shows before long work."""
         self.get("/v1/datasets", schemas.DatasetList)
 
     def upload_images(self, images: ImageSet) -> str:
-        images.hashes()  # Decodes each, so that a corrupt one is named as its owner knows it.
-        return self._upload(
-            "/v1/datasets", lambda file: zip_images(images, file), schemas.Dataset
-        ).id
+        """Upload images as a dataset, and return its id."""
+        # Hashing decodes each image here, where an error can give a corrupt file's own name.
+        images.hashes()
+        return self._upload("/v1/datasets", partial(zip_images, images), schemas.Dataset).id
 
     def upload_encoder(self, encoder: "Encoder") -> str:
+        """Upload an encoder as a zipped bundle, and return its id."""
         from encoderguard.encoders.bundle import zip_bundle
 
-        return self._upload(
-            "/v1/encoders", lambda f: zip_bundle(encoder, f), schemas.UploadedEncoder
-        ).id
+        write = partial(zip_bundle, encoder)
+        return self._upload("/v1/encoders", write, schemas.UploadedEncoder).id
 
     def upload_adapter(self, adapter: "Adapter") -> str:
+        """Upload an EMMA adapter, and return its id."""
         return self.post("/v1/adapters", adapter, schemas.UploadedAdapter).id
 
     def enrol(self, images: ImageSet, settings: Settings) -> schemas.Enrolment:
+        """Upload a pool of images, and return the split that the arbitrator draws."""
         request = schemas.EnrolmentRequest(dataset=self.upload_images(images), settings=settings)
         return self.post("/v1/enrolments", request, schemas.Enrolment)
 
     def download_training_set(self, enrolment: schemas.Enrolment, path: Path) -> None:
+        """Save the images that the owner may train on to `path`, as a zip."""
         with atomic_write(path) as file:
             self.request("GET", f"/v1/enrolments/{enrolment.id}/training-set", into=file)
 
@@ -77,6 +83,10 @@ class ArbitratorClient(ApiClient):
         fingerprint: tuple["Basis", DetectionSettings] | None = None,
         adapter: "Adapter | None" = None,
     ) -> schemas.IssuedRegistration:
+        """Upload and commit an encoder, and return the registration with any fingerprint's key.
+
+        `own_split` is the members, the held-out images and the settings of their tests.
+        """
         request = schemas.RegistrationRequest(
             encoder=self.upload_encoder(encoder),
             enrolment=enrolment.id if enrolment else None,
@@ -85,18 +95,21 @@ class ArbitratorClient(ApiClient):
             held_out=self.upload_images(own_split[1]) if own_split else None,
             settings=own_split[2] if own_split else None,
             level=level,
-            fingerprint=self._commit(*fingerprint) if fingerprint else None,
+            fingerprint=self._commit_fingerprint(*fingerprint) if fingerprint else None,
             adapter=self.upload_adapter(adapter) if adapter else None,
         )
         return self.post("/v1/registrations", request, schemas.IssuedRegistration)
 
-    def _commit(self, basis: "Basis", terms: DetectionSettings) -> schemas.Fingerprint:
+    def _commit_fingerprint(
+        self, basis: "Basis", settings: DetectionSettings
+    ) -> schemas.FingerprintCommitment:
         upload = self.post("/v1/bases", basis, schemas.UploadedBasis)
-        return schemas.Fingerprint(basis=upload.id, **dict(terms))
+        return schemas.FingerprintCommitment(basis=upload.id, **dict(settings))
 
     def exposure(
         self, registration: schemas.Registration, api: schemas.RemoteSuspect
     ) -> schemas.Exposure:
+        """Return how many images and queries a claim would send to an API, and send it none."""
         request = schemas.ClaimRequest(registration=registration.id, suspect=api)
         return self.post("/v1/exposures", request, schemas.Exposure)
 
@@ -107,6 +120,7 @@ class ArbitratorClient(ApiClient):
         progress: Progress,
         suspect_key: str | None = None,
     ) -> Verdict:
+        """File a claim against an encoder or an API, and wait for its verdict."""
         request = schemas.ClaimSubmission(
             registration=registration.id,
             suspect=suspect
@@ -117,9 +131,11 @@ class ArbitratorClient(ApiClient):
         return self._run_job("/v1/claims", request, schemas.Claim, progress)
 
     def report(self, verdict: Verdict) -> bytes:
+        """Return the HTML report of a verdict."""
         return self.request("GET", f"/v1/claims/{verdict.claim}/report").content
 
     def delete_dataset(self, dataset_id: str) -> schemas.Dataset:
+        """Delete a dataset's images at the arbitrator, and return its entry."""
         return self.parse(self.request("DELETE", f"/v1/datasets/{dataset_id}"), schemas.Dataset)
 
     def compare(
@@ -131,6 +147,7 @@ class ArbitratorClient(ApiClient):
         seed: int,
         progress: Progress,
     ) -> Similarity:
+        """Have the arbitrator score the similarity of two encoders on the images."""
         request = schemas.ComparisonRequest(
             first=self.upload_encoder(first),
             second=self.upload_encoder(second),
@@ -150,6 +167,7 @@ class ArbitratorClient(ApiClient):
         seed: int,
         progress: Progress,
     ) -> Inference:
+        """Have the arbitrator run dataset inference on the caller's own split."""
         request = schemas.InferenceRequest(
             suspect=self.upload_encoder(suspect),
             members=self.upload_images(members),
@@ -174,6 +192,7 @@ class ArbitratorClient(ApiClient):
         kind: type[schemas.Job[Any, Result]],
         progress: Progress,
     ) -> Result:
+        """Submit a job, report its progress until it ends, and return its result."""
         job = self.post(path, request, kind)
         logger.info("The arbitrator accepted %s.", job.id)
         shown, attempts = None, 1
@@ -182,9 +201,11 @@ class ArbitratorClient(ApiClient):
             job = self._poll(f"{path}/{job.id}", kind)
             if job.attempts > attempts:
                 attempts = job.attempts
-                logger.info("It was interrupted. Attempt %d of %d.", attempts, schemas.MAX_ATTEMPTS)
+                logger.info(
+                    "The job was interrupted. Attempt %d of %d.", attempts, schemas.MAX_ATTEMPTS
+                )
             stage = _QUEUED if job.status == "queued" else job.progress
-            # Polling misses the last step of most stages.
+            # Polling misses the last step of most stages, so a stage that ended is shown as full.
             if shown and not job.error and (stage is None or stage.name != shown.name):
                 progress(shown.name, shown.total, shown.total)
             if stage:
@@ -199,8 +220,8 @@ class ArbitratorClient(ApiClient):
         return job.result
 
     def _poll(self, path: str, kind: type[Body]) -> Body:
-        """The job outlives the server's restart, so the wait for it does too."""
-        deadline = time.monotonic() + _SECONDS_FOR_A_RESTART
+        """Fetch a job's state, and wait for a server that is restarting, since the job survives."""
+        deadline = time.monotonic() + _MAX_RESTART_SECONDS
         while True:
             try:
                 return self.get(path, kind)

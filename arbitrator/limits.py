@@ -1,4 +1,4 @@
-"""What an arbitrator's operator allows."""
+"""The limits on what a party may upload to an arbitrator, and ask of it."""
 
 from dataclasses import dataclass
 
@@ -8,14 +8,20 @@ MAX_DIMENSION = 8_192
 
 @dataclass(frozen=True)
 class Limits:
+    """The limits that an arbitrator's operator can set."""
+
     max_upload_bytes: int = 2 << 30
     max_unpacked_bytes: int = 4 << 30
     max_parameters: int = 500_000_000
     suspect_seconds: int = 3600
     """How long an uploaded encoder may compute for one job."""
     suspect_memory_bytes: int = 8 << 30
+    """How much resident memory an uploaded encoder's process may take."""
     suspect_hosts: tuple[str, ...] = ()
+    """The APIs that claims may query, each as HOST or HOST:PORT."""
     max_enrolments: int = 20
+    """How many enrolments each party may ever make."""
     max_registrations: int = 50
+    """How many registrations each party may ever make."""
     max_suspects: int = 200
-    """These three are for each party, and for all time."""
+    """How many different suspects each party may ever name."""

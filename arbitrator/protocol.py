@@ -1,13 +1,16 @@
-"""The protocol: the owner commits, and only then does the arbitrator draw."""
+"""What the arbitrator does for each request of a party.
+
+The rule behind every verdict is that the owner commits first, and only then does the arbitrator
+draw the split or the key that a test relies on.
+"""
 
 from dataclasses import asdict
 from typing import IO
 
 from arbitrator import schemas
-from arbitrator.claims.fingerprint import key_of
-from arbitrator.claims.image_sets import delete_kept, exhibits_of, own_split_exhibit
-from arbitrator.claims.queries import exposure_of, within_budget
-from arbitrator.claims.tries import require_within, suspects_of
+from arbitrator.claims.committed_images import images_by_role, own_split_images
+from arbitrator.claims.fingerprint import derive_key
+from arbitrator.claims.selection import exposure_of, select_within_budget
 from arbitrator.context import Context
 from arbitrator.dataset_inference.duplicates import duplicate_groups
 from arbitrator.dataset_inference.inference import TESTS
@@ -15,11 +18,10 @@ from arbitrator.dataset_inference.outcomes import Settings
 from arbitrator.dataset_inference.pool import MIN_IMAGES
 from arbitrator.dataset_inference.split import draw_split
 from arbitrator.jobs.queue import JobQueue
-from arbitrator.jobs.worker import JOB_KINDS, AnyJob
-from arbitrator.storage.datasets import datasets_of, require_datasets
-from arbitrator.storage.registry import Records, new_id
+from arbitrator.schemas import JOB_KINDS, AnyJob
+from arbitrator.storage.registry import PartyRecords, new_id
 from arbitrator.suspects.remote.answer_store import zip_answers
-from arbitrator.suspects.remote.hosts import listed_endpoint
+from arbitrator.suspects.remote.hosts import allowed_endpoint
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.api.client import checked_key
 from encoderguard.errors import ApiError, EncoderGuardError
@@ -28,24 +30,50 @@ from encoderguard.images.archives import zip_images
 
 
 class Arbitrator:
-    """Every method acts for one party, and reaches only that party's entries."""
+    """The operations behind the routes. Each acts for one party, and reaches only its entries.
 
-    def __init__(self, office: Context, jobs: JobQueue) -> None:
-        self.office, self._jobs = office, jobs
-        self._registry, self._uploads, self._limits = office.registry, office.uploads, office.limits
+    Creating it cleans up after any crash, and queues the jobs that are not finished.
+    """
+
+    def __init__(self, context: Context, queue: JobQueue) -> None:
+        self.context, self._queue, self._limits = context, queue, context.limits
+        self._registry, self._uploads = context.registry, context.uploads
         self._uploads.clear_incoming()
-        office.suspect_keys.forget_all_but(jobs.enqueue_unfinished())
+        context.suspect_keys.delete_all_but(queue.enqueue_unfinished())
+
+    def list_datasets(self, party: str) -> schemas.DatasetList:
+        """Return the party's datasets, oldest first."""
+        with self._registry.records(party) as records:
+            return schemas.DatasetList(data=records.all(schemas.Dataset))
+
+    def delete_dataset(self, party: str, dataset_id: str) -> schemas.Dataset:
+        """Delete a dataset's images and what was computed from them, unless a job needs them.
+
+        The dataset's enrolments stay in the registry, and still count as tries.
+        """
+        with self._registry.records(party) as records:
+            dataset = records.get(schemas.Dataset, dataset_id)
+            for job in (job for kind in JOB_KINDS.values() for job in records.all(kind)):
+                if not job.is_finished and dataset.id in records.dataset_ids(job.request):
+                    message = f"{job.id} is using this dataset. Wait for that job to end."
+                    raise ApiError(409, "dataset_in_use", message)
+            self._uploads.delete(dataset.id)
+            for entry in (*records.all(schemas.Enrolment), *records.all(schemas.Registration)):
+                if dataset.id in records.dataset_ids(entry):
+                    self.context.delete_cached(entry.id)
+            return records.update(dataset, deleted_at=dataset.deleted_at or schemas.now())
 
     def enrol(self, party: str, request: schemas.EnrolmentRequest) -> schemas.Enrolment:
+        """Draw and record a dataset's split, and queue the training of its reference encoders."""
         with self._registry.records(party) as records:
-            (dataset,) = require_datasets(records, request.dataset)
+            (dataset,) = records.require_datasets(request)
         hashes = self._uploads.hashes(dataset.id)
         groups = [hashes[first] for first in duplicate_groups(self._uploads.images(dataset.id))]
-        _require_enough(len(set(groups)), "dataset")
+        _require_enough_images(len(set(groups)), "dataset")
         with self._registry.records(party) as records:
             number = records.count(schemas.Enrolment) + 1
-            require_within(number, self._limits.max_enrolments, "enrolments")
-            secret = self.office.secret.for_enrolment(party, number, dataset.sha256)
+            _require_within_limit(number, self._limits.max_enrolments, "enrolments")
+            secret = self.context.secret.for_enrolment(party, number, dataset.sha256)
             enrolment = schemas.Enrolment(
                 id=new_id(schemas.Enrolment),
                 number=number,
@@ -55,129 +83,144 @@ class Arbitrator:
                 **asdict(draw_split(groups, secret)),
             )
             records.add(enrolment)
-        self._jobs.enqueue(party, enrolment)
+        self._queue.enqueue(party, enrolment)
         return enrolment
 
     def write_training_set(self, party: str, enrolment_id: str, file: IO[bytes]) -> None:
+        """Write the images that the owner may train on to `file`, as a zip."""
         enrolment = self._registry.get(party, schemas.Enrolment, enrolment_id)
         zip_images(self._uploads.images(enrolment.dataset), file, enrolment.training)
 
     def register(
         self, party: str, request: schemas.RegistrationRequest
     ) -> schemas.IssuedRegistration:
-        if request.members and not request.settings:  # Fixed now, whatever later defaults are.
+        """Record what an owner commits, and only then derive and return any fingerprint's key."""
+        if request.members and not request.settings:
+            # The defaults are stored, so that a later release's cannot take their place.
             request = request.model_copy(update={"settings": Settings()})
         with self._registry.records(party) as records:
-            require_datasets(records, *datasets_of(records, request))
+            records.require_datasets(request)
             probes = records.get(schemas.Dataset, request.probes) if request.probes else None
             encoder = records.get(schemas.UploadedEncoder, request.encoder)
-            basis = _basis_for(records, request, encoder)
-            adapter = _adapter_for(records, request, encoder)
-            registration = schemas.Registration(
-                id=new_id(schemas.Registration),
-                encoder_identity=encoder.identity,
-                adapter_identity=adapter.identity if adapter else None,
-                probes_sha256=probes.sha256 if probes else None,
-                tests=records.get(schemas.Enrolment, request.enrolment).tests
-                if request.enrolment
-                else [],
-                **dict(request),
-            )
+            basis = _committed_basis(records, request, encoder)
+            adapter = _committed_adapter(records, request, encoder)
+            tests = [TEST_NAME] if basis else []
+            if request.enrolment:
+                tests += records.get(schemas.Enrolment, request.enrolment).tests
         if probes:
-            _require_enough(probes.distinct_images, "probes")
-        own_split = own_split_exhibit(self.office, registration)
+            _require_enough_images(probes.distinct_images, "probes")
+        registration = schemas.Registration(
+            format_version=4 if adapter else 3 if basis else 2,
+            id=new_id(schemas.Registration),
+            encoder_identity=encoder.identity,
+            adapter_identity=adapter.identity if adapter else None,
+            probes_sha256=probes.sha256 if probes else None,
+            basis_sha256=basis.sha256 if basis else None,
+            tests=tests,
+            **dict(request),
+        )
+        # This refuses an unusable split before the registration counts as a try.
+        own_split = own_split_images(self.context, registration)
         with self._registry.records(party) as records:
-            count = records.count(schemas.Registration) + 1
-            require_within(count, self._limits.max_registrations, "registrations")
+            number = records.count(schemas.Registration) + 1
+            _require_within_limit(number, self._limits.max_registrations, "registrations")
             if basis:
-                fingerprinted = {
-                    "format_version": 3,
-                    "tests": [TEST_NAME, *registration.tests],
-                    "basis_sha256": basis.sha256,
-                    "number": count,
-                }
-                registration = registration.model_copy(update=fingerprinted)
-            if adapter:
-                registration = registration.model_copy(update={"format_version": 4})
+                registration = registration.model_copy(update={"number": number})
             records.add(registration)
-            key = key_of(self.office.secret, party, records, registration) if basis else None
+            key = derive_key(self.context.secret, party, records, registration) if basis else None
         if own_split:
-            self._jobs.enqueue(party, registration)
+            self._queue.enqueue(party, registration)
         return schemas.IssuedRegistration(**dict(registration), key=key)
 
     def exposure(self, party: str, request: schemas.ClaimRequest) -> schemas.Exposure:
-        """It also makes every check of a claim that needs no query."""
+        """Return how many images and queries a claim would send to its suspect's API.
+
+        This also makes every check of the claim that needs no query.
+        """
         with self._registry.records(party) as records:
             registration = records.get(schemas.Registration, request.registration)
-            require_datasets(records, *datasets_of(records, registration))
+            records.require_datasets(registration)
             if not isinstance(request.suspect, schemas.RemoteSuspect):
                 records.get(schemas.UploadedEncoder, request.suspect)
                 return schemas.Exposure(images=0, queries=0)
-        listed_endpoint(request.suspect, self._limits.suspect_hosts)
-        exhibits = exhibits_of(self.office, party, registration)
-        return exposure_of(within_budget(exhibits, request.suspect.max_queries, registration))
+        allowed_endpoint(request.suspect, self._limits.suspect_hosts)
+        images = images_by_role(self.context, party, registration)
+        return exposure_of(select_within_budget(images, request.suspect.max_queries, registration))
 
-    def claim(self, party: str, submission: schemas.ClaimSubmission) -> schemas.Claim:
-        """The same request to an API joins a claim that is open, and resumes one that failed."""
+    def submit_claim(self, party: str, submission: schemas.ClaimSubmission) -> schemas.Claim:
+        """Check a claim, record it, and queue it for a worker.
+
+        Repeating a claim against an API joins the earlier one if that is still open, and resumes it
+        from its stored answers if it failed.
+        """
         request = schemas.ClaimRequest(
             registration=submission.registration, suspect=submission.suspect
         )
-        is_remote = isinstance(request.suspect, schemas.RemoteSuspect)
-        key = _suspect_key(submission)
-        self.exposure(party, request)
+        key = _checked_suspect_key(submission)
+        self.exposure(party, request)  # This refuses a claim that could not run.
         claim = schemas.Claim(id=new_id(schemas.Claim), request=request)
         with self._registry.records(party) as records:
-            same = [each for each in records.every(schemas.Claim) if each.request == request]
-            if is_remote and same and not same[-1].is_finished:
-                claim = same[-1]
+            earlier = records.all(schemas.Claim)
+            previous = next((each for each in reversed(earlier) if each.request == request), None)
+            if request.is_remote and previous and not previous.is_finished:
+                claim = previous
             else:
-                if same and same[-1].resumable:
-                    claim = claim.model_copy(update={"continues": same[-1].first})
-                if len(suspects := suspects_of(records, claim)) > len(suspects_of(records)):
-                    require_within(len(suspects), self._limits.max_suspects, "suspects")
+                if previous and previous.resumable:
+                    claim = claim.model_copy(update={"continues": previous.first_claim_id})
+                suspects = records.distinct_suspects([*earlier, claim])
+                if suspects != records.distinct_suspects(earlier):
+                    _require_within_limit(len(suspects), self._limits.max_suspects, "suspects")
                 records.add(claim)
                 if key:
-                    self.office.suspect_keys.keep(claim.id, key)
-        self._jobs.enqueue(party, claim)
+                    self.context.suspect_keys.save(claim.id, key)
+        self._queue.enqueue(party, claim)
         return claim
 
-    def verdict(self, party: str, claim_id: str) -> Verdict:
-        claim = self.job(party, schemas.Claim, claim_id)
+    def get_verdict(self, party: str, claim_id: str) -> Verdict:
+        """Return a claim's verdict, or raise a 409 if it has none."""
+        claim = self.get_job(party, schemas.Claim, claim_id)
         if claim.result is None:
             raise ApiError(409, "no_verdict", f"The claim is {claim.status}, and has no verdict.")
         return claim.result
 
     def write_answers(self, party: str, claim_id: str, file: IO[bytes]) -> None:
-        folder = self.office.answers_folder(
-            self._registry.get(party, schemas.Claim, claim_id).first
-        )
+        """Write the answers that a claim got from an API to `file`, as a zip."""
+        claim = self._registry.get(party, schemas.Claim, claim_id)
+        folder = self.context.answers_folder(claim.first_claim_id)
         if not folder.exists():
             raise ApiError(404, "not_found", "That claim has no answers from an API.")
         zip_answers(folder, file)
 
-    def compare(self, party: str, request: schemas.ComparisonRequest) -> schemas.ComparisonJob:
+    def submit_comparison(
+        self, party: str, request: schemas.ComparisonRequest
+    ) -> schemas.ComparisonJob:
+        """Record and queue a job that compares two encoders."""
         job = schemas.ComparisonJob(id=new_id(schemas.ComparisonJob), request=request)
         return self._submit(party, job, request.first, request.second)
 
-    def infer(self, party: str, request: schemas.InferenceRequest) -> schemas.InferenceJob:
+    def submit_inference(
+        self, party: str, request: schemas.InferenceRequest
+    ) -> schemas.InferenceJob:
+        """Record and queue a job that runs dataset inference on the party's own split."""
         job = schemas.InferenceJob(id=new_id(schemas.InferenceJob), request=request)
         return self._submit(party, job, request.suspect, *request.references)
 
-    def job(self, party: str, kind: type[AnyJob], job_id: str) -> AnyJob:
-        return self._jobs.current(party, self._registry.get(party, kind, job_id))
+    def get_job(self, party: str, kind: type[AnyJob], job_id: str) -> AnyJob:
+        """Return a job as it stands, with its progress, result or error."""
+        return self._queue.fail_if_abandoned(party, self._registry.get(party, kind, job_id))
 
     def _submit(self, party: str, job: AnyJob, *encoder_ids: str) -> AnyJob:
         with self._registry.records(party) as records:
             for encoder_id in encoder_ids:
                 records.get(schemas.UploadedEncoder, encoder_id)
-            require_datasets(records, *datasets_of(records, job.request))
+            records.require_datasets(job.request)
             records.add(job)
-        self._jobs.enqueue(party, job)
+        self._queue.enqueue(party, job)
         return job
 
 
-def _basis_for(
-    records: Records, request: schemas.RegistrationRequest, encoder: schemas.UploadedEncoder
+def _committed_basis(
+    records: PartyRecords, request: schemas.RegistrationRequest, encoder: schemas.UploadedEncoder
 ) -> schemas.UploadedBasis | None:
     if request.fingerprint is None:
         return None
@@ -191,8 +234,8 @@ def _basis_for(
     return basis
 
 
-def _adapter_for(
-    records: Records, request: schemas.RegistrationRequest, encoder: schemas.UploadedEncoder
+def _committed_adapter(
+    records: PartyRecords, request: schemas.RegistrationRequest, encoder: schemas.UploadedEncoder
 ) -> schemas.UploadedAdapter | None:
     if request.adapter is None:
         return None
@@ -203,47 +246,30 @@ def _adapter_for(
     return adapter
 
 
-def _require_enough(images: int, param: str) -> None:
+def _require_within_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        message = (
+            f"This arbitrator allows a party {limit:,} {what}, and yours has used them. "
+            f"Its operator can raise --max-{what}."
+        )
+        raise ApiError(403, f"too_many_{what}", message)
+
+
+def _require_enough_images(images: int, param: str) -> None:
     if images < MIN_IMAGES:
         message = (
-            f"It takes at least {MIN_IMAGES} distinct images, and these are {images}, counting "
-            "near duplicates once. A few thousand give the tests their power."
+            f"The tests need at least {MIN_IMAGES} distinct images, and these are {images}, "
+            "counting near duplicates once. A few thousand give the tests their power."
         )
         raise ApiError(400, "pool_too_small", message, param=param)
 
 
-def _suspect_key(submission: schemas.ClaimSubmission) -> str | None:
+def _checked_suspect_key(submission: schemas.ClaimSubmission) -> str | None:
     try:
         if submission.suspect_key is None:
             return None
-        if not isinstance(submission.suspect, schemas.RemoteSuspect):
+        if not submission.is_remote:
             raise EncoderGuardError("A key is for a suspect that is an API.")
         return checked_key(submission.suspect_key)
     except EncoderGuardError as error:
         raise ApiError(400, "invalid_request", str(error), param="suspect_key") from None
-
-
-def list_datasets(office: Context, party: str) -> schemas.DatasetList:
-    with office.registry.records(party) as records:
-        return schemas.DatasetList(data=records.every(schemas.Dataset))
-
-
-def delete_dataset(office: Context, party: str, dataset_id: str) -> schemas.Dataset:
-    """Its images and their scores go. Its enrolments stay, and are still counted."""
-    with office.registry.records(party) as records:
-        dataset = records.get(schemas.Dataset, dataset_id)
-        for job in (job for kind in JOB_KINDS.values() for job in records.every(kind)):
-            if not job.is_finished and dataset.id in datasets_of(records, job.request):
-                raise ApiError(409, "dataset_in_use", f"{job.id} is using it. Wait for that.")
-        scored = [
-            each.id for each in records.every(schemas.Enrolment) if each.dataset == dataset.id
-        ]
-        scored += [
-            each.id
-            for each in records.every(schemas.Registration)
-            if dataset.id in datasets_of(records, each)
-        ]
-        office.uploads.delete(dataset.id)
-        for entry_id in scored:
-            delete_kept(office, entry_id)
-        return records.change(dataset, deleted_at=dataset.deleted_at or schemas.now())

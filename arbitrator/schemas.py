@@ -1,7 +1,7 @@
-"""The bodies of the arbitrator's API. What it answers is also what it stores."""
+"""The requests and answers of the arbitrator's API. The registry stores the same answers."""
 
 from datetime import UTC, datetime
-from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
@@ -17,16 +17,18 @@ DEFAULT_LEVEL = 0.01
 MAX_LEVEL = 0.05
 DEFAULT_MAX_QUERIES = 20_000
 MAX_ATTEMPTS = 5
+"""How often a job is started before it fails as interrupted too often."""
 
 Seed = Annotated[int, Field(ge=0)]
 
 
 def now() -> datetime:
+    """Return the current time in UTC."""
     return datetime.now(UTC)
 
 
 class Entry(Record):
-    """Something in the registry. Its id starts with its kind."""
+    """Anything that a party has in the registry. Its id starts with its kind."""
 
     kind: ClassVar[str]
 
@@ -35,20 +37,26 @@ class Entry(Record):
 
 
 class Dataset(Entry):
+    """An uploaded set of images."""
+
     kind = "dataset"
 
     images: int
     distinct_images: int
     sha256: str
-    """Over the images' pixel hashes, in order."""
+    """The hash of the images' pixel hashes, in order."""
     deleted_at: datetime | None = optional()
 
 
 class DatasetList(Frozen):
+    """All of a party's datasets, with those that it has deleted."""
+
     data: list[Dataset]
 
 
 class UploadedEncoder(Entry):
+    """An uploaded bundle, which may serve as an owner's encoder, a suspect or a reference."""
+
     kind = "encoder"
 
     identity: str
@@ -57,6 +65,8 @@ class UploadedEncoder(Entry):
 
 
 class UploadedBasis(Entry):
+    """An uploaded basis for a fingerprint."""
+
     kind = "basis"
 
     sha256: str
@@ -64,6 +74,8 @@ class UploadedBasis(Entry):
 
 
 class UploadedAdapter(Entry):
+    """An uploaded EMMA adapter."""
+
     kind = "adapter"
 
     identity: str
@@ -72,12 +84,14 @@ class UploadedAdapter(Entry):
 
 
 class EnrolmentRequest(Frozen):
+    """A request to split a dataset, before the owner trains on it."""
+
     dataset: Id
     settings: Settings = Settings()
 
 
 class Enrolment(Entry, EnrolmentRequest):
-    """The lists are positions in the dataset."""
+    """A dataset with the split that the arbitrator drew, as lists of positions in the dataset."""
 
     kind = "enrolment"
     description = "an enrolment"
@@ -86,38 +100,46 @@ class Enrolment(Entry, EnrolmentRequest):
     """The party's count of enrolments, this one included."""
     dataset_sha256: str
     tests: list[str]
+    """The names of the tests that a claim on this enrolment runs."""
     training: list[int]
     """Every image that the owner may train on, duplicates included."""
     members: list[int]
+    """The training images that are tested: one for each group of duplicates."""
     held_out: list[int]
-    """These two are what is tested: one image for each group of duplicates, in equal numbers."""
+    """The held-out images that are tested, which are as many as the members."""
 
 
-class Fingerprint(DetectionSettings):
+class FingerprintCommitment(DetectionSettings):
+    """What an owner commits for a fingerprint before its key is drawn: the basis and settings."""
+
     basis: Id
 
 
 class RegistrationRequest(Frozen):
+    """What an owner commits before it serves an encoder."""
+
     encoder: Id
     enrolment: Id | None = None
     probes: Id | None = optional()
-    """The images that a suspect is shown. By default those of the enrolment, or of the split."""
+    """The dataset that a suspect is shown. By default it is shown the enrolment or the split."""
     members: Id | None = optional()
+    """The dataset of training images in the owner's own split."""
     held_out: Id | None = optional()
-    """These two are the owner's own split."""
+    """The dataset of held-out images in the owner's own split."""
     settings: Settings | None = optional()
-    """For that split. An enrolment's were fixed when it was made."""
+    """The settings for the owner's own split. An enrolment's were fixed when it was made."""
     level: float = Field(default=DEFAULT_LEVEL, gt=0, le=MAX_LEVEL)
-    fingerprint: Fingerprint | None = optional()
+    fingerprint: FingerprintCommitment | None = optional()
     adapter: Id | None = optional()
     """The EMMA adapter that the encoder will be served behind."""
 
     @property
     def own_datasets(self) -> list[str]:
+        """The ids of the two datasets of the owner's own split, members first, if it has one."""
         return [dataset for dataset in (self.members, self.held_out) if dataset]
 
     @model_validator(mode="after")
-    def _names_its_images(self) -> Self:
+    def _require_images(self) -> Self:
         if (self.members is None) != (self.held_out is None):
             raise ValueError("a split of your own needs both members and held_out")
         if self.settings and not self.members:
@@ -130,27 +152,35 @@ class RegistrationRequest(Frozen):
 
 
 class Registration(Entry, RegistrationRequest):
+    """An owner's commitment as the registry stores it, which is without the fingerprint's key."""
+
     kind = "registration"
     description = "a registration"
     newest_version = 4
 
     format_version: int = 2
-    """3 with a fingerprint, and 4 with an adapter."""
+    """The version is 2, or 3 with a fingerprint, or 4 with an adapter."""
     encoder_identity: str
     adapter_identity: str | None = optional()
     probes_sha256: str | None = optional()
     tests: list[str]
+    """The names of the tests that decide a claim on this registration."""
     basis_sha256: str | None = optional()
+    """The hash of the fingerprint's basis, if there is a fingerprint."""
     number: int | None = optional()
-    """The party's count of registrations, this one included. These two are a fingerprint's."""
+    """The party's count of registrations, this one included. Only a fingerprint needs it."""
 
 
 class IssuedRegistration(Registration):
+    """A new registration as its owner receives it."""
+
     key: Key | None = optional(repr=False)
-    """The fingerprint's. It is sent this once."""
+    """The fingerprint's key, which is sent only this once."""
 
 
 class RemoteSuspect(Frozen):
+    """A suspect that is someone else's API, and how many queries a claim may send to it."""
+
     url: str = Field(max_length=2000)
     model: str | None = Field(default=None, max_length=200)
     format: ApiFormat = "encoderguard"
@@ -158,13 +188,20 @@ class RemoteSuspect(Frozen):
 
 
 class ClaimRequest(Frozen):
+    """A claim that a suspect, an uploaded encoder or an API, derives from a registered encoder."""
+
     registration: Id
     suspect: Id | RemoteSuspect
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether the suspect is an API, and not an uploaded encoder."""
+        return isinstance(self.suspect, RemoteSuspect)
+
     @field_validator("suspect", mode="before")
     @classmethod
-    def _is_one_form(cls, value: object) -> object:
-        """Pydantic would complain once for each form that the value is not."""
+    def _parse_remote_suspect(cls, value: object) -> object:
+        """Parse an object as an API, so that a mistake gets one error and not one for each type."""
         if isinstance(value, dict):
             with reported_as(ValueError, "as an API"):
                 return RemoteSuspect.model_validate(value)
@@ -172,19 +209,24 @@ class ClaimRequest(Frozen):
 
 
 class ClaimSubmission(ClaimRequest):
-    """The key is no part of what is stored."""
+    """A claim as it is posted, with any key to the suspect's API. The registry never gets that."""
 
     suspect_key: str | None = Field(default=None, max_length=8192, repr=False)
 
 
 class Exposure(Frozen):
-    """What a claim would send to an API: private images, each plain and in augmented views."""
+    """How many private images a claim would send to an API, and in how many queries.
+
+    An image takes one query plain, and one for each augmented view.
+    """
 
     images: int
     queries: int
 
 
 class ComparisonRequest(Frozen):
+    """A request to score the similarity of two uploaded encoders on a dataset."""
+
     first: Id
     second: Id
     dataset: Id
@@ -192,6 +234,8 @@ class ComparisonRequest(Frozen):
 
 
 class InferenceRequest(Frozen):
+    """A request to run dataset inference on the caller's own split, with no verdict."""
+
     suspect: Id
     members: Id
     held_out: Id
@@ -201,6 +245,8 @@ class InferenceRequest(Frozen):
 
 
 class JobProgress(Frozen):
+    """The stage that a running job is in, and how much of that stage is done."""
+
     name: str
     done: int
     total: int
@@ -211,37 +257,55 @@ Result = TypeVar("Result")
 
 
 class Job(Entry, Generic[Request, Result]):
-    """One that is `done` has a result, and one that `failed` has an error instead."""
+    """A long computation that a party has asked for.
+
+    A job that is `done` has a `result`, and one that `failed` has an `error` instead.
+    """
 
     request: Request
     status: Literal["queued", "running", "done", "failed"] = "queued"
     progress: JobProgress | None = None
     attempts: int = 0
-    """How often a worker has started it."""
+    """How often a worker has started the job."""
     error: str | None = None
     result: Result | None = None
 
     @property
     def is_finished(self) -> bool:
+        """Whether the job is done or has failed, after which it never changes."""
         return self.status in ("done", "failed")
 
 
 class Claim(Job[ClaimRequest, Verdict]):
+    """The job that evaluates a claim, and ends in a verdict."""
+
     kind = "claim"
 
     continues: Id | None = optional()
     """The first claim on this API, whose stored answers this one adds to."""
     resumable: bool | None = optional()
-    """On a failed claim: whether the same request would go on from the stored answers."""
+    """Whether posting this failed claim again would go on from the API's stored answers."""
 
     @property
-    def first(self) -> str:
+    def first_claim_id(self) -> str:
+        """The id of the claim that this one resumes, or else its own. It names the answers."""
         return self.continues or self.id
 
 
 class ComparisonJob(Job[ComparisonRequest, Similarity]):
+    """The job that scores the similarity of two encoders."""
+
     kind = "comparison"
 
 
 class InferenceJob(Job[InferenceRequest, Inference]):
+    """The job that runs dataset inference on the caller's own split."""
+
     kind = "inference"
+
+
+AnyJob = TypeVar("AnyJob", bound=Job[Any, Any])
+
+JOB_KINDS: dict[str, type[Job[Any, Any]]] = {
+    kind.kind: kind for kind in (Claim, ComparisonJob, InferenceJob)
+}

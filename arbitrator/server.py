@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from arbitrator.context import Context
-from arbitrator.jobs.worker_names import SERVER, holding_name
+from arbitrator.jobs.worker_names import SERVER_WORKER_NAME, holding_name
 from arbitrator.limits import Limits
 from encoderguard.api.listener import Listener
 from encoderguard.terminal.application import INTERRUPTED
@@ -31,8 +31,11 @@ def run_arbitrator(
     """Serve the arbitrator's API until SIGINT or SIGTERM. `on_ready` gets the server's URL."""
     listener = Listener(host, port)
     with (
-        holding_name(state, SERVER),
-        _open_queue(state, database, limits, device, SERVER, with_worker) as (context, queue),
+        holding_name(state, SERVER_WORKER_NAME),
+        _open_queue(state, database, limits, device, SERVER_WORKER_NAME, with_worker) as (
+            context,
+            queue,
+        ),
     ):
         from arbitrator.app import create_app
         from arbitrator.protocol import Arbitrator
@@ -68,7 +71,7 @@ def _open_queue(
     state: Path, database: str | None, limits: Limits, device: str, name: str, takes_jobs: bool
 ) -> Iterator[tuple[Context, "JobQueue"]]:
     """Open the arbitrator's stores and its job queue, and exit the process at once on Ctrl-C."""
-    # The context comes first, so that the process for suspects imports torch while this one does.
+    # The context comes first, so that its fork server imports torch while this process does.
     context = Context(state, database, limits, device)
 
     from arbitrator.jobs.queue import JobQueue

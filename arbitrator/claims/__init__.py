@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Evaluating a claim, from the suspect's answers to the signed verdict. Start at `evaluate`."""

@@ -1,4 +1,4 @@
-"""From a claim's findings to its verdict."""
+"""The decision on a claim, and the verdict that records it."""
 
 import math
 from collections.abc import Iterable
@@ -6,33 +6,37 @@ from importlib.metadata import version
 
 from arbitrator.dataset_inference.outcomes import Outcome
 from arbitrator.schemas import Claim, Enrolment, Registration, now
-from arbitrator.verdicts.verdict import Counts, Decision, Findings, Verdict
+from arbitrator.storage.registry import PartyRecords
+from arbitrator.verdicts.verdict import Decision, Findings, Verdict
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome
 from encoderguard.p_values import bonferroni
 
 
 def decide(tests: Iterable[Outcome | FingerprintOutcome], level: float) -> tuple[Decision, float]:
-    """With log10 of the corrected p. Without a test there is no evidence, and p is 1."""
+    """Return the decision, and log10 of the smallest p after correcting for the number of tests.
+
+    Without a test there is no evidence, and p is 1.
+    """
     logs = [test.log10_p for test in tests]
     log10_p = bonferroni(min(logs), len(logs)) if logs else 0.0
     return "stolen" if log10_p <= math.log10(level) else "inconclusive", log10_p
 
 
 def reach_verdict(
-    findings: Findings,
-    *,
-    party: str,
-    counts: Counts,
-    claim: Claim,
-    registration: Registration,
-    enrolment: Enrolment | None,
+    records: PartyRecords, party: str, claim: Claim, registration: Registration, findings: Findings
 ) -> Verdict:
-    """Only the tests on the arbitrator's own split and key decide."""
+    """Decide on a claim's findings, and return the verdict, which is not yet signed.
+
+    Only the tests on the arbitrator's own split and key decide, and never the owner's own split.
+    """
+    enrolment = records.get(Enrolment, registration.enrolment) if registration.enrolment else None
+    counts = records.count_tries()
     decision, log10_p = decide(findings.tests.values(), registration.level)
-    over_all_tries = bonferroni(log10_p, counts.tries)
+    log10_p_all_tries = bonferroni(log10_p, counts.tries)
     fields = dict(findings) | {"format_version": max(2, registration.format_version)}
     if findings.traced and decision != "stolen":
         fields["traced"] = []
+    is_api = findings.remote is not None
     return Verdict(
         **fields,
         verdict=decision,
@@ -40,16 +44,14 @@ def reach_verdict(
         log10_p=log10_p,
         level=registration.level,
         counts=counts,
-        p_all_tries=10**over_all_tries,
-        log10_p_all_tries=over_all_tries,
+        p_all_tries=10**log10_p_all_tries,
+        log10_p_all_tries=log10_p_all_tries,
         party=party,
         claim=claim.id,
         registration=registration.id,
         encoder_identity=registration.encoder_identity,
         adapter_identity=registration.adapter_identity,
-        suspect_origin="queried by the arbitrator"
-        if findings.remote
-        else "supplied by the claimant",
+        suspect_origin="queried by the arbitrator" if is_api else "supplied by the claimant",
         dataset_sha256=enrolment.dataset_sha256 if enrolment else None,
         settings=enrolment.settings if enrolment else None,
         enrolled_at=enrolment.created_at if enrolment else None,

@@ -1,11 +1,10 @@
-"""The fingerprint test of one claim."""
+"""A registration's fingerprint: deriving its key, and testing a suspect for its mark."""
 
-from arbitrator.claims.plain_embeddings import PlainAnswers
+from arbitrator.claims.probe_embeddings import ProbeEmbeddings
 from arbitrator.context import Context
 from arbitrator.schemas import Dataset, Registration
 from arbitrator.secret import Secret
-from arbitrator.storage.datasets import datasets_of
-from arbitrator.storage.registry import Records
+from arbitrator.storage.registry import PartyRecords
 from encoderguard.fingerprint.detection.evidence import Evidence
 from encoderguard.fingerprint.detection.key_tests import find_mark, trace_slots
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
@@ -13,38 +12,45 @@ from encoderguard.fingerprint.detection.readings import take_readings
 from encoderguard.fingerprint.sample import Sample
 
 
-def key_of(secret: Secret, party: str, records: Records, registration: Registration) -> str:
-    """Of everything committed, so that not even a restored database could show a key early."""
-    images = [records.get(Dataset, each).sha256 for each in datasets_of(records, registration)]
-    terms = registration.fingerprint
+def derive_key(
+    secret: Secret, party: str, records: PartyRecords, registration: Registration
+) -> str:
+    """Derive the fingerprint's key from the arbitrator's secret and all that the owner committed.
+
+    Since the key depends on the whole commitment, not even a restored database could show it early.
+    """
+    image_hashes = [records.get(Dataset, each).sha256 for each in records.dataset_ids(registration)]
+    commitment = registration.fingerprint
     return secret.derive(
         "fingerprint",
         party,
         registration.number,
         registration.encoder_identity,
         registration.basis_sha256,
-        images,
-        terms and [terms.slots, terms.readings],
+        image_hashes,
+        commitment and [commitment.slots, commitment.readings],
         *filter(None, [registration.adapter_identity]),
     ).key
 
 
-def examine_for_mark(
-    office: Context, party: str, registration: Registration, answers: PlainAnswers
+def run_fingerprint_test(
+    context: Context, party: str, registration: Registration, probes: ProbeEmbeddings
 ) -> tuple[FingerprintOutcome, list[TracedSlot], Tracing]:
-    terms = registration.fingerprint
-    assert terms
-    basis = office.uploads.basis(terms.basis)
-    images = answers.exhibit.views.originals[answers.rows]
-    probes = Sample.of(images, answers.registered, basis.preprocessing)
+    """Test the suspect's embeddings of the probes for the mark, and trace the slots behind it."""
+    commitment = registration.fingerprint
+    assert commitment
+    basis = context.uploads.basis(commitment.basis)
+    images = probes.committed.views.originals[probes.rows]
+    sample = Sample.of(images, probes.registered, basis.preprocessing)
     readings = take_readings(
-        Evidence.of(basis, probes, answers.suspect, answers.adapted), terms.readings
+        Evidence.of(basis, sample, probes.suspect, probes.adapted), commitment.readings
     )
     # The readings are fixed, and only now is the key derived.
-    with office.registry.records(party) as records:
-        key = key_of(office.secret, party, records, registration)
-    share = registration.level / len(registration.tests)
+    with context.registry.records(party) as records:
+        key = derive_key(context.secret, party, records, registration)
+    # The registration's tests share its level equally.
+    test_level = registration.level / len(registration.tests)
     return (
-        find_mark(readings.common, key, len(probes), share),
-        *trace_slots(readings.slot, key, terms.slots, registration.level),
+        find_mark(readings.common, key, len(sample), test_level),
+        *trace_slots(readings.slot, key, commitment.slots, registration.level),
     )

@@ -1,4 +1,7 @@
-"""Can members be told from held-out images without the suspect? Not after a random split."""
+"""The blind check: whether members can be told from held-out images without the suspect.
+
+After a random split they cannot. If they can, dataset inference on that split shows nothing.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -20,32 +23,35 @@ from encoderguard.p_values import bonferroni
 from encoderguard.seeds import derive_seed
 
 LEVEL = 0.01
-_JPEG_BLOCK = 8
-_PATCH = 256
+_JPEG_BLOCK_SIZE = 8
+_MAX_PATCH_SIZE = 256
 
 
 def surface_features(images: ImageSet) -> dict[str, Floats]:
-    """What shows without any encoder: in the files, and in the statistics of the pixels."""
-    kinds, files, pixels = [], [], []
+    """Return the N×f features that need no encoder: those of the `files` and of the `pixels`."""
+    suffixes, files, pixels = [], [], []
     for index, image in enumerate(images):
         content = images.encoded(index)
-        kinds.append(suffix_for(content) or "")
+        suffixes.append(suffix_for(content) or "")
         files.append(np.log([len(content), *image.shape[:2]]))
-        pixels.append(_statistics(image))
-    formats = np.array(kinds)[:, None] == np.unique(kinds)
+        pixels.append(_pixel_statistics(image))
+    formats = np.array(suffixes)[:, None] == np.unique(suffixes)
     return {"files": np.hstack([files, formats]), "pixels": np.stack(pixels)}
 
 
-def _statistics(image: Pixels) -> Floats:
-    """Colour, and the grain at each place in JPEG's grid, which outlasts a change of format."""
-    patch = image[:_PATCH, :_PATCH]
-    side = max(0, 2 * _JPEG_BLOCK + 1 - min(patch.shape[:2]))
-    patch = np.pad(patch, ((0, side), (0, side), (0, 0)), mode="edge")
+def _pixel_statistics(image: Pixels) -> Floats:
+    """Describe an image's colour, and its grain at each place in JPEG's 8×8 grid.
+
+    That grain outlasts a change of format.
+    """
+    patch = image[:_MAX_PATCH_SIZE, :_MAX_PATCH_SIZE]
+    padding = max(0, 2 * _JPEG_BLOCK_SIZE + 1 - min(patch.shape[:2]))
+    patch = np.pad(patch, ((0, padding), (0, padding), (0, 0)), mode="edge")
     planes = np.asarray(Image.fromarray(patch).convert("YCbCr"), np.float64)
     grain = []
-    for turned in (planes, planes.transpose(1, 0, 2)):
-        steps = np.abs(np.diff(turned, axis=0)).mean(axis=1)
-        grain += [steps[place::_JPEG_BLOCK].mean(axis=0) for place in range(_JPEG_BLOCK)]
+    for oriented in (planes, planes.transpose(1, 0, 2)):
+        steps = np.abs(np.diff(oriented, axis=0)).mean(axis=1)
+        grain += [steps[place::_JPEG_BLOCK_SIZE].mean(axis=0) for place in range(_JPEG_BLOCK_SIZE)]
     colour = [image.mean(axis=(0, 1)), planes.std(axis=(0, 1))]
     return np.concatenate([*colour, *np.log1p(grain), [np.mean(patch == 0), np.mean(patch == 255)]])
 
@@ -53,31 +59,33 @@ def _statistics(image: Pixels) -> Floats:
 def blind_check(
     features: Mapping[str, Floats], members: Indices, held_out: Indices, seed: int
 ) -> BlindCheck:
-    """For each kind of feature, a classifier is fitted on one half and tested on the other."""
+    """Test whether any kind of N×f feature tells the members' rows from the held-out ones."""
     generator = np.random.default_rng(derive_seed(seed, "blind check"))
     halves = [np.array_split(generator.permutation(side), 2) for side in (members, held_out)]
-    tellings = {name: _telling(rows, halves) for name, rows in features.items()}
-    log10_p = bonferroni(min(each.log10_p for each in tellings.values()), len(tellings))
+    separations = {name: _separation(rows, halves) for name, rows in features.items()}
+    log10_p = bonferroni(min(each.log10_p for each in separations.values()), len(separations))
     return BlindCheck(
-        distinguishable=10**log10_p <= LEVEL, p=10**log10_p, log10_p=log10_p, features=tellings
+        distinguishable=10**log10_p <= LEVEL, p=10**log10_p, log10_p=log10_p, features=separations
     )
 
 
-def _telling(rows: Floats, halves: list[list[Indices]]) -> FeatureSeparation:
+def _separation(rows: Floats, halves: list[list[Indices]]) -> FeatureSeparation:
+    """Fit a classifier on one half of the images and test it on the other, both ways round."""
     rows = StandardScaler().fit_transform(rows)
     aucs, logs = [], []
     for fitted in (0, 1):
-        (train, labels), (test, truth) = (_labelled(halves, half) for half in (fitted, 1 - fitted))
+        train, labels = _labelled_half(halves, fitted)
+        test, truth = _labelled_half(halves, 1 - fitted)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            scores = (
-                LogisticRegression(C=0.1).fit(rows[train], labels).decision_function(rows[test])
-            )
+            classifier = LogisticRegression(C=0.1).fit(rows[train], labels)
+        scores = classifier.decision_function(rows[test])
         aucs.append(roc_auc_score(truth, scores))
         logs.append(normal_scores(scores[truth], scores[~truth]).log10_p)
     return FeatureSeparation(auc=float(np.mean(aucs)), log10_p=bonferroni(min(logs), len(logs)))
 
 
-def _labelled(halves: list[list[Indices]], half: int) -> tuple[Indices, NDArray[np.bool_]]:
+def _labelled_half(halves: list[list[Indices]], half: int) -> tuple[Indices, NDArray[np.bool_]]:
+    """Return the rows of one half of both sides, and whether each row is a member's."""
     members, held_out = (side[half] for side in halves)
     rows = np.concatenate([members, held_out])
     return rows, np.isin(rows, members)

@@ -1,6 +1,7 @@
 """The calibrated consistency test: an encoder is steadier on its own training images.
 
-Nothing here but the last comparison is given the split, which is what makes the test valid.
+Each image is scored, and the scores are calibrated against reference encoders. Only the final
+comparison of the two sides is given the split, which is what makes the test valid.
 """
 
 from collections.abc import Iterator
@@ -8,24 +9,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from arbitrator.dataset_inference.outcomes import Outcome
-from arbitrator.dataset_inference.significance import normal_scores, outcome
+from arbitrator.dataset_inference.significance import build_outcome, normal_scores
 from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import unit_rows
 
-_WIDTHS = (16, 32, 64)
+_SUBSPACE_DIMENSIONS = (16, 32, 64)
 _IMAGES_PER_BLOCK = 256
-_IMAGES_PER_PREDICTOR = 10
+_MIN_IMAGES_PER_PREDICTOR = 10
 # Scores come from float32 embeddings. Residuals, and shares of variance, below these are rounding.
-_ROUNDING = 1e-5
-_NO_VARIANCE = 1e-7
+_MIN_RESIDUAL_SPREAD = 1e-5
+_MIN_VARIANCE_SHARE = 1e-7
 _TINY = 1e-12
 
 
 def steadiness(centred: Floats) -> Floats:
-    """Three scores from N×(1 + views)×d, of which the first view is the plain image.
+    """Return N×3 scores of how alike each image's N×(1 + views)×d centred embeddings are.
 
-    They are the mean cosine between augmented views, their mean cosine to the plain image, and
-    the log squared length of the mean embedding.
+    The first view is the plain image. The scores are the mean cosine between augmented views, their
+    mean cosine to the plain image, and the log squared length of the mean embedding.
     """
     units = unit_rows(centred)
     plain, views, count = units[:, 0], units[:, 1:], centred.shape[1] - 1
@@ -38,18 +39,19 @@ def steadiness(centred: Floats) -> Floats:
 
 
 def _whitening(covariance: Floats) -> Floats:
-    """Columns that give unit variance, from the direction of most variance down."""
+    """Return a d×k matrix that whitens, with its columns from the most variance to the least."""
     variances, directions = np.linalg.eigh(covariance)
-    kept = np.flatnonzero(variances > max(variances[-1], 0) * _NO_VARIANCE)[::-1]
+    kept = np.flatnonzero(variances > max(variances[-1], 0) * _MIN_VARIANCE_SHARE)[::-1]
     return np.asarray(directions[:, kept] / np.sqrt(variances[kept]))
 
 
 def consistency_scores(embeddings: Floats) -> Floats:
-    """N×15 from N×(1 + views)×d. Training on an image tends to raise each of them.
+    """Return N×15 scores of N×(1 + views)×d embeddings. Training on an image tends to raise each.
 
     `steadiness` is taken of the embeddings as they are, and in the whitened directions that tell
     images apart best and views least. Those stand in for the projection that the training's loss
-    saw, and no linear map changes them. The last scores are the plain image's whitened length.
+    saw, and no linear map changes them. The last three scores are the plain image's whitened
+    length.
     """
     centre = embeddings.mean(axis=(0, 1), dtype=np.float64)
     plain_centre = embeddings[:, 0].mean(axis=0, dtype=np.float64) - centre
@@ -58,9 +60,8 @@ def consistency_scores(embeddings: Floats) -> Floats:
 
     def blocks() -> Iterator[Floats]:
         for start in starts:
-            yield ((embeddings[start : start + _IMAGES_PER_BLOCK] - centre) / spread).astype(
-                np.float32
-            )
+            block = embeddings[start : start + _IMAGES_PER_BLOCK]
+            yield ((block - centre) / spread).astype(np.float32)
 
     total, between, plain = np.zeros((3, len(centre), len(centre)))
     for block in blocks():
@@ -75,17 +76,15 @@ def consistency_scores(embeddings: Floats) -> Floats:
             covariance += exact.T @ exact
     whitening = _whitening(total)
     steady = whitening @ np.linalg.eigh(whitening.T @ between @ whitening)[1][:, ::-1]
-    steady = (steady[:, : max(_WIDTHS)] * len(embeddings) ** 0.5).astype(np.float32)
-    principal = _whitening(plain)[:, : max(_WIDTHS)] * len(embeddings) ** 0.5
+    steady = (steady[:, : max(_SUBSPACE_DIMENSIONS)] * len(embeddings) ** 0.5).astype(np.float32)
+    principal = _whitening(plain)[:, : max(_SUBSPACE_DIMENSIONS)] * len(embeddings) ** 0.5
 
     scores = []
     for block in blocks():
-        projected, squares = (
-            block @ steady,
-            np.square((block[:, 0] - plain_centre / spread) @ principal),
-        )
-        spaces = [block, *(projected[..., :width] for width in _WIDTHS)]
-        lengths = [np.log(squares[:, :width].sum(axis=1) + _TINY) for width in _WIDTHS]
+        projected = block @ steady
+        squares = np.square((block[:, 0] - plain_centre / spread) @ principal)
+        spaces = [block, *(projected[..., :width] for width in _SUBSPACE_DIMENSIONS)]
+        lengths = [np.log(squares[:, :width].sum(axis=1) + _TINY) for width in _SUBSPACE_DIMENSIONS]
         scores.append(np.column_stack([*map(steadiness, spaces), *lengths]))
     return np.concatenate(scores)
 
@@ -96,12 +95,14 @@ def _residuals(scores: Floats, predictors: Floats) -> Floats:
 
 
 def calibrate(scores: Floats, reference_scores: Floats) -> Floats:
-    """One score an image, from N×s and the references' N×k×s: the mean standardised residual.
+    """Return for each image the part of the suspect's scores that the references do not explain.
 
-    In a small pool so many predictors would explain everything, so each score gets its own kind.
+    The suspect's N×s scores are regressed on the k references' N×k×s, and the standardised
+    residuals are averaged. In a small pool so many predictors would explain everything, so there
+    each score is regressed only on the references' scores of the same kind.
     """
     predictors = reference_scores.reshape(len(scores), -1)
-    if len(scores) >= _IMAGES_PER_PREDICTOR * predictors.shape[1]:
+    if len(scores) >= _MIN_IMAGES_PER_PREDICTOR * predictors.shape[1]:
         residuals = _residuals(scores, predictors)
     else:
         kinds = range(scores.shape[1])
@@ -109,9 +110,11 @@ def calibrate(scores: Floats, reference_scores: Floats) -> Floats:
             [_residuals(scores[:, s], reference_scores[..., s]) for s in kinds]
         )
     spreads = residuals.std(axis=0)
-    return np.asarray((residuals / np.where(spreads > _ROUNDING, spreads, np.inf)).mean(axis=1))
+    standardised = residuals / np.where(spreads > _MIN_RESIDUAL_SPREAD, spreads, np.inf)
+    return np.asarray(standardised.mean(axis=1))
 
 
 def compare_sides(calibrated: Floats, members: Indices, held_out: Indices) -> Outcome:
+    """Test by ranks whether the members' calibrated scores exceed the held-out images'."""
     first, second = calibrated[members], calibrated[held_out]
-    return outcome(first, second, normal_scores(first, second))
+    return build_outcome(first, second, normal_scores(first, second))

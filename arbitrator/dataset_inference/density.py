@@ -8,18 +8,20 @@ from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import StandardScaler
 
 from arbitrator.dataset_inference.outcomes import Outcome
-from arbitrator.dataset_inference.significance import outcome, welch
+from arbitrator.dataset_inference.significance import build_outcome, welch
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
 
-# The paper's small encoders have this many dimensions, and its ImageNet ones 2,048.
+# The paper's small encoders have 512 dimensions, and its ImageNet encoders have 2,048.
 _MAX_SMALL_DIMENSION = 512
 
 
 def density_test(members: Floats, held_out: Floats, seed: int) -> Outcome:
-    """Fit a mixture to some members (P2), and ask whether it prefers the rest (P1) to N.
+    """Test whether a Gaussian mixture of some members prefers other members to held-out images.
 
-    P1 and N have equal sizes, which cancels the skew of log-likelihoods in Welch's statistic.
+    Both arguments are embeddings, one row an image. The paper calls the fitted members P2, the
+    tested members P1 and the held-out images N. P1 and N have equal sizes, which cancels the skew
+    of log-likelihoods in Welch's statistic.
     """
     generator = np.random.default_rng(seed)
     count = min(len(members) // 2, len(held_out))
@@ -35,9 +37,8 @@ def density_test(members: Floats, held_out: Floats, seed: int) -> Outcome:
         covariance_type="full" if is_small else "diag",
         random_state=int(generator.integers(2**32)),
     )
-    with warnings.catch_warnings():
-        # A rough fit loses power, and leaves the test valid.
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    # A rough fit loses power, and leaves the test valid.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         mixture.fit(unit_rows(fitted))
     first, second = (mixture.score_samples(unit_rows(rows)) for rows in (tested, unseen))
-    return outcome(first, second, welch(first, second))
+    return build_outcome(first, second, welch(first, second))

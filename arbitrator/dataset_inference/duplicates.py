@@ -10,25 +10,31 @@ from encoderguard.arrays import Floats, Indices, Pixels
 from encoderguard.embeddings import unit_rows
 from encoderguard.images.decoder import pixel_hash
 
-_THUMBNAIL = 32
+_THUMBNAIL_SIZE = (32, 32)
 _FREQUENCIES = np.arange(16)
-# Weighted by frequency, so that detail counts. By coarse shape alone, all trousers are one pair.
+# Higher frequencies weigh more, so that detail counts. By coarse shape, all trousers look the same.
 _WEIGHTS = np.hypot(_FREQUENCIES[:, None], _FREQUENCIES)
-_MIRRORED = np.tile((-1.0) ** _FREQUENCIES, len(_FREQUENCIES)).astype(np.float32)
-_SAME_PICTURE = 0.94
+_MIRROR_SIGNS = np.tile((-1.0) ** _FREQUENCIES, len(_FREQUENCIES)).astype(np.float32)
+_MIN_DUPLICATE_COSINE = 0.94
 _BLOCK_VALUES = 1 << 22
 
 
 def _signature(image: Pixels) -> Floats:
-    """Zero for an image of one colour, which then resembles nothing."""
+    """Return an image's weighted low DCT frequencies, as a vector of length one.
+
+    An image of one colour gets the zero vector, and so resembles nothing.
+    """
     grey = Image.fromarray(image).convert("L")
-    small = np.asarray(grey.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.LANCZOS), np.float64)
+    small = np.asarray(grey.resize(_THUMBNAIL_SIZE, Image.Resampling.LANCZOS), np.float64)
     spectrum = fft.dctn(small - small.mean(), norm="ortho")[: len(_WEIGHTS), : len(_WEIGHTS)]
     return unit_rows((spectrum * _WEIGHTS).ravel()).astype(np.float32)
 
 
 def duplicate_groups(images: Iterable[Pixels]) -> Indices:
-    """For each image, the position of its group's first. A chain of likenesses is one group."""
+    """Return, for each image, the position of the first image in its group of duplicates.
+
+    If A resembles B and B resembles C, all three are one group.
+    """
     first: dict[str, int] = {}
     exact, rows = [], []
     for position, image in enumerate(images):
@@ -38,13 +44,14 @@ def duplicate_groups(images: Iterable[Pixels]) -> Indices:
     size = max(1, _BLOCK_VALUES // len(groups))
     for start in range(0, len(groups), size):
         block, earlier = signatures[start : start + size], signatures[: start + size].T
-        likeness = np.maximum(block @ earlier, (block * _MIRRORED) @ earlier)
-        later, partners = np.nonzero(likeness >= _SAME_PICTURE)
-        groups = _merged(groups, groups[later + start], groups[partners])
+        cosines = np.maximum(block @ earlier, (block * _MIRROR_SIGNS) @ earlier)
+        later, partners = np.nonzero(cosines >= _MIN_DUPLICATE_COSINE)
+        groups = _merge_groups(groups, groups[later + start], groups[partners])
     return groups
 
 
-def _merged(groups: Indices, left: Indices, right: Indices) -> Indices:
+def _merge_groups(groups: Indices, left: Indices, right: Indices) -> Indices:
+    """Join group `left[i]` with group `right[i]` for every i, and return each image's new group."""
     if np.array_equal(left, right):
         return groups
     links = sparse.coo_array((np.ones(len(left)), (left, right)), shape=(len(groups),) * 2)

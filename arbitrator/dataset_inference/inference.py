@@ -1,6 +1,6 @@
-"""The ownership tests by name, and running them all on one suspect."""
+"""The tests of dataset inference by name, and running them on one suspect."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -20,8 +20,11 @@ from encoderguard.seeds import derive_seed
 
 
 @dataclass(frozen=True)
-class Trial:
-    """All that a test may use. The owner's encoder knows the split, and so is not here."""
+class InferenceInputs:
+    """Everything that a test of dataset inference may use.
+
+    The owner's encoder knows the split, and so is not included.
+    """
 
     suspect: Observation
     pool: Pool
@@ -29,26 +32,31 @@ class Trial:
     seed: int
 
 
-def _density(trial: Trial) -> Outcome:
-    pool, plain = trial.pool, trial.suspect.plain
+def _density(inputs: InferenceInputs) -> Outcome:
+    pool, plain = inputs.pool, inputs.suspect.plain
     return density_test(
-        plain[pool.members], plain[pool.held_out], derive_seed(trial.seed, "density")
+        plain[pool.members], plain[pool.held_out], derive_seed(inputs.seed, "density")
     )
 
 
-def _consistency(trial: Trial) -> Outcome:
-    calibrated = calibrate(consistency_scores(trial.suspect.views), trial.references.scores)
-    return compare_sides(calibrated, trial.pool.members, trial.pool.held_out)
+def _consistency(inputs: InferenceInputs) -> Outcome:
+    calibrated = calibrate(consistency_scores(inputs.suspect.views), inputs.references.scores)
+    return compare_sides(calibrated, inputs.pool.members, inputs.pool.held_out)
 
 
-TESTS: dict[str, Callable[[Trial], Outcome]] = {"density": _density, "consistency": _consistency}
+TESTS: dict[str, Callable[[InferenceInputs], Outcome]] = {
+    "density": _density,
+    "consistency": _consistency,
+}
 
 
-def run_tests(trial: Trial, names: Sequence[str]) -> dict[str, Outcome]:
-    return {name: TESTS[name](trial) for name in names}
+def run_tests(inputs: InferenceInputs, names: Iterable[str] = TESTS) -> dict[str, Outcome]:
+    """Run the named tests, or all of `TESTS`, and return each one's outcome."""
+    return {name: TESTS[name](inputs) for name in names}
 
 
-def check_blindly(pool: Pool, references: References, seed: int) -> BlindCheck:
+def run_blind_check(pool: Pool, references: References, seed: int) -> BlindCheck:
+    """Run the blind check on the pool's files and pixels, and on a reference's embeddings."""
     features = surface_features(pool.images) | {"content": references.embeddings}
     return blind_check(features, pool.members, pool.held_out, seed)
 
@@ -64,12 +72,13 @@ def infer(
     device: str = "auto",
     progress: Progress = silent,
 ) -> Inference:
-    """On the caller's own split, which nothing here can vouch for. So there is no verdict.
+    """Run every test and the blind check on a split that the caller made.
 
-    `references` take the place of the trained ones.
+    Nothing can vouch for such a split, so there is no verdict. Any `references` take the place of
+    the trained reference encoders.
     """
 
-    def supplied() -> Iterator[Embedder]:
+    def supplied_references() -> Iterator[Embedder]:
         for reference in references or ():
             if reference.identity == suspect.identity:
                 raise EncoderError(
@@ -84,8 +93,8 @@ def infer(
     if references:
         settings = settings.model_copy(update={"references": 0})
     trained = train_references(views, settings, seed=seed, device=device, progress=progress)
-    scored = score_references(chain(trained, supplied()), views, progress)
+    scored = score_references(chain(trained, supplied_references()), views, progress)
     return Inference(
-        tests=run_tests(Trial(observation, pool, scored, seed), list(TESTS)),
-        blind_check=check_blindly(pool, scored, seed),
+        tests=run_tests(InferenceInputs(observation, pool, scored, seed)),
+        blind_check=run_blind_check(pool, scored, seed),
     )

@@ -12,16 +12,20 @@ MAX_REFERENCE_EPOCHS = 200
 
 
 class Settings(Frozen):
-    """Fixed before the split is drawn."""
+    """The settings of dataset inference, which are fixed before the split is drawn."""
 
     views: int = Field(default=16, ge=2, le=MAX_VIEWS)
+    """How many augmented views of each image an encoder is shown."""
     references: int = Field(default=2, ge=0, le=MAX_REFERENCES)
     """How many small encoders are trained on the whole pool. An untrained one always joins them."""
     reference_epochs: int = Field(default=30, ge=1, le=MAX_REFERENCE_EPOCHS)
 
 
 class Significance(Frozen):
-    """One-sided: small where members score higher. `p` may underflow to 0, and its log cannot."""
+    """The result of a one-sided test, whose p is small where members score higher.
+
+    `p` may underflow to 0, and `log10_p` cannot.
+    """
 
     method: Literal["welch", "normal_scores"]
     statistic: float
@@ -39,28 +43,33 @@ class Histogram(Frozen):
 
 
 class Outcome(Significance):
-    """One ownership test."""
+    """The result of one test of dataset inference."""
 
     effect_size: float
-    """Cohen's d of members over held-out images."""
+    """Cohen's d of the members' scores over the held-out images' scores."""
     mean_difference: float
     members: int
+    """How many members were tested."""
     held_out: int
+    """How many held-out images were tested."""
     welch: Significance | None = None
-    """For comparison with the paper, where another method decides."""
+    """Welch's test, for comparison with Dziedzic et al. (2022), if another method decides."""
     histogram: Histogram | None = optional()
-    """Of the members' scores, and the held-out images'."""
+    """The members' scores as `first`, and the held-out images' scores as `second`."""
 
 
 class FeatureSeparation(Frozen):
-    """How well one kind of feature tells the two sets apart. An AUC of 0.5 is chance."""
+    """How well one kind of feature tells members from held-out images. An AUC of 0.5 is chance."""
 
     auc: float
     log10_p: float
 
 
 class BlindCheck(Frozen):
-    """Whether two sets can be told apart without the suspect. If so, the tests show nothing."""
+    """Whether members and held-out images can be told apart without the suspect.
+
+    If they can, the tests of dataset inference show nothing.
+    """
 
     distinguishable: bool
     p: float
@@ -69,7 +78,7 @@ class BlindCheck(Frozen):
 
 
 class Inference(Frozen):
-    """On a split that the caller made, which nobody has verified."""
+    """The results of dataset inference on a split that the caller made, and nobody has verified."""
 
     tests: dict[str, Outcome]
     blind_check: BlindCheck | None = optional()

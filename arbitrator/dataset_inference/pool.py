@@ -1,4 +1,4 @@
-"""The images that a test runs on, and which side each is on."""
+"""The images that dataset inference runs on, divided into members and held-out images."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,10 @@ MIN_IMAGES = 2 * MIN_IMAGES_PER_SIDE
 
 @dataclass(frozen=True)
 class Pool:
-    """Distinct images, in an order that says nothing of the split, with as many on each side."""
+    """Distinct images, of which as many are members as are held out.
+
+    Their order says nothing of the split. `members` and `held_out` are positions in `images`.
+    """
 
     images: ImageSet
     members: Indices
@@ -24,16 +27,20 @@ class Pool:
 
     @classmethod
     def from_indices(cls, images: ImageSet, members: list[int], held_out: list[int]) -> "Pool":
-        """For sides that were drawn at random, so that the set's own order gives nothing away."""
+        """Make the pool of a split that was drawn at random, from positions in `images`.
+
+        The images keep their order, which gives nothing away about such a split.
+        """
         chosen = np.sort(members + held_out)
         is_member = np.isin(chosen, members)
         return cls(images.select(chosen), np.flatnonzero(is_member), np.flatnonzero(~is_member))
 
     @classmethod
     def from_sets(cls, members: ImageSet, held_out: ImageSet, seed: int) -> "Pool":
-        """For a split that the caller made. The larger side is cut at random to the smaller.
+        """Make a shuffled pool from a split that the caller made.
 
-        A group of near duplicates counts once, and not at all if it lies on both sides.
+        The larger side is cut at random to the size of the smaller. A group of near duplicates
+        counts once, and not at all if it lies on both sides.
         """
         sides = [members.distinct(), held_out.distinct()]
         if shared := sides[0].keys() & sides[1].keys():
@@ -60,7 +67,7 @@ class Pool:
         )
 
     def sample(self, per_side: int, seed: int) -> tuple[Indices, "Pool"]:
-        """At most that many of each side, at random: their rows here, and the smaller pool."""
+        """Draw at most `per_side` images from each side. Return their rows, and their own pool."""
         generator = np.random.default_rng(derive_seed(seed, "sample"))
         members, held_out = (
             generator.permutation(side)[:per_side].tolist()

@@ -25,21 +25,25 @@ from encoderguard.training.simclr import train_simclr
 
 FORMAT_VERSION = 2
 _BATCH_SIZE = 64  # On a pool this small, more steps make a better reference in the same time.
-_COPY_SHARE = 4
-_COPY_RATE = 0.01
+_IMAGES_PER_QUERY = 4  # The rough copy learns from answers to a quarter of the pool.
+_COPY_LEARNING_RATE = 0.01
 
 
 @dataclass(frozen=True)
 class References:
+    """What the reference encoders make of N images."""
+
     scores: Floats
-    """N×k×s."""
+    """The N×k×s consistency scores: s for each image from each of k references."""
     embeddings: Floats
-    """The last reference's, of the plain images. It is a trained one, if any is."""
+    """The last reference's N×d embeddings of the plain images. It is a trained one, if any is."""
 
     def select(self, rows: Indices) -> "References":
+        """Return the scores and embeddings of the images at `rows`."""
         return References(self.scores[rows], self.embeddings[rows])
 
     def write(self, path: Path) -> None:
+        """Write the arrays to an `.npz` file, atomically."""
         with atomic_write(path) as file:
             np.savez(
                 file, format_version=FORMAT_VERSION, scores=self.scores, embeddings=self.embeddings
@@ -47,6 +51,7 @@ class References:
 
     @classmethod
     def read(cls, path: Path) -> "References":
+        """Read a file that `write` made, and refuse one from a later release."""
         with np.load(path) as stored:
             check_version(path.name, int(stored["format_version"]), FORMAT_VERSION)
             return cls(stored["scores"], stored["embeddings"])
@@ -55,9 +60,9 @@ class References:
 def train_references(
     views: Views, settings: Settings, *, seed: int, device: str, progress: Progress
 ) -> Iterator[Encoder]:
-    """An untrained encoder, a rough copy of the first trained one, and the trained ones.
+    """Yield an untrained encoder, a rough copy of the first trained one, and the trained ones.
 
-    The copy shows on which images copies stumble, whatever they were copied from.
+    The copy shows which images are hard for copies, whatever they were copied from.
     """
     images = ImageSet.from_array(views.originals)
     for number in range(settings.references + 1):
@@ -69,13 +74,13 @@ def train_references(
             progress=only(progress, Training=f"Training reference {number}"),
         )
         if number == 1:
-            queries = images.sample(len(images) // _COPY_SHARE, derive_seed(seed, "queries"))
+            queries = images.sample(len(images) // _IMAGES_PER_QUERY, derive_seed(seed, "queries"))
             yield train_copy(
                 queries,
                 reference.embed(queries),
                 new_spec("tiny", queries),
                 mse,
-                Schedule(settings.reference_epochs, _BATCH_SIZE, _COPY_RATE),
+                Schedule(settings.reference_epochs, _BATCH_SIZE, _COPY_LEARNING_RATE),
                 seed=derive_seed(seed, "copy"),
                 device=reference.device,
                 progress=only(progress, Training="Copying reference 1"),
@@ -84,6 +89,7 @@ def train_references(
 
 
 def score_references(encoders: Iterable[Embedder], views: Views, progress: Progress) -> References:
+    """Embed every view with each reference encoder, and compute its consistency scores."""
     scores = []
     for number, encoder in enumerate(encoders, start=1):
         observation = observe(encoder, views, renamed(progress, f"Scoring reference {number}"))

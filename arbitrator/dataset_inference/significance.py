@@ -1,4 +1,4 @@
-"""One-sided tests of whether members score higher than held-out images, kept in logs."""
+"""One-sided tests of whether members score higher than held-out images, with p as a logarithm."""
 
 import math
 from typing import Literal
@@ -10,7 +10,7 @@ from arbitrator.dataset_inference.histograms import histogram
 from arbitrator.dataset_inference.outcomes import Outcome, Significance
 from encoderguard.arrays import Floats
 
-_SMALLEST_SAFE = 1e-300
+_MIN_SAFE_PROBABILITY = 1e-300
 
 
 def _significance(
@@ -22,9 +22,9 @@ def _significance(
 
 
 def log_t_tail(t: float, freedom: float) -> float:
-    """log P(T > t) for Student's t, also where the probability underflows."""
+    """Return log P(T > t) for Student's t with `freedom` degrees, even where P underflows."""
     tail = float(stats.t.sf(t, freedom))
-    if tail > _SMALLEST_SAFE:
+    if tail > _MIN_SAFE_PROBABILITY:
         return math.log(tail)
     # The tail is I_x(a, ½) / 2, and the incomplete beta function a prefactor times a series.
     a, x = freedom / 2, freedom / (freedom + t * t)
@@ -35,7 +35,7 @@ def log_t_tail(t: float, freedom: float) -> float:
 
 
 def welch(members: Floats, held_out: Floats) -> Significance:
-    """Scores with no spread at all give p = 1."""
+    """Run Welch's t-test on two sets of scores. Scores with no spread at all give p = 1."""
     shares = np.array([scores.var(ddof=1) / len(scores) for scores in (members, held_out)])
     if shares.sum() == 0:
         return _significance("welch", 0.0, 0.0)
@@ -45,7 +45,7 @@ def welch(members: Floats, held_out: Floats) -> Significance:
 
 
 def normal_scores(members: Floats, held_out: Floats) -> Significance:
-    """Van der Waerden's rank test, with the sum's exact mean and variance over all splits."""
+    """Run van der Waerden's rank test, with the sum's exact mean and variance over all splits."""
     pooled = np.concatenate([members, held_out])
     if np.ptp(pooled) == 0:
         return _significance("normal_scores", 0.0, 0.0)
@@ -55,7 +55,8 @@ def normal_scores(members: Floats, held_out: Floats) -> Significance:
     return _significance("normal_scores", z, float(stats.norm.logsf(z)))
 
 
-def outcome(members: Floats, held_out: Floats, deciding: Significance) -> Outcome:
+def build_outcome(members: Floats, held_out: Floats, deciding: Significance) -> Outcome:
+    """Add the effect size, Welch's test and a histogram to the result of the deciding test."""
     difference = float(members.mean() - held_out.mean())
     spread = math.sqrt((members.var(ddof=1) + held_out.var(ddof=1)) / 2)
     return Outcome(

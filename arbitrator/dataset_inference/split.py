@@ -1,4 +1,4 @@
-"""Drawing an enrolment's split."""
+"""The random split of an enrolment's images into a training half and a held-out half."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +8,21 @@ from arbitrator.secret import Secret
 
 @dataclass(frozen=True)
 class Split:
+    """One split of a dataset, as lists of positions in it."""
+
     training: list[int]
+    """Every image that the owner may train on, duplicates included."""
     members: list[int]
+    """The training images that are tested: the first of each group of duplicates."""
     held_out: list[int]
+    """The held-out images that are tested, which are as many as the members."""
 
 
 def draw_split(groups: Sequence[str], secret: Secret) -> Split:
-    """`groups` names each image's group of duplicates. A group stays on one side and counts once.
+    """Hold out half of the groups of duplicates, as the secret decides.
 
-    Half the groups are held out. An odd one is trained on, and not tested.
+    `groups` names each image's group. A group stays on one side and counts once. With an odd number
+    of groups, the one left over is trained on and not tested.
     """
     first: dict[str, int] = {}
     for index, group in enumerate(groups):

@@ -14,22 +14,23 @@ from encoderguard.seeds import derive_seed
 
 _MAX_VIEW_SIZE = 224
 _PIXELS_PER_BATCH = 1 << 19
-# Views take turns. A copy that never saw a recoloured image is faithful only on the gentle ones.
+# Views alternate between training's augmentation and a gentle one. A copy that never saw a
+# recoloured image is faithful only on the gentle views.
 _AUGMENTATIONS = (Augmentation(), Augmentation(min_area=0.5, jitter_chance=0, grey_chance=0))
 
 
 class Views:
-    """Cell `image × per_image + k` is that image's k-th view, and view 0 is the image itself.
+    """The plain and augmented views of some images, which are made on demand from a seed.
 
-    Views are plain 8-bit squares, to which each encoder applies its own preprocessing. Any cell
-    can be made alone, so that an API can be asked in any order.
+    A cell is the number of one view: cell `image × per_image + k` is that image's k-th view, and
+    view 0 is the image itself. Any cell can be made alone, so that an API can be asked in any
+    order. Views are 8-bit squares, to which each encoder applies its own preprocessing.
     """
 
     def __init__(self, images: ImageSet, views: int, seed: int) -> None:
         self.per_image = views + 1
-        self.originals = Preprocessing.square(fitting_size(images, _MAX_VIEW_SIZE)).prepare_all(
-            images
-        )
+        size = fitting_size(images, _MAX_VIEW_SIZE)
+        self.originals = Preprocessing.square(size).prepare_all(images)
         generator = np.random.default_rng(derive_seed(seed, "views"))
         self._draws = generator.random((len(images) * self.per_image, DRAWS), dtype=np.float32)
 
@@ -37,11 +38,12 @@ class Views:
         return len(self.originals)
 
     def cells(self, rows: Indices, *, plain_only: bool = False) -> Indices:
-        return (
-            rows[:, None] * self.per_image + np.arange(1 if plain_only else self.per_image)
-        ).ravel()
+        """Return the cells of the images at `rows`: of all their views, or of the plain one."""
+        views = np.arange(1 if plain_only else self.per_image)
+        return (rows[:, None] * self.per_image + views).ravel()
 
     def pixels(self, cells: Indices) -> Pixels:
+        """Return the views at `cells`, as N×H×W×3."""
         rows, views = np.divmod(cells, self.per_image)
         pixels = np.array(self.originals[rows])
         for turn, augmentation in enumerate(_AUGMENTATIONS):
@@ -53,5 +55,6 @@ class Views:
         return pixels
 
     def batches(self, cells: Indices) -> Iterator[Pixels]:
+        """Yield the views at `cells` in order, in batches of a bounded number of pixels."""
         size = max(1, _PIXELS_PER_BATCH // self.originals.shape[1] ** 2)
         return (self.pixels(cells[start : start + size]) for start in range(0, len(cells), size))

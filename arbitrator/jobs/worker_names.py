@@ -20,13 +20,17 @@ from encoderguard.errors import EncoderGuardError, reported_as
 if TYPE_CHECKING:
     from dbos import DBOSClient
 
-APPLICATION = "encoderguard"
-SERVER = "arbitrator"
+# DBOS stores these two names with each job, and finds unfinished jobs by them. If one changed, the
+# jobs that an earlier release accepted would never finish.
+APPLICATION_NAME = "encoderguard"
+SERVER_WORKER_NAME = "arbitrator"
 """The name of the worker inside `arbitrator serve`."""
 
 
 @dataclass(frozen=True)
 class WorkerState:
+    """A worker's name, whether its process is running, and the ids of the jobs that it holds."""
+
     name: str
     running: bool
     jobs: list[str]
@@ -42,6 +46,7 @@ def _lock(state: Path, name: str) -> FileLock:
 
 @contextmanager
 def holding_name(state: Path, name: str | None) -> Iterator[str]:
+    """Lock a worker's name until the block ends. Without one, take the first free `worker-N`."""
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
     names = [name] if name else (f"worker-{number}" for number in itertools.count(1))
     for candidate in names:
@@ -52,7 +57,7 @@ def holding_name(state: Path, name: str | None) -> Iterator[str]:
                 continue
             yield candidate
             return
-    if name == SERVER:
+    if name == SERVER_WORKER_NAME:
         raise EncoderGuardError(
             f"Another arbitrator is using {state}. Stop it, or choose another folder."
         )
@@ -66,7 +71,7 @@ def _is_running(state: Path, name: str) -> bool:
 
 
 @contextmanager
-def _job_table(state: Path, database: str | None) -> Iterator["DBOSClient"]:
+def _open_dbos_client(state: Path, database: str | None) -> Iterator["DBOSClient"]:
     from dbos import DBOSClient
 
     if not (state / "workers").is_dir():
@@ -74,7 +79,7 @@ def _job_table(state: Path, database: str | None) -> Iterator["DBOSClient"]:
     with reported_as(EncoderGuardError, "Cannot read the arbitrator's jobs"):
         client = DBOSClient(
             system_database_url=jobs_url(state, database),
-            application_name=APPLICATION,
+            application_name=APPLICATION_NAME,
             retry_connection_errors=False,
         )
         try:
@@ -84,9 +89,9 @@ def _job_table(state: Path, database: str | None) -> Iterator["DBOSClient"]:
 
 
 def list_workers(state: Path, database: str | None) -> list[WorkerState]:
-    """Those that are running, and those that have stopped with jobs in hand."""
-    with _job_table(state, database) as table:
-        pending = table.list_workflows(status="PENDING", load_input=False, load_output=False)
+    """Return the workers that are running, and those that stopped with unfinished jobs."""
+    with _open_dbos_client(state, database) as client:
+        pending = client.list_workflows(status="PENDING", load_input=False, load_output=False)
     names = {path.stem for path in (state / "workers").glob("*.lock")}
     names |= {job.executor_id for job in pending if job.executor_id}
     workers = [
@@ -101,13 +106,13 @@ def list_workers(state: Path, database: str | None) -> list[WorkerState]:
 
 
 def hand_over(state: Path, database: str | None, name: str, *, force: bool) -> list[str]:
-    """Queue a worker's unfinished jobs again, for any other."""
+    """Queue a worker's unfinished jobs again for any other worker, and return their ids."""
     worker = next((each for each in list_workers(state, database) if each.name == name), None)
     if worker is None:
         raise EncoderGuardError(f"No worker {name!r} holds a job. `arbitrator workers` lists them.")
     if worker.running and not force:
         raise EncoderGuardError(f"{name} is still running. Stop it, or add --force if it hangs.")
-    with _job_table(state, database) as table:
+    with _open_dbos_client(state, database) as client:
         for job_id in worker.jobs:
-            table.resume_workflow(job_id)
+            client.resume_workflow(job_id)
     return worker.jobs

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""What the arbitrator stores: its registry, the parties' uploads and the keys to suspects' APIs."""

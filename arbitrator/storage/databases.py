@@ -1,4 +1,4 @@
-"""Where the registry lies: in the state folder, or in PostgreSQL."""
+"""Opening the arbitrator's databases, which are SQLite files in the state folder or PostgreSQL."""
 
 from pathlib import Path
 
@@ -20,12 +20,17 @@ _MARKER_FILE = "records-are-in-postgresql"
 
 
 def jobs_url(state: Path, database: str | None) -> str:
+    """Return the URL of the database in which DBOS keeps the jobs, with any password."""
     url = postgresql_url(database) if database else sqlite_url(state / "jobs.sqlite")
     return url.render_as_string(hide_password=False)
 
 
 def open_registry(state: Path, database: str | None) -> sa.Engine:
-    """A folder keeps one registry for good, or counts would start again under the same secret."""
+    """Open and migrate the registry, and copy its records to PostgreSQL when that is first used.
+
+    From then on the state folder refuses to open without PostgreSQL. With a second registry, the
+    parties' counts would start again under the same secret.
+    """
     marker = state / _MARKER_FILE
     if not database:
         if marker.exists():
@@ -36,13 +41,13 @@ def open_registry(state: Path, database: str | None) -> sa.Engine:
     with FileLock(state / f".{_MARKER_FILE}.lock"):
         if not marker.exists():
             if (state / _REGISTRY_FILE).exists():
-                _copy(open_database(state / _REGISTRY_FILE, _MIGRATIONS), engine, state)
+                _copy_records(open_database(state / _REGISTRY_FILE, _MIGRATIONS), engine, state)
             write_atomically(marker, b"")
     return engine
 
 
-def _copy(source: sa.Engine, target: sa.Engine, state: Path) -> None:
-    """The SQLite file is left as it was."""
+def _copy_records(source: sa.Engine, target: sa.Engine, state: Path) -> None:
+    """Copy the registry from SQLite to PostgreSQL, and leave the SQLite file as it was."""
     tables = sa.MetaData()
     tables.reflect(source)
     with source.begin() as reading, target.begin() as writing:
@@ -51,13 +56,15 @@ def _copy(source: sa.Engine, target: sa.Engine, state: Path) -> None:
             # PostgreSQL numbers the entries itself, in the order that they come.
             columns = [column for column in table.c if column.name != "number"]
             query = sa.select(*columns).order_by(*table.primary_key)
-            ours, theirs = (connection.execute(query).all() for connection in (reading, writing))
-            if theirs and ours and set(theirs) != set(ours):
+            source_rows, target_rows = (
+                connection.execute(query).all() for connection in (reading, writing)
+            )
+            if target_rows and source_rows and set(target_rows) != set(source_rows):
                 raise EncoderGuardError(
                     f"Both {state} and that database hold an arbitrator's records. "
                     "Give an empty database, and the folder's are moved into it."
                 )
-            if ours and not theirs:
+            if source_rows and not target_rows:
                 plain = sa.table(name, *(sa.column(column.name) for column in columns))
-                writing.execute(plain.insert(), [row._asdict() for row in ours])
+                writing.execute(plain.insert(), [row._asdict() for row in source_rows])
     source.dispose()

@@ -1,70 +1,130 @@
 """The arbitrator's database: parties, and what each has committed. No entry is ever removed."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import sqlalchemy as sa
 
+from arbitrator import schemas
 from arbitrator.schemas import Entry
 from arbitrator.storage.databases import open_registry
+from arbitrator.verdicts.verdict import Counts
 from encoderguard.api.keys import check_name, hash_key, new_key
 from encoderguard.errors import ApiError, EncoderGuardError
 
-Kind = TypeVar("Kind", bound=Entry)
+AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
 
 def new_id(kind: type[Entry]) -> str:
+    """Return a random id for an entry, which starts with the entry's kind."""
     return f"{kind.kind}_{secrets.token_hex(12)}"
 
 
-class Records:
-    """One party's entries. Another party's is as unknown as one that never was."""
+class PartyRecords:
+    """One party's entries, within one transaction.
+
+    Another party's entry is as unknown here as one that never existed.
+    """
 
     def __init__(self, connection: sa.Connection, entries: sa.Table, party: str) -> None:
         self._connection, self._entries, self._party = connection, entries, party
 
-    def add(self, entry: Kind) -> Kind:
+    def add(self, entry: AnyEntry) -> AnyEntry:
+        """Store a new entry, and return it."""
         row = {"id": entry.id, "party": self._party, "kind": entry.kind}
         self._connection.execute(self._entries.insert().values(**row, body=entry.model_dump_json()))
         return entry
 
-    def change(self, entry: Kind, **fields: object) -> Kind:
+    def update(self, entry: AnyEntry, **fields: object) -> AnyEntry:
+        """Store the entry with some fields replaced, and return it as it then is."""
         changed = entry.model_copy(update=fields)
-        update = self._entries.update().where(
-            self._are(type(entry)), self._entries.c.id == entry.id
-        )
+        is_this_entry = self._has_party_and_kind(type(entry)) & (self._entries.c.id == entry.id)
+        update = self._entries.update().where(is_this_entry)
         self._connection.execute(update.values(body=changed.model_dump_json()))
         return changed
 
-    def get(self, kind: type[Kind], entry_id: str) -> Kind:
-        # PostgreSQL takes no NUL in a query.
+    def get(self, kind: type[AnyEntry], entry_id: str) -> AnyEntry:
+        """Return the party's entry with this id, or raise a 404."""
+        # An unprintable id is never looked up, since PostgreSQL refuses a query that holds NUL.
         found = entry_id.isprintable() and self._select(kind, self._entries.c.id == entry_id)
         if not found:
             message = f"Your party has no {kind.kind} {entry_id[:60]!r}. Check the id and the key."
             raise ApiError(404, "not_found", message)
         return found[0]
 
-    def every(self, kind: type[Kind]) -> list[Kind]:
-        """Oldest first."""
+    def all(self, kind: type[AnyEntry]) -> list[AnyEntry]:
+        """Return the party's entries of one kind, oldest first."""
         return self._select(kind)
 
     def count(self, kind: type[Entry]) -> int:
-        query = sa.select(sa.func.count()).where(self._are(kind))
+        """Return how many entries of one kind the party has."""
+        query = sa.select(sa.func.count()).where(self._has_party_and_kind(kind))
         return int(self._connection.execute(query).scalar_one())
 
-    def _are(self, kind: type[Entry]) -> sa.ColumnElement[bool]:
+    def dataset_ids(self, request: object) -> list[str]:
+        """Return the ids of the datasets that a request needs.
+
+        Their order feeds a fingerprint's key, and so must not change.
+        """
+        match request:
+            case schemas.ClaimRequest():
+                return self.dataset_ids(self.get(schemas.Registration, request.registration))
+            case schemas.RegistrationRequest(enrolment=str(enrolment)):
+                return [self.get(schemas.Enrolment, enrolment).dataset, *request.own_datasets]
+            case schemas.RegistrationRequest():
+                return [*filter(None, [request.probes]), *request.own_datasets]
+            case schemas.EnrolmentRequest() | schemas.ComparisonRequest():
+                return [request.dataset]
+            case schemas.InferenceRequest():
+                return [request.members, request.held_out]
+        raise TypeError(f"Not a request: {request!r}")
+
+    def require_datasets(self, request: object) -> list[schemas.Dataset]:
+        """Return the datasets that a request needs, or refuse it if one is unknown or deleted."""
+        datasets = [self.get(schemas.Dataset, each) for each in self.dataset_ids(request)]
+        for dataset in datasets:
+            if dataset.deleted_at:
+                message = f"This needs the images of {dataset.id}, which your party has deleted."
+                raise ApiError(410, "dataset_deleted", message)
+        return datasets
+
+    def distinct_suspects(self, claims: Iterable[schemas.Claim]) -> set[str]:
+        """Return a name for each different suspect of the claims.
+
+        A bundle is named by its identity, and so counts once. An API may change, so each new set
+        of queries to it counts, under the id of the claim that began that set.
+        """
+        identities = {upload.id: upload.identity for upload in self.all(schemas.UploadedEncoder)}
+        return {
+            claim.first_claim_id
+            if isinstance(claim.request.suspect, schemas.RemoteSuspect)
+            else identities[claim.request.suspect]
+            for claim in claims
+        }
+
+    def count_tries(self) -> Counts:
+        """Count the party's enrolments, registrations and suspects, which every verdict states."""
+        return Counts(
+            enrolments=self.count(schemas.Enrolment),
+            registrations=self.count(schemas.Registration),
+            suspects=len(self.distinct_suspects(self.all(schemas.Claim))),
+        )
+
+    def _has_party_and_kind(self, kind: type[Entry]) -> sa.ColumnElement[bool]:
         return (self._entries.c.party == self._party) & (self._entries.c.kind == kind.kind)
 
-    def _select(self, kind: type[Kind], *where: sa.ColumnElement[bool]) -> list[Kind]:
-        query = sa.select(self._entries.c.body).where(self._are(kind), *where)
+    def _select(self, kind: type[AnyEntry], *where: sa.ColumnElement[bool]) -> list[AnyEntry]:
+        query = sa.select(self._entries.c.body).where(self._has_party_and_kind(kind), *where)
         bodies = self._connection.scalars(query.order_by(self._entries.c.number))
         return [kind.model_validate_json(body) for body in bodies]
 
 
 class Registry:
+    """The parties, their keys, and their entries: uploads, enrolments, registrations and jobs."""
+
     def __init__(self, state: Path, database: str | None = None) -> None:
         self._engine = open_registry(state, database)
         tables = sa.MetaData()
@@ -73,7 +133,7 @@ class Registry:
         self._arbitrator = tables.tables["arbitrator"]
 
     def create_party(self, name: str) -> str:
-        """Returns the key, of which only a hash is kept."""
+        """Create a party and return its key, of which only a hash is stored."""
         check_name(name)
         key = new_key()
         try:
@@ -86,6 +146,7 @@ class Registry:
         return key
 
     def rotate_key(self, name: str) -> str:
+        """Give a party a new key and return it. The old key stops working."""
         check_name(name)
         key = new_key()
         update = self._parties.update().where(self._parties.c.name == name)
@@ -95,45 +156,52 @@ class Registry:
         return key
 
     def authenticate(self, key: str) -> str | None:
+        """Return the name of the party that has this key, or None."""
         query = sa.select(self._parties.c.name).where(self._parties.c.key_hash == hash_key(key))
         with self._engine.begin() as connection:
             name: str | None = connection.scalar(query)
         return name
 
     def ping(self) -> None:
+        """Raise a 503 unless the database answers."""
         try:
             self.authenticate("")
         except sa.exc.OperationalError as error:
             raise ApiError(503, "registry_unavailable", "The registry is unavailable.") from error
 
-    def public_key_sha256(self, unless_known: str | None = None) -> str | None:
-        """Of the arbitrator whose records these are. The first to name one decides."""
-        if unless_known and not self.public_key_sha256():
-            insert = self._arbitrator.insert().values(only_row=1, public_key_sha256=unless_known)
-            with suppress(sa.exc.IntegrityError), self._engine.begin() as connection:
-                connection.execute(insert)
+    def public_key_sha256(self) -> str | None:
+        """Return the hash of the public key of the arbitrator that owns these records, if any."""
         with self._engine.begin() as connection:
             known: str | None = connection.scalar(sa.select(self._arbitrator.c.public_key_sha256))
         return known
 
+    def bind_to_public_key(self, sha256: str) -> None:
+        """Record which arbitrator owns these records. Only the first call has any effect."""
+        if not self.public_key_sha256():
+            insert = self._arbitrator.insert().values(only_row=1, public_key_sha256=sha256)
+            with suppress(sa.exc.IntegrityError), self._engine.begin() as connection:
+                connection.execute(insert)
+
     @contextmanager
-    def records(self, party: str) -> Iterator[Records]:
-        """One transaction, during which nobody else reads or changes this party's entries."""
+    def records(self, party: str) -> Iterator[PartyRecords]:
+        """Open a transaction, during which nobody else reads or changes this party's entries."""
         lock = self._parties.select().where(self._parties.c.name == party).with_for_update()
         with self._engine.begin() as connection:
             connection.execute(lock)
-            yield Records(connection, self._entries, party)
+            yield PartyRecords(connection, self._entries, party)
 
-    def add(self, party: str, entry: Kind) -> Kind:
+    def add(self, party: str, entry: AnyEntry) -> AnyEntry:
+        """Store a party's new entry in a transaction of its own, and return it."""
         with self.records(party) as records:
             return records.add(entry)
 
-    def get(self, party: str, kind: type[Kind], entry_id: str) -> Kind:
+    def get(self, party: str, kind: type[AnyEntry], entry_id: str) -> AnyEntry:
+        """Return a party's entry in a transaction of its own, or raise a 404."""
         with self.records(party) as records:
             return records.get(kind, entry_id)
 
-    def every(self, kind: type[Kind]) -> list[tuple[str, Kind]]:
-        """Each with its party, oldest first."""
+    def entries_of_all_parties(self, kind: type[AnyEntry]) -> list[tuple[str, AnyEntry]]:
+        """Return every entry of one kind with the name of its party, oldest first."""
         query = self._entries.select().where(self._entries.c.kind == kind.kind)
         with self._engine.begin() as connection:
             rows = connection.execute(query.order_by(self._entries.c.number)).all()

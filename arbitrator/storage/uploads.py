@@ -1,4 +1,4 @@
-"""Uploaded datasets, encoders, bases and adapters: checking, keeping and opening them."""
+"""Checking, storing and opening uploaded datasets, encoders, bases and adapters."""
 
 import hashlib
 import secrets
@@ -12,7 +12,7 @@ from typing import TypeVar
 from arbitrator.limits import MAX_IMAGES, Limits
 from arbitrator.schemas import Dataset, UploadedAdapter, UploadedBasis, UploadedEncoder
 from arbitrator.storage.registry import new_id
-from arbitrator.suspects.uploaded.isolation import IsolatedEncoder, Isolation
+from arbitrator.suspects.uploaded.isolation import EncoderLauncher, IsolatedEncoder
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.code_files import refuse_code
 from encoderguard.errors import ApiError, DataError, EncoderError, EncoderGuardError, reported_as
@@ -24,25 +24,30 @@ from encoderguard.storage.records import Record
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
-_SECONDS_TO_ADMIT = 240
+_MAX_CHECK_SECONDS = 240
 
 
 class Uploads:
-    """A folder with each upload as it came, named by its id."""
+    """A folder that holds each upload as it came, named by its id.
 
-    def __init__(self, folder: Path, limits: Limits, isolation: Isolation) -> None:
-        self._folder, self._limits, self._isolation = folder, limits, isolation
-        # Each admission may take as much memory as the cap allows.
-        self._admitting = threading.Semaphore(2)
+    Each `accept_` method checks a file from `incoming`, moves it into place, and returns the entry
+    that the caller adds to the registry.
+    """
+
+    def __init__(self, folder: Path, limits: Limits, launcher: EncoderLauncher) -> None:
+        self._folder, self._limits, self._launcher = folder, limits, launcher
+        # Only two encoders are checked at once, since each may take as much memory as its limit.
+        self._concurrent_checks = threading.Semaphore(2)
         folder.mkdir(parents=True, exist_ok=True)
 
     def clear_incoming(self) -> None:
-        for cut_short in self._folder.glob("*.incoming"):
-            cut_short.unlink()
+        """Delete the partial uploads that a crash left behind."""
+        for path in self._folder.glob("*.incoming"):
+            path.unlink()
 
     @contextmanager
     def incoming(self) -> Iterator[Path]:
-        """A place for a request's body, which is gone afterwards unless it was accepted."""
+        """Yield a path for a request's body, which is deleted afterwards unless it was accepted."""
         path = self._folder / f"{secrets.token_hex(8)}.incoming"
         try:
             yield path
@@ -50,6 +55,7 @@ class Uploads:
             path.unlink(missing_ok=True)
 
     def accept_dataset(self, path: Path) -> Dataset:
+        """Check and store a zip of images or an `.npz`, along with its images' hashes."""
         name = "the uploaded dataset"
         self._check_archive(path, DataError, name, "a zip of images, or an .npz")
         images = _read_images(path, name)
@@ -68,12 +74,13 @@ class Uploads:
         return dataset
 
     def accept_encoder(self, path: Path) -> UploadedEncoder:
+        """Check a zipped bundle by running it in a child process, and store it."""
         name = "the uploaded encoder"
         refuse_code(path, name, known_as="FILE")
         self._check_archive(path, EncoderError, name, "a zip of a bundle")
         with (
-            self._admitting,
-            self._isolation.running(path, name, seconds=_SECONDS_TO_ADMIT) as encoder,
+            self._concurrent_checks,
+            self._launcher.launch(path, name, seconds=_MAX_CHECK_SECONDS) as encoder,
         ):
             upload = UploadedEncoder(
                 id=new_id(UploadedEncoder),
@@ -85,6 +92,7 @@ class Uploads:
         return upload
 
     def accept_basis(self, path: Path) -> UploadedBasis:
+        """Check and store a fingerprint's basis."""
         basis = _parse(Basis, path, "invalid_basis")
         upload = UploadedBasis(
             id=new_id(UploadedBasis), sha256=basis.sha256, dimension=basis.dimension
@@ -93,9 +101,11 @@ class Uploads:
         return upload
 
     def basis(self, basis_id: str) -> Basis:
+        """Read a stored basis."""
         return Basis.read(self._folder / basis_id)
 
     def accept_adapter(self, path: Path) -> UploadedAdapter:
+        """Check and store an EMMA adapter."""
         adapter = _parse(Adapter, path, "invalid_adapter")
         upload = UploadedAdapter(
             id=new_id(UploadedAdapter),
@@ -107,29 +117,36 @@ class Uploads:
         return upload
 
     def adapter(self, adapter_id: str) -> Adapter:
+        """Read a stored adapter."""
         return Adapter.read(self._folder / adapter_id)
 
     def images(self, dataset_id: str) -> ImageSet:
+        """Open a stored dataset, or raise a 410 if it was deleted."""
         if not self.exists(dataset_id):
             raise ApiError(410, "dataset_deleted", f"The images of {dataset_id} have been deleted.")
         return _read_images(self._folder / dataset_id, dataset_id)
 
     def exists(self, dataset_id: str) -> bool:
+        """Return whether a dataset's images are still stored."""
         return (self._folder / dataset_id).exists()
 
     def delete(self, dataset_id: str) -> None:
+        """Delete a dataset's images and their hashes."""
         for name in (dataset_id, f"{dataset_id}.hashes"):
             (self._folder / name).unlink(missing_ok=True)
 
     def hashes(self, dataset_id: str) -> list[str]:
+        """Return the pixel hashes of a dataset's images, in order."""
         return (self._folder / f"{dataset_id}.hashes").read_text().split()
 
     def encoder(self, encoder_id: str, name: str) -> AbstractContextManager[IsolatedEncoder]:
-        return self._isolation.running(self._folder / encoder_id, name)
+        """Run a stored encoder in a child process for a `with` block. Errors call it `name`."""
+        return self._launcher.launch(self._folder / encoder_id, name)
 
     def _check_archive(
         self, path: Path, error: type[EncoderGuardError], name: str, wanted: str
     ) -> None:
+        """Refuse a file that is no zip, or that would be over the limit when unpacked."""
         limit = self._limits.max_unpacked_bytes
         with reported_as(error, f"The body must be {wanted}"), zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > limit:

@@ -1,1 +1,1 @@
-"""Suspects as they come: uploads, which run in a child process, and other people's APIs."""
+"""Getting embeddings from a suspect, which is an uploaded encoder or someone else's API."""

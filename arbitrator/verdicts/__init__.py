@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""The verdict on a claim: its stored form, its signature and its HTML report."""

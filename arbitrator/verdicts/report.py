@@ -1,4 +1,4 @@
-"""The report of a verdict. It shows nothing that the signed verdict does not hold."""
+"""The HTML report of a verdict. It shows nothing that the signed verdict does not hold."""
 
 from pathlib import Path
 
@@ -8,29 +8,32 @@ from encoderguard.fingerprint.detection.outcomes import StatisticHistogram
 from encoderguard.reports.pages import render_page
 
 
-def _plot(histogram: Histogram, first: str, second: str, axis_label: str) -> str:
+def _plot_scores(histogram: Histogram, first: str, second: str, axis_label: str) -> str:
     from encoderguard.reports.plots import histogram_plot
 
     series = {first: histogram.first, second: histogram.second}
     return histogram_plot(histogram.low, histogram.high, series, axis_label)
 
 
-def _plot_crowd(
-    crowd: StatisticHistogram, counted: str, singled_out: list[float], label: str
+def _plot_statistics(
+    histogram: StatisticHistogram, counted: str, singled_out: list[float], label: str
 ) -> str:
     from encoderguard.reports.plots import statistics_plot
 
     return statistics_plot(
-        crowd.low,
-        crowd.high,
-        crowd.counts,
+        histogram.low,
+        histogram.high,
+        histogram.counts,
         counted=counted,
         singled_out=singled_out,
         singled_label=label,
-        threshold=crowd.threshold,
+        threshold=histogram.threshold,
     )
 
 
 def render_report(verdict: Verdict) -> str:
+    """Return the verdict's report, as one HTML page that needs no network."""
     template = Path(__file__).with_name("verdict.html")
-    return render_page(template, v=verdict, plot=_plot, plot_crowd=_plot_crowd)
+    return render_page(
+        template, v=verdict, plot_scores=_plot_scores, plot_statistics=_plot_statistics
+    )

@@ -14,45 +14,52 @@ from arbitrator.verdicts.verdict import Verdict
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.storage.records import canonical_json
 
-_CONTEXT = b"EncoderGuard verdict\n"
+_SIGNED_PREFIX = b"EncoderGuard verdict\n"
 
 
-def fingerprint_of(key: Ed25519PublicKey) -> str:
+def _key_sha256(key: Ed25519PublicKey) -> str:
     return hashlib.sha256(key.public_bytes_raw()).hexdigest()
 
 
-def _whole_numbers_alike(value: Any) -> Any:
-    """Other programs write 1.0 as 1, which changes nothing that a verdict says."""
+def _whole_floats_as_ints(value: Any) -> Any:
+    """Replace 1.0 by 1 throughout a JSON value.
+
+    Other programs write whole numbers that way, which changes nothing that a verdict says.
+    """
     if isinstance(value, dict):
-        return {key: _whole_numbers_alike(item) for key, item in value.items()}
+        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_whole_numbers_alike(item) for item in value]
+        return [_whole_floats_as_ints(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _signed_bytes(fields: dict[str, Any]) -> bytes:
     unsigned = {key: value for key, value in fields.items() if key != "signature"}
-    return _CONTEXT + canonical_json(_whole_numbers_alike(unsigned))
+    return _SIGNED_PREFIX + canonical_json(_whole_floats_as_ints(unsigned))
 
 
 class Signer:
+    """Signs verdicts with a key that is derived from the arbitrator's secret."""
+
     def __init__(self, secret: Secret) -> None:
         self._key = Ed25519PrivateKey.from_private_bytes(
             bytes.fromhex(secret.derive("signing").key)
         )
         public = self._key.public_key()
-        self.fingerprint = fingerprint_of(public)
+        self.public_key_sha256 = _key_sha256(public)
         self.public_pem = public.public_bytes(
             serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
         )
 
     def sign(self, verdict: Verdict) -> Verdict:
-        named = verdict.model_copy(update={"public_key_sha256": self.fingerprint})
+        """Return the verdict with the public key's hash, and a signature over every other field."""
+        named = verdict.model_copy(update={"public_key_sha256": self.public_key_sha256})
         signature = self._key.sign(_signed_bytes(json.loads(named.model_dump_json())))
         return named.model_copy(update={"signature": signature.hex()})
 
 
 def read_public_key(pem: bytes, name: str) -> Ed25519PublicKey:
+    """Parse an Ed25519 public key from PEM. `name` is what an error calls the file."""
     context = f"{name} is not an arbitrator's public key, as GET /v1/public-key gives it"
     with reported_as(EncoderGuardError, context):
         key = serialization.load_pem_public_key(pem.decode(json.detect_encoding(pem)).encode())
@@ -61,21 +68,28 @@ def read_public_key(pem: bytes, name: str) -> Ed25519PublicKey:
     return key
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A reader would believe the first of two equal keys, and a parser the last."""
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Make a dictionary of a JSON object's pairs, and refuse a key that appears twice.
+
+    A person would believe the first of two equal keys, and a parser the last.
+    """
     if len(fields := dict(pairs)) < len(pairs):
         raise ValueError("it gives a field twice")
     return fields
 
 
 def verify(content: bytes, key: Ed25519PublicKey, name: str) -> Verdict:
-    """Checks the file's own fields, so that no default can stand in for one that was removed."""
+    """Return the verdict in a file's `content`, or raise an error unless `key` signed it.
+
+    The signature is checked against the file's own fields, so that no default can stand in for one
+    that was removed. `name` is what an error calls the file.
+    """
     verdict = Verdict.parse(content, name)
     with reported_as(EncoderGuardError, f"{name} is not a verdict"):
-        message = _signed_bytes(json.loads(content, object_pairs_hook=_without_repeats))
+        message = _signed_bytes(json.loads(content, object_pairs_hook=_refuse_repeated_keys))
     if verdict.signature is None:
         raise EncoderGuardError(f"{name} has no signature. File the claim again to get one.")
-    if verdict.public_key_sha256 != fingerprint_of(key):
+    if verdict.public_key_sha256 != _key_sha256(key):
         raise EncoderGuardError(f"{name} was altered, or was not signed with this public key.")
     try:
         if not re.fullmatch(r"[0-9a-f]{128}", verdict.signature):

@@ -23,11 +23,12 @@ ApiFormat = Literal["encoderguard", "infinity", "jina"]
 
 
 def verdict_file(file_or_folder: Path) -> Path:
+    """Return the path of a verdict, given either its file or the folder that holds it."""
     return file_or_folder / VERDICT_FILE if file_or_folder.is_dir() else file_or_folder
 
 
 class Counts(Frozen):
-    """All that the party had tried at this arbitrator when the verdict was reached."""
+    """How much the party had tried at this arbitrator when the verdict was reached."""
 
     enrolments: int
     registrations: int
@@ -35,12 +36,18 @@ class Counts(Frozen):
 
     @property
     def tries(self) -> int:
-        """A test rests on one enrolment's split or one registration's key, and on one suspect."""
+        """The number of chances that the party has had of a conviction.
+
+        A test rests on one enrolment's split or one registration's key, and on one suspect.
+        """
         return max(self.enrolments, self.registrations) * self.suspects
 
 
 class Match(Frozen):
-    """The suspect is the registered encoder, perhaps in disguise. That shows no authorship."""
+    """The finding that the suspect is the registered encoder, perhaps in disguise.
+
+    It does not show who made that encoder.
+    """
 
     finding: str
     by: Literal["identity", "coordinates", "linear map"]
@@ -48,6 +55,8 @@ class Match(Frozen):
 
 
 class OwnSplit(Inference):
+    """The results of dataset inference on the owner's own split, which never decide a verdict."""
+
     status: Literal["unverified: supporting evidence only"] = "unverified: supporting evidence only"
     members_sha256: str
     held_out_sha256: str
@@ -55,16 +64,22 @@ class OwnSplit(Inference):
 
 
 class SimilarityHistograms(Frozen):
-    """For each image, the suspect against the registered encoder, and then the baseline."""
+    """Histograms of how close each image's embedding is to the registered encoder's.
+
+    In each histogram, `first` is the suspect and `second` is the baseline.
+    """
 
     baseline: str
+    """What the suspect is shown beside, in words, such as "an untrained encoder"."""
     aligned: bool
-    """Whether both were first mapped linearly to the registered encoder's dimension."""
+    """Whether suspect and baseline were mapped linearly to the registered encoder's dimension."""
     cosine: Histogram
     l2_score: Histogram
 
 
 class RemoteAnswers(Frozen):
+    """The API that the arbitrator queried, how much it sent there, and the hash of the answers."""
+
     url: str
     model: str | None
     format: ApiFormat
@@ -74,17 +89,18 @@ class RemoteAnswers(Frozen):
 
 
 class Findings(Record):
-    """All that comes from looking at the suspect."""
+    """Everything that the arbitrator learns from a suspect's answers, before it decides."""
 
     description = "a claim's findings"
     newest_version = 2
 
     tests: dict[str, Outcome | FingerprintOutcome]
+    """The outcomes that decide the verdict, by the name of their test."""
     traced: list[TracedSlot] | None = optional()
-    """A verdict keeps them only if it is `stolen`."""
+    """The slots whose part of the mark was found. A verdict keeps them only if it is `stolen`."""
     tracing: Tracing | None = optional()
     similarity: Similarity
-    """Of the registered encoder and the suspect. It decides nothing."""
+    """The similarity of the suspect to the registered encoder, which decides nothing."""
     similarity_histograms: SimilarityHistograms | None = optional()
     match: Match | None = optional()
     own_split: OwnSplit | None = optional()
@@ -95,33 +111,37 @@ class Findings(Record):
 
     @property
     def fingerprint(self) -> FingerprintOutcome | None:
+        """The outcome of the fingerprint test, if the registration has a fingerprint."""
         return next((t for t in self.tests.values() if isinstance(t, FingerprintOutcome)), None)
 
     @property
     def inference(self) -> dict[str, Outcome]:
+        """The outcomes of dataset inference by name, which are none without an enrolment."""
         return {name: test for name, test in self.tests.items() if isinstance(test, Outcome)}
 
 
-class _Ruling(Record):
-    """A base of its own, so that a verdict's file starts with these."""
+class _DecisionFields(Record):
+    """The decision on a claim. It is a base class so that a verdict's file starts with it."""
 
     verdict: Decision
     p: float
-    """The smallest test's, multiplied by the number of tests."""
+    """The smallest p of any test, multiplied by the number of tests."""
     log10_p: float
     level: float
     counts: Counts | None = optional()
     p_all_tries: float | None = optional()
-    """Multiplied by the party's tries as well."""
+    """The verdict's `p`, multiplied by the party's number of tries as well."""
     log10_p_all_tries: float | None = optional()
 
 
-class Verdict(Findings, _Ruling):
+class Verdict(Findings, _DecisionFields):
+    """The signed result of a claim: the decision, the findings, and what was judged and when."""
+
     description = "a verdict"
     newest_version = 4
 
     format_version: int = 2
-    """3 with a fingerprint, and 4 with an adapter."""
+    """The version is 2, or 3 with a fingerprint, or 4 with an adapter."""
     party: str | None = optional()
     claim: Id
     registration: Id
@@ -131,9 +151,11 @@ class Verdict(Findings, _Ruling):
         "supplied by the claimant"
     )
     dataset_sha256: str | None
+    """The hash of the enrolled images, or None without an enrolment."""
     settings: Settings | None
+    """The enrolment's settings, or None without an enrolment."""
     enrolled_at: datetime | None
-    """These three are None without an enrolment."""
+    """When the images were enrolled, or None without an enrolment."""
     probes_sha256: str | None = optional()
     basis_sha256: str | None = optional()
     registered_at: datetime

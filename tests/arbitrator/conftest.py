@@ -34,7 +34,7 @@ def service(bundle, tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def arbitrator(tmp_path_factory, running_competitor, service):
-    """Its log lies in its state folder, so that one search covers both."""
+    """A running arbitrator. Its log lies in its state folder, so that one search covers both."""
     state = tmp_path_factory.mktemp("state")
     Secret(key="00" * 32).install(state)
     options = [word for name, value in LIMITS.items() for word in (f"--max-{name}", value)]

@@ -1,3 +1,5 @@
+"""Enrolling, registering and claiming at a running arbitrator, by its API and the commands."""
+
 import io
 import json
 import shutil
@@ -41,7 +43,8 @@ def test_a_claim_gives_the_same_full_verdict_twice(
     command = ["claim", "registration.json", other_bundle, *party.options]
     verdict = cli.json(*command, "--out", "verdict")
     assert verdict == json.loads(Path("verdict/verdict.json").read_text())
-    assert (verdict["verdict"], verdict["level"]) == ("inconclusive", 0.01)
+    assert verdict["verdict"] == "inconclusive"
+    assert verdict["level"] == 0.01
     assert verdict["tests"].keys() == {"fingerprint", "density", "consistency"}
     assert verdict["suspect_identity"] == load_encoder(other_bundle).identity
     assert verdict["encoder_identity"] == registered["encoder_identity"]
@@ -61,16 +64,16 @@ def numbers(value):
     return [value] if isinstance(value, float) else []
 
 
-def test_compare_and_infer_agree_here_and_there(cli, party, bundle, other_bundle):
+def test_compare_and_infer_agree_locally_and_at_the_arbitrator(cli, party, bundle, other_bundle):
     sets = ["--members", "sample[:60]", "--held-out", "sample[1000:1060]", "--seed", 3]
     for command in (
         ["compare", bundle, other_bundle, "--data", "sample[:100]"],
         ["infer", bundle, *sets, *QUICK],
         ["infer", bundle, *sets, "--reference", other_bundle],
     ):
-        here, there = numbers(cli.json(*command)), numbers(cli.json(*command, *party.options))
-        assert len(here) >= 10
-        assert there == pytest.approx(here, rel=1e-4)
+        local, remote = numbers(cli.json(*command)), numbers(cli.json(*command, *party.options))
+        assert len(local) >= 10
+        assert remote == pytest.approx(local, rel=1e-4)
 
 
 def test_a_job_that_cannot_finish_fails_with_the_cause(cli, party, bundle):
@@ -96,7 +99,8 @@ def test_a_suspect_that_breaks_on_real_images_gets_no_verdict(
     poll = partial(party.http.get, f"/v1/claims/{accepted.json()['id']}")
     wait_until(lambda: poll().json()["status"] in ("done", "failed"))
     job = poll().json()
-    assert (job["status"], job["result"]) == ("failed", None)
+    assert job["status"] == "failed"
+    assert job["result"] is None
     assert "constant" in job["error"]
 
 
@@ -157,10 +161,11 @@ def test_the_level_is_capped_and_a_claim_can_set_nothing(party, registered):
     claim = {"registration": registered["id"], "suspect": registered["encoder"]}
     for route, request in (("/v1/registrations", entries), ("/v1/claims", claim)):
         refusal = party.http.post(route, json=request | {"level": 0.06})
-        assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "level")
+        assert refusal.status_code == 400
+        assert refusal.json()["error"]["param"] == "level"
 
 
-def test_mistakes_at_the_command_line(cli, party, arbitrator, bundle):
+def test_mistakes_at_the_command_line_are_explained(cli, party, arbitrator, bundle):
     enrol = ["enrol", "sample[:80]", "--out", "enrolment"]
     nowhere = f"http://127.0.0.1:{free_port()}"
     assert "key is wrong" in cli.refusal(*enrol, "--url", arbitrator.url, "--key", "wrong")
@@ -179,7 +184,8 @@ def test_a_partys_key_can_be_replaced(cli, arbitrator):
     old = cli.text("arbitrator", "keys", "create", "acme", *state).strip()
     assert "exists" in cli.refusal("arbitrator", "keys", "create", "acme", *state)
     new = cli.text("arbitrator", "keys", "rotate", "acme", *state).strip()
-    assert (registry.authenticate(old), registry.authenticate(new)) == (None, "acme")
+    assert registry.authenticate(old) is None
+    assert registry.authenticate(new) == "acme"
 
 
 def test_a_deleted_pool_is_gone_and_still_counted(cli, party, arbitrator, registered, bundle):

@@ -80,9 +80,11 @@ def test_distilling_or_registering_the_suspect_gains_no_conviction(owner, party)
     copy = train_copy(POOL, rows, spec, mse, Schedule(60, 40, 0.01), seed=0, device=suspect.device)
     distilled = register_and_accuse(party, POOL, copy, suspect)
     assert distilled.similarity.cosine > 0.9
-    assert (distilled.verdict, distilled.match) == ("inconclusive", None)
+    assert distilled.verdict == "inconclusive"
+    assert distilled.match is None
     taken = register_and_accuse(party, POOL, suspect, suspect)
-    assert (taken.verdict, taken.match.by) == ("inconclusive", "identity")
+    assert taken.verdict == "inconclusive"
+    assert taken.match.by == "identity"
 
 
 def test_enrolling_again_with_picked_images_is_one_more_counted_try(owner, party, other_bundle):
@@ -104,7 +106,9 @@ def test_near_duplicates_stay_on_one_side_and_count_once(cli, party, tmp_path):
     result = cli.json(
         "enrol", write_files(tmp_path / "pool", files), "--out", "e", *QUICK, *party.options
     )
-    assert (result["training"], result["held_out"], result["tested"]) == (50, 50, 50)
+    assert result["training"] == 50
+    assert result["held_out"] == 50
+    assert result["tested"] == 50
     enrolment = party.client.enrol(load_images(tmp_path / "pool"), ROUGH)
     assert set(np.bincount(np.array(enrolment.training) // 2)) == {0, 2}
 
@@ -130,7 +134,7 @@ def a_random_split(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sets", "telling"),
+    ("sets", "revealing_feature"),
     [
         (other_classes, "content"),
         (other_formats, "files"),
@@ -139,15 +143,17 @@ def a_random_split(tmp_path):
     ],
 )
 def test_an_own_split_never_convicts_and_is_checked_blindly(
-    owner, party, bundle, tmp_path, sets, telling
+    owner, party, bundle, tmp_path, sets, revealing_feature
 ):
     own_split = (*sets(tmp_path), ROUGH)
     registration = party.client.register(load_encoder(bundle), None, 0.01, own_split=own_split)
     verdict = party.client.claim(registration, owner.encoder, silent)
-    assert (verdict.verdict, verdict.p, verdict.tests) == ("inconclusive", 1, {})
+    assert verdict.verdict == "inconclusive"
+    assert verdict.p == 1
+    assert verdict.tests == {}
     check = verdict.own_split.blind_check
-    assert check.distinguishable == bool(telling)
-    assert not telling or check.features[telling].log10_p < -3
+    assert check.distinguishable == bool(revealing_feature)
+    assert not revealing_feature or check.features[revealing_feature].log10_p < -3
 
 
 def test_an_own_split_does_not_convict_even_where_its_test_fires(owner, party):

@@ -8,6 +8,7 @@ down_revision = None
 
 
 def upgrade() -> None:
+    """Create the tables `parties` and `entries`."""
     op.create_table(
         "parties",
         sa.Column("name", sa.Text, primary_key=True),

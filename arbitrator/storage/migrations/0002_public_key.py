@@ -8,6 +8,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    """Create the table `arbitrator`, whose one row holds the public key's hash."""
     op.create_table(
         "arbitrator",
         sa.Column("only_row", sa.Integer, primary_key=True, autoincrement=False),

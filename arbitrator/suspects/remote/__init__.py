@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Suspects that are APIs: which may be queried, the client, and the stored answers."""

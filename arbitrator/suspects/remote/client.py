@@ -8,6 +8,7 @@ from typing import Any
 
 import httpx
 import numpy as np
+from typing_extensions import override
 
 from arbitrator.limits import MAX_DIMENSION
 from arbitrator.schemas import RemoteSuspect
@@ -19,15 +20,15 @@ from encoderguard.errors import ApiError, EncoderError, reported_as
 from encoderguard.images.decoder import encode_png
 
 _MAX_ANSWER_BYTES = 32 << 20
-_MAX_QUOTED = 300
+_MAX_MESSAGE_LENGTH = 300
 
 
 def _data_uris(images: list[str]) -> list[str]:
     return [f"data:image/png;base64,{image}" for image in images]
 
 
-# From images in base64 to a request's body. All three answer as OpenAI's API does.
-FORMATS: dict[ApiFormat, Callable[[list[str]], dict[str, Any]]] = {
+# How each format makes a request's body from images in base64. All answer as OpenAI's API does.
+_REQUEST_BODIES: dict[ApiFormat, Callable[[list[str]], dict[str, Any]]] = {
     "encoderguard": lambda images: {"input": _data_uris(images), "encoding_format": "base64"},
     "infinity": lambda images: {"input": _data_uris(images), "modality": "image"},
     "jina": lambda images: {"input": [{"image": image} for image in images]},
@@ -35,6 +36,8 @@ FORMATS: dict[ApiFormat, Callable[[list[str]], dict[str, Any]]] = {
 
 
 class RemoteApi(ApiClient):
+    """A client of one suspect's API, which bounds the size and the duration of every answer."""
+
     patience_seconds = 120
     longest_told_wait = 120
 
@@ -43,25 +46,30 @@ class RemoteApi(ApiClient):
         self._endpoint, self._suspect = str(endpoint), suspect
 
     def embed(self, images: Pixels, idempotency_key: str) -> Floats:
-        body = FORMATS[self._suspect.format](
-            [base64.b64encode(encode_png(image)).decode() for image in images]
-        )
+        """Send N images in one request, and return the API's N×d embeddings."""
+        encoded = [base64.b64encode(encode_png(image)).decode() for image in images]
+        body = _REQUEST_BODIES[self._suspect.format](encoded)
         if self._suspect.model is not None:
             body["model"] = self._suspect.model
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-        # Only ours is known not to charge a repeat, so only there is one sent after a fault.
+        # This header lets a request be sent again after a fault. Only EncoderGuard's own service
+        # is known not to charge for the repeat.
         if self._suspect.format == "encoderguard":
             headers["Idempotency-Key"] = idempotency_key
         content = json.dumps(body).encode()
         response = self.request("POST", self._endpoint, content=content, headers=headers)
         context = f"{self._endpoint} does not answer in the format {self._suspect.format}"
         with reported_as(EncoderError, context):
-            rows = _embeddings(json.loads(response.content), len(images))
+            rows = _parse_embeddings(json.loads(response.content), len(images))
         require_finite(rows, self._endpoint)
         return rows
 
+    @override
     def _read(self, response: httpx.Response) -> httpx.Response:
-        """With the key struck out, since some APIs quote it and their words end up in our logs."""
+        """Read an answer within the limits, and strike the key out of an error's body.
+
+        Some APIs quote the key, and their words end up in the arbitrator's log.
+        """
         content, deadline = bytearray(), time.monotonic() + self.patience_seconds
         for chunk in response.iter_bytes():
             content += chunk
@@ -77,22 +85,22 @@ class RemoteApi(ApiClient):
             response.status_code, headers=kept, content=body, request=response.request
         )
 
+    @override
     def _refusal(self, response: httpx.Response) -> ApiError:
         refusal = super()._refusal(response)
         if 300 <= refusal.status < 400:
             message = f"{self._endpoint} answered with a redirect, which is never followed."
         elif refusal.code == "unknown":
-            message = (
-                f"{self._endpoint} answered {refusal.status}: {' '.join(response.text.split())}"
-            )
+            one_line = " ".join(response.text.split())
+            message = f"{self._endpoint} answered {refusal.status}: {one_line}"
         else:
             message = str(refusal)
         return ApiError(
-            refusal.status, refusal.code, message[:_MAX_QUOTED], headers=refusal.headers
+            refusal.status, refusal.code, message[:_MAX_MESSAGE_LENGTH], headers=refusal.headers
         )
 
 
-def _embeddings(answer: Any, count: int) -> Floats:
+def _parse_embeddings(answer: Any, count: int) -> Floats:
     if not isinstance(answer, dict) or not isinstance(answer.get("data"), list):
         raise ValueError("its answer has no list named data")
     by_index = {item.get("index", n): item["embedding"] for n, item in enumerate(answer["data"])}

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Uploaded encoders, which are checked and run in a child process under the operator's limits."""

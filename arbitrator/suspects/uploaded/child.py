@@ -17,13 +17,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from arbitrator.suspects.uploaded.validation import admit
-from encoderguard.encoders.encoder import Encoder
+from arbitrator.suspects.uploaded.validation import load_checked_encoder
 from encoderguard.errors import EncoderGuardError, summarise
 
 
 def _fork_on_request(control: socket.socket) -> None:
-    """Each request is two descriptors: a channel, and a pipe that closes with the parent."""
+    """Fork a child for each request on the control socket, until the arbitrator closes it.
+
+    A request is two descriptors: a channel for messages, and a lifeline, which is a pipe that
+    closes when the arbitrator's process ends.
+    """
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, 2)[1]:
         if os.fork() == 0:
@@ -39,7 +42,10 @@ def _exit_when_closed(lifeline: int) -> None:
 
 
 def _serve(channel: Connection, lifeline: int) -> NoReturn:
-    """Messages are JSON and raw arrays. Nothing that the parent reads is a pickle."""
+    """Load one encoder, and answer the requests of its `IsolatedEncoder` until the process ends.
+
+    Messages are JSON and raw arrays. Nothing that the arbitrator reads is a pickle.
+    """
 
     def send(**fields: Any) -> None:
         channel.send_bytes(json.dumps(fields).encode())
@@ -51,25 +57,25 @@ def _serve(channel: Connection, lifeline: int) -> NoReturn:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
         send(pid=os.getpid())
-        order = receive()
-        encoder = admit(Path(order["path"]), order["name"], order["parameters"], order["device"])
+        request = receive()
+        encoder = load_checked_encoder(Path(request.pop("path")), **request)
         spec = encoder.spec
         send(identity=encoder.identity, architecture=spec.architecture, dimension=spec.dimension)
         while True:
-            order = receive()
-            if "untrained" in order:
-                twin: Encoder | None = encoder.untrained(order["untrained"])
-                encoder = twin or encoder
-                send(done=twin is not None)
+            request = receive()
+            if "untrained" in request:
+                untrained = encoder.untrained(request["untrained"])
+                encoder = untrained or encoder
+                send(done=untrained is not None)
                 continue
-            pixels = np.frombuffer(channel.recv_bytes(), np.uint8).reshape(order["shape"])
+            pixels = np.frombuffer(channel.recv_bytes(), np.uint8).reshape(request["shape"])
             rows = encoder.embed(pixels)
             send(done=True)
             channel.send_bytes(rows.tobytes())
     except Exception as error:
-        known = isinstance(error, EncoderGuardError)
+        is_expected = isinstance(error, EncoderGuardError)
         with suppress(OSError):
-            send(error=str(error) if known else f"The encoder failed: {summarise(error)}")
+            send(error=str(error) if is_expected else f"The encoder failed: {summarise(error)}")
     finally:
         os._exit(0)
 

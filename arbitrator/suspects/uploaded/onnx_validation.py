@@ -1,4 +1,4 @@
-"""What an uploaded ONNX model must be."""
+"""The checks on an uploaded ONNX model."""
 
 import math
 
@@ -12,17 +12,21 @@ from encoderguard.errors import EncoderError, reported_as
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
-def checked_parameters(content: bytes, name: str) -> int:
-    """Refuses other files, custom operators and NaN. Masks hold infinities, so those may stay."""
+def check_onnx_model(content: bytes, name: str) -> int:
+    """Check an ONNX model, and return its number of parameters.
+
+    A model is refused if it refers to other files, uses a custom operator or holds NaN. Infinities
+    are allowed, since masks hold them.
+    """
     with reported_as(EncoderError, f"Cannot load the ONNX model of {name}"):
         model = onnx.load_model_from_string(content)
         require_self_contained(model)
-        own = {(function.domain, function.name) for function in model.functions}
+        own_functions = {(function.domain, function.name) for function in model.functions}
         parameters = 0
         for part in parts_of(model):
             if isinstance(part, onnx.NodeProto):
                 is_standard = part.domain in _STANDARD_DOMAINS and onnx.defs.has(part.op_type)
-                if not is_standard and (part.domain, part.op_type) not in own:
+                if not is_standard and (part.domain, part.op_type) not in own_functions:
                     operator = f"{part.domain}.{part.op_type}".lstrip(".")
                     raise ValueError(f"it uses the custom operator {operator}")
             elif isinstance(part, onnx.TensorProto | onnx.SparseTensorProto):

@@ -1,4 +1,4 @@
-"""What an uploaded encoder must be. All that can be is checked before any network is built."""
+"""The checks on an uploaded encoder. As many as possible come before its network is built."""
 
 import math
 from collections.abc import Iterator
@@ -18,8 +18,9 @@ from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.readers.containers import list_zip
 
-# By the end of a key in a transformers configuration. For a list, its sum and length count.
-_CONFIG_BOUNDS = {
+# The limit on each value of a transformers configuration whose key ends in one of these words.
+# A list counts as its sum, in which each item is at least 1.
+_CONFIG_LIMITS = {
     "layers": 128,
     "depths": 256,
     "stages": 16,
@@ -37,7 +38,8 @@ _CONFIG_BOUNDS = {
 }
 
 
-def admit(path: Path, name: str, max_parameters: int, device: str) -> Encoder:
+def load_checked_encoder(path: Path, name: str, max_parameters: int, device: str) -> Encoder:
+    """Load the zipped bundle at `path`, unless it is broken, brings code or is over a limit."""
     with reported_as(EncoderError, f"Cannot read {name}"):
         spec, weights = bundle_contents(list_zip(path), name)
     if spec.dimension > MAX_DIMENSION:
@@ -45,12 +47,12 @@ def admit(path: Path, name: str, max_parameters: int, device: str) -> Encoder:
             f"The limit is {MAX_DIMENSION:,} dimensions, and {name} has {spec.dimension:,}."
         )
     if spec.library == "onnx":
-        from arbitrator.suspects.uploaded.onnx_validation import checked_parameters
+        from arbitrator.suspects.uploaded.onnx_validation import check_onnx_model
 
-        parameters = checked_parameters(weights, name)
+        parameters = check_onnx_model(weights, name)
     else:
         _check_config(spec.config or {}, name)
-        parameters = max(_checked_tensors(weights, name), _described_parameters(spec))
+        parameters = max(_check_weights(weights, name), _described_parameters(spec))
     if parameters > max_parameters:
         raise EncoderError(
             f"The limit is {max_parameters:,} parameters, and {name} has {parameters:,}."
@@ -60,7 +62,8 @@ def admit(path: Path, name: str, max_parameters: int, device: str) -> Encoder:
     return encoder
 
 
-def _checked_tensors(weights: bytes, name: str) -> int:
+def _check_weights(weights: bytes, name: str) -> int:
+    """Refuse weights that are damaged or not finite, and return how many there are."""
     with reported_as(EncoderError, f"The weights in {name} are damaged"):
         tensors = safetensors.torch.load(weights)
         for key, tensor in tensors.items():
@@ -70,11 +73,16 @@ def _checked_tensors(weights: bytes, name: str) -> int:
 
 
 def _described_parameters(spec: EncoderSpec) -> int:
-    """A few lines can describe a huge network. On the meta device it takes no memory."""
+    """Count the parameters of the network that `spec` describes, or return 0 for no count.
+
+    A few lines can describe a huge network, so it is built on the meta device, which takes no
+    memory.
+    """
     is_plain = not spec.head_layers and (spec.mapped_from or 0) <= MAX_DIMENSION
     if spec.library == "encoderguard" and is_plain:
         return 0  # It cannot be large, and the meta device takes seconds to start.
-    # Some networks cannot be built there. Loading names any real fault, under the memory cap.
+    # Some networks cannot be built on the meta device. Loading then reports any real fault, and
+    # runs under the memory limit.
     with suppress(EncoderError), torch.device("meta"):
         return sum(parameter.numel() for parameter in build_network(spec).parameters())
     return 0
@@ -84,10 +92,10 @@ def _check_config(config: dict[str, Any], name: str) -> None:
     if config.get("auto_map"):
         raise EncoderError(f"The configuration of {name} asks for remote code, in auto_map.")
     for key, value in config.items():
-        bound = next((most for end, most in _CONFIG_BOUNDS.items() if key.endswith(end)), math.inf)
-        if sum(_sizes(value)) > bound:
+        limit = next((n for end, n in _CONFIG_LIMITS.items() if key.endswith(end)), math.inf)
+        if sum(_sizes(value)) > limit:
             raise EncoderError(
-                f"In the configuration of {name}, {key} is over the limit of {bound:,}."
+                f"In the configuration of {name}, {key} is over the limit of {limit:,}."
             )
 
 

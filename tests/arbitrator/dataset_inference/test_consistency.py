@@ -1,16 +1,10 @@
+"""The consistency test's scores, and their calibration."""
+
 import itertools
 
 import numpy as np
-import pytest
 
 from arbitrator.dataset_inference.consistency import calibrate, compare_sides, consistency_scores
-from arbitrator.dataset_inference.observation import Observation
-from arbitrator.dataset_inference.pool import Pool
-from arbitrator.dataset_inference.views import Views
-from encoderguard import ImageSet, load_images
-from encoderguard.errors import DataError
-from encoderguard.progress import silent
-from tests.harness.samples import pixels_of, random_images
 
 MEMBERS, HELD_OUT = np.arange(500), np.arange(500, 1000)
 
@@ -20,7 +14,7 @@ def cosine(a, b):
 
 
 def embeddings_of(count, dimension, seed=0):
-    """Views around each image's own point, steadier in some directions than in others."""
+    """Return views around each image's own point, steadier in some directions than in others."""
     generator = np.random.default_rng(seed)
     wobble = generator.normal(size=(count, 5, dimension)) * np.geomspace(0.1, 3, dimension)
     return generator.normal(3, 1, (count, 1, dimension)) + wobble
@@ -70,35 +64,3 @@ def test_a_small_pool_is_not_explained_away():
     scores = generator.normal(size=(40, 15)) + (np.arange(40) < 20)[:, None]
     calibrated = calibrate(scores, generator.normal(size=(40, 4, 15)))
     assert compare_sides(calibrated, np.arange(20), np.arange(20, 40)).p < 1e-4
-
-
-def test_a_view_is_the_same_in_any_order_and_call():
-    images, cells = load_images("sample[:50]"), np.arange(250)
-    views, order = Views(images, 4, 7).pixels(cells), np.random.default_rng(0).permutation(cells)
-    assert np.array_equal(views[::5], pixels_of(images))
-    assert np.array_equal(Views(images, 4, 7).pixels(order), views[order])
-    assert not np.array_equal(Views(images, 4, 8).pixels(cells), views)
-
-
-def test_wide_answers_are_kept_whole_for_the_plain_images_alone():
-    rows, order = np.random.default_rng(0).normal(size=(6, 1500)), np.array([4, 0, 5, 3, 1, 2])
-    observation = Observation.gather([rows[order[:4]], rows[order[4:]]], order, 3, silent)
-    np.testing.assert_allclose(observation.plain, rows[::3], rtol=1e-6)
-    assert observation.views.shape == (2, 3, 1024)
-
-
-def test_a_pool_counts_duplicates_once_and_has_equal_sides():
-    images = ImageSet.from_array(random_images(90))
-    members, held_out = images.select(np.arange(150) % 30), images.select(slice(30, 90))
-    pool = Pool.from_sets(members, held_out, seed=0)
-    assert sorted(pool.images.select(pool.members).hashes()) == sorted(members.distinct())
-    unseen = set(pool.images.select(pool.held_out).hashes())
-    assert len(unseen) == 30
-    assert unseen < set(held_out.hashes())
-    assert pool.members.tolist() != list(range(30))
-
-
-def test_too_few_images_are_explained():
-    images = ImageSet.from_array(random_images(40))
-    with pytest.raises(DataError, match="35 members and 5 held out"):
-        Pool.from_sets(images.select(slice(35)), images.select(slice(35, 40)), seed=0)

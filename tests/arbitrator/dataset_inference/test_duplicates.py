@@ -1,3 +1,5 @@
+"""Grouping exact and near duplicates."""
+
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps

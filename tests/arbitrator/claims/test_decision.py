@@ -1,3 +1,5 @@
+"""The decision on a claim's p-values."""
+
 import math
 
 import pytest
@@ -22,4 +24,6 @@ def outcome(p):
     ],
 )
 def test_the_verdict_corrects_for_the_number_of_tests(p_values, level, verdict, corrected):
-    assert decide(map(outcome, p_values), level) == (verdict, pytest.approx(math.log10(corrected)))
+    decision, log10_p = decide(map(outcome, p_values), level)
+    assert decision == verdict
+    assert log10_p == pytest.approx(math.log10(corrected))

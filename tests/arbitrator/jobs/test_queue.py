@@ -1,4 +1,4 @@
-"""Crashes. A competitor's API that holds back its answer keeps a claim in mid-run."""
+"""Jobs outlive crashes. A competitor's API that holds back its answer keeps a claim in mid-run."""
 
 import json
 import signal
@@ -22,8 +22,8 @@ from tests.harness.processes import is_alive, postgresql_server, reporting, serv
 KEY = "sk-outlives-a-crash"
 
 
-def assert_opens_whole(party, state):
-    """What the earlier layout held is still there."""
+def assert_keeps_its_old_claim(party, state):
+    """Check that the claim stored in the registry's first layout still has its verdict."""
     verdict = json.loads((state / "verdict.json").read_text())
     assert party.claim(verdict["claim"])["result"] == verdict
     assert json.loads(Verdict.read(state / "verdict.json").to_bytes()) == verdict
@@ -41,7 +41,7 @@ def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
 
     with serve() as first:
         party = Party(first.url, key)
-        assert_opens_whole(party, state)
+        assert_keeps_its_old_claim(party, state)
         running = party.submit(
             old.id, {"url": competitor.url, "format": "infinity"}, suspect_key=KEY
         )
@@ -63,7 +63,7 @@ def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
         for attempts in (0, schemas.MAX_ATTEMPTS)
     )
     for claim in (worn_out, "claim_that_was_never_recorded"):
-        SuspectKeys(state).keep(claim, KEY)
+        SuspectKeys(state).save(claim, KEY)
     competitor.gate.set()
 
     with serve() as third:
@@ -101,7 +101,7 @@ def test_workers_share_the_load_on_postgresql(cli, tmp_path, competitor):
 
         with server("arbitrator", "serve", "--no-worker", *options) as api:
             party = Party(api.url, key)
-            assert_opens_whole(party, state)
+            assert_keeps_its_old_claim(party, state)
             assert party.http.get("/v1/claims/%00").status_code == 404
             suspects = [{"url": competitor.url, "format": "jina", "model": name} for name in "abc"]
             claims = [party.submit(old.id, suspect) for suspect in suspects]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from arbitrator.schemas import RemoteSuspect
-from arbitrator.suspects.remote.hosts import listed_endpoint, parse_host
+from arbitrator.suspects.remote.hosts import allowed_endpoint, parse_host
 from encoderguard import load_images
 from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.images.decoder import pixel_hash
@@ -33,10 +33,8 @@ def test_our_service_gives_what_its_weights_give(
     assert remote["tests"]["consistency"]["p"] == pytest.approx(
         uploaded["tests"]["consistency"]["p"], rel=0.02
     )
-    assert (remote["suspect_origin"], remote["match"]["by"]) == (
-        "queried by the arbitrator",
-        "coordinates",
-    )
+    assert remote["suspect_origin"] == "queried by the arbitrator"
+    assert remote["match"]["by"] == "coordinates"
     assert service.ledger.account("whole").used == remote["remote"]["queries"] == 400
 
     archive = zipfile.ZipFile(
@@ -60,11 +58,8 @@ def test_a_quota_fails_the_claim_and_a_top_up_resumes_it(
     verdict = cli.json(*command)
     assert service.ledger.account("short").used == verdict["remote"]["queries"] == 240
     assert verdict["tests"]["fingerprint"]["probes"] == verdict["remote"]["images"] == 80
-    assert (
-        verdict["tests"]["consistency"]["members"]
-        == verdict["tests"]["consistency"]["held_out"]
-        == 20
-    )
+    assert verdict["tests"]["consistency"]["members"] == 20
+    assert verdict["tests"]["consistency"]["held_out"] == 20
     assert verdict["counts"]["suspects"] == 1
 
 
@@ -74,14 +69,15 @@ def test_infinity_and_jina_are_asked_in_a_fresh_secret_order(cli, party, registe
         competitor.reset()
         options = ["--suspect-format", api, "--suspect-model", "clip", *party.options]
         verdict = cli.json("claim", "registration.json", competitor.url, *options)
-        assert (verdict["match"]["by"], verdict["counts"]["suspects"]) == ("coordinates", number)
+        assert verdict["match"]["by"] == "coordinates"
+        assert verdict["counts"]["suspects"] == number
         sent = [pixel_hash(image) for image in competitor.images]
         assert len(sent) == 400
         orders.append([pool.index(each) for each in sent if each in pool])
-        assert sorted(orders[-1]) == list(range(80)) != orders[-1]
-        assert (
-            sum(each in pool for each in sent[::5]) < 40
-        )  # Nor do an image's views stay together.
+        assert sorted(orders[-1]) == list(range(80))
+        assert orders[-1] != list(range(80))
+        # An image's views do not stay together, or every fifth query would be a plain image.
+        assert sum(each in pool for each in sent[::5]) < 40
     assert orders[0] != orders[1]
     assert set(competitor.requests) == {None}
 
@@ -105,7 +101,9 @@ def test_each_fault_is_named_and_paid_answers_are_kept(party, registered, compet
         # Each attempt is told to send fewer, gets one answer, and then meets the fault.
         competitor.requests, competitor.fault = [], lambda n, fault=fault: fault if n > 2 else None
         claim = party.finished(party.submit(registered["id"], suspect, suspect_key=KEY))
-        assert (claim["status"], claim["result"], claim["resumable"]) == ("failed", None, True)
+        assert claim["status"] == "failed"
+        assert claim["result"] is None
+        assert claim["resumable"] is True
         assert cause in claim["error"]
         assert competitor.requests == [f"Bearer {KEY}"] * 3
         assert party.http.get(f"/v1/claims/{claim['id']}/report").status_code == 409
@@ -119,7 +117,8 @@ def test_answers_that_cannot_be_mended_are_not_resumed(party, registered, compet
     suspect = {"url": competitor.url, "format": "infinity"}
     competitor.fault = lambda number: rows_of([1, 2]) if number > 2 else None
     claim = party.finished(party.submit(registered["id"], suspect))
-    assert ("dimension changed" in claim["error"], claim["resumable"]) == (True, False)
+    assert "dimension changed" in claim["error"]
+    assert claim["resumable"] is False
     competitor.reset()
     assert (
         party.finished(party.submit(registered["id"], suspect))["result"]["counts"]["suspects"] == 2
@@ -138,7 +137,9 @@ def test_asking_twice_joins_the_open_claim_which_holds_its_pool(party, registere
     assert party.finished(claim)["status"] == "done"
 
 
-def test_mistakes_are_refused_before_anything_is_sent(cli, party, registered, competitor, bundle):
+def test_mistakes_in_a_claim_on_an_api_are_refused_before_anything_is_sent(
+    cli, party, registered, competitor, bundle
+):
     for words, cause in [
         ([f"http://127.0.0.1:{free_port()}"], "--suspect-host 127.0.0.1:"),
         ([f"{competitor.url}?key=1"], "no password, query or fragment"),
@@ -167,13 +168,13 @@ def test_mistakes_are_refused_before_anything_is_sent(cli, party, registered, co
     ],
 )
 def test_only_a_listed_host_and_port_is_allowed(url, api, hosts, endpoint):
-    """Nothing is sent here."""
+    """The check only compares text, so nothing is sent to these hosts."""
     suspect = RemoteSuspect(url=url, format=api)
     if endpoint:
-        assert listed_endpoint(suspect, hosts) == endpoint
+        assert allowed_endpoint(suspect, hosts) == endpoint
     else:
         with pytest.raises(ApiError):
-            listed_endpoint(suspect, hosts)
+            allowed_endpoint(suspect, hosts)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`reproduce false-accusations`, in miniature."""
+"""The rate of false accusations, as `reproduce false-accusations` measures it but smaller."""
 
 import pytest
 from scipy import stats
@@ -22,7 +22,7 @@ def test_independent_encoders_are_accused_within_the_level(
     drawn = Splits(with_near_duplicates(images, 0) if duplicated else images)
     views = Views(drawn.tested, 4, 0)
     references = score_references([load_encoder(other_bundle)], views, silent)
-    # The first was trained on the whole pool.
+    # The trained suspect has seen the whole pool, which tells it nothing of a split.
     for name, folder in (("trained", bundle), ("linear", linear_onnx_bundle(tmp_path))):
         suspect = observe(load_encoder(folder), views, silent)
         counts = drawn.count_accusations(suspect, references, name, SPLITS)

@@ -1,12 +1,12 @@
-import hashlib
-import hmac
+"""Drawing an enrolment's split."""
+
 from collections import Counter
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from arbitrator.dataset_inference.split import draw_split
-from arbitrator.secret import SECRET_FILE, Secret
+from arbitrator.secret import Secret
 
 SECRET = Secret(key="ab" * 32)
 
@@ -25,14 +25,3 @@ def test_every_split_is_as_likely_as_any_other():
     counts = Counter(tuple(draw_split("abcd", secret).members) for secret in secrets)
     assert len(counts) == 6
     assert all(150 < count < 250 for count in counts.values())
-
-
-def test_derivation_is_the_documented_hmac():
-    expected = hmac.new(b"\xab" * 32, b'["split","x"]', hashlib.sha256).hexdigest()
-    assert SECRET.derive("split", "x").key == expected
-
-
-def test_each_arbitrator_has_its_own_private_lasting_secret(tmp_path):
-    secret = Secret.of_arbitrator(tmp_path / "a")
-    assert secret == Secret.of_arbitrator(tmp_path / "a") != Secret.of_arbitrator(tmp_path / "b")
-    assert (tmp_path / "a" / SECRET_FILE).stat().st_mode & 0o077 == 0

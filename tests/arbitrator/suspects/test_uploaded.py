@@ -1,4 +1,4 @@
-"""Uploaded suspects: what is admitted, and the caps under which it runs."""
+"""Uploaded suspects: which are accepted, and the limits under which they run."""
 
 import io
 import json
@@ -17,7 +17,7 @@ import torch
 from onnx import TensorProto, helper
 
 from arbitrator.limits import Limits
-from arbitrator.suspects.uploaded.isolation import Isolation
+from arbitrator.suspects.uploaded.isolation import EncoderLauncher
 from encoderguard.errors import EncoderError
 from tests.harness.processes import wait_until
 from tests.harness.samples import (
@@ -56,7 +56,7 @@ def test_a_bundle_is_held_to_listed_architectures_and_bounded_sizes(party, bundl
         )
 
 
-def test_keys_are_strict_and_values_finite(party, bundle, tmp_path):
+def test_a_bundle_with_an_extra_missing_or_infinite_weight_is_refused(party, bundle, tmp_path):
     for name, change, cause in [
         ("extra", lambda t: t.update(extra=torch.ones(1)), "1 unexpected weight"),
         ("missing", lambda t: t.pop("backbone.0.weight"), "1 missing weight"),
@@ -85,7 +85,8 @@ def test_onnx_is_judged_unless_it_reaches_outside_itself(cli, party, registered,
     verdict = cli.json(
         "claim", "registration.json", linear_onnx_bundle(tmp_path / "good"), *party.options
     )
-    assert (verdict["verdict"], verdict["suspect_architecture"]) == ("inconclusive", "mine")
+    assert verdict["verdict"] == "inconclusive"
+    assert verdict["suspect_architecture"] == "mine"
     external = linear_onnx_bundle(
         tmp_path / "external", save_as_external_data=True, size_threshold=0
     )
@@ -132,8 +133,8 @@ def test_uploads_past_a_limit_are_refused(party):
         assert "5,000,000 bytes" in error_of(party.http.post(route, content=chunks), 413)["message"]
 
 
-def looping(folder, *, turns, values):
-    """Adds up so many ones so many times, before it answers as the linear model does."""
+def looping_bundle(folder, *, turns, values):
+    """Zip an ONNX bundle that reduces `values` numbers `turns` times before it answers."""
 
     def described(name, kind=TensorProto.FLOAT):
         return helper.make_tensor_value_info(name, kind, [])
@@ -163,28 +164,27 @@ def looping(folder, *, turns, values):
     return Path(shutil.make_archive(folder, "zip", folder))
 
 
-def test_a_suspect_is_stopped_at_its_caps_and_harms_no_other(tmp_path):
+def test_a_suspect_is_stopped_at_its_limits_and_harms_no_other(tmp_path):
     before = set(psutil.Process().children())
-    isolation = Isolation(Limits(suspect_memory_bytes=1 << 30), "cpu")
-    (forker,) = set(psutil.Process().children()) - before
-    modest = looping(tmp_path / "modest", turns=1, values=1)
+    launcher = EncoderLauncher(Limits(suspect_memory_bytes=1 << 30), "cpu")
+    (fork_server,) = set(psutil.Process().children()) - before
+    modest = looping_bundle(tmp_path / "modest", turns=1, values=1)
     try:
         for path, seconds, cause in [
-            (looping(tmp_path / "slow", turns=2**62, values=1), 2, "limit of 2 s"),
-            (looping(tmp_path / "greedy", turns=2**62, values=2**28), None, "memory limit"),
+            (looping_bundle(tmp_path / "slow", turns=2**62, values=1), 2, "limit of 2 s"),
+            (looping_bundle(tmp_path / "greedy", turns=2**62, values=2**28), None, "memory limit"),
         ]:
             with (
                 pytest.raises(EncoderError, match=cause),
-                isolation.running(path, "It", seconds=seconds),
+                launcher.launch(path, "It", seconds=seconds),
             ):
                 pass
-            wait_until(lambda: not forker.children())
-        with isolation.running(modest, "It") as encoder:
-            assert [rows.shape for rows in encoder.embed_batches([random_images(3)] * 2)] == [
-                (3, 5)
-            ] * 2
-            forker.children()[0].kill()
+            wait_until(lambda: not fork_server.children())
+        with launcher.launch(modest, "It") as encoder:
+            shapes = [rows.shape for rows in encoder.embed_batches([random_images(3)] * 2)]
+            assert shapes == [(3, 5)] * 2
+            fork_server.children()[0].kill()
             with pytest.raises(EncoderError, match="crashed"):
                 list(encoder.embed_batches([random_images(3)]))
     finally:
-        forker.kill()
+        fork_server.kill()

@@ -1,3 +1,5 @@
+"""Matching a suspect to the registered encoder, and the histograms of their similarity."""
+
 import numpy as np
 import pytest
 
@@ -31,5 +33,7 @@ def test_an_encoder_that_says_little_does_not_match_all_that_say_more():
 def test_the_histograms_set_the_suspect_apart_from_the_baseline():
     shown = similarity_histograms(ROWS, ROWS + 1, RANDOM.normal(size=ROWS.shape), "noise")
     for histogram in (shown.cosine, shown.l2_score):
-        assert (histogram.first[-1], histogram.second[-1], sum(histogram.second)) == (400, 0, 400)
+        assert histogram.first[-1] == 400
+        assert histogram.second[-1] == 0
+        assert sum(histogram.second) == 400
         assert histogram.high == pytest.approx(1)

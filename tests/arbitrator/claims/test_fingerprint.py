@@ -1,4 +1,4 @@
-"""A fingerprint's life, through the commands and real servers."""
+"""Registering, serving and finding a fingerprint, through the commands and real servers."""
 
 import json
 import math
@@ -40,7 +40,7 @@ THIEF = "<b>mallory</b> [red]"
 
 @dataclass
 class Reseller:
-    """An API that passes on what one account is answered."""
+    """An API that passes on the marked answers that one account gets."""
 
     encoder: object
     mark: Mark
@@ -73,7 +73,8 @@ def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bu
     claim = ["claim", "r.json", "c", *party.options]
     assert "no ledger in" in cli.refusal(*claim, "--state", "elsewhere")
     verdict = cli.json(*claim, "--state", "shop", "--out", "case")
-    assert (verdict["verdict"], verdict["p"] < 1e-6) == ("stolen", True)
+    assert verdict["verdict"] == "stolen"
+    assert verdict["p"] < 1e-6
     assert [(each["slot"], each["account"]) for each in verdict["traced"]] == [(2, THIEF)]
     assert not files_holding("mallory", Path("case"))
     assert not files_holding(mark.key, Path("case"))
@@ -90,14 +91,13 @@ def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bu
     assert Mark.of_registration(Path("n.json")).key != mark.key
     assert cli.json("claim", "n.json", "c", *party.options)["verdict"] == "inconclusive"
     again = cli.json(*claim)
-    assert (again["p"], again["counts"]["registrations"]) == (verdict["p"], 2)
+    assert again["p"] == verdict["p"]
+    assert again["counts"]["registrations"] == 2
     assert "account" not in again["traced"][0]
     leak = cli.json("claim", "r.json", bundle, *party.options)
-    assert (leak["verdict"], leak["traced"], leak["match"]["by"]) == (
-        "inconclusive",
-        [],
-        "identity",
-    )
+    assert leak["verdict"] == "inconclusive"
+    assert leak["traced"] == []
+    assert leak["match"]["by"] == "identity"
 
 
 def test_an_api_is_traced_within_the_slots_and_convicted_beyond_them(
@@ -109,7 +109,8 @@ def test_an_api_is_traced_within_the_slots_and_convicted_beyond_them(
     for slot, traced in ((4, [4]), (5, [])):
         monkeypatch.setattr(competitor, "encoder", Reseller(encoder, mark, slot))
         verdict = cli.json("claim", "r.json", *api)
-        assert (verdict["verdict"], verdict["tests"]["fingerprint"]["probes"]) == ("stolen", 200)
+        assert verdict["verdict"] == "stolen"
+        assert verdict["tests"]["fingerprint"]["probes"] == 200
         assert [each["slot"] for each in verdict["traced"]] == traced
 
 
@@ -141,7 +142,7 @@ def register_and_accuse(party, encoder, basis, suspect):
 
 
 def test_the_reading_never_sees_the_key(party, bundle, other_bundle):
-    """A reading from before either key existed gives the arbitrator's statistics under both."""
+    """A reading taken before two keys exist gives the arbitrator's statistics under both keys."""
     encoder, suspect = load_encoder(bundle), load_encoder(other_bundle)
     sample = sample_of(encoder, PROBES)
     basis = fit_basis(sample, encoder.spec.preprocessing, 0)
@@ -180,7 +181,7 @@ def test_an_owner_who_suits_the_basis_and_probes_to_the_suspect_gains_nothing(
     def direct(basis):
         return take_readings(Evidence.of(basis, chosen, suspect.embed(probes)), ["direct"]).common
 
-    # And it turns down every entry of the basis that disagrees.
+    # The owner also turns down every entry of the basis that disagrees.
     entries = honest.common_entries
     agrees = direct(honest)["direct"].linear * common_signs(first.key, entries.sum()) > 0
     amplitudes = honest.common_amplitudes.copy()
@@ -193,7 +194,8 @@ def test_an_owner_who_suits_the_basis_and_probes_to_the_suspect_gains_nothing(
     )
     for registration in (first, second):
         verdict = party.client.claim(registration, suspect, silent)
-        assert (verdict.verdict, verdict.traced) == ("inconclusive", [])
+        assert verdict.verdict == "inconclusive"
+        assert verdict.traced == []
     assert verdict.counts.registrations == 2
 
 
@@ -217,13 +219,15 @@ def test_bad_terms_and_bases_are_refused_and_not_counted(cli, party, arbitrator,
     ]:
         body = request | {"fingerprint": {"basis": basis} | terms}
         response = party.http.post("/v1/registrations", json=body)
-        assert (response.status_code, cause in response.text) == (status, True), response.text
+        assert response.status_code == status, response.text
+        assert cause in response.text, response.text
     register = ["register", bundle, "--data", "sample[:50]", "--out", "r.json", *party.options]
     for option, value in (("--min-cosine", 1), ("--min-cosine", "nan"), ("--min-recall", -1)):
         assert "between 0 and 1" in cli.refusal(*register, option, value)
     np.save("twice.npy", np.stack([*load_images("sample[:50]")] * 2))
     registered = cli.json(*register, "--data", "twice.npy")
-    assert (registered["number"], registered["cost"]["images"]) == (1, 50)
+    assert registered["number"] == 1
+    assert registered["cost"]["images"] == 50
 
 
 def test_an_encoder_too_narrow_for_a_mark_is_registered_without_one(cli, party, tmp_path):
@@ -231,7 +235,8 @@ def test_an_encoder_too_narrow_for_a_mark_is_registered_without_one(cli, party, 
     finished = cli.run(
         "register", narrow, "--data", "sample[:50]", "--out", "r.json", *party.options
     )
-    assert (finished.status, "will have no fingerprint" in finished.err) == (0, True)
+    assert finished.status == 0
+    assert "will have no fingerprint" in finished.err
     insisting = ["--data", "sample[:50]", "--slots", 9, "--out", "s.json", *party.options]
     assert "vary in 16 directions" in cli.refusal("register", narrow, *insisting)
     assert "has no fingerprint to serve" in cli.refusal(
@@ -268,7 +273,8 @@ def test_a_copy_from_behind_an_adapter_is_convicted_and_so_is_an_exempt_accounts
             cli.json("steal", "--url", service.url, "--key", key, *queries, "--out", f"c{slot}")
     for slot in (0, 1):
         verdict = cli.json("claim", "r.json", f"c{slot}", *party.options, "--out", f"case{slot}")
-        assert (verdict["verdict"], verdict["format_version"]) == ("stolen", 4)
+        assert verdict["verdict"] == "stolen"
+        assert verdict["format_version"] == 4
         assert [each["slot"] for each in verdict["traced"]] == [slot]
         assert adapter.identity in Path(f"case{slot}/report.html").read_text()
     assert cli.json("claim", "r.json", other_bundle, *party.options)["verdict"] == "inconclusive"

@@ -1,0 +1,95 @@
+"""The sets of images that a registration commits, each with a role and a secret seed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from arbitrator.context import Context
+from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.pool import Pool
+from arbitrator.dataset_inference.views import Views
+from arbitrator.schemas import Enrolment, Registration
+from encoderguard.images.image_set import ImageSet
+
+# The roles that a set of images can have in a claim. Each seeds the order of its queries to an API,
+# so a change of wording would scramble the stored answers of a claim that is resumed.
+ENROLLED = "enrolled"
+PROBES = "probes"
+OWN_SPLIT = "own split"
+MORE_PROBES = "more probes"
+"""The role of the images that are sent plain to an API when its queries do not cover all views."""
+
+
+@dataclass(frozen=True)
+class InferenceSetup:
+    """The split and the settings with which dataset inference runs on a set of images."""
+
+    pool: Pool
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class CommittedImages:
+    """One set of images that an owner has committed, and that a suspect is shown."""
+
+    images: ImageSet
+    inference: InferenceSetup | None
+    """How dataset inference runs on these images. Probes have none, and are only shown plain."""
+    seed: int
+    """The secret seed of the views, the references and every draw among these images."""
+    entry_id: str
+    """The id of the enrolment or the registration that committed the images."""
+
+    @property
+    def queries_per_image(self) -> int:
+        """How many queries an image takes: one plain, and one for each augmented view."""
+        return 1 + (self.inference.settings.views if self.inference else 0)
+
+    @cached_property
+    def views(self) -> Views:
+        """The images' plain and augmented views, which are the same for every encoder."""
+        return Views(self.images, self.queries_per_image - 1, self.seed)
+
+
+def images_by_role(
+    context: Context, party: str, registration: Registration
+) -> dict[str, CommittedImages]:
+    """Return the sets of images that a registration commits, by role.
+
+    The first set also serves as the probes, for the fingerprint and for the similarity scores.
+    """
+    by_role = {}
+    if registration.enrolment:
+        enrolment = context.registry.get(party, Enrolment, registration.enrolment)
+        by_role[ENROLLED] = enrolled_images(context, party, enrolment)
+    elif registration.probes:
+        seed = context.secret.derive("probes", registration.id).as_seed()
+        probes = context.uploads.images(registration.probes)
+        distinct = probes.select(list(probes.distinct().values()))
+        by_role[PROBES] = CommittedImages(distinct, None, seed, registration.id)
+    if own_split := own_split_images(context, registration):
+        by_role[OWN_SPLIT] = own_split
+    return by_role
+
+
+def enrolled_images(context: Context, party: str, enrolment: Enrolment) -> CommittedImages:
+    """Return an enrolment's members and held-out images."""
+    images = context.uploads.images(enrolment.dataset)
+    pool = Pool.from_indices(images, enrolment.members, enrolment.held_out)
+    # The seed is as secret as the split, and independent of it.
+    secret = context.secret.for_enrolment(party, enrolment.number, enrolment.dataset_sha256)
+    seed = secret.derive("tests").as_seed()
+    inference = InferenceSetup(pool, enrolment.settings)
+    return CommittedImages(pool.images, inference, seed, enrolment.id)
+
+
+def own_split_images(context: Context, registration: Registration) -> CommittedImages | None:
+    """Return the images of the owner's own split, or None if the registration has none."""
+    if not (registration.members and registration.held_out and registration.settings):
+        return None
+    members, held_out = map(context.uploads.images, registration.own_datasets)
+    # The seed depends on the images alone, so registering them again repeats the same blind check.
+    hashes = map(context.uploads.hashes, registration.own_datasets)
+    seed = context.secret.derive("own split", *hashes).as_seed()
+    pool = Pool.from_sets(members, held_out, seed)
+    inference = InferenceSetup(pool, registration.settings)
+    return CommittedImages(pool.images, inference, seed, registration.id)

@@ -1,0 +1,106 @@
+"""Getting a suspect's answers to the committed images, by running it or by querying its API."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from arbitrator.claims.committed_images import CommittedImages
+from arbitrator.claims.selection import Selection, exposure_of
+from arbitrator.context import Context
+from arbitrator.dataset_inference.observation import Observation, observe
+from arbitrator.schemas import Claim, RemoteSuspect
+from arbitrator.suspects.remote.answer_store import AnswerStore, UnusableAnswersError
+from arbitrator.suspects.remote.client import RemoteApi
+from arbitrator.suspects.remote.hosts import allowed_endpoint
+from arbitrator.verdicts.verdict import RemoteAnswers
+from encoderguard.embeddings import require_informative
+from encoderguard.errors import ApiError, EncoderError
+from encoderguard.progress import Progress, renamed, silent
+from encoderguard.seeds import derive_seed
+
+_IMAGES_PER_REQUEST = 32
+# APIs refuse a request that holds too many images with one of these.
+_TOO_MANY_IMAGES_STATUSES = (400, 413, 422)
+
+
+@dataclass(frozen=True)
+class SuspectAnswers:
+    """The images that a suspect was shown and its embeddings of them, both by role."""
+
+    selections: Mapping[str, Selection]
+    observations: Mapping[str, Observation]
+    identity: str
+    """A bundle's identity, or the hash of an API's answers."""
+    architecture: str | None = None
+    remote: RemoteAnswers | None = None
+
+
+def run_uploaded_suspect(
+    context: Context, upload_id: str, images: Mapping[str, CommittedImages], progress: Progress
+) -> SuspectAnswers:
+    """Run an uploaded encoder on the committed images, in a child process."""
+    selections = {role: Selection.draw(committed) for role, committed in images.items()}
+    progress = renamed(progress, "Scoring the suspect")
+    with context.uploads.encoder(upload_id, "The suspect") as suspect:
+        observations = {
+            role: observe(suspect, selection.committed.views, progress, selection.rows)
+            for role, selection in selections.items()
+        }
+    for observation in observations.values():
+        require_informative(observation.plain, suspect.name)
+    return SuspectAnswers(selections, observations, suspect.identity, suspect.architecture)
+
+
+def query_remote_suspect(
+    context: Context, claim: Claim, selections: Mapping[str, Selection], progress: Progress
+) -> SuspectAnswers:
+    """Send the selected images to the claim's API, except those whose answers are stored."""
+    suspect, first_claim_id = claim.request.suspect, claim.first_claim_id
+    assert isinstance(suspect, RemoteSuspect)
+    endpoint = allowed_endpoint(suspect, context.limits.suspect_hosts)
+    observations, digest = {}, hashlib.sha256()
+    with RemoteApi(endpoint, suspect, context.suspect_keys.get(claim.id)) as api:
+        for number, (role, selection) in enumerate(selections.items()):
+            store = AnswerStore(context.answers_folder(first_claim_id) / str(number))
+            seed = context.secret.derive("queries", first_claim_id, role).as_seed()
+            observations[role] = _query(api, selection, store, seed, progress)
+            for embeddings in store:
+                digest.update(embeddings.tobytes())
+    try:
+        for observation in observations.values():
+            require_informative(observation.plain, "The suspect")
+    except EncoderError as error:
+        raise UnusableAnswersError(str(error)) from error
+    remote = RemoteAnswers(
+        url=str(endpoint),
+        model=suspect.model,
+        format=suspect.format,
+        sha256=digest.hexdigest(),
+        **dict(exposure_of(selections)),
+    )
+    return SuspectAnswers(selections, observations, remote.sha256, remote=remote)
+
+
+def _query(
+    api: RemoteApi, selection: Selection, store: AnswerStore, secret_seed: int, progress: Progress
+) -> Observation:
+    """Ask for every view of the selected images in a secret order, going on from the store.
+
+    Each view is shuffled on its own, so that an image's views do not arrive together.
+    """
+    views = selection.committed.views
+    order = np.random.default_rng(derive_seed(secret_seed, "order")).permutation(selection.queries)
+    cells, batch_size = views.cells(selection.rows)[order], _IMAGES_PER_REQUEST
+    while store.count < len(cells):
+        progress("Querying the suspect", store.count, len(cells))
+        batch = cells[store.count : store.count + batch_size]
+        idempotency_key = hashlib.sha256(f"{secret_seed} {store.count} {len(batch)}".encode())
+        try:
+            store.add(api.embed(views.pixels(batch), idempotency_key.hexdigest()))
+        except ApiError as error:
+            if error.status not in _TOO_MANY_IMAGES_STATUSES or len(batch) == 1:
+                raise
+            batch_size = len(batch) // 2
+    return Observation.gather(store, order, views.per_image, silent)
