@@ -15,12 +15,12 @@ from arbitrator import schemas
 from arbitrator.protocol import Arbitrator
 from arbitrator.verdicts.report import render_report
 from encoderguard.api.application import binary_body, new_application
-from encoderguard.api.request_checks import caller
+from encoderguard.api.request_checks import key_holder
 
 _MAX_JSON_BYTES = 64 << 10
 _MAX_RECORD_BYTES = 32 << 20
 
-Party = Annotated[str, Depends(caller)]
+Party = Annotated[str, Depends(key_holder)]
 
 
 def _read_chunks(file: IO[bytes]) -> Iterator[bytes]:

@@ -11,9 +11,9 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel
 
 from arbitrator import schemas
-from arbitrator.dataset_inference.outcomes import Inference, Settings
+from arbitrator.dataset_inference.outcomes import Inference, InferenceSettings
 from arbitrator.verdicts.verdict import Verdict
-from encoderguard.api.client import ApiClient, Body
+from encoderguard.api.client import ApiClient, ResponseModel
 from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.images.archives import zip_images
@@ -41,7 +41,7 @@ class ArbitratorClient(ApiClient):
 
     patience_seconds = 3600  # The arbitrator decodes every image of an upload before it answers.
 
-    def require_party(self) -> None:
+    def check_access(self) -> None:
         """Raise an error if the URL or the key is wrong, so that this shows before long work."""
         self.get("/v1/datasets", schemas.DatasetList)
 
@@ -62,7 +62,7 @@ class ArbitratorClient(ApiClient):
         """Upload an EMMA adapter, and return its id."""
         return self.post("/v1/adapters", adapter, schemas.UploadedAdapter).id
 
-    def enrol(self, images: ImageSet, settings: Settings) -> schemas.Enrolment:
+    def enrol(self, images: ImageSet, settings: InferenceSettings) -> schemas.Enrolment:
         """Upload a pool of images, and return the split that the arbitrator draws."""
         request = schemas.EnrolmentRequest(dataset=self.upload_images(images), settings=settings)
         return self.post("/v1/enrolments", request, schemas.Enrolment)
@@ -79,7 +79,7 @@ class ArbitratorClient(ApiClient):
         level: float,
         *,
         probes: ImageSet | None = None,
-        own_split: tuple[ImageSet, ImageSet, Settings] | None = None,
+        own_split: tuple[ImageSet, ImageSet, InferenceSettings] | None = None,
         fingerprint: tuple["Basis", DetectionSettings] | None = None,
         adapter: "Adapter | None" = None,
     ) -> schemas.IssuedRegistration:
@@ -161,7 +161,7 @@ class ArbitratorClient(ApiClient):
         suspect: "Encoder",
         members: ImageSet,
         held_out: ImageSet,
-        settings: Settings,
+        settings: InferenceSettings,
         *,
         references: Sequence["Encoder"],
         seed: int,
@@ -178,7 +178,9 @@ class ArbitratorClient(ApiClient):
         )
         return self._run_job("/v1/inferences", request, schemas.InferenceJob, progress)
 
-    def _upload(self, path: str, write: Callable[[IO[bytes]], None], answer: type[Body]) -> Body:
+    def _upload(
+        self, path: str, write: Callable[[IO[bytes]], None], answer: type[ResponseModel]
+    ) -> ResponseModel:
         with tempfile.TemporaryFile() as file:
             write(file)
             file.flush()
@@ -219,7 +221,7 @@ class ArbitratorClient(ApiClient):
             )
         return job.result
 
-    def _poll(self, path: str, kind: type[Body]) -> Body:
+    def _poll(self, path: str, kind: type[ResponseModel]) -> ResponseModel:
         """Fetch a job's state, and wait for a server that is restarting, since the job survives."""
         deadline = time.monotonic() + _MAX_RESTART_SECONDS
         while True:

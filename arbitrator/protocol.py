@@ -14,7 +14,7 @@ from arbitrator.claims.selection import exposure_of, select_within_budget
 from arbitrator.context import Context
 from arbitrator.dataset_inference.duplicates import duplicate_groups
 from arbitrator.dataset_inference.inference import TESTS
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.pool import MIN_IMAGES
 from arbitrator.dataset_inference.split import draw_split
 from arbitrator.jobs.queue import JobQueue
@@ -97,7 +97,7 @@ class Arbitrator:
         """Record what an owner commits, and only then derive and return any fingerprint's key."""
         if request.members and not request.settings:
             # The defaults are stored, so that a later release's cannot take their place.
-            request = request.model_copy(update={"settings": Settings()})
+            request = request.model_copy(update={"settings": InferenceSettings()})
         with self._registry.records(party) as records:
             records.require_datasets(request)
             probes = records.get(schemas.Dataset, request.probes) if request.probes else None

@@ -5,13 +5,13 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
-from arbitrator.dataset_inference.outcomes import MAX_REFERENCES, Inference, Settings
+from arbitrator.dataset_inference.outcomes import MAX_REFERENCES, Inference, InferenceSettings
 from arbitrator.verdicts.verdict import ApiFormat, Id, Verdict
 from encoderguard.errors import reported_as
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.settings import Key
 from encoderguard.similarity.scores import Similarity
-from encoderguard.storage.records import Frozen, Record, optional
+from encoderguard.storage.records import Frozen, Record, optional_field
 
 DEFAULT_LEVEL = 0.01
 MAX_LEVEL = 0.05
@@ -45,7 +45,7 @@ class Dataset(Entry):
     distinct_images: int
     sha256: str
     """The hash of the images' pixel hashes, in order."""
-    deleted_at: datetime | None = optional()
+    deleted_at: datetime | None = optional_field()
 
 
 class DatasetList(Frozen):
@@ -87,7 +87,7 @@ class EnrolmentRequest(Frozen):
     """A request to split a dataset, before the owner trains on it."""
 
     dataset: Id
-    settings: Settings = Settings()
+    settings: InferenceSettings = InferenceSettings()
 
 
 class Enrolment(Entry, EnrolmentRequest):
@@ -120,17 +120,17 @@ class RegistrationRequest(Frozen):
 
     encoder: Id
     enrolment: Id | None = None
-    probes: Id | None = optional()
+    probes: Id | None = optional_field()
     """The dataset that a suspect is shown. By default it is shown the enrolment or the split."""
-    members: Id | None = optional()
+    members: Id | None = optional_field()
     """The dataset of training images in the owner's own split."""
-    held_out: Id | None = optional()
+    held_out: Id | None = optional_field()
     """The dataset of held-out images in the owner's own split."""
-    settings: Settings | None = optional()
+    settings: InferenceSettings | None = optional_field()
     """The settings for the owner's own split. An enrolment's were fixed when it was made."""
     level: float = Field(default=DEFAULT_LEVEL, gt=0, le=MAX_LEVEL)
-    fingerprint: FingerprintCommitment | None = optional()
-    adapter: Id | None = optional()
+    fingerprint: FingerprintCommitment | None = optional_field()
+    adapter: Id | None = optional_field()
     """The EMMA adapter that the encoder will be served behind."""
 
     @property
@@ -161,20 +161,20 @@ class Registration(Entry, RegistrationRequest):
     format_version: int = 2
     """The version is 2, or 3 with a fingerprint, or 4 with an adapter."""
     encoder_identity: str
-    adapter_identity: str | None = optional()
-    probes_sha256: str | None = optional()
+    adapter_identity: str | None = optional_field()
+    probes_sha256: str | None = optional_field()
     tests: list[str]
     """The names of the tests that decide a claim on this registration."""
-    basis_sha256: str | None = optional()
+    basis_sha256: str | None = optional_field()
     """The hash of the fingerprint's basis, if there is a fingerprint."""
-    number: int | None = optional()
+    number: int | None = optional_field()
     """The party's count of registrations, this one included. Only a fingerprint needs it."""
 
 
 class IssuedRegistration(Registration):
     """A new registration as its owner receives it."""
 
-    key: Key | None = optional(repr=False)
+    key: Key | None = optional_field(repr=False)
     """The fingerprint's key, which is sent only this once."""
 
 
@@ -240,7 +240,7 @@ class InferenceRequest(Frozen):
     members: Id
     held_out: Id
     references: list[Id] = Field(default=[], max_length=MAX_REFERENCES)
-    settings: Settings = Settings()
+    settings: InferenceSettings = InferenceSettings()
     seed: Seed = 0
 
 
@@ -281,9 +281,9 @@ class Claim(Job[ClaimRequest, Verdict]):
 
     kind = "claim"
 
-    continues: Id | None = optional()
+    continues: Id | None = optional_field()
     """The first claim on this API, whose stored answers this one adds to."""
-    resumable: bool | None = optional()
+    resumable: bool | None = optional_field()
     """Whether posting this failed claim again would go on from the API's stored answers."""
 
     @property

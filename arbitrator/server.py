@@ -11,7 +11,7 @@ from arbitrator.context import Context
 from arbitrator.jobs.worker_names import SERVER_WORKER_NAME, holding_name
 from arbitrator.limits import Limits
 from encoderguard.api.listener import Listener
-from encoderguard.terminal.application import INTERRUPTED
+from encoderguard.terminal.application import INTERRUPTED_STATUS
 
 if TYPE_CHECKING:
     from arbitrator.jobs.queue import JobQueue
@@ -82,4 +82,4 @@ def _open_queue(
         yield context, JobQueue(context, name=name, takes_jobs=takes_jobs)
     except KeyboardInterrupt:
         # Python would wait for the running job's thread. The next start resumes that job.
-        os._exit(INTERRUPTED)
+        os._exit(INTERRUPTED_STATUS)

@@ -166,7 +166,7 @@ def steal(
             replay = train_on_inventions(
                 copy, method.inventor, method.objective, buyer, budget, schedule, seed, progress
             )
-            copy = copy.as_trained()
+            copy = copy.with_current_weights()
             answered = distinct = len(replay.rows)
             cut_off = replay.cut_off
         if cut_off:

@@ -30,8 +30,8 @@ def bare_rate(engine: Engine, side: int, seconds: float) -> float:
             done += len(engine.network(batch))
         return done / (time.perf_counter() - start)
 
-    with ThreadPoolExecutor(engine.lanes) as pool:
-        return sum(pool.map(run_batches, range(engine.lanes)))
+    with ThreadPoolExecutor(engine.workers) as pool:
+        return sum(pool.map(run_batches, range(engine.workers)))
 
 
 def main() -> None:

@@ -16,14 +16,14 @@ import psutil
 import typer
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import DEFAULT_LEVEL
 from arbitrator.storage.registry import Registry
 from encoderguard import Schedule, load_images, train_simclr
 from encoderguard.progress import silent
 from encoderguard.run_options import RunOptions
 from workbench.operations.analysis import compare_encoders
-from workbench.runtime.child_processes import Children
+from workbench.runtime.processes import Children
 from workbench.runtime.servers import start_arbitrator
 
 
@@ -53,7 +53,7 @@ def time_claim(data: str, pool: int, folder: Path, children: Children) -> None:
     owner, suspect = (train_simclr(images.select(slice(256)), Schedule(2), seed=n) for n in (0, 1))
     key = Registry(state).create_party("owner")
     with ArbitratorClient(start_arbitrator(children, "arbitrator", state, "auto"), key) as client:
-        enrolment = client.enrol(images, Settings(references=0))
+        enrolment = client.enrol(images, InferenceSettings(references=0))
         registration = client.register(owner, enrolment, DEFAULT_LEVEL)
         while not any((state / "reference-scores").glob("[!.]*.npz")):
             time.sleep(0.5)

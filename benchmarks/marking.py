@@ -19,7 +19,7 @@ from benchmarks.rounds import mean_ratio, run_in_turns
 from encoderguard import Encoder, ImageSet, load_encoder, load_images
 from encoderguard.defences.coverage.grid import CoverageGrid
 from encoderguard.defences.emma.adapter import ADAPTER_FILE, Adapter
-from encoderguard.defences.emma.adapter_game import AdapterNetwork
+from encoderguard.defences.emma.adapter_network import AdapterNetwork
 from encoderguard.embeddings import unit_rows
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.mark import Mark

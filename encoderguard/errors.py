@@ -52,7 +52,7 @@ class ApiError(EncoderGuardError):
         self.headers = dict(headers or {})
 
 
-def summarise(error: BaseException, limit: int = 300) -> str:
+def summarise_error(error: BaseException, limit: int = 300) -> str:
     """Describe another library's error in one short line, to quote in one of our messages."""
     from pydantic import ValidationError
 
@@ -78,10 +78,10 @@ def reported_as(kind: type[Exception], context: str) -> Iterator[None]:
     except EncoderGuardError:
         raise
     except Exception as error:
-        raise kind(f"{context}: {summarise(error)}") from error
+        raise kind(f"{context}: {summarise_error(error)}") from error
 
 
-def require_same(
+def require_same_identity(
     subject: str, part: str, made_for: str | None, actual: str | None, advice: str
 ) -> None:
     """Refuse `subject` if it was made for another `part`, such as another encoder.

@@ -18,7 +18,7 @@ from encoderguard.embeddings import require_informative, unit_rows
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress, renamed, silent
+from encoderguard.progress import Progress, as_stage, silent
 
 logger = logging.getLogger(__name__)
 
@@ -67,16 +67,16 @@ def evaluate(
     """Fit a linear probe and kNN to the embeddings of `train`, and score both on `test`."""
     check_labels(train, test)
     train_labels, test_labels = shared_labels(train, test)
-    train_rows = encoder.embed(train, renamed(progress, "Embedding the training images"))
+    train_rows = encoder.embed(train, as_stage(progress, "Embedding the training images"))
     require_informative(train_rows, encoder.name)
-    test_rows = encoder.embed(test, renamed(progress, "Embedding the test images"))
+    test_rows = encoder.embed(test, as_stage(progress, "Embedding the test images"))
     return Accuracy(
-        linear_probe=linear_probe(train_rows, train_labels, test_rows, test_labels),
+        linear_probe=probe_accuracy(train_rows, train_labels, test_rows, test_labels),
         knn=knn_accuracy(train_rows, train_labels, test_rows, test_labels),
     )
 
 
-def linear_probe(
+def probe_accuracy(
     train: Floats, train_labels: NDArray[Any], test: Floats, test_labels: NDArray[Any]
 ) -> float:
     """Return the test accuracy of a linear probe on N×d embeddings, in percent."""
@@ -123,7 +123,7 @@ def two_fold_probe(embeddings: Floats, labels: NDArray[Any]) -> float | None:
     if any(len(set(labels[half])) < 2 for half in halves):
         return None
     accuracies = [
-        linear_probe(embeddings[train], labels[train], embeddings[test], labels[test])
+        probe_accuracy(embeddings[train], labels[train], embeddings[test], labels[test])
         for train, test in (halves, halves[::-1])
     ]
     return float(np.mean(accuracies))

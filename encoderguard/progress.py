@@ -11,12 +11,12 @@ def silent(stage: str, done: int, total: int) -> None:
     """Ignore a report of progress. This is the callback for callers who want none."""
 
 
-def renamed(progress: Progress, stage: str) -> Progress:
+def as_stage(progress: Progress, stage: str) -> Progress:
     """Return a callback that passes every report on to `progress` under the name `stage`."""
     return lambda _, done, total: progress(stage, done, total)
 
 
-def only(progress: Progress, **names: str) -> Progress:
+def only_stages(progress: Progress, **names: str) -> Progress:
     """Return a callback that passes on only the stages that the keywords name, each renamed.
 
     For example, `Training="Training the copy"` passes on the stage "Training" under the longer

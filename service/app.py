@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
 from encoderguard.api.application import binary_body, json_body, new_application
-from encoderguard.api.request_checks import caller
+from encoderguard.api.request_checks import key_holder
 from encoderguard.api.schemas import (
     NPY_MEDIA_TYPE,
     ClassifyResponse,
@@ -25,7 +25,7 @@ from service.ledger.interface import Account
 from service.lifecycle import Service
 from service.monitoring.request_log import RequestLog
 
-Caller = Annotated[Account, Depends(caller)]
+Caller = Annotated[Account, Depends(key_holder)]
 
 # The routes that take images read these headers themselves, and declare them only for OpenAPI.
 # FastAPI's dependencies would take a tenth of the event loop's time.

@@ -35,7 +35,7 @@ from service.scheduling.pipeline import Pipeline
 from service.settings import EngineSettings, Settings
 from service.stages.adapter import AdapterStage
 from service.stages.classifier import ClassifierStage
-from service.stages.defences.catalogue import build_defences, on_route
+from service.stages.defences.catalogue import build_defences, defences_for_route
 from service.stages.defences.context import DefenceContext
 from service.stages.defences.coverage import CoverageWarning
 from service.stages.fingerprint import FingerprintStage
@@ -59,7 +59,7 @@ class Offer:
     def __post_init__(self) -> None:
         if self.encoder is None and self.classifier is None:
             raise EncoderGuardError("There is nothing to serve. Give --encoder, or --classifier.")
-        need_classifier = on_route(self.defences, "classify")
+        need_classifier = defences_for_route(self.defences, "classify")
         if self.classifier is None and (self.transition or need_classifier):
             first = "The transition matrix" if self.transition else need_classifier[0]
             raise EncoderGuardError(f"{first} changes a classifier's answers. Add --classifier.")
@@ -128,14 +128,14 @@ def assemble_service(
     which is slow, so it is called only after the defences have been checked.
     """
     context = DefenceContext(encoder.identity, encoder.spec.dimension, ledger)
-    defence_stages = build_defences(on_route(defences, "embeddings"), context)
+    defence_stages = build_defences(defences_for_route(defences, "embeddings"), context)
     mark_stages = _adapter_and_fingerprint(adapter, mark)
     stages: dict[Route, list[Stage]] = {
         "embeddings": [*mark_stages, *map(UnlessExempt, defence_stages)]
     }
     classifier_engine = None
     if classifier:
-        classifier_defences = build_defences(on_route(defences, "classify"), context)
+        classifier_defences = build_defences(defences_for_route(defences, "classify"), context)
         if classifier.encoder.identity != encoder.identity:
             classifier_engine = engine_for(classifier.encoder)
         stages["classify"] = [

@@ -16,7 +16,7 @@ from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.images.decoder import pixel_hash
 from encoderguard.progress import silent
-from service.engines.engine import distance
+from service.engines.engine import relative_distance
 from tests.harness.processes import (
     free_port,
     postgresql_programs,
@@ -146,7 +146,10 @@ def test_its_commands_work_as_plain_processes(compose, tmp_path):
         index = AnswerStore(tmp_path / "thief/answers", EmbeddingsClient(service, customer).model())
         adapted = Adapter.load(tmp_path / "encoder/emma").apply(encoder.embed([image]))
         bought = index.answers([pixel_hash(image)])
-        assert distance(bought, adapted) < distance(bought, encoder.embed([image])) / 10
+        assert (
+            relative_distance(bought, adapted)
+            < relative_distance(bought, encoder.embed([image])) / 10
+        )
         client = ArbitratorClient(f"http://127.0.0.1:{stack.ports['arbitrator']}", owner)
         registration = client.register(encoder, None, 0.01, probes=load_images("sample[:50]"))
         assert client.claim(registration, thief, silent).suspect_identity == thief.identity

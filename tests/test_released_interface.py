@@ -24,8 +24,7 @@ from service.stages.stage import Batch
 from tests.harness import interface
 from tests.harness.arbitration import FIXTURES, QUICK, competitor_serving
 from tests.harness.processes import reporting, server
-from workbench.audit.classifier_records import ClassifierAudit
-from workbench.audit.records import Audit
+from workbench.audit.records import ClassifierAudit, EncoderAudit
 from workbench.cli import commands
 from workbench.demo.summary import Summary
 from workbench.reproduce.records import Reproduction
@@ -45,7 +44,7 @@ HANDED_OUT = {
 PRINTED_RECORDS = {
     "claim": Verdict,
     "demo": Summary,
-    "audit of an encoder": Audit,
+    "audit of an encoder": EncoderAudit,
     "audit of a classifier": ClassifierAudit,
     "reproduce": Reproduction,
     "error": ErrorBody,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from arbitrator.context import Context
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.pool import Pool
 from arbitrator.dataset_inference.views import Views
 from arbitrator.schemas import Enrolment, Registration
@@ -24,7 +24,7 @@ class InferenceSetup:
     """The split and the settings with which dataset inference runs on a set of images."""
 
     pool: Pool
-    settings: Settings
+    settings: InferenceSettings
 
 
 @dataclass(frozen=True)

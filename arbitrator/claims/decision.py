@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from importlib.metadata import version
 
-from arbitrator.dataset_inference.outcomes import Outcome
+from arbitrator.dataset_inference.outcomes import InferenceOutcome
 from arbitrator.schemas import Claim, Enrolment, Registration, now
 from arbitrator.storage.registry import PartyRecords
 from arbitrator.verdicts.verdict import Decision, Findings, Verdict
@@ -12,7 +12,9 @@ from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome
 from encoderguard.p_values import bonferroni
 
 
-def decide(tests: Iterable[Outcome | FingerprintOutcome], level: float) -> tuple[Decision, float]:
+def decide(
+    tests: Iterable[InferenceOutcome | FingerprintOutcome], level: float
+) -> tuple[Decision, float]:
     """Return the decision, and log10 of the smallest p after correcting for the number of tests.
 
     Without a test there is no evidence, and p is 1.

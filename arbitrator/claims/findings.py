@@ -13,7 +13,7 @@ from arbitrator.dataset_inference.inference import (
     run_blind_check,
     run_tests,
 )
-from arbitrator.dataset_inference.outcomes import Outcome
+from arbitrator.dataset_inference.outcomes import InferenceOutcome
 from arbitrator.dataset_inference.references import References
 from arbitrator.schemas import Claim, Dataset, Registration, RemoteSuspect
 from arbitrator.verdicts.verdict import Findings, OwnSplit
@@ -52,7 +52,7 @@ def examine_suspect(
         for role, selection in answers.selections.items()
         if selection.pool
     }
-    tests: dict[str, Outcome | FingerprintOutcome] = {}
+    tests: dict[str, InferenceOutcome | FingerprintOutcome] = {}
     traced = tracing = own_split = None
     if registration.fingerprint:
         tests[TEST_NAME], traced, tracing = run_fingerprint_test(

@@ -6,9 +6,9 @@ from arbitrator.schemas import Dataset, Registration
 from arbitrator.secret import Secret
 from arbitrator.storage.registry import PartyRecords
 from encoderguard.fingerprint.detection.evidence import Evidence
-from encoderguard.fingerprint.detection.key_tests import find_mark, trace_slots
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
 from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.detection.significance import find_mark, trace_slots
 from encoderguard.fingerprint.sample import Sample
 
 

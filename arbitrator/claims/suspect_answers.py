@@ -17,7 +17,7 @@ from arbitrator.suspects.remote.hosts import allowed_endpoint
 from arbitrator.verdicts.verdict import RemoteAnswers
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import ApiError, EncoderError
-from encoderguard.progress import Progress, renamed, silent
+from encoderguard.progress import Progress, as_stage, silent
 from encoderguard.seeds import derive_seed
 
 _IMAGES_PER_REQUEST = 32
@@ -42,7 +42,7 @@ def run_uploaded_suspect(
 ) -> SuspectAnswers:
     """Run an uploaded encoder on the committed images, in a child process."""
     selections = {role: Selection.draw(committed) for role, committed in images.items()}
-    progress = renamed(progress, "Scoring the suspect")
+    progress = as_stage(progress, "Scoring the suspect")
     with context.uploads.encoder(upload_id, "The suspect") as suspect:
         observations = {
             role: observe(suspect, selection.committed.views, progress, selection.rows)

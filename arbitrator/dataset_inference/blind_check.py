@@ -18,7 +18,7 @@ from arbitrator.dataset_inference.outcomes import BlindCheck, FeatureSeparation
 from arbitrator.dataset_inference.significance import normal_scores
 from encoderguard.arrays import Floats, Indices, Pixels
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.readers.image_files import suffix_for
+from encoderguard.images.readers.image_files import image_suffix
 from encoderguard.p_values import bonferroni
 from encoderguard.seeds import derive_seed
 
@@ -32,7 +32,7 @@ def surface_features(images: ImageSet) -> dict[str, Floats]:
     suffixes, files, pixels = [], [], []
     for index, image in enumerate(images):
         content = images.encoded(index)
-        suffixes.append(suffix_for(content) or "")
+        suffixes.append(image_suffix(content) or "")
         files.append(np.log([len(content), *image.shape[:2]]))
         pixels.append(_pixel_statistics(image))
     formats = np.array(suffixes)[:, None] == np.unique(suffixes)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arbitrator.dataset_inference.outcomes import Outcome
+from arbitrator.dataset_inference.outcomes import InferenceOutcome
 from arbitrator.dataset_inference.significance import build_outcome, normal_scores
 from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import unit_rows
@@ -114,7 +114,7 @@ def calibrate(scores: Floats, reference_scores: Floats) -> Floats:
     return np.asarray(standardised.mean(axis=1))
 
 
-def compare_sides(calibrated: Floats, members: Indices, held_out: Indices) -> Outcome:
+def consistency_test(calibrated: Floats, members: Indices, held_out: Indices) -> InferenceOutcome:
     """Test by ranks whether the members' calibrated scores exceed the held-out images'."""
     first, second = calibrated[members], calibrated[held_out]
     return build_outcome(first, second, normal_scores(first, second))

@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import StandardScaler
 
-from arbitrator.dataset_inference.outcomes import Outcome
+from arbitrator.dataset_inference.outcomes import InferenceOutcome
 from arbitrator.dataset_inference.significance import build_outcome, welch
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
@@ -16,7 +16,7 @@ from encoderguard.embeddings import unit_rows
 _MAX_SMALL_DIMENSION = 512
 
 
-def density_test(members: Floats, held_out: Floats, seed: int) -> Outcome:
+def density_test(members: Floats, held_out: Floats, seed: int) -> InferenceOutcome:
     """Test whether a Gaussian mixture of some members prefers other members to held-out images.
 
     Both arguments are embeddings, one row an image. The paper calls the fitted members P2, the

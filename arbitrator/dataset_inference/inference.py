@@ -5,17 +5,22 @@ from dataclasses import dataclass
 from itertools import chain
 
 from arbitrator.dataset_inference.blind_check import blind_check, surface_features
-from arbitrator.dataset_inference.consistency import calibrate, compare_sides, consistency_scores
+from arbitrator.dataset_inference.consistency import calibrate, consistency_scores, consistency_test
 from arbitrator.dataset_inference.density import density_test
 from arbitrator.dataset_inference.observation import Embedder, Observation, observe
-from arbitrator.dataset_inference.outcomes import BlindCheck, Inference, Outcome, Settings
+from arbitrator.dataset_inference.outcomes import (
+    BlindCheck,
+    Inference,
+    InferenceOutcome,
+    InferenceSettings,
+)
 from arbitrator.dataset_inference.pool import Pool
 from arbitrator.dataset_inference.references import References, score_references, train_references
 from arbitrator.dataset_inference.views import Views
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import EncoderError
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress, renamed, silent
+from encoderguard.progress import Progress, as_stage, silent
 from encoderguard.seeds import derive_seed
 
 
@@ -32,25 +37,25 @@ class InferenceInputs:
     seed: int
 
 
-def _density(inputs: InferenceInputs) -> Outcome:
+def _density(inputs: InferenceInputs) -> InferenceOutcome:
     pool, plain = inputs.pool, inputs.suspect.plain
     return density_test(
         plain[pool.members], plain[pool.held_out], derive_seed(inputs.seed, "density")
     )
 
 
-def _consistency(inputs: InferenceInputs) -> Outcome:
+def _consistency(inputs: InferenceInputs) -> InferenceOutcome:
     calibrated = calibrate(consistency_scores(inputs.suspect.views), inputs.references.scores)
-    return compare_sides(calibrated, inputs.pool.members, inputs.pool.held_out)
+    return consistency_test(calibrated, inputs.pool.members, inputs.pool.held_out)
 
 
-TESTS: dict[str, Callable[[InferenceInputs], Outcome]] = {
+TESTS: dict[str, Callable[[InferenceInputs], InferenceOutcome]] = {
     "density": _density,
     "consistency": _consistency,
 }
 
 
-def run_tests(inputs: InferenceInputs, names: Iterable[str] = TESTS) -> dict[str, Outcome]:
+def run_tests(inputs: InferenceInputs, names: Iterable[str] = TESTS) -> dict[str, InferenceOutcome]:
     """Run the named tests, or all of `TESTS`, and return each one's outcome."""
     return {name: TESTS[name](inputs) for name in names}
 
@@ -65,7 +70,7 @@ def infer(
     suspect: Embedder,
     members: ImageSet,
     held_out: ImageSet,
-    settings: Settings,
+    settings: InferenceSettings,
     *,
     references: Iterable[Embedder] | None = None,
     seed: int = 0,
@@ -88,7 +93,7 @@ def infer(
 
     pool = Pool.from_sets(members, held_out, seed)
     views = Views(pool.images, settings.views, seed)
-    observation = observe(suspect, views, renamed(progress, "Scoring the suspect"))
+    observation = observe(suspect, views, as_stage(progress, "Scoring the suspect"))
     require_informative(observation.plain, suspect.name)
     if references:
         settings = settings.model_copy(update={"references": 0})

@@ -4,14 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from encoderguard.storage.records import Frozen, optional
+from encoderguard.storage.records import Frozen, optional_field
 
 MAX_VIEWS = 64
 MAX_REFERENCES = 8
 MAX_REFERENCE_EPOCHS = 200
 
 
-class Settings(Frozen):
+class InferenceSettings(Frozen):
     """The settings of dataset inference, which are fixed before the split is drawn."""
 
     views: int = Field(default=16, ge=2, le=MAX_VIEWS)
@@ -42,7 +42,7 @@ class Histogram(Frozen):
     second: list[int]
 
 
-class Outcome(Significance):
+class InferenceOutcome(Significance):
     """The result of one test of dataset inference."""
 
     effect_size: float
@@ -54,7 +54,7 @@ class Outcome(Significance):
     """How many held-out images were tested."""
     welch: Significance | None = None
     """Welch's test, for comparison with Dziedzic et al. (2022), if another method decides."""
-    histogram: Histogram | None = optional()
+    histogram: Histogram | None = optional_field()
     """The members' scores as `first`, and the held-out images' scores as `second`."""
 
 
@@ -80,5 +80,5 @@ class BlindCheck(Frozen):
 class Inference(Frozen):
     """The results of dataset inference on a split that the caller made, and nobody has verified."""
 
-    tests: dict[str, Outcome]
-    blind_check: BlindCheck | None = optional()
+    tests: dict[str, InferenceOutcome]
+    blind_check: BlindCheck | None = optional_field()

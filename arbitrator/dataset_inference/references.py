@@ -8,13 +8,13 @@ import numpy as np
 
 from arbitrator.dataset_inference.consistency import consistency_scores
 from arbitrator.dataset_inference.observation import Embedder, observe
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.views import Views
 from encoderguard.arrays import Floats, Indices
 from encoderguard.encoders.architectures import new_spec
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress, only, renamed
+from encoderguard.progress import Progress, as_stage, only_stages
 from encoderguard.seeds import derive_seed
 from encoderguard.storage.files import atomic_write
 from encoderguard.storage.records import check_version
@@ -58,7 +58,7 @@ class References:
 
 
 def train_references(
-    views: Views, settings: Settings, *, seed: int, device: str, progress: Progress
+    views: Views, settings: InferenceSettings, *, seed: int, device: str, progress: Progress
 ) -> Iterator[Encoder]:
     """Yield an untrained encoder, a rough copy of the first trained one, and the trained ones.
 
@@ -71,7 +71,7 @@ def train_references(
             Schedule(settings.reference_epochs if number else 0, _BATCH_SIZE),
             seed=derive_seed(seed, "reference", number),
             device=device,
-            progress=only(progress, Training=f"Training reference {number}"),
+            progress=only_stages(progress, Training=f"Training reference {number}"),
         )
         if number == 1:
             queries = images.sample(len(images) // _IMAGES_PER_QUERY, derive_seed(seed, "queries"))
@@ -83,7 +83,7 @@ def train_references(
                 Schedule(settings.reference_epochs, _BATCH_SIZE, _COPY_LEARNING_RATE),
                 seed=derive_seed(seed, "copy"),
                 device=reference.device,
-                progress=only(progress, Training="Copying reference 1"),
+                progress=only_stages(progress, Training="Copying reference 1"),
             )
         yield reference
 
@@ -92,6 +92,6 @@ def score_references(encoders: Iterable[Embedder], views: Views, progress: Progr
     """Embed every view with each reference encoder, and compute its consistency scores."""
     scores = []
     for number, encoder in enumerate(encoders, start=1):
-        observation = observe(encoder, views, renamed(progress, f"Scoring reference {number}"))
+        observation = observe(encoder, views, as_stage(progress, f"Scoring reference {number}"))
         scores.append(consistency_scores(observation.views))
     return References(np.stack(scores, axis=1), np.array(observation.plain))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from arbitrator.dataset_inference.histograms import histogram
-from arbitrator.dataset_inference.outcomes import Outcome, Significance
+from arbitrator.dataset_inference.outcomes import InferenceOutcome, Significance
 from encoderguard.arrays import Floats
 
 _MIN_SAFE_PROBABILITY = 1e-300
@@ -55,11 +55,11 @@ def normal_scores(members: Floats, held_out: Floats) -> Significance:
     return _significance("normal_scores", z, float(stats.norm.logsf(z)))
 
 
-def build_outcome(members: Floats, held_out: Floats, deciding: Significance) -> Outcome:
+def build_outcome(members: Floats, held_out: Floats, deciding: Significance) -> InferenceOutcome:
     """Add the effect size, Welch's test and a histogram to the result of the deciding test."""
     difference = float(members.mean() - held_out.mean())
     spread = math.sqrt((members.var(ddof=1) + held_out.var(ddof=1)) / 2)
-    return Outcome(
+    return InferenceOutcome(
         **deciding.model_dump(),
         effect_size=difference / spread if spread else 0.0,
         mean_difference=difference,

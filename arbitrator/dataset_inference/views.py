@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from encoderguard.arrays import Indices, Pixels
-from encoderguard.images.augmentation import DRAWS, Augmentation
+from encoderguard.images.augmentation import DRAWS_PER_IMAGE, Augmentation
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing, fitting_size
+from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 from encoderguard.images.tensors import to_pixels, to_tensor
 from encoderguard.seeds import derive_seed
 
@@ -29,10 +29,12 @@ class Views:
 
     def __init__(self, images: ImageSet, views: int, seed: int) -> None:
         self.per_image = views + 1
-        size = fitting_size(images, _MAX_VIEW_SIZE)
+        size = fitting_input_size(images, _MAX_VIEW_SIZE)
         self.originals = Preprocessing.square(size).prepare_all(images)
         generator = np.random.default_rng(derive_seed(seed, "views"))
-        self._draws = generator.random((len(images) * self.per_image, DRAWS), dtype=np.float32)
+        self._draws = generator.random(
+            (len(images) * self.per_image, DRAWS_PER_IMAGE), dtype=np.float32
+        )
 
     def __len__(self) -> int:
         return len(self.originals)

@@ -7,8 +7,8 @@ from filelock import FileLock
 
 from encoderguard.errors import EncoderGuardError
 from encoderguard.storage.database.connections import (
-    open_database,
     open_postgresql,
+    open_sqlite,
     postgresql_url,
     sqlite_url,
 )
@@ -35,13 +35,13 @@ def open_registry(state: Path, database: str | None) -> sa.Engine:
     if not database:
         if marker.exists():
             raise EncoderGuardError(f"The records of {state} are in PostgreSQL. Give --database.")
-        return open_database(state / _REGISTRY_FILE, _MIGRATIONS)
+        return open_sqlite(state / _REGISTRY_FILE, _MIGRATIONS)
     engine = open_postgresql(postgresql_url(database), _MIGRATIONS)
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(state / f".{_MARKER_FILE}.lock"):
         if not marker.exists():
             if (state / _REGISTRY_FILE).exists():
-                _copy_records(open_database(state / _REGISTRY_FILE, _MIGRATIONS), engine, state)
+                _copy_records(open_sqlite(state / _REGISTRY_FILE, _MIGRATIONS), engine, state)
             write_atomically(marker, b"")
     return engine
 

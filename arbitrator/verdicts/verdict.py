@@ -10,10 +10,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from arbitrator.dataset_inference.outcomes import Histogram, Inference, Outcome, Settings
+from arbitrator.dataset_inference.outcomes import (
+    Histogram,
+    Inference,
+    InferenceOutcome,
+    InferenceSettings,
+)
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
 from encoderguard.similarity.scores import Similarity
-from encoderguard.storage.records import Frozen, Record, optional
+from encoderguard.storage.records import Frozen, Record, optional_field
 
 VERDICT_FILE = "verdict.json"
 
@@ -60,7 +65,7 @@ class OwnSplit(Inference):
     status: Literal["unverified: supporting evidence only"] = "unverified: supporting evidence only"
     members_sha256: str
     held_out_sha256: str
-    settings: Settings
+    settings: InferenceSettings
 
 
 class SimilarityHistograms(Frozen):
@@ -94,20 +99,20 @@ class Findings(Record):
     description = "a claim's findings"
     newest_version = 2
 
-    tests: dict[str, Outcome | FingerprintOutcome]
+    tests: dict[str, InferenceOutcome | FingerprintOutcome]
     """The outcomes that decide the verdict, by the name of their test."""
-    traced: list[TracedSlot] | None = optional()
+    traced: list[TracedSlot] | None = optional_field()
     """The slots whose part of the mark was found. A verdict keeps them only if it is `stolen`."""
-    tracing: Tracing | None = optional()
+    tracing: Tracing | None = optional_field()
     similarity: Similarity
     """The similarity of the suspect to the registered encoder, which decides nothing."""
-    similarity_histograms: SimilarityHistograms | None = optional()
-    match: Match | None = optional()
-    own_split: OwnSplit | None = optional()
+    similarity_histograms: SimilarityHistograms | None = optional_field()
+    match: Match | None = optional_field()
+    own_split: OwnSplit | None = optional_field()
     suspect_identity: str
     """A bundle's identity, or the hash of an API's answers."""
-    suspect_architecture: str | None = optional()
-    remote: RemoteAnswers | None = optional()
+    suspect_architecture: str | None = optional_field()
+    remote: RemoteAnswers | None = optional_field()
 
     @property
     def fingerprint(self) -> FingerprintOutcome | None:
@@ -115,9 +120,11 @@ class Findings(Record):
         return next((t for t in self.tests.values() if isinstance(t, FingerprintOutcome)), None)
 
     @property
-    def inference(self) -> dict[str, Outcome]:
+    def inference(self) -> dict[str, InferenceOutcome]:
         """The outcomes of dataset inference by name, which are none without an enrolment."""
-        return {name: test for name, test in self.tests.items() if isinstance(test, Outcome)}
+        return {
+            name: test for name, test in self.tests.items() if isinstance(test, InferenceOutcome)
+        }
 
 
 class _DecisionFields(Record):
@@ -128,10 +135,10 @@ class _DecisionFields(Record):
     """The smallest p of any test, multiplied by the number of tests."""
     log10_p: float
     level: float
-    counts: Counts | None = optional()
-    p_all_tries: float | None = optional()
+    counts: Counts | None = optional_field()
+    p_all_tries: float | None = optional_field()
     """The verdict's `p`, multiplied by the party's number of tries as well."""
-    log10_p_all_tries: float | None = optional()
+    log10_p_all_tries: float | None = optional_field()
 
 
 class Verdict(Findings, _DecisionFields):
@@ -142,25 +149,25 @@ class Verdict(Findings, _DecisionFields):
 
     format_version: int = 2
     """The version is 2, or 3 with a fingerprint, or 4 with an adapter."""
-    party: str | None = optional()
+    party: str | None = optional_field()
     claim: Id
     registration: Id
     encoder_identity: str
-    adapter_identity: str | None = optional()
+    adapter_identity: str | None = optional_field()
     suspect_origin: Literal["supplied by the claimant", "queried by the arbitrator"] = (
         "supplied by the claimant"
     )
     dataset_sha256: str | None
     """The hash of the enrolled images, or None without an enrolment."""
-    settings: Settings | None
+    settings: InferenceSettings | None
     """The enrolment's settings, or None without an enrolment."""
     enrolled_at: datetime | None
     """When the images were enrolled, or None without an enrolment."""
-    probes_sha256: str | None = optional()
-    basis_sha256: str | None = optional()
+    probes_sha256: str | None = optional_field()
+    basis_sha256: str | None = optional_field()
     registered_at: datetime
-    claimed_at: datetime | None = optional()
+    claimed_at: datetime | None = optional_field()
     decided_at: datetime
     encoderguard_version: str
-    public_key_sha256: str | None = optional()
-    signature: str | None = optional()
+    public_key_sha256: str | None = optional_field()
+    signature: str | None = optional_field()

@@ -19,7 +19,7 @@ from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress, renamed
+from encoderguard.progress import Progress, as_stage
 from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.distillation import blank_copy, fit_copy
 from encoderguard.training.loop import Schedule
@@ -87,7 +87,7 @@ def train(
     targets = attack.targets(answers) if attack.targets and schedule.epochs else answers
     if start.pretrained:
         # With a random head, the first steps would undo what the backbone knows.
-        features = start.pretrained.embed(images, renamed(progress, "Fitting the head"))
+        features = start.pretrained.embed(images, as_stage(progress, "Fitting the head"))
         copy = map_output(start.pretrained, _ridge_regression(features, targets))
     else:
         # The head's bias starts at the mean of these rows.
@@ -104,7 +104,7 @@ def train(
         checkpoint=checkpoint,
         progress=progress,
     )
-    copy = copy.as_trained()
+    copy = copy.with_current_weights()
     return copy if targets is answers else _refit_head(copy, images, answers, progress)
 
 
@@ -129,7 +129,7 @@ def _refit_head(
         device=copy.device,
     )
     new_head = _ridge_regression(
-        headless.embed(images, renamed(progress, "Fitting the head")), answers
+        headless.embed(images, as_stage(progress, "Fitting the head")), answers
     )
     tensors = dict(copy.stored_tensors()) | {
         f"{name}.weight": torch.from_numpy(new_head.matrix.T).float(),

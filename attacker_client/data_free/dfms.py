@@ -9,7 +9,7 @@ from typing_extensions import override
 
 from attacker_client.data_free.generator import ImageGenerator, gradient_step, new_optimiser
 from attacker_client.data_free.loop import Inventor
-from encoderguard.encoders.torch_encoder import place
+from encoderguard.encoders.torch_encoder import move_to_device
 from encoderguard.training.objectives import Copy
 
 _LEARNING_RATE = 1e-3
@@ -37,8 +37,8 @@ class Dfms(Inventor):
             nn.Flatten(),
             nn.Linear(32 * math.ceil(size / 4) ** 2, 1),
         )
-        self._image_generator = place(ImageGenerator(size), device)
-        self._discriminator = place(discriminator, device)
+        self._image_generator = move_to_device(ImageGenerator(size), device)
+        self._discriminator = move_to_device(discriminator, device)
         self._generator_optimiser = new_optimiser(self._image_generator, _LEARNING_RATE)
         self._discriminator_optimiser = new_optimiser(self._discriminator, _LEARNING_RATE)
 

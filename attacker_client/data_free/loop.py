@@ -10,8 +10,8 @@ from torch import Tensor
 from attacker_client.data_free.replay_buffer import ReplayBuffer
 from attacker_client.queries.purchase import Buyer
 from encoderguard.arrays import Indices
-from encoderguard.encoders.architectures import seeded_initialisation
 from encoderguard.encoders.encoder import normalise
+from encoderguard.encoders.networks import seeded_initialisation
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.tensors import to_pixels, to_tensor
 from encoderguard.progress import Progress

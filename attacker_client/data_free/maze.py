@@ -7,7 +7,7 @@ from typing_extensions import override
 
 from attacker_client.data_free.generator import ImageGenerator, gradient_step, new_optimiser
 from attacker_client.data_free.loop import Inventor
-from encoderguard.encoders.torch_encoder import place
+from encoderguard.encoders.torch_encoder import move_to_device
 from encoderguard.training.objectives import Copy
 
 _LEARNING_RATE = 0.01
@@ -22,7 +22,7 @@ class Maze(Inventor):
     """
 
     def __init__(self, size: int, device: torch.device) -> None:
-        self._image_generator, self._size = place(ImageGenerator(size), device), size
+        self._image_generator, self._size = move_to_device(ImageGenerator(size), device), size
         self._optimiser = new_optimiser(self._image_generator, _LEARNING_RATE)
         self._class_shares: Tensor | None = None
 

@@ -43,7 +43,7 @@ def fine_tune(
     """Return the encoder fine-tuned by SimCLR, as in Dziedzic et al. (2022), Tables 15 and 16."""
     tuned = _rebuilt(encoder, encoder.spec, dict(encoder.stored_tensors()))
     fit_simclr(tuned, images, schedule, seed=seed, progress=progress)
-    return tuned.as_trained()
+    return tuned.with_current_weights()
 
 
 def map_output(encoder: TorchEncoder, mapping: OutputMap) -> TorchEncoder:

@@ -12,7 +12,7 @@ from encoderguard.api.schemas import ModelCard
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.storage.files import atomic_write
-from encoderguard.storage.records import Frozen, Record, optional
+from encoderguard.storage.records import Frozen, Record, optional_field
 
 
 class PendingRequest(Frozen):
@@ -24,7 +24,7 @@ class PendingRequest(Frozen):
     idempotency_key: str
     hashes: list[str]
     """The names of the request's queries."""
-    account: int | None = optional()
+    account: int | None = optional_field()
     """The position of the paying account among the thief's keys, or None for the first."""
 
 
@@ -36,7 +36,7 @@ class _Index(Record):
     """The revision of the service that gave the answers."""
     open_order: PendingRequest | None = None
     """The last request that was noted, unless the service refused it."""
-    route: Route | None = optional()
+    route: Route | None = optional_field()
     """The route that gave the answers, or None for /v1/embeddings."""
 
 

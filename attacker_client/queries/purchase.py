@@ -9,7 +9,7 @@ import numpy as np
 
 from attacker_client.queries.answer_store import AnswerStore, PendingRequest
 from attacker_client.queries.selection import Queries
-from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
+from encoderguard.api.embeddings_client import EmbeddingsClient, max_images_per_request
 from encoderguard.api.schemas import QUOTA_CODE, ROUTE_CODE, ModelCard
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import require_finite, require_informative
@@ -83,7 +83,7 @@ class Buyer:
             )
 
     def _buy_as(self, account: int, names: list[str], queries: Queries, progress: Progress) -> None:
-        size = most_in_a_request(queries.pixels[0], self.model.limits)
+        size = max_images_per_request(queries.pixels[0], self.model.limits)
         names = [name for name in names if name not in self.store]
         done = sum(name in self.store for name in queries.rows)
         while names and size:

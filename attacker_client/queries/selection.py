@@ -13,7 +13,7 @@ from encoderguard.errors import DataError
 from encoderguard.images.augmentation import Augmentation
 from encoderguard.images.decoder import pixel_hash
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing, fitting_size
+from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 from encoderguard.images.scratch import scratch_array
 from encoderguard.images.tensors import to_pixels, to_tensor
 from encoderguard.progress import Progress
@@ -60,7 +60,7 @@ def choose_queries(
     An image's views depend on that image alone, so a later run makes the same ones and does not pay
     for them again.
     """
-    preprocessing = Preprocessing.square(fitting_size(images, model.input_size))
+    preprocessing = Preprocessing.square(fitting_input_size(images, model.input_size))
     wanted = tactics.images_within(budget)
     size, max_images = preprocessing.input_size, min(wanted, len(images))
     pixels = scratch_array((max_images * tactics.views, size, size, 3), np.uint8)

@@ -18,12 +18,12 @@ from encoderguard.errors import (
     EncoderGuardError,
     UnreachableError,
     reported_as,
-    summarise,
+    summarise_error,
 )
 
 logger = logging.getLogger(__name__)
 
-Body = TypeVar("Body", bound=BaseModel)
+ResponseModel = TypeVar("ResponseModel", bound=BaseModel)
 
 _BACKOFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
 _MAX_RETRY_AFTERS = 30
@@ -63,17 +63,17 @@ class ApiClient:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
-    def get(self, path: str, answer: type[Body]) -> Body:
+    def get(self, path: str, answer: type[ResponseModel]) -> ResponseModel:
         """Send a GET request, and return its JSON body as the model `answer`."""
         return self.parse(self.request("GET", path), answer)
 
-    def post(self, path: str, body: BaseModel, answer: type[Body]) -> Body:
+    def post(self, path: str, body: BaseModel, answer: type[ResponseModel]) -> ResponseModel:
         """Send `body` as JSON in a POST request, and return the reply as the model `answer`."""
         content = body.model_dump_json().encode()
         headers = {"Content-Type": "application/json"}
         return self.parse(self.request("POST", path, content=content, headers=headers), answer)
 
-    def parse(self, response: httpx.Response, answer: type[Body]) -> Body:
+    def parse(self, response: httpx.Response, answer: type[ResponseModel]) -> ResponseModel:
         """Return a response's JSON body as the model `answer`, and refuse any other body."""
         context = f"{response.url} does not answer as EncoderGuard does; check the URL"
         with reported_as(EncoderGuardError, context):
@@ -135,7 +135,7 @@ class ApiClient:
                     response = self._read(response)
         except httpx.RequestError as error:
             raise UnreachableError(
-                f"Cannot reach {self.url}: {summarise(error)}. "
+                f"Cannot reach {self.url}: {summarise_error(error)}. "
                 "Check the URL, and that the server is running."
             ) from error
         if not response.is_success:

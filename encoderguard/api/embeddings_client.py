@@ -12,7 +12,7 @@ from encoderguard.errors import EncoderError
 _NPY_HEADER_BYTES = 256
 
 
-def most_in_a_request(image: Pixels, limits: Limits) -> int:
+def max_images_per_request(image: Pixels, limits: Limits) -> int:
     """Return how many images of the size of `image` (H×W×C) the limits allow in one request."""
     bounds = [limits.max_images, (limits.max_body_bytes - _NPY_HEADER_BYTES) // image.nbytes]
     if limits.max_request_pixels:

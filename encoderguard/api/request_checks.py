@@ -16,7 +16,7 @@ from encoderguard.errors import ApiError
 _bearer = HTTPBearer(auto_error=False)
 
 
-async def caller(request: Request, _: Annotated[object, Depends(_bearer)]) -> Any:
+async def key_holder(request: Request, _: Annotated[object, Depends(_bearer)]) -> Any:
     """Return the holder of the request's key, as `RequestChecks` found it, for `Depends`."""
     return request.state.caller
 

@@ -11,7 +11,7 @@ from pydantic import (
     field_validator,
 )
 
-from encoderguard.storage.records import optional
+from encoderguard.storage.records import optional_field
 
 NPY_MEDIA_TYPE = "application/x-npy"
 QUOTA_CODE = "insufficient_quota"
@@ -130,7 +130,7 @@ class ModelCard(BaseModel):
     input_size: PositiveInt
     limits: Limits
     revision: str
-    classes: list[str] | None = optional(description="Where /v1/classify is served.")
+    classes: list[str] | None = optional_field(description="Where /v1/classify is served.")
 
 
 class ModelList(BaseModel):

@@ -9,7 +9,7 @@ from encoderguard.classifiers.head import HEAD_FILE, Head, accuracy, find_head
 from encoderguard.encoders.bundle import check_bundle_output, save_bundle
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
-from encoderguard.errors import EncoderError, require_same
+from encoderguard.errors import EncoderError, require_same_identity
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, silent
 from encoderguard.storage.files import check_output_file
@@ -24,7 +24,7 @@ class Classifier:
 
     def __post_init__(self) -> None:
         made_for, advice = self.head.encoder_identity, "Run `classifier` for this one."
-        require_same(HEAD_FILE, "encoder", made_for, self.encoder.identity, advice)
+        require_same_identity(HEAD_FILE, "encoder", made_for, self.encoder.identity, advice)
         if len(self.head.weight) != self.encoder.spec.dimension:
             raise EncoderError(f"{HEAD_FILE} does not have the dimension of {self.encoder.name}.")
 

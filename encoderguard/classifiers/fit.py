@@ -101,7 +101,8 @@ def _fine_tune(
     progress: Progress,
 ) -> TorchEncoder:
     """Train the head in place together with a copy of the encoder, and return that copy."""
-    tuned, preprocessing, device = encoder.as_trained(), encoder.spec.preprocessing, encoder.device
+    tuned = encoder.with_current_weights()
+    preprocessing, device = encoder.spec.preprocessing, encoder.device
     network = nn.Sequential(tuned.network, head.to(device))
     pixels = preprocessing.prepare_all(images, progress)
 
@@ -120,4 +121,4 @@ def _fine_tune(
         checkpoint=checkpoint,
         progress=progress,
     )
-    return tuned.as_trained()
+    return tuned.with_current_weights()

@@ -57,11 +57,11 @@ def distinct_sample(images: ImageSet, seed: int) -> ImageSet:
     order = np.random.default_rng(derive_seed(seed, "owned")).permutation(len(images))
     images = images.select(order[:MAX_IMAGES])
     images = images.select(list(images.distinct().values()))
-    require_enough(len(images), images.name)
+    require_enough_images(len(images), images.name)
     return images
 
 
-def require_enough(distinct_images: int, name: str) -> None:
+def require_enough_images(distinct_images: int, name: str) -> None:
     """Refuse a set that has too few distinct images to fit a defence on."""
     if distinct_images < MIN_IMAGES:
         raise DataError(

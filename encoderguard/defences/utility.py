@@ -15,7 +15,7 @@ from encoderguard.fingerprint.strength import CostMeter
 from encoderguard.progress import Progress
 from encoderguard.storage.records import Frozen
 
-Change: TypeAlias = Callable[[Floats], Floats]
+EmbeddingTransform: TypeAlias = Callable[[Floats], Floats]
 """A function from N×d clean embeddings to the answers that customers would get."""
 _Predictor: TypeAlias = Callable[[Floats, NDArray[Any], Floats], NDArray[Any]]
 Setting = TypeVar("Setting")
@@ -62,7 +62,9 @@ class CustomerTask:
     def _clean_hits(self) -> Callable[[_Predictor], Floats]:
         return cache(lambda predict: self._hits(predict, self.train, self.test))
 
-    def allows(self, change: Change, max_drop: float, *, neighbours: bool, margin: float) -> bool:
+    def allows(
+        self, change: EmbeddingTransform, max_drop: float, *, neighbours: bool, margin: float
+    ) -> bool:
         """Return whether a change costs a linear probe at most `max_drop` points of accuracy.
 
         With `neighbours`, kNN is held to that too. `margin` is in standard errors.

@@ -8,12 +8,11 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from encoderguard.encoders.networks import output_width
-from encoderguard.encoders.networks import seeded_initialisation as seeded_initialisation
+from encoderguard.encoders.networks import output_width, seeded_initialisation
 from encoderguard.encoders.spec import EncoderSpec, HeadLayer, Library, Stem
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing, fitting_size
+from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 
 _TINY_CHANNELS = (3, 16, 32, 32, 64, 64, 128)
 _TINY_STRIDES = (2, 2, 1, 2, 1, 2)
@@ -57,7 +56,7 @@ def new_spec(architecture: str, images: ImageSet, input_size: int | None = None)
     the architecture's own, or to the images' size if that is smaller and the architecture allows.
     """
     if known := ARCHITECTURES.get(architecture):
-        size = input_size or fitting_size(images, known.input_size)
+        size = input_size or fitting_input_size(images, known.input_size)
         return EncoderSpec(
             library=known.library,
             architecture=architecture,

@@ -98,7 +98,7 @@ class OnnxEncoder(Encoder):
         yield self._model
 
 
-def parts_of(message: Any) -> Iterator[Any]:
+def nested_messages(message: Any) -> Iterator[Any]:
     """Yield a protobuf message of an ONNX model, and every message that is nested in it.
 
     Tensors and nodes are not only in the graph, but also in attributes, subgraphs and functions.
@@ -108,11 +108,11 @@ def parts_of(message: Any) -> Iterator[Any]:
         for field, value in message.ListFields():
             if field.message_type is not None:
                 for child in [value] if hasattr(value, "ListFields") else value:
-                    yield from parts_of(child)
+                    yield from nested_messages(child)
 
 
 def require_self_contained(model: onnx.ModelProto) -> None:
     """Raise `ValueError` if any of the model's tensors is stored in another file."""
-    for part in parts_of(model):
+    for part in nested_messages(model):
         if isinstance(part, onnx.TensorProto) and part.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("it refers to other files; export it with external_data=False")

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.storage.records import Frozen, Record, optional
+from encoderguard.storage.records import Frozen, Record, optional_field
 
 Library = Literal["encoderguard", "torchvision", "timm", "transformers", "onnx"]
 Activation = Literal["relu", "gelu", "silu", "tanh"]
@@ -82,15 +82,15 @@ class EncoderSpec(Record):
     """`linear` if a single linear layer follows the backbone."""
     config: dict[str, Any] | None = None
     """The content of a transformers model's `config.json`."""
-    stem: Stem | None = optional()
+    stem: Stem | None = optional_field()
     """The first layers of a torchvision ResNet, if they are not the usual ones."""
-    vit: VitShape | None = optional()
+    vit: VitShape | None = optional_field()
     """The shape of the vision transformer, if the architecture is timm's `vit`."""
-    head_layers: tuple[HeadLayer, ...] | None = optional(min_length=1, max_length=32)
+    head_layers: tuple[HeadLayer, ...] | None = optional_field(min_length=1, max_length=32)
     """The layers of a projection head that follows the backbone."""
-    unit_length: bool | None = optional()
+    unit_length: bool | None = optional_field()
     """Whether the output of the backbone and any head is scaled to length one."""
-    mapped_from: int | None = optional(ge=1, le=MAX_DIMENSION)
+    mapped_from: int | None = optional_field(ge=1, le=MAX_DIMENSION)
     """The input width of a last affine map, which follows everything else and gives `dimension`."""
 
     @classmethod

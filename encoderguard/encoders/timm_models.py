@@ -17,7 +17,7 @@ from encoderguard.encoders.networks import output_width, seeded_initialisation
 from encoderguard.encoders.spec import EncoderSpec, VitShape
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing, fitting_size
+from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 
 _DEFAULT_POOLING = "default"
 # timm's `global_pool` for each pooling of a ViT. `avg` is over the patches, after the last norm.
@@ -52,7 +52,9 @@ def new_spec(architecture: str, images: ImageSet, input_size: int | None) -> Enc
     """Return the spec of one of timm's named models that is to be trained on `images`."""
     defaults = _defaults(architecture)
     native = defaults.input_size[-1]
-    size = input_size or (native if defaults.fixed_input_size else fitting_size(images, native))
+    size = input_size or (
+        native if defaults.fixed_input_size else fitting_input_size(images, native)
+    )
     context = f"{architecture} does not run on {size}×{size} images (try --input-size {native})"
     with reported_as(EncoderError, context):
         return _measured_spec(architecture, _DEFAULT_POOLING, Preprocessing.square(size))

@@ -19,7 +19,7 @@ from encoderguard.images.tensors import to_tensor
 from encoderguard.storage.records import canonical_json
 
 
-def place(network: nn.Module, device: torch.device) -> nn.Module:
+def move_to_device(network: nn.Module, device: torch.device) -> nn.Module:
     """Move a network to the device in the channels-last layout, in which convolutions are fast."""
     placed: nn.Module = network.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return placed
@@ -45,7 +45,7 @@ class TorchEncoder(Encoder):
         identity, because loading may have renamed them or widened their type.
         """
         super().__init__(spec, name, device)
-        self.network = place(network, device).eval()
+        self.network = move_to_device(network, device).eval()
         self._tensors = tensors
 
     @classmethod
@@ -78,7 +78,7 @@ class TorchEncoder(Encoder):
         network = build_network(self.spec, seed)
         return TorchEncoder(self.spec, network, name=f"{self.name}, untrained", device=self.device)
 
-    def as_trained(self) -> TorchEncoder:
+    def with_current_weights(self) -> TorchEncoder:
         """Return a copy that stores the network's current weights.
 
         Call this after training, since a loaded encoder saves and hashes the weights as loaded.

@@ -12,11 +12,11 @@ from pydantic import Field
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
-from encoderguard.errors import EncoderGuardError, reported_as, require_same
+from encoderguard.errors import EncoderGuardError, reported_as, require_same_identity
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.settings import MAX_SLOTS, Key
 from encoderguard.fingerprint.signs import common_signs, slot_signs
-from encoderguard.storage.records import Record, optional
+from encoderguard.storage.records import Record, optional_field
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Mark(Record):
     description = "a registration's mark"
 
     encoder_identity: str
-    adapter_identity: str | None = optional()
+    adapter_identity: str | None = optional_field()
     """The identity of the adapter that changes the answers before they are marked, if any."""
     slots: int = Field(ge=1, le=MAX_SLOTS)
     """How many slots the arbitrator can trace."""
@@ -87,8 +87,12 @@ class Mark(Record):
         advice = (
             "Run `register` again, and keep the old file for claims on what was served under it."
         )
-        require_same("The registration", "encoder", self.encoder_identity, encoder_identity, advice)
-        require_same("The registration", "adapter", self.adapter_identity, adapter_identity, advice)
+        require_same_identity(
+            "The registration", "encoder", self.encoder_identity, encoder_identity, advice
+        )
+        require_same_identity(
+            "The registration", "adapter", self.adapter_identity, adapter_identity, advice
+        )
 
     def marker(self) -> Marker:
         """Return a `Marker` that adds this mark to embeddings."""

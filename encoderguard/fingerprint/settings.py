@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from encoderguard.storage.records import Frozen, optional
+from encoderguard.storage.records import Frozen, optional_field
 
 DEFAULT_SLOTS = 1_000
 MAX_SLOTS = 100_000
@@ -35,7 +35,7 @@ class MarkCost(Frozen):
     """The mean share of an image's 10 nearest neighbours that marking keeps."""
     images: int
     """The number of images on which the cost was measured."""
-    clean_probe: float | None = optional()
+    clean_probe: float | None = optional_field()
     """A linear probe's accuracy on clean answers, in percent, if the images have labels."""
-    marked_probe: float | None = optional()
+    marked_probe: float | None = optional_field()
     """A linear probe's accuracy on marked answers, in percent, if the images have labels."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import IO
 
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.readers.image_files import suffix_for
+from encoderguard.images.readers.image_files import image_suffix
 
 
 def zip_images(images: ImageSet, file: IO[bytes], positions: Sequence[int] | None = None) -> None:
@@ -17,4 +17,4 @@ def zip_images(images: ImageSet, file: IO[bytes], positions: Sequence[int] | Non
     with zipfile.ZipFile(file, "w") as archive:
         for position in range(len(images)) if positions is None else positions:
             content = images.encoded(position)
-            archive.writestr(f"{position:09d}{suffix_for(content) or '.png'}", content)
+            archive.writestr(f"{position:09d}{image_suffix(content) or '.png'}", content)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-DRAWS = 11
+DRAWS_PER_IMAGE = 11
 """The number of uniform random values that augmenting one image takes."""
 
 # RGB to YIQ, where hue is a rotation and saturation a scaling of the last two axes.
@@ -36,10 +36,10 @@ class Augmentation:
 
         The generator must be on the CPU, whichever device the images are on.
         """
-        return self.apply(images, torch.rand(DRAWS, len(images), generator=generator))
+        return self.apply(images, torch.rand(DRAWS_PER_IMAGE, len(images), generator=generator))
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Return the views that `draws` decides: `DRAWS`×N values in [0, 1), a column per image."""
+        """Return the views that `draws` decides, which is `DRAWS_PER_IMAGE`×N values in [0, 1)."""
         draws = draws.to(images.device)
         return self._recolour(self._crop(images, draws[:5]), draws[5:])
 

@@ -110,7 +110,7 @@ def in_batches(prepared: Iterator[Pixels]) -> Iterator[Pixels]:
         yield np.stack([first, *islice(prepared, size - 1)])
 
 
-def fitting_size(images: Iterable[Pixels], at_most: int) -> int:
+def fitting_input_size(images: Iterable[Pixels], at_most: int) -> int:
     """Return an input size for the images: the longest shorter side of the first 32, or `at_most`.
 
     The smaller of the two is returned, since scaling images up would only cost time.

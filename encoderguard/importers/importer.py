@@ -16,13 +16,13 @@ _ALWAYS_UNDERSTOOD = {"arch", "prefix", "position_scaling", "head_activation"}
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportResult:
     """An imported encoder, with what the import detected, decided and measured."""
 
     encoder: Encoder
     findings: dict[str, str]
     """What was detected in the checkpoint, by subject, such as `backbone` or `head`."""
-    settled: list[str]
+    inferred_flags: list[str]
     """The flags that the user left out, as they were assumed or found."""
     agreement: Agreement | None
     """How closely the encoder gives the expected embeddings, or None if it was not checked."""
@@ -30,7 +30,7 @@ class Imported:
 
 def import_checkpoint(
     location: str, given: Choices, expectation: Expectation | None, progress: Progress
-) -> Imported:
+) -> ImportResult:
     """Turn the checkpoint at a path, or at `hf:OWNER/NAME`, into an encoder. Nothing is saved.
 
     With an `expectation`, the choices that were not given are found by trying, and an encoder that
@@ -56,7 +56,7 @@ def import_checkpoint(
             f"{location} does not match --expect: {agreement.fault}.{closest} Compare them with "
             "your code, which must run in eval mode, or export it to ONNX. Nothing was written."
         )
-    return Imported(encoder, source.findings(choices), settled, agreement)
+    return ImportResult(encoder, source.findings(choices), settled, agreement)
 
 
 def _refuse_inapplicable_flags(source: Source, given: Choices, choices: Choices) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from encoderguard.terminal.output import figure, p_value
+from encoderguard.terminal.output import format_number, format_p_value
 
 
 @cache
@@ -17,7 +17,7 @@ def _environment(folder: Path) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"p": p_value, "figure": figure, "count": "{:,}".format}
+    environment.filters |= {"p": format_p_value, "figure": format_number, "count": "{:,}".format}
     return environment
 
 

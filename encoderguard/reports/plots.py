@@ -57,7 +57,7 @@ def render(
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def svg_in(plot: str) -> bytes:
+def svg_bytes(plot: str) -> bytes:
     """Return the SVG file that a plot's data URI holds."""
     return base64.b64decode(plot.partition(",")[2])
 

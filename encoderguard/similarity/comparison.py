@@ -8,7 +8,7 @@ from encoderguard.arrays import Floats
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress, renamed, silent
+from encoderguard.progress import Progress, as_stage, silent
 from encoderguard.seeds import derive_seed
 from encoderguard.similarity.alignment import linear_cka, procrustes
 from encoderguard.similarity.distances import row_distances
@@ -64,7 +64,7 @@ def compare(
         elif images is None:
             raise DataError(f"Comparing {side.name} needs images to embed.")
         else:
-            rows = side.embed(images.select(chosen), renamed(progress, f"Embedding with {name}"))
+            rows = side.embed(images.select(chosen), as_stage(progress, f"Embedding with {name}"))
         require_informative(rows, getattr(side, "name", name.capitalize()))
         return rows
 
@@ -75,7 +75,7 @@ def compare(
         baseline = generator.permutation(a)
     else:
         baseline = untrained.embed(
-            images.select(chosen), renamed(progress, "Embedding the baseline")
+            images.select(chosen), as_stage(progress, "Embedding the baseline")
         )
     progress("Scoring", 0, 1)
     similarity = score_embeddings(a, b, baseline)

@@ -17,7 +17,7 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-def optional(**limits: Any) -> Any:
+def optional_field(**limits: Any) -> Any:
     """Declare a field that is left out of the JSON while it is None.
 
     Records from before the field was added so keep their bytes. `limits` go to pydantic's `Field`.

@@ -8,12 +8,12 @@ import typer
 
 from encoderguard.errors import EncoderGuardError
 
-INTERRUPTED = 130
+INTERRUPTED_STATUS = 130
 """The exit status after Ctrl-C."""
 _OUR_PACKAGES = ("encoderguard", "service", "attacker_client", "arbitrator", "workbench")
 
 
-def new_commands(help_text: str | None = None) -> typer.Typer:
+def new_command_group(help_text: str | None = None) -> typer.Typer:
     """Return an empty group of commands, with plain help texts and plain tracebacks."""
     # Markup is off, since Rich would read `DATA[0:2000]` in a help text as a style.
     return typer.Typer(

@@ -34,12 +34,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     return built
 
 
-def figure(value: float | None, digits: int = 3) -> str:
+def format_number(value: float | None, digits: int = 3) -> str:
     """Format a number to `digits` decimal places, with no sign on zero. None is "n/a"."""
     return "n/a" if value is None else f"{value:z.{digits}f}"
 
 
-def p_value(log10_p: float) -> str:
+def format_p_value(log10_p: float) -> str:
     """Format a p-value from its logarithm, since the value may be below the smallest float."""
     if log10_p >= -3:
         return f"{10**log10_p:.2g}"

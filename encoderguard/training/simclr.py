@@ -5,9 +5,10 @@ from torch import Tensor, nn
 
 from encoderguard.arrays import Indices
 from encoderguard.devices import resolve_device
-from encoderguard.encoders.architectures import build_network, new_spec, seeded_initialisation
+from encoderguard.encoders.architectures import build_network, new_spec
 from encoderguard.encoders.encoder import normalise
-from encoderguard.encoders.torch_encoder import TorchEncoder, place
+from encoderguard.encoders.networks import seeded_initialisation
+from encoderguard.encoders.torch_encoder import TorchEncoder, move_to_device
 from encoderguard.images.augmentation import Augmentation
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.tensors import to_tensor
@@ -70,7 +71,7 @@ def fit_simclr(
     spec, network, device = encoder.spec, encoder.network, encoder.device
     pixels = spec.preprocessing.prepare_all(images, progress)
     with seeded_initialisation(derive_seed(seed, "projection")):
-        model = place(nn.Sequential(network, _projection(spec.dimension)), device)
+        model = move_to_device(nn.Sequential(network, _projection(spec.dimension)), device)
     augment = Augmentation()
 
     def batch_loss(batch: Indices, generator: torch.Generator) -> Tensor:

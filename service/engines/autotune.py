@@ -7,7 +7,7 @@ import time
 from encoderguard.arrays import Pixels
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.onnx_encoder import OnnxNetwork
-from encoderguard.errors import summarise
+from encoderguard.errors import summarise_error
 from service.engines.engine import Network, require_agreement, trial_images
 from service.engines.winograd import rewrite_convolutions
 
@@ -33,7 +33,7 @@ def fastest_one_thread_network(model: bytes, encoder: Encoder) -> Network:
         winograd = OnnxNetwork(rewritten, preprocessing, threads=1)
         require_agreement(winograd, encoder, "fp32")
     except Exception as error:
-        logger.info("Winograd's convolutions are not used: %s.", summarise(error))
+        logger.info("Winograd's convolutions are not used: %s.", summarise_error(error))
         return plain
     images = trial_images(preprocessing.input_size)
     trials = [(_time_run(plain, images), _time_run(winograd, images)) for _ in range(_TRIALS)]

@@ -37,9 +37,9 @@ class Engine:
     precision: str
     device: str
     batch_size: int
-    lanes: int
+    workers: int
     """The number of worker threads, each of which runs one batch at a time."""
-    lone_network: Network | None = None
+    all_core_network: Network | None = None
     """A form of `network` that uses every core, for a batch that runs while no other does."""
     calibration: str | None = None
     """A hash of whatever decides an int8 engine's answers."""
@@ -57,7 +57,7 @@ def trial_images(side: int) -> Pixels:
     return np.stack([np.asarray(Image.fromarray(grid).resize((side, side))) for grid in grids])
 
 
-def distance(found: Floats, expected: Floats) -> float:
+def relative_distance(found: Floats, expected: Floats) -> float:
     """Return the largest distance between matching rows, as a share of the expected row's length.
 
     It is infinite if the shapes differ, or if `found` is not finite.
@@ -80,6 +80,9 @@ def require_agreement(network: Network, encoder: Encoder, precision: str) -> Non
     """
     images = trial_images(encoder.spec.preprocessing.input_size)
     expected = encoder.embed_prepared(images)
-    worst = max(distance(network(images), expected), distance(network(images[:1]), expected[:1]))
+    worst = max(
+        relative_distance(network(images), expected),
+        relative_distance(network(images[:1]), expected[:1]),
+    )
     if worst > TOLERANCES[precision]:
         raise ValueError(f"its answers differ from the encoder's by {worst:.2g} of their length")

@@ -13,15 +13,15 @@ from encoderguard.devices import resolve_device
 from encoderguard.encoders.encoder import Encoder, normalise
 from encoderguard.encoders.onnx_encoder import OnnxEncoder, OnnxNetwork
 from encoderguard.encoders.torch_encoder import TorchEncoder
-from encoderguard.errors import EncoderError, summarise
+from encoderguard.errors import EncoderError, summarise_error
 from encoderguard.images.image_set import ImageSet
 from service.engines.autotune import choose_batch_size, fastest_one_thread_network
 from service.engines.engine import (
     TOLERANCES,
     Engine,
     Network,
-    distance,
     one_by_one,
+    relative_distance,
     require_agreement,
     trial_images,
 )
@@ -109,7 +109,7 @@ def _try_onnx(encoder: TorchEncoder, settings: EngineSettings) -> Engine | None:
 
 def _raise_or_warn(failure: str, error: Exception, was_asked_for: bool) -> None:
     """Raise if the operator asked for the engine that failed, and otherwise log a warning."""
-    cause = f"{failure}: {summarise(error)}."
+    cause = f"{failure}: {summarise_error(error)}."
     if was_asked_for:
         raise EncoderError(f"{cause} Use --engine torch --precision fp32.") from error
     logger.warning("%s It is served by torch in fp32, which is slower.", cause)
@@ -128,7 +128,7 @@ def _start_onnx_bundle(encoder: OnnxEncoder, settings: EngineSettings) -> Engine
     else:
         one_thread = fastest_one_thread_network(encoder.weights(), encoder)
         engine = _onnx_engine(network, one_thread, encoder, settings)
-    if distance(network(images), one_by_one(network, images)) > TOLERANCES["fp32"]:
+    if relative_distance(network(images), one_by_one(network, images)) > TOLERANCES["fp32"]:
         logger.warning("The model's answers depend on their batch, so each image is run alone.")
         return replace(engine, batch_size=1)
     return engine
@@ -142,7 +142,7 @@ def _onnx_engine(
     Under load each core runs a batch of its own, which spares the waits between layers.
     """
     engine = _basic_engine(one_thread, encoder, settings, "onnx", "cpu")
-    return replace(engine, lanes=torch.get_num_threads(), lone_network=all_cores)
+    return replace(engine, workers=torch.get_num_threads(), all_core_network=all_cores)
 
 
 def _basic_engine(
@@ -151,7 +151,7 @@ def _basic_engine(
     """Build an engine with one worker, labelled fp32."""
     preprocessing, device_type = encoder.spec.preprocessing, torch.device(device).type
     size = settings.max_batch or choose_batch_size(network, preprocessing.input_size, device_type)
-    return Engine(preprocessing.prepare, network, runtime, "fp32", device, size, lanes=1)
+    return Engine(preprocessing.prepare, network, runtime, "fp32", device, size, workers=1)
 
 
 class _TorchNetwork:

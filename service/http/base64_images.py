@@ -5,7 +5,7 @@ import re
 import pybase64
 
 from encoderguard.errors import ApiError
-from encoderguard.images.readers.image_files import suffix_for
+from encoderguard.images.readers.image_files import image_suffix
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]{0,20}://", re.IGNORECASE)
 # The lines that certutil and PEM writers put around base64.
@@ -29,7 +29,7 @@ def decode_image_text(text: str, name: str) -> bytes:
         message = f"{name} is a data URI whose content is not valid base64."
         raise ApiError(400, "invalid_image", message, param="input")
     # Plain words are often valid base64 too, so bare base64 must begin as an image file does.
-    if content is None or not (is_data_uri or suffix_for(content)):
+    if content is None or not (is_data_uri or image_suffix(content)):
         message = (
             f"{name} is text or a corrupt image, and this service embeds only images. "
             "Send an image file as base64, or as a data URI."

@@ -22,7 +22,7 @@ from encoderguard.api.schemas import (
     ModelCard,
 )
 from encoderguard.arrays import Floats
-from encoderguard.errors import ApiError, summarise
+from encoderguard.errors import ApiError, summarise_error
 from encoderguard.images.decoder import count_pixels
 from encoderguard.images.image_set import FileSource, ImageSet
 from service.http.base64_images import decode_image_text
@@ -72,7 +72,9 @@ def _validate_body(body: bytes, limits: Limits) -> EmbeddingsRequest:
     try:
         fields = _from_json(body)
     except (ValueError, RecursionError) as error:
-        raise ApiError(400, "invalid_json", f"The body is not JSON: {summarise(error)}.") from error
+        raise ApiError(
+            400, "invalid_json", f"The body is not JSON: {summarise_error(error)}."
+        ) from error
     try:
         return EmbeddingsRequest.model_validate(fields)
     except ValidationError as error:

@@ -12,7 +12,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from typing_extensions import override
 
-from encoderguard.errors import EncoderGuardError, reported_as, summarise
+from encoderguard.errors import EncoderGuardError, reported_as, summarise_error
 from encoderguard.storage.records import check_version
 from service.ledger.errors import (
     BudgetReservedError,
@@ -113,7 +113,7 @@ class RedisLedger(Ledger):
             found = self._redis.eval(_UPGRADE_SCRIPT, 1, _VERSION, FORMAT_VERSION)
         except redis.RedisError as error:
             raise EncoderGuardError(
-                f"Cannot use Redis: {summarise(error)} Check --redis, and that it is running."
+                f"Cannot use Redis: {summarise_error(error)} Check --redis, and that it is running."
             ) from error
         check_version("The ledger in Redis", found, FORMAT_VERSION)
         script = Path(__file__).with_name("redis_charges.lua").read_text()

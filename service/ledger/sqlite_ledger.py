@@ -10,7 +10,7 @@ from pathlib import Path
 
 from typing_extensions import override
 
-from encoderguard.storage.database.connections import open_database
+from encoderguard.storage.database.connections import open_sqlite
 from service.ledger import sqlite_charges
 from service.ledger.errors import LedgerUnavailableError
 from service.ledger.interface import SQLITE_FILE, Account, Lease, Ledger
@@ -26,7 +26,7 @@ class SqliteLedger(Ledger):
     has_nonblocking_reads = True
 
     def __init__(self, state: Path) -> None:
-        self._engine = open_database(state / SQLITE_FILE, Path(__file__).parent / "migrations")
+        self._engine = open_sqlite(state / SQLITE_FILE, Path(__file__).parent / "migrations")
         self._write_lock = threading.Lock()  # SQLite's own wait for a writer sleeps and polls.
 
     @contextmanager

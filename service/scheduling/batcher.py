@@ -53,7 +53,7 @@ class Batcher:
         self._busy_workers = 0
         self._workers = [
             threading.Thread(target=self._work, name="engine", daemon=True)
-            for _ in range(engine.lanes)
+            for _ in range(engine.workers)
         ]
         for worker in self._workers:
             worker.start()
@@ -85,7 +85,7 @@ class Batcher:
                 is_alone = not self._busy_workers and not self._queues_by_slot
                 self._busy_workers += 1
             if jobs:
-                self._run(jobs, (is_alone and self.engine.lone_network) or self.engine.network)
+                self._run(jobs, (is_alone and self.engine.all_core_network) or self.engine.network)
             with self._changed:
                 self._busy_workers -= 1
 

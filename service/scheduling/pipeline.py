@@ -53,7 +53,7 @@ class Pipeline:
         # Each task counts as at least this many pixels, so an account runs `cores` tasks at most.
         self._min_task_pixels = MAX_PIXELS // cores
         # Decoding runs just far enough ahead to keep the engine fed, since its output is large.
-        self._max_images_ahead = 2 * (engine.lanes + 1) * engine.batch_size + cores
+        self._max_images_ahead = 2 * (engine.workers + 1) * engine.batch_size + cores
         self._images_in_flight = FairQueue(self._max_images_ahead)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ class AdapterStage:
         self.identity = adapter.identity
         # A mark is sized for the clean embedding, so any scaling to length one waits until the
         # mark has been added.
-        self._apply = adapter.shifted if is_marked_next else adapter.apply
+        self._apply = adapter.apply_unnormalised if is_marked_next else adapter.apply
 
     def __call__(self, batch: Batch) -> Floats:
         """Return the adapted embeddings, N×d."""

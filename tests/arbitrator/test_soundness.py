@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from attacker_client.laundering.recipe import Recipe, launder
 from encoderguard import ImageSet, Schedule, load_encoder, load_images, train_simclr
 from encoderguard.encoders.architectures import new_spec
@@ -17,8 +17,8 @@ from tests.harness.arbitration import QUICK, Party
 from tests.harness.samples import encode, write_files
 
 POOL = load_images("sample[:160]")
-SETTINGS = Settings(views=16, references=1, reference_epochs=40)
-ROUGH = Settings(views=16, references=0)
+SETTINGS = InferenceSettings(views=16, references=1, reference_epochs=40)
+ROUGH = InferenceSettings(views=16, references=0)
 
 
 @dataclass

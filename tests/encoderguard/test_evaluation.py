@@ -3,11 +3,11 @@ import pytest
 
 from encoderguard import ImageSet, evaluate, load_encoder
 from encoderguard.errors import DataError
-from encoderguard.evaluation import knn_accuracy, linear_probe
+from encoderguard.evaluation import knn_accuracy
 from tests.harness.samples import random_images
 
 
-@pytest.mark.parametrize("score", [linear_probe, knn_accuracy])
+@pytest.mark.parametrize("score", [probe_accuracy, knn_accuracy])
 def test_separate_classes_score_the_share_of_true_test_labels(score):
     labels = np.arange(400) % 4
     rows = np.eye(4)[labels] + np.random.default_rng(0).normal(scale=0.05, size=(400, 4))

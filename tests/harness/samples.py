@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from encoderguard import ImageSet, Schedule, load_encoder, load_images, save_bundle, train_simclr
-from encoderguard.encoders.architectures import seeded_initialisation
+from encoderguard.encoders.networks import seeded_initialisation
 
 
 def random_images(count, height=8, width=8, seed=0):

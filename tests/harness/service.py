@@ -58,7 +58,7 @@ class HeldNetwork:
 
 
 @dataclass
-class Running:
+class RunningService:
     """A service that is running in a thread, with the parts that a test can reach into."""
 
     url: str
@@ -113,7 +113,7 @@ def service_in_thread(
         encoder,
         ledger,
         Settings(**settings),
-        lambda _: replace(engine, network=held, lone_network=None),
+        lambda _: replace(engine, network=held, all_core_network=None),
         classifier=classifier,
         mark=mark,
         adapter=adapter,
@@ -132,7 +132,7 @@ def service_in_thread(
 
     with listener.serving_in_thread(noting_the_start):
         try:
-            yield Running(listener.url, ledger, held, service, loop.result(60))
+            yield RunningService(listener.url, ledger, held, service, loop.result(60))
         finally:
             held.gate.set()
 

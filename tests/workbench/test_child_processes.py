@@ -9,7 +9,7 @@ import pytest
 
 from encoderguard.errors import EncoderGuardError
 from encoderguard.run_options import RunOptions
-from workbench.runtime.child_processes import Children
+from workbench.runtime.processes import Children
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.spec import MAX_DIMENSION
 from encoderguard.errors import EncoderGuardError
 from service.stages.defences.catalogue import (
-    DEFENCES,
-    FOR_PROBABILITIES,
+    EMBEDDING_DEFENCES,
+    PROBABILITY_DEFENCES,
     build_defences,
     require_one_coverage,
 )
@@ -85,14 +85,14 @@ def check_encoder_defence(defence: str, encoder: Encoder) -> dict[str, str]:
         name, _, value = part.partition(":")
         if position > 0 and name in ENCODER_EMMA_OPTIONS:
             raise EncoderGuardError(f"In {defence}, the adapter must come first, and only once.")
-        if name in FOR_PROBABILITIES:
+        if name in PROBABILITY_DEFENCES:
             raise EncoderGuardError(f"{name} defends a classifier, and this is not one.")
         if name == "emma" and value:
             (adapter := Adapter.load(Path(value))).require_made_for(encoder.identity)
             identities[part] = adapter.identity
         elif value:
             identities[part] = _stage_identity(part, encoder)
-        elif name not in (known := [*ENCODER_EMMA_OPTIONS, *DEFENCES]):
+        elif name not in (known := [*ENCODER_EMMA_OPTIONS, *EMBEDDING_DEFENCES]):
             names = ", ".join(known)
             raise EncoderGuardError(f"Unknown defence {part!r}. Use {names}, or MODULE:OBJECT.")
     return identities
@@ -108,8 +108,8 @@ def check_classifier_defence(defence: str, encoder: Encoder, head: Head) -> dict
         if name == "emma" and value:
             (transition := Transition.load(Path(value))).require_made_for(head)
             identities[part] = transition.identity
-        elif name not in FOR_PROBABILITIES and part not in CLASSIFIER_EMMA_TIES:
-            names = ", ".join([*CLASSIFIER_EMMA_TIES, *FOR_PROBABILITIES])
+        elif name not in PROBABILITY_DEFENCES and part not in CLASSIFIER_EMMA_TIES:
+            names = ", ".join([*CLASSIFIER_EMMA_TIES, *PROBABILITY_DEFENCES])
             raise EncoderGuardError(
                 f"{part!r} is no defence of a classifier. Use {names}:MODULE:OBJECT."
             )

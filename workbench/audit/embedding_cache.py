@@ -63,7 +63,7 @@ class CachingEncoder(Encoder):
 
     def _embed_uncached(self, pixels: Pixels) -> Floats:
         engine = self._engine
-        network = engine.network if torch.get_num_threads() == 1 else engine.lone_network
+        network = engine.network if torch.get_num_threads() == 1 else engine.all_core_network
         starts = range(0, len(pixels), engine.batch_size)
         parts = [(network or engine.network)(pixels[n : n + engine.batch_size]) for n in starts]
         return np.concatenate(parts)

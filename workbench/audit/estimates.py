@@ -11,7 +11,7 @@ from attacker_client.attacks.catalogue import Attack
 from encoderguard.defences.emma import adapter_game, transition_game
 from encoderguard.defences.owner_sample import MAX_IMAGES
 from encoderguard.encoders.architectures import build_network
-from encoderguard.encoders.torch_encoder import place
+from encoderguard.encoders.torch_encoder import move_to_device
 from encoderguard.images.tensors import to_tensor
 from workbench.audit.defences import ENCODER_EMMA_OPTIONS
 from workbench.audit.inputs import AuditInputs
@@ -67,7 +67,7 @@ class Estimator:
     def theft(self, attack: Attack, queries: int, epochs: int) -> float:
         """Estimate a theft, from its first query to the copy's score."""
         seconds = queries * (epochs * _THIEF_FACTOR * self._copy_training + _REQUEST_SECONDS)
-        if attack.inventor:
+        if attack.is_data_free:
             seconds += queries * _GENERATOR_FACTOR * self._copy_training + self._embedding(queries)
         return seconds + self._linear_probe
 
@@ -86,7 +86,10 @@ class Estimator:
         """Time the forward and backward pass of a bare network, in seconds for one image."""
         device = self._inputs.encoder.device
         spec = copies.InitialCopy.of(architecture, self._inputs.queries, None, device).spec
-        network, side = place(build_network(spec), device).train(), spec.preprocessing.input_size
+        network, side = (
+            move_to_device(build_network(spec), device).train(),
+            spec.preprocessing.input_size,
+        )
         count = max(2, min(_TRAINING_BATCH, _TRAINING_BATCH * 64**2 // side**2))
         images = to_tensor(np.zeros((count, side, side, 3), np.uint8), device)
 

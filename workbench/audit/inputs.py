@@ -8,7 +8,7 @@ from attacker_client.attacks import copies
 from attacker_client.attacks.catalogue import find_attack
 from encoderguard import load_encoder, load_images
 from encoderguard.classifiers.head import find_head
-from encoderguard.defences.owner_sample import require_enough
+from encoderguard.defences.owner_sample import require_enough_images
 from encoderguard.errors import DataError, EncoderGuardError
 from encoderguard.evaluation import check_labels
 from encoderguard.images.image_set import ImageSet
@@ -73,8 +73,8 @@ class AuditInputs:
         """Describe the three sets of images for `audit.json`, and refuse any that is too small."""
         queries, distinct_queries = _describe(self.queries)
         train, distinct_train = _describe(self.train)
-        require_enough(distinct_train, train.name)
-        needs_images = any(not find_attack(name).inventor for name in self.plan.attacks)
+        require_enough_images(distinct_train, train.name)
+        needs_images = any(not find_attack(name).is_data_free for name in self.plan.attacks)
         if needs_images and distinct_queries < self.plan.budgets[-1]:
             raise DataError(
                 f"{queries.name} has {distinct_queries:,} distinct images, and the largest budget "

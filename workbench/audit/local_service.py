@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import override
 
-from encoderguard.api.embeddings_client import EmbeddingsClient, most_in_a_request
+from encoderguard.api.embeddings_client import EmbeddingsClient, max_images_per_request
 from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.classifiers.classifier import Classifier
@@ -18,7 +18,7 @@ from encoderguard.defences.emma.loader import load_emma
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing, fitting_size
+from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 from service.engines.engine import Engine
 from service.factory import assemble_service
 from service.ledger.sqlite_ledger import SqliteLedger
@@ -108,12 +108,12 @@ def _log_only_errors(package: str) -> Iterator[None]:
 
 def pixels_to_send(images: ImageSet, encoder: Encoder) -> Pixels:
     """Return the images as an N×S×S×3 array, at the size in which a customer would send them."""
-    size = fitting_size(images, encoder.spec.preprocessing.input_size)
+    size = fitting_input_size(images, encoder.spec.preprocessing.input_size)
     return Preprocessing.square(size).prepare_all(images)
 
 
 def buy_answers(client: EmbeddingsClient, pixels: Pixels, route: Route = "embeddings") -> Floats:
     """Send N×H×W×3 images in the largest requests allowed, and return an answer's row for each."""
-    size = most_in_a_request(pixels[0], client.model().limits)
+    size = max_images_per_request(pixels[0], client.model().limits)
     starts = range(0, len(pixels), size)
     return np.concatenate([client.ask(route, pixels[n : n + size]) for n in starts])

@@ -11,7 +11,7 @@ from typing import Literal
 
 from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
 from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP
-from encoderguard.storage.records import Frozen, optional
+from encoderguard.storage.records import Frozen, optional_field
 
 NO_DEFENCE = "none"
 Preset = Literal["quick", "full"]
@@ -36,9 +36,9 @@ class Plan(Frozen):
     """The factor on the length of all training."""
     max_drop: float
     """The points of accuracy that a defence may cost a customer."""
-    drops: list[float] | None = optional()
+    drops: list[float] | None = optional_field()
     """More values of `max_drop` that a classifier's defences are fitted to, to draw curves."""
-    thief_effort: float | None = optional()
+    thief_effort: float | None = optional_field()
     """The factor that replaces `effort` for the thieves and the floor."""
 
     @property

@@ -141,7 +141,7 @@ class _SeedPlanner:
         def add_theft(thief: Thief, budget: int) -> AuditStep:
             attack = find_attack(thief.attack)
             epochs = measurements.schedule(budget, thief.attack).epochs
-            sent = budget if attack.inventor else min(budget, len(self._inputs.queries))
+            sent = budget if attack.is_data_free else min(budget, len(self._inputs.queries))
             # A classifier's thieves have no tactics, so the attack's recipe describes them.
             tactics = [] if is_classifier else [asdict(thief)]
             settings = [served, self._thief_settings, attack.recipe, *tactics, budget]

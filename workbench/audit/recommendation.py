@@ -6,9 +6,18 @@ from operator import attrgetter
 
 import numpy as np
 
-from workbench.audit.classifier_records import ClassifierRow, ClassifierTrial, Row, Trial
 from workbench.audit.plan import NO_DEFENCE, Plan
-from workbench.audit.records import EncoderRow, Finding, Outcome, Recommendation, Setting
+from workbench.audit.records import (
+    ClassifierRow,
+    ClassifierTrial,
+    EncoderRow,
+    Finding,
+    Outcome,
+    Recommendation,
+    Row,
+    Setting,
+    Trial,
+)
 
 MIN_PROTECTION = 3
 """The points that a defence must take from a thief. Two copies from one set of answers can

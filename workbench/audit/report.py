@@ -8,16 +8,27 @@ from rich.table import Table
 
 from encoderguard.reports.pages import render_page
 from encoderguard.reports.plots import curves_plot, ranges_plot, trade_off_plot
-from encoderguard.terminal.output import figure, table
-from workbench.audit.classifier_records import ClassifierAudit, ClassifierRow, Row, Trial
-from workbench.audit.classifiers.report import COPYS_ACCURACY, COSTS
+from encoderguard.terminal.output import format_number, table
 from workbench.audit.recommendation import MAX_NARROW_DROP, MIN_PROTECTION, scores_by_thief
-from workbench.audit.records import Audit, EncoderRow, Outcome
+from workbench.audit.records import (
+    ClassifierAudit,
+    ClassifierRow,
+    EncoderAudit,
+    EncoderRow,
+    Outcome,
+    Row,
+    Trial,
+)
+
+COST_LABELS = {"drop": "Points of accuracy that a customer loses", "l1": "ℓ1 change of the answers"}
+"""The axis label for each field of `ClassifierCost` that is plotted."""
+COPY_ACCURACY_LABEL = "The copy's accuracy, %"
+
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
-def render_report(audit: Audit | ClassifierAudit) -> str:
+def render_report(audit: EncoderAudit | ClassifierAudit) -> str:
     """Return the audit's report, as one HTML page that needs no network."""
     common = {
         "audit": audit,
@@ -26,7 +37,7 @@ def render_report(audit: Audit | ClassifierAudit) -> str:
         "min_protection": MIN_PROTECTION,
     }
     if isinstance(audit, ClassifierAudit):
-        plots = {cost: _trade_off_plot(audit, cost) for cost in COSTS}
+        plots = {cost: _trade_off_plot(audit, cost) for cost in COST_LABELS}
         return render_page(_TEMPLATES / "classifier.html", trade_off_plots=plots, **common)
     return render_page(
         _TEMPLATES / "encoder.html",
@@ -38,11 +49,11 @@ def render_report(audit: Audit | ClassifierAudit) -> str:
     )
 
 
-def describe(audit: Audit | ClassifierAudit) -> list[str | Table]:
+def describe(audit: EncoderAudit | ClassifierAudit) -> list[str | Table]:
     """Return the lines and the table that sum the audit up in a terminal."""
     budget = audit.plan.budgets[-1]
     opening = f"Customers and thieves, in percent, at {budget:,} queries."
-    if isinstance(audit, Audit):
+    if isinstance(audit, EncoderAudit):
         floor = _mean_floor(audit, budget)
         opening += f" From the same images and no queries a thief gets {floor:.1f}."
     rows = [_cells(row) for row in audit.summary]
@@ -59,9 +70,13 @@ def _cells(row: Row) -> dict[str, str]:
 
     thieves = {"Plain thief": cell(row.plain_thief), "Best thief": cell(row.best_thief)}
     if isinstance(row, ClassifierRow):
-        figures = {"Accuracy": cell(row.accuracy), "ℓ1 change": figure(row.l1, 2), **thieves}
+        figures = {"Accuracy": cell(row.accuracy), "ℓ1 change": format_number(row.l1, 2), **thieves}
     else:
-        figures = {"Probe": cell(row.probe), "kNN": cell(row.knn), "Recall": figure(row.recall, 2)}
+        figures = {
+            "Probe": cell(row.probe),
+            "kNN": cell(row.knn),
+            "Recall": format_number(row.recall, 2),
+        }
         figures |= {**thieves, "Convicted": _convictions(row)}
     return {"Defence": row.defence, **figures, "Finding": row.finding}
 
@@ -78,7 +93,7 @@ def _group_by_thief(trial: Trial) -> list[list[object]]:
     return list(groups.values())
 
 
-def _mean_floor(audit: Audit, budget: int) -> float:
+def _mean_floor(audit: EncoderAudit, budget: int) -> float:
     return float(np.mean([each.probe for each in audit.floors if each.budget == budget]))
 
 
@@ -86,13 +101,13 @@ def _mean_score(trial: Trial, thief: str, budget: int) -> float:
     return float(np.mean(scores_by_thief(trial, budget)[thief]))
 
 
-def _theft_plot(audit: Audit | ClassifierAudit, attack: str) -> str:
+def _theft_plot(audit: EncoderAudit | ClassifierAudit, attack: str) -> str:
     """Plot the score of one attack's copies against the budget, with a curve for each defence."""
     budgets = audit.plan.budgets
     trials: Sequence[Trial]
     if isinstance(audit, ClassifierAudit):
         trials = [trial for trial in audit.trials if trial.max_drop == audit.plan.max_drop]
-        baseline, label = ("chance", [100 / audit.classes] * len(budgets)), COPYS_ACCURACY
+        baseline, label = ("chance", [100 / audit.classes] * len(budgets)), COPY_ACCURACY_LABEL
     else:
         trials, label = audit.trials, "The copy's probe, %"
         baseline = "floor", [_mean_floor(audit, budget) for budget in budgets]
@@ -100,7 +115,7 @@ def _theft_plot(audit: Audit | ClassifierAudit, attack: str) -> str:
     return curves_plot(budgets, curves, baseline, ("Queries", label))
 
 
-def _protection_plot(audit: Audit, cost: str) -> str:
+def _protection_plot(audit: EncoderAudit, cost: str) -> str:
     """Plot what each defence takes from the thieves against a customer's loss of probe or kNN."""
     points = {
         row.defence: (getattr(row, cost.lower()).drop, row.best_thief.drop, row.plain_thief.drop)
@@ -117,4 +132,4 @@ def _trade_off_plot(audit: ClassifierAudit, cost: str) -> str:
         paid = float(np.mean([getattr(each, cost) for each in trial.customers]))
         stolen = _mean_score(trial, audit.plan.attacks[0], audit.plan.budgets[-1])
         curves.setdefault(trial.defence, []).append((paid, stolen))
-    return trade_off_plot(curves, (COSTS[cost], COPYS_ACCURACY))
+    return trade_off_plot(curves, (COST_LABELS[cost], COPY_ACCURACY_LABEL))

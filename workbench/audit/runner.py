@@ -10,12 +10,17 @@ from encoderguard.classifiers.head import find_head
 from encoderguard.errors import EncoderGuardError
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file, exclusive_use, write_atomically
-from workbench.audit.classifier_records import ClassifierAudit, ClassifierTrial, Trial
 from workbench.audit.inputs import AuditInputs
 from workbench.audit.plan import PlanOptions
 from workbench.audit.planner import STEPS_FOLDER, Planner
 from workbench.audit.recommendation import recommend, summarise
-from workbench.audit.records import Audit, EncoderTrial
+from workbench.audit.records import (
+    ClassifierAudit,
+    ClassifierTrial,
+    EncoderAudit,
+    EncoderTrial,
+    Trial,
+)
 from workbench.audit.report import render_report
 from workbench.audit.steps import estimate_remaining, format_duration, run_with_estimates
 
@@ -37,7 +42,7 @@ class Estimate:
 
 def run_audit(
     model: str, data: Sequence[str], out: Path, options: PlanOptions, run: RunOptions
-) -> Audit | ClassifierAudit:
+) -> EncoderAudit | ClassifierAudit:
     """Audit an encoder or a classifier, and write `audit.json` and `report.html` to `out`.
 
     `data` names the thieves' images, the training images and the test images. Steps that `out`
@@ -78,7 +83,7 @@ def _load_inputs(
     return AuditInputs(model, data, plan, out, run.device, run.progress)
 
 
-def _make_record(inputs: AuditInputs, planner: Planner) -> Audit | ClassifierAudit:
+def _make_record(inputs: AuditInputs, planner: Planner) -> EncoderAudit | ClassifierAudit:
     """Gather the results of the finished steps, with their summary and the recommendation."""
     plan, head = inputs.plan, inputs.head
     trials: dict[tuple[str, float], Trial] = {
@@ -102,7 +107,7 @@ def _make_record(inputs: AuditInputs, planner: Planner) -> Audit | ClassifierAud
         return ClassifierAudit(
             classifier=model, classifier_identity=identity, classes=len(head.classes), **common
         )
-    return Audit(
+    return EncoderAudit(
         encoder=model,
         encoder_identity=identity,
         level=DEFAULT_LEVEL,

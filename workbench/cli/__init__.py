@@ -6,7 +6,7 @@ A command imports heavy libraries only when it runs, so that `--help` answers at
 from typing import NoReturn
 
 from attacker_client.cli import steal
-from encoderguard.terminal.application import new_commands, run
+from encoderguard.terminal.application import new_command_group, run
 from workbench.cli import (
     analysis,
     arbitrator,
@@ -24,7 +24,7 @@ from workbench.cli import (
     serve,
 )
 
-commands = new_commands(
+commands = new_command_group(
     "Serve an image encoder under query budgets, steal it, and prove who owns the copy. "
     "Start with `encoderguard demo`."
 )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from arbitrator.dataset_inference.outcomes import MAX_REFERENCES, Settings
+from arbitrator.dataset_inference.outcomes import MAX_REFERENCES, InferenceSettings
 from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
@@ -102,7 +102,9 @@ def infer(
 
     if len(reference or ()) > MAX_REFERENCES:
         raise EncoderGuardError(f"Give at most {MAX_REFERENCES} of --reference.")
-    settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
+    settings = InferenceSettings(
+        views=views, references=reference_count, reference_epochs=reference_epochs
+    )
     with _client(url, key) as client, run_with_progress(seed, device) as run:
         result = run_inference(
             suspect, members, held_out, settings, references=reference or (), client=client, run=run

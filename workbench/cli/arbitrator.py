@@ -8,15 +8,15 @@ from typing import Annotated
 import typer
 
 from arbitrator.limits import Limits
-from encoderguard.terminal.application import new_commands
+from encoderguard.terminal.application import new_command_group
 from encoderguard.terminal.options import AsJson, Device
 from encoderguard.terminal.output import show, table
 from workbench.cli.shared_options import Database, Host, Port, State, server_option
 
 _DEFAULT_STATE = Path("~/.encoderguard/arbitrator")
 
-commands = new_commands("Run the third party that settles claims.")
-key_commands = new_commands("Manage the keys of the parties who may file claims.")
+commands = new_command_group("Run the third party that settles claims.")
+key_commands = new_command_group("Manage the keys of the parties who may file claims.")
 commands.add_typer(key_commands, name="keys")
 
 _limit = partial(server_option, min=1)

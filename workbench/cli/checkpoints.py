@@ -144,8 +144,8 @@ def import_(
         imported = import_encoder(checkpoint, out, choices, check=expectation, run=run)
     encoder, agreement = imported.encoder, imported.agreement
     lines = [f"{subject.capitalize()}: {found}" for subject, found in imported.findings.items()]
-    if imported.settled:
-        lines.append(f"{'Found' if agreement else 'Assumed'}: {' '.join(imported.settled)}")
+    if imported.inferred_flags:
+        lines.append(f"{'Found' if agreement else 'Assumed'}: {' '.join(imported.inferred_flags)}")
     if agreement:
         lines.append(
             f"Cosine to your {agreement.images:,} embeddings: "
@@ -158,7 +158,7 @@ def import_(
         "identity": encoder.identity,
         "dimension": encoder.spec.dimension,
         "detected": imported.findings,
-        "settled": imported.settled,
+        "settled": imported.inferred_flags,
         "check": agreement and asdict(agreement),
     }
     show(fields, [*lines, f"Wrote dimension {encoder.spec.dimension}: {out}"], as_json=as_json)

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP, DEFAULT_TIES, AdapterSettings
 from encoderguard.terminal import options
-from encoderguard.terminal.output import figure, show, table
+from encoderguard.terminal.output import format_number, show, table
 from encoderguard.terminal.progress import run_with_progress
 
 if TYPE_CHECKING:
@@ -90,7 +90,12 @@ def emma(
 def _describe_adapter(result: "FittedAdapter", settings: AdapterSettings) -> Iterator[str | Table]:
     clean, adapted = result.clean, result.adapted
     rows = [
-        [name, figure(each.probe, 1), figure(each.knn, 1), figure(each.recall, 2)]
+        [
+            name,
+            format_number(each.probe, 1),
+            format_number(each.knn, 1),
+            format_number(each.recall, 2),
+        ]
         for name, each in (("Clean", clean), ("Adapted", adapted))
     ]
     yield table(["Answers", "Probe %", "kNN %", "Recall@10"], rows)
@@ -107,8 +112,8 @@ def _describe_adapter(result: "FittedAdapter", settings: AdapterSettings) -> Ite
 def _describe_matrix(result: "TransitionResult", max_drop: float) -> Iterator[str | Table]:
     cost, measure = result.cost, "Accuracy %" if result.labelled else "Same top label %"
     rows = [
-        ["Clean", figure(cost.accuracy + cost.drop, 1), figure(0, 2)],
-        ["With the matrix", figure(cost.accuracy, 1), figure(cost.l1, 2)],
+        ["Clean", format_number(cost.accuracy + cost.drop, 1), format_number(0, 2)],
+        ["With the matrix", format_number(cost.accuracy, 1), format_number(cost.l1, 2)],
     ]
     yield table(["Answers", measure, "ℓ1 change"], rows)
     if cost.drop > max_drop:

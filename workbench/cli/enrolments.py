@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from workbench.cli.shared_options import (
@@ -45,7 +45,9 @@ def enrol(
     from arbitrator.client import ArbitratorClient
     from workbench.operations.enrolment import TRAINING_SET_FILE, enrol_images
 
-    settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
+    settings = InferenceSettings(
+        views=views, references=reference_count, reference_epochs=reference_epochs
+    )
     with ArbitratorClient(url, key) as client:
         enrolment, images = enrol_images(client, data, out, settings, force=force)
     training_set = out / TRAINING_SET_FILE

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from encoderguard.api.routes import Route
-from encoderguard.terminal.application import new_commands
+from encoderguard.terminal.application import new_command_group
 from encoderguard.terminal.options import AsJson
 from encoderguard.terminal.output import show, table
 from service.ledger import open_ledger
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-commands = new_commands("Manage the service's accounts, keys and budgets.")
+commands = new_command_group("Manage the service's accounts, keys and budgets.")
 
 Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="The account's name.")]
 

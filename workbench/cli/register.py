@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import DEFAULT_LEVEL, MAX_LEVEL, Registration
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.settings import (
@@ -90,7 +90,9 @@ def register(
     from arbitrator.client import ArbitratorClient
     from workbench.operations.registration import register_encoder
 
-    settings = Settings(views=views, references=reference_count, reference_epochs=reference_epochs)
+    settings = InferenceSettings(
+        views=views, references=reference_count, reference_epochs=reference_epochs
+    )
     if not 0 < level <= MAX_LEVEL:
         raise EncoderGuardError(f"--level must be above 0 and at most {MAX_LEVEL}, not {level}.")
     if not (0 < min_cosine < 1 and 0 <= min_recall < 1):

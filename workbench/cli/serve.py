@@ -152,7 +152,7 @@ def serve(
 
 def _announce(ready: "ReadyService", *, as_json: bool) -> None:
     """Print the service's address, engine and protections, and warn of gaps in them."""
-    from service.stages.defences.catalogue import on_route
+    from service.stages.defences.catalogue import defences_for_route
 
     service, offer, url = ready.service, ready.offer, ready.url
     accounts = ready.ledger.accounts() if offer.mark or offer.classifier else []
@@ -175,13 +175,13 @@ def _announce(ready: "ReadyService", *, as_json: bool) -> None:
             lines.append(
                 "Accounts past the last slot cannot be traced. Register with more --slots."
             )
-    defences = on_route(offer.defences, "embeddings")
+    defences = defences_for_route(offer.defences, "embeddings")
     if offer.adapter:
         defences.insert(0, "emma")
     if defences:
         scope = " of embeddings" if offer.classifier else ""
         lines.append(f"Defences{scope}, for all but exempt accounts: {', '.join(defences)}.")
-    classifier_defences = on_route(offer.defences, "classify")
+    classifier_defences = defences_for_route(offer.defences, "classify")
     if offer.transition:
         classifier_defences.insert(0, "emma")
     if classes := service.model.classes:

@@ -9,10 +9,10 @@ from arbitrator.dataset_inference.outcomes import (
     MAX_REFERENCE_EPOCHS,
     MAX_REFERENCES,
     MAX_VIEWS,
-    Settings,
+    InferenceSettings,
 )
 
-INFERENCE_DEFAULTS = Settings()
+INFERENCE_DEFAULTS = InferenceSettings()
 
 
 def server_option(name: str, help_text: str, **details: Any) -> Any:

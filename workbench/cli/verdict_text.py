@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
-from arbitrator.dataset_inference.outcomes import Inference, Outcome
+from arbitrator.dataset_inference.outcomes import Inference, InferenceOutcome
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome
 from encoderguard.similarity.scores import Similarity
-from encoderguard.terminal.output import figure, p_value, table
+from encoderguard.terminal.output import format_number, format_p_value, table
 
 if TYPE_CHECKING:
     from workbench.operations.claims import AccountNames
@@ -27,17 +27,17 @@ def similarity_table(similarity: Similarity) -> list[str | Table]:
         "Linear CKA": similarity.cka,
         "Procrustes": similarity.procrustes,
     }
-    rows = [[name, figure(value)] for name, value in scores.items()]
+    rows = [[name, format_number(value)] for name, value in scores.items()]
     return [table([f"On {similarity.images:,} images", "Value"], rows), *similarity.notes]
 
 
-def _tests_table(tests: Mapping[str, Outcome]) -> Table:
+def _tests_table(tests: Mapping[str, InferenceOutcome]) -> Table:
     rows = [
         [
             name,
-            p_value(test.log10_p),
-            p_value((test.welch or test).log10_p),
-            figure(test.effect_size),
+            format_p_value(test.log10_p),
+            format_p_value((test.welch or test).log10_p),
+            format_number(test.effect_size),
             f"{test.members:,}",
         ]
         for name, test in tests.items()
@@ -54,13 +54,13 @@ def describe_inference(inference: Inference) -> list[str | Table]:
             if check.distinguishable
             else "could not be told apart without the suspect (p = {})."
         )
-        parts.append(f"Blind check: the two sets {finding.format(p_value(check.log10_p))}")
+        parts.append(f"Blind check: the two sets {finding.format(format_p_value(check.log10_p))}")
     return parts
 
 
 def _fingerprint_table(outcome: FingerprintOutcome) -> Table:
     rows = [
-        [name, p_value(score.log10_p), figure(score.statistic, 1)]
+        [name, format_p_value(score.log10_p), format_number(score.statistic, 1)]
         for name, score in outcome.readings.items()
     ]
     return table([f"Fingerprint, on {outcome.probes:,} probes", "p", "Statistic"], rows)
@@ -71,7 +71,7 @@ def _tracing_sentences(verdict: Verdict, accounts: "AccountNames | None") -> lis
         return []
     lines = []
     for traced in verdict.traced:
-        line = f"Traced to slot {traced.slot} (corrected p = {p_value(traced.log10_p)})"
+        line = f"Traced to slot {traced.slot} (corrected p = {format_p_value(traced.log10_p)})"
         if accounts:
             name = accounts.by_slot.get(traced.slot)
             line += f": {f'the account {name}' if name else 'no account'} in {accounts.ledger}"
@@ -81,7 +81,7 @@ def _tracing_sentences(verdict: Verdict, accounts: "AccountNames | None") -> lis
 
 def verdict_sentences(verdict: Verdict, accounts: "AccountNames | None" = None) -> list[str]:
     """State the verdict, its correction for all tries, and any traced slots or match."""
-    figures = f"corrected p = {p_value(verdict.log10_p)}, level {verdict.level:g}"
+    figures = f"corrected p = {format_p_value(verdict.log10_p)}, level {verdict.level:g}"
     basis = figures if verdict.tests else "no enrolment to test, and no fingerprint"
     lines = [f"Verdict: {verdict.verdict} ({basis})."]
     if verdict.verdict != "stolen":
@@ -90,7 +90,7 @@ def verdict_sentences(verdict: Verdict, accounts: "AccountNames | None" = None) 
         lines.append(
             f"Corrected also for {counts.enrolments} enrolment(s), {counts.registrations} "
             f"registration(s) and {counts.suspects} suspect(s), "
-            f"p = {p_value(verdict.log10_p_all_tries or 0)}."
+            f"p = {format_p_value(verdict.log10_p_all_tries or 0)}."
         )
     lines += _tracing_sentences(verdict, accounts)
     if verdict.match:

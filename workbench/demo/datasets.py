@@ -8,7 +8,7 @@ import numpy as np
 from arbitrator.dataset_inference.pool import MIN_IMAGES_PER_SIDE
 from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing, fitting_size
+from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed
 
@@ -42,7 +42,7 @@ def split_images(images: ImageSet, seed: int, progress: Progress) -> DemoImages:
     full = POOL_SIZE + POOL_SIZE // 2 + _QUERIES
     order = np.random.default_rng(derive_seed(seed, "shares")).permutation(len(images))
     drawn = images.select(order[: full + _MAX_TEST])
-    pixels = Preprocessing.square(fitting_size(drawn, _MAX_SIDE)).prepare_all(drawn, progress)
+    pixels = Preprocessing.square(fitting_input_size(drawn, _MAX_SIDE)).prepare_all(drawn, progress)
     small = ImageSet.from_array(pixels, drawn.labels, name=images.name)
     small = small.select(list(small.distinct().values()))
     if len(small) < _MIN_IMAGES:

@@ -16,7 +16,7 @@ from encoderguard.storage.files import check_output_file, write_atomically
 from workbench.demo.datasets import split_images
 from workbench.demo.scenario import BUNDLE_OF_SUSPECT, Scenario
 from workbench.demo.summary import Summary
-from workbench.runtime.child_processes import Children, signals_as_interrupts
+from workbench.runtime.processes import Children, signals_as_interrupts
 
 
 def run_demo(data: str, out: Path, *, started: float, effort: float, run: RunOptions) -> Summary:

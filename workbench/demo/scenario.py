@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.dataset_inference.outcomes import MAX_REFERENCE_EPOCHS, Settings
+from arbitrator.dataset_inference.outcomes import MAX_REFERENCE_EPOCHS, InferenceSettings
 from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, Registration
 from arbitrator.secret import Secret
 from arbitrator.storage.registry import Registry
@@ -26,7 +26,7 @@ from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.settings import QualityLimits
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import only, silent
+from encoderguard.progress import only_stages, silent
 from encoderguard.run_options import RunOptions
 from encoderguard.seeds import derive_seed
 from encoderguard.training.loop import Schedule
@@ -36,7 +36,7 @@ from workbench.demo.summary import Accounts, EmmaCost, Summary, Suspect
 from workbench.operations.defences import FittedAdapter, fit_emma
 from workbench.operations.encoders import TrainedEncoder, train_encoder
 from workbench.operations.registration import RegistrationFile
-from workbench.runtime.child_processes import Child, Children
+from workbench.runtime.processes import Child, Children
 from workbench.runtime.servers import start_arbitrator, start_service
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,9 @@ class Scenario:
         with self._start_arbitrator() as arbitrator:
             logger.info("1. The owner enrols %d images, and trains on half.", len(pool))
             reference_epochs = min(self._epochs(_REFERENCE_EPOCHS), MAX_REFERENCE_EPOCHS)
-            settings = Settings(views=_VIEWS, references=1, reference_epochs=reference_epochs)
+            settings = InferenceSettings(
+                views=_VIEWS, references=1, reference_epochs=reference_epochs
+            )
             enrolment = arbitrator.enrol(pool, settings)
             training_set = self.scratch / "training-set.zip"
             arbitrator.download_training_set(enrolment, training_set)
@@ -196,7 +198,10 @@ class Scenario:
     def _options_for(self, name: str) -> RunOptions:
         """Give the child that trains the encoder `name` its own seed and its own progress bars."""
         stages = {stage: f"{stage}: {name}" for stage in ("Querying", "Training")}
-        seed, progress = derive_seed(self.options.seed, name), only(self.options.progress, **stages)
+        seed, progress = (
+            derive_seed(self.options.seed, name),
+            only_stages(self.options.progress, **stages),
+        )
         return RunOptions(seed, self.options.device, progress=progress)
 
     def _wait_for_encoder(self, name: str, trainer: Child[object]) -> Encoder:
@@ -210,7 +215,7 @@ class Scenario:
         owner, out = self.scratch / "owner", self.scratch / "adapter"
         settings, effort = AdapterSettings(neighbours=True), max(0.01, self.effort / 2)
         fit = partial(fit_emma, owner, data, out, settings, effort=effort)
-        progress = only(self.options.progress, Training="Training: EMMA")
+        progress = only_stages(self.options.progress, Training="Training: EMMA")
         return self.children.start("emma", fit, replace(self.options, progress=progress))
 
     def _wait_for_emma(self, emma: Child[object]) -> EmmaCost | None:
@@ -236,7 +241,7 @@ class Scenario:
         labels, accuracy = self.images.queries.labels, None
         if labels is not None and len(set(labels)) > 1:
             accuracy = evaluate(suspect, self.images.queries, self.images.test)
-        progress = only(self.options.progress, **{"Scoring the suspect": f"Claim: {name}"})
+        progress = only_stages(self.options.progress, **{"Scoring the suspect": f"Claim: {name}"})
         return Suspect(
             linear_probe=accuracy.linear_probe if accuracy else None,
             knn=accuracy.knn if accuracy else None,

@@ -7,8 +7,8 @@ from rich.table import Table
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.defences.utility import Utility
 from encoderguard.fingerprint.settings import NEIGHBOURS, MarkCost
-from encoderguard.storage.records import Frozen, Record, optional
-from encoderguard.terminal.output import figure, p_value, table
+from encoderguard.storage.records import Frozen, Record, optional_field
+from encoderguard.terminal.output import format_number, format_p_value, table
 
 _TEST_ORDER = ["density", "consistency", "fingerprint"]
 
@@ -63,11 +63,11 @@ class Summary(Record):
     """The owner's own weights as a suspect, which also gives the victim's accuracy."""
     thief: Suspect
     independent: Suspect
-    accounts: Accounts | None = optional()
-    cost: MarkCost | None = optional()
+    accounts: Accounts | None = optional_field()
+    cost: MarkCost | None = optional_field()
     """What the mark costs customers."""
-    emma_thief: Suspect | None = optional()
-    emma: EmmaCost | None = optional()
+    emma_thief: Suspect | None = optional_field()
+    emma: EmmaCost | None = optional_field()
 
 
 def describe(summary: Summary, out: Path) -> list[str | Table]:
@@ -82,11 +82,11 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
     rows = [
         [
             name,
-            figure(suspect.linear_probe, 1),
-            figure(suspect.verdict.similarity.cosine, 2),
-            figure(suspect.verdict.similarity.mutual_information_score, 2),
-            figure(suspect.verdict.similarity.cka, 2),
-            *(p_value(suspect.verdict.tests[test].log10_p) for test in tests),
+            format_number(suspect.linear_probe, 1),
+            format_number(suspect.verdict.similarity.cosine, 2),
+            format_number(suspect.verdict.similarity.mutual_information_score, 2),
+            format_number(suspect.verdict.similarity.cka, 2),
+            *(format_p_value(suspect.verdict.tests[test].log10_p) for test in tests),
             suspect.verdict.verdict,
         ]
         for name, suspect in suspects.items()
@@ -131,7 +131,7 @@ def _describe_traced_accounts(summary: Summary) -> list[str]:
         return []
     lines = [
         f"The copy is traced to {name or 'a slot without an account'} "
-        f"(slot {traced.slot}, corrected p = {p_value(traced.log10_p)})"
+        f"(slot {traced.slot}, corrected p = {format_p_value(traced.log10_p)})"
         + (", which is the thief." if name == accounts.thief else ", falsely.")
         for name, traced in zip(accounts.named, summary.thief.verdict.traced or [], strict=False)
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import encoderguard
 from arbitrator.client import ArbitratorClient
-from arbitrator.dataset_inference.outcomes import Inference, Settings
+from arbitrator.dataset_inference.outcomes import Inference, InferenceSettings
 from encoderguard.errors import EncoderGuardError
 from encoderguard.run_options import RunOptions
 from encoderguard.similarity.embedding_files import load_embeddings
@@ -41,7 +41,7 @@ def run_inference(
     suspect: str,
     members: str,
     held_out: str,
-    settings: Settings,
+    settings: InferenceSettings,
     *,
     references: Sequence[str],
     client: ArbitratorClient | None,

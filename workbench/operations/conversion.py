@@ -8,7 +8,7 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.images.loader import load_images
 from encoderguard.importers.choices import Choices
-from encoderguard.importers.importer import Imported, import_checkpoint
+from encoderguard.importers.importer import ImportResult, import_checkpoint
 from encoderguard.importers.verification import Expectation
 from encoderguard.run_options import RunOptions
 from encoderguard.similarity.embedding_files import load_embeddings
@@ -21,7 +21,7 @@ def import_encoder(
     *,
     check: tuple[str, Path] | None = None,
     run: RunOptions,
-) -> Imported:
+) -> ImportResult:
     """Convert a checkpoint into the bundle `out`.
 
     `check` is some images, and a `.npy` file of the embeddings that the bundle must give for them.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from encoderguard.classifiers.classifier import load_classifier
 from encoderguard.classifiers.head import find_head
-from encoderguard.defences.coverage.calibration import Calibration, calibrate
+from encoderguard.defences.coverage.calibration import Calibration, calibrate_grid
 from encoderguard.defences.emma.adapter import ADAPTER_FILE
 from encoderguard.defences.emma.adapter_search import AdapterResult, find_adapter
 from encoderguard.defences.emma.settings import DEFAULT_TIES, AdapterSettings
@@ -75,6 +75,6 @@ def calibrate_coverage(
     sample = OwnerSample.of(
         load_encoder(encoder, device=run.device), images, run.seed, run.progress
     )
-    calibration = calibrate(sample, queries, run.seed)
+    calibration = calibrate_grid(sample, queries, run.seed)
     calibration.grid.write(out, mode=0o600)
     return calibration

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import Enrolment
 from encoderguard.images.loader import load_images
 from encoderguard.storage.files import check_output_file
@@ -13,7 +13,7 @@ TRAINING_SET_FILE = "training-set.zip"
 
 
 def enrol_images(
-    client: ArbitratorClient, data: str, out: Path, settings: Settings, *, force: bool
+    client: ArbitratorClient, data: str, out: Path, settings: InferenceSettings, *, force: bool
 ) -> tuple[Enrolment, int]:
     """Have an arbitrator split some images, and save the enrolment and its training set in `out`.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, IssuedRegistration, Registration
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.loader import load_encoder
@@ -21,7 +21,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file
-from encoderguard.storage.records import optional
+from encoderguard.storage.records import optional_field
 from workbench.operations.enrolment import TRAINING_SET_FILE, read_enrolment
 
 logger = logging.getLogger(__name__)
@@ -35,8 +35,8 @@ class RegistrationFile(Registration):
     With a mark it is a secret: whoever reads it can remove the mark, or forge any slot's mark.
     """
 
-    cost: MarkCost | None = optional()
-    mark: Mark | None = optional(repr=False)
+    cost: MarkCost | None = optional_field()
+    mark: Mark | None = optional_field(repr=False)
 
     @classmethod
     def of(cls, issued: IssuedRegistration, draft: FingerprintDraft | None) -> Self:
@@ -61,7 +61,7 @@ def register_encoder(
     *,
     enrolment: Path | None = None,
     data: str | None = None,
-    own_split: tuple[str, str, Settings] | None = None,
+    own_split: tuple[str, str, InferenceSettings] | None = None,
     emma: Path | None = None,
     level: float = DEFAULT_LEVEL,
     limits: QualityLimits | None = _DEFAULT_LIMITS,
@@ -91,7 +91,7 @@ def register_encoder(
         images = load_images(data)
         probes = _sample_to_upload(images, "images", run.seed)
 
-    client.require_party()
+    client.check_access()
     loaded, draft = load_encoder(encoder, device=run.device), None
     if adapter:
         adapter.require_made_for(loaded.identity)

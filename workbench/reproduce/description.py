@@ -13,7 +13,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
 
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from encoderguard.training.loop import Schedule
 
 _IRREGULAR_FLAGS = {"architecture": "--arch", "attacks": "--attack", "defences": "--defence"}
@@ -43,7 +43,7 @@ def _describe(value: object) -> str:
             return f"({_describe(only)},)"
         case tuple():
             return f"({', '.join(map(_describe, value))})"
-        case Settings():
+        case InferenceSettings():
             return (
                 f"Settings(views={value.views}, references={value.references}, "
                 f"reference_epochs={value.reference_epochs})"

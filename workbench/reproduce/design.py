@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from encoderguard.terminal.output import figure, p_value
+from encoderguard.terminal.output import format_number, format_p_value
 from workbench.reproduce.steps.base import Step
 
 NumberFormat: TypeAlias = int | Literal["p"]
 """How a figure is printed: with so many decimals, or as a p-value that is kept as its log10."""
 
 
-def format_number(value: float, form: NumberFormat) -> str:
+def format_figure(value: float, form: NumberFormat) -> str:
     """Return a figure as a table prints it."""
-    return p_value(value) if form == "p" else figure(value, form)
+    return format_p_value(value) if form == "p" else format_number(value, form)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchvision import datasets
 
-from encoderguard.errors import DataError, summarise
+from encoderguard.errors import DataError, summarise_error
 from workbench.reproduce.datasets import TITLES
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def download(folder: Path, name: str) -> str:
                 getattr(datasets, class_name)(str(location), download=True, **arguments)
     except (OSError, RuntimeError) as error:
         raise DataError(
-            f"Cannot download {TITLES[name]}: {summarise(error)}. "
+            f"Cannot download {TITLES[name]}: {summarise_error(error)}. "
             f"Give --data {name}=DATA, or go without it by --no-download."
         ) from error
     return str(location)

@@ -29,7 +29,7 @@ from workbench.reproduce.report.tables import fill_tables, run_hash
 from workbench.reproduce.report.text import as_markdown
 from workbench.reproduce.steps.base import Step, StepContext, in_dependency_order
 from workbench.reproduce.steps.servers import Servers
-from workbench.runtime.child_processes import Children, signals_as_interrupts
+from workbench.runtime.processes import Children, signals_as_interrupts
 from workbench.runtime.steps import run_steps
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from service.app import create_app
 from service.lifecycle import Service
 from service.server import run_service
 from service.settings import EngineSettings, Settings
-from workbench.runtime.child_processes import Children
+from workbench.runtime.processes import Children
 
 _HOST, _ANY_FREE_PORT = "127.0.0.1", 0
 

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from arbitrator.suspects.uploaded.validation import load_checked_encoder
-from encoderguard.errors import EncoderGuardError, summarise
+from encoderguard.errors import EncoderGuardError, summarise_error
 
 
 def _fork_on_request(control: socket.socket) -> None:
@@ -75,7 +75,9 @@ def _serve(channel: Connection, lifeline: int) -> NoReturn:
     except Exception as error:
         is_expected = isinstance(error, EncoderGuardError)
         with suppress(OSError):
-            send(error=str(error) if is_expected else f"The encoder failed: {summarise(error)}")
+            send(
+                error=str(error) if is_expected else f"The encoder failed: {summarise_error(error)}"
+            )
     finally:
         os._exit(0)
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from encoderguard.encoders.onnx_encoder import parts_of, require_self_contained
+from encoderguard.encoders.onnx_encoder import nested_messages, require_self_contained
 from encoderguard.errors import EncoderError, reported_as
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -23,7 +23,7 @@ def check_onnx_model(content: bytes, name: str) -> int:
         require_self_contained(model)
         own_functions = {(function.domain, function.name) for function in model.functions}
         parameters = 0
-        for part in parts_of(model):
+        for part in nested_messages(model):
             if isinstance(part, onnx.NodeProto):
                 is_standard = part.domain in _STANDARD_DOMAINS and onnx.defs.has(part.op_type)
                 if not is_standard and (part.domain, part.op_type) not in own_functions:

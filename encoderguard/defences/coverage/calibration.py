@@ -32,7 +32,7 @@ class Calibration:
     """Whether narrow customers stay within the spared share."""
 
 
-def calibrate(sample: OwnerSample, queries: int, seed: int) -> Calibration:
+def calibrate_grid(sample: OwnerSample, queries: int, seed: int) -> Calibration:
     """Fit buckets to the sample, and spare the largest share that a narrow customer fills.
 
     A narrow customer has a fifth of the classes, two at least, and sends `queries` images.

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import require_informative, unit_rows
-from encoderguard.errors import EncoderError, require_same
+from encoderguard.errors import EncoderError, require_same_identity
 from encoderguard.storage.record_arrays import Array, require_shapes
 from encoderguard.storage.records import Record, canonical_hash
 
@@ -66,15 +66,17 @@ class Adapter(Record):
     def require_made_for(self, encoder_identity: str) -> None:
         """Refuse any encoder but the one that the adapter was trained for."""
         advice = "Run `emma` for this one."
-        require_same("The adapter", "encoder", self.encoder_identity, encoder_identity, advice)
+        require_same_identity(
+            "The adapter", "encoder", self.encoder_identity, encoder_identity, advice
+        )
 
-    def changed(self, scale: float, offset: Floats | float = 0) -> Self:
+    def scaled(self, scale: float, offset: Floats | float = 0) -> Self:
         """Return an adapter that makes `scale` times this one's change, and adds `offset`."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         outputs = {"output": self.output * scale, "output_bias": self.output_bias * scale + offset}
         return type(self)(**fields | outputs)
 
-    def shifted(self, embeddings: Floats) -> Floats:
+    def apply_unnormalised(self, embeddings: Floats) -> Floats:
         """Return g(z) for N×d embeddings, before any scaling to length one."""
         hidden = np.maximum(embeddings @ self.hidden + self.hidden_bias, 0)
         answers: Floats = embeddings + hidden @ self.output + self.output_bias
@@ -82,7 +84,7 @@ class Adapter(Record):
 
     def apply(self, embeddings: Floats) -> Floats:
         """Return the adapted answers to N×d embeddings, of length one if the encoder's are."""
-        answers = self.shifted(embeddings)
+        answers = self.apply_unnormalised(embeddings)
         return unit_rows(answers) if self.unit_length else answers
 
 

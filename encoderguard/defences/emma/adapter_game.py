@@ -18,7 +18,8 @@ from encoderguard.defences.emma.bilevel import Game, Leak, Surrogate, train_alte
 from encoderguard.defences.emma.settings import AdapterSettings
 from encoderguard.defences.owner_sample import OwnerSample
 from encoderguard.embeddings import half_whitened, has_unit_length, principal_axes
-from encoderguard.encoders.architectures import new_spec, seeded_initialisation
+from encoderguard.encoders.architectures import new_spec
+from encoderguard.encoders.networks import seeded_initialisation
 from encoderguard.images.tensors import to_tensor
 from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed

@@ -78,8 +78,8 @@ def _candidates(
     """Yield each adapter to try, strongest first, with its scale and whether it has an offset."""
     if settings.offset:
         for scale in _SCALES:
-            answers = learnt.changed(scale).shifted(clean)
+            answers = learnt.scaled(scale).apply_unnormalised(clean)
             offset = constant_offset(torch.from_numpy(answers), torch.from_numpy(clean)).numpy()
-            yield learnt.changed(scale, offset), scale, True
+            yield learnt.scaled(scale, offset), scale, True
     for scale in _SCALES:
-        yield learnt.changed(scale), scale, False
+        yield learnt.scaled(scale), scale, False

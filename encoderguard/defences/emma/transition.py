@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from encoderguard.arrays import Floats
 from encoderguard.classifiers.head import Head
-from encoderguard.errors import EncoderGuardError, require_same
+from encoderguard.errors import EncoderGuardError, require_same_identity
 from encoderguard.storage.record_arrays import Array
 from encoderguard.storage.records import Record, canonical_hash
 
@@ -47,7 +47,9 @@ class Transition(Record):
     def require_made_for(self, head: Head) -> None:
         """Refuse any classifier but the one that the matrix was learnt for."""
         made_for, advice = self.classifier_identity, "Run `emma` for this one."
-        require_same("The transition matrix", "classifier", made_for, head.identity, advice)
+        require_same_identity(
+            "The transition matrix", "classifier", made_for, head.identity, advice
+        )
         if len(self.matrix) != len(head.classes):
             raise EncoderGuardError(f"The transition matrix needs a row for each class. {advice}")
 

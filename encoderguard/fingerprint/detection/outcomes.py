@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from pydantic import Field, field_validator
 
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_SLOTS
-from encoderguard.storage.records import Frozen, optional
+from encoderguard.storage.records import Frozen, optional_field
 
 TEST_NAME = "fingerprint"
 DECOYS = 1_000
@@ -45,7 +45,7 @@ class StatisticHistogram(Frozen):
     low: float
     high: float
     counts: list[int]
-    threshold: float | None = optional()
+    threshold: float | None = optional_field()
     """The least statistic that is significant, or None if the reading found nothing to read."""
 
 

@@ -49,7 +49,7 @@ class SignStatistic:
         """Return the sum of two statistics that share no sign, scaled to variance 1."""
         return SignStatistic.of(self.linear + other.linear, self.blocks + other.blocks)
 
-    def statistics(self, signs: Floats) -> Floats:
+    def evaluate(self, signs: Floats) -> Floats:
         """Return the value of T at each row of an N × signs array."""
         total: Floats = signs @ self.linear
         for indices, matrix in self.blocks:

@@ -29,7 +29,7 @@ _SIGNATURES = {
 }
 
 
-def suffix_for(content: bytes) -> str | None:
+def image_suffix(content: bytes) -> str | None:
     """Return the usual suffix for an image file's format, or None if `content` is no image."""
     matches = (key for key, start in _SIGNATURES.items() if re.match(start, content, re.DOTALL))
     return next(matches, None)
@@ -44,7 +44,7 @@ def is_image(path: PurePosixPath, opener: Opener) -> bool:
         return True
     try:
         with opener() as stream:
-            return suffix_for(stream.read(16)) is not None
+            return image_suffix(stream.read(16)) is not None
     except OSError:
         return False
 

@@ -21,7 +21,7 @@ def sqlite_url(path: Path) -> sa.URL:
     return sa.URL.create("sqlite", database=str(path.absolute()))
 
 
-def open_database(path: Path, migrations: Path) -> sa.Engine:
+def open_sqlite(path: Path, migrations: Path) -> sa.Engine:
     """Open or create a SQLite file, and apply the migrations in the folder `migrations`.
 
     Each transaction takes the write lock at its start, so read-then-write is atomic.

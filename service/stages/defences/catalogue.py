@@ -12,14 +12,14 @@ from service.stages.defences.plugin import Plugin
 from service.stages.defences.probabilities import RandomNoise, ReverseSigmoid, TopLabel
 from service.stages.stage import Stage
 
-DEFENCES: dict[str, Callable[[str, DefenceContext], Stage]] = {
+EMBEDDING_DEFENCES: dict[str, Callable[[str, DefenceContext], Stage]] = {
     "noise": Noise,
     "round": Rounding,
     "top-k": TopK,
     "coverage": Coverage,
     "coverage-warning": CoverageWarning,
 }
-FOR_PROBABILITIES: dict[str, Callable[[str, DefenceContext], Stage]] = {
+PROBABILITY_DEFENCES: dict[str, Callable[[str, DefenceContext], Stage]] = {
     "random-noise": RandomNoise,
     "reverse-sigmoid": ReverseSigmoid,
     "top-label": TopLabel,
@@ -27,17 +27,19 @@ FOR_PROBABILITIES: dict[str, Callable[[str, DefenceContext], Stage]] = {
 }
 
 
-def on_route(texts: Sequence[str], route: Route) -> list[str]:
+def defences_for_route(texts: Sequence[str], route: Route) -> list[str]:
     """Return those values of `--defence` that apply to a route, as each one's name decides."""
     is_classify = route == "classify"
-    return [text for text in texts if (text.partition(":")[0] in FOR_PROBABILITIES) == is_classify]
+    return [
+        text for text in texts if (text.partition(":")[0] in PROBABILITY_DEFENCES) == is_classify
+    ]
 
 
 def build_defences(texts: Sequence[str], context: DefenceContext) -> list[Stage]:
     """Build a stage from each NAME[:VALUE] or MODULE:OBJECT[:VALUE], in the order given."""
     require_one_coverage(texts)
     stages: list[Stage] = []
-    known = DEFENCES | FOR_PROBABILITIES
+    known = EMBEDDING_DEFENCES | PROBABILITY_DEFENCES
     for text in texts:
         name, _, value = text.partition(":")
         if name in known:

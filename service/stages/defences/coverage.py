@@ -11,7 +11,7 @@ import numpy as np
 
 from encoderguard.arrays import Floats
 from encoderguard.defences.coverage.grid import CoverageGrid
-from encoderguard.errors import EncoderGuardError, require_same
+from encoderguard.errors import EncoderGuardError, require_same_identity
 from service.monitoring.metrics import Metrics
 from service.stages.defences.context import DefenceContext, hash_identity
 from service.stages.defences.keyed_noise import keyed_noise
@@ -35,7 +35,9 @@ class CoverageWarning:
             )
         self.grid = grid = CoverageGrid.read(Path(value).expanduser())
         advice = "Run `coverage` for this one."
-        require_same(value, "encoder", grid.encoder_identity, context.encoder_identity, advice)
+        require_same_identity(
+            value, "encoder", grid.encoder_identity, context.encoder_identity, advice
+        )
         self.identity = ""
         self._coverage: dict[int, float] = {}
         """The coverage, by slot, of each account that this replica has served, unless exempt."""

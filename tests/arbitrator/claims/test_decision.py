@@ -5,12 +5,12 @@ import math
 import pytest
 
 from arbitrator.claims.decision import decide
-from arbitrator.dataset_inference.outcomes import Outcome
+from arbitrator.dataset_inference.outcomes import InferenceOutcome
 
 
 def outcome(p):
     sizes = {"effect_size": 0, "mean_difference": 0, "members": 9, "held_out": 9}
-    return Outcome(method="welch", statistic=0, p=p, log10_p=math.log10(p), **sizes)
+    return InferenceOutcome(method="welch", statistic=0, p=p, log10_p=math.log10(p), **sizes)
 
 
 @pytest.mark.parametrize(

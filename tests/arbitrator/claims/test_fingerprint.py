@@ -19,9 +19,9 @@ from encoderguard import load_encoder, load_images
 from encoderguard.errors import ApiError
 from encoderguard.fingerprint.basis_fit import fit_basis
 from encoderguard.fingerprint.detection.evidence import Evidence
-from encoderguard.fingerprint.detection.key_tests import find_mark
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.detection.significance import find_mark
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.signs import common_signs
@@ -151,9 +151,7 @@ def test_the_reading_never_sees_the_key(party, bundle, other_bundle):
         key, verdict = register_and_accuse(party, encoder, basis, suspect)
         signs = common_signs(key, basis.common_entries.sum())[None]
         assert {name: score.statistic for name, score in verdict.fingerprint.readings.items()} == (
-            pytest.approx(
-                {name: form.statistics(signs)[0] for name, form in forms.items()}, abs=0.01
-            )
+            pytest.approx({name: form.evaluate(signs)[0] for name, form in forms.items()}, abs=0.01)
         )
         keys.add(key)
     assert len(keys) == 2
@@ -284,7 +282,7 @@ def test_an_api_that_is_the_encoder_behind_its_adapter_matches(
     cli, party, bundle, competitor, monkeypatch
 ):
     encoder = load_encoder(bundle)
-    (adapter := adapter_for(encoder).changed(10)).write(Path("adapter.json"))
+    (adapter := adapter_for(encoder).scaled(10)).write(Path("adapter.json"))
     register = ["--data", PROBES, "--emma", "adapter.json", "--no-fingerprint", "--out", "r.json"]
     cli.json("register", bundle, *register, *party.options)
     leaked = SimpleNamespace(embed=lambda images: adapter.apply(encoder.embed(images)))

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from arbitrator.dataset_inference.consistency import calibrate, compare_sides, consistency_scores
+from arbitrator.dataset_inference.consistency import calibrate, consistency_scores, consistency_test
 
 MEMBERS, HELD_OUT = np.arange(500), np.arange(500, 1000)
 
@@ -42,7 +42,7 @@ def test_disguises_change_no_score_and_a_linear_map_not_the_whitened_ones():
 
 def p_of(scores, references):
     calibrated = calibrate(scores[:, None], references[..., None])
-    return compare_sides(calibrated, MEMBERS, HELD_OUT).p
+    return consistency_test(calibrated, MEMBERS, HELD_OUT).p
 
 
 def test_calibration_uncovers_an_effect_that_difficulty_hides():
@@ -63,4 +63,4 @@ def test_a_small_pool_is_not_explained_away():
     generator = np.random.default_rng(0)
     scores = generator.normal(size=(40, 15)) + (np.arange(40) < 20)[:, None]
     calibrated = calibrate(scores, generator.normal(size=(40, 4, 15)))
-    assert compare_sides(calibrated, np.arange(20), np.arange(20, 40)).p < 1e-4
+    assert consistency_test(calibrated, np.arange(20), np.arange(20, 40)).p < 1e-4

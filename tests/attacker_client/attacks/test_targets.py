@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from attacker_client.attacks.targets import neighbour_targets, principal_targets
-from encoderguard.evaluation import linear_probe
+from encoderguard.evaluation import probe_accuracy
 from encoderguard.similarity.alignment import linear_cka
 
 RANDOM = np.random.default_rng(0)
@@ -23,6 +23,6 @@ def test_the_neighbour_graph_keeps_clusters_apart_and_ignores_lengths(count):
     targets = neighbour_targets(answers)
     assert np.isfinite(targets).all()
     if count > 2:
-        assert linear_probe(targets[::2], classes[::2], targets[1::2], classes[1::2]) > 90
+        assert probe_accuracy(targets[::2], classes[::2], targets[1::2], classes[1::2]) > 90
         stretched = neighbour_targets(answers * RANDOM.choice([1, 64], (count, 1)))
         assert linear_cka(targets, stretched) > 0.99

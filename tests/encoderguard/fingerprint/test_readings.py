@@ -8,9 +8,13 @@ import pytest
 from encoderguard import load_encoder
 from encoderguard.embeddings import principal_axes, unit_rows
 from encoderguard.fingerprint.detection.evidence import Evidence
-from encoderguard.fingerprint.detection.key_tests import find_mark, statistics_of, trace_slots
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.detection.significance import (
+    evaluate_statistics,
+    find_mark,
+    trace_slots,
+)
 from encoderguard.fingerprint.signs import common_signs, decoy_key
 from tests.harness.marks import KEY, mark_for, marked, sample_of
 
@@ -97,7 +101,7 @@ def test_other_keys_convict_no_more_often_than_the_level(mark, sample):
     common = take_readings(
         Evidence.of(mark.basis, sample, marked(mark, sample, 0)), DetectionSettings().readings
     ).common
-    found = statistics_of(common, lambda n, size: common_signs(decoy_key(KEY, n), size), 4000)
+    found = evaluate_statistics(common, lambda n, size: common_signs(decoy_key(KEY, n), size), 4000)
     for name, statistics in found.items():
         assert statistics.mean() == pytest.approx(0, abs=0.2)
         assert statistics.var() == pytest.approx(1, abs=0.2)

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from encoderguard.encoders.onnx_encoder import OnnxNetwork
 from encoderguard.images.preprocessing import Preprocessing
 from service.engines import quantisation
-from service.engines.engine import distance
+from service.engines.engine import relative_distance
 from service.engines.fast_resize import prepare_quickly
 from service.engines.winograd import rewrite_convolutions
 from tests.harness.samples import photos, random_images
@@ -55,7 +55,7 @@ def test_winograd_gives_every_pixel_of_every_image_as_before(side):
     operators = [node.op_type for node in onnx.load_from_string(rewritten).graph.node]
     assert operators.count("Conv") == 4
     for images in (random_images(1, side, side), random_images(3, side, side)):
-        assert distance(run(rewritten, images), run(graph.model(side), images)) < 1e-5
+        assert relative_distance(run(rewritten, images), run(graph.model(side), images)) < 1e-5
 
 
 def test_winograd_leaves_a_narrow_network_alone():
@@ -73,7 +73,7 @@ def test_corrected_biases_remove_most_of_int8s_mean_error(groups, monkeypatch):
 
     def error():
         model = quantisation.quantise(exact, images[:8], Preprocessing.square(32))
-        return distance(run(model, images[8:]), run(exact, images[8:]))
+        return relative_distance(run(model, images[8:]), run(exact, images[8:]))
 
     corrected = error()
     monkeypatch.setattr(quantisation, "_correct_biases", lambda *_: None)

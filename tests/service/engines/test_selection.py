@@ -13,7 +13,7 @@ from encoderguard.embeddings import row_cosines
 from encoderguard.errors import EncoderError
 from service.engines import onnx_export, selection
 from service.engines.cache import cached
-from service.engines.engine import TOLERANCES, distance, one_by_one
+from service.engines.engine import TOLERANCES, one_by_one, relative_distance
 from service.engines.selection import start_engine
 from service.settings import EngineSettings
 from tests.harness.samples import pixels_of
@@ -37,7 +37,7 @@ def test_the_export_is_made_once_and_agrees_in_any_batch(encoder, settings, monk
     assert engine.runtime == "onnx"
     assert engine.precision == "fp32"
     for rows in (engine.network(IMAGES), one_by_one(engine.network, IMAGES)):
-        assert distance(rows, encoder.embed(IMAGES)) <= TOLERANCES["fp32"]
+        assert relative_distance(rows, encoder.embed(IMAGES)) <= TOLERANCES["fp32"]
 
 
 def test_an_export_that_disagrees_gives_way_to_torch(
@@ -49,7 +49,7 @@ def test_an_export_that_disagrees_gives_way_to_torch(
     engine = start_engine(other, settings)
     assert engine.runtime == "torch"
     assert "differ from the encoder's" in caplog.text
-    assert distance(engine.network(IMAGES), other.embed(IMAGES)) <= TOLERANCES["fp32"]
+    assert relative_distance(engine.network(IMAGES), other.embed(IMAGES)) <= TOLERANCES["fp32"]
     with pytest.raises(EncoderError, match="Use --engine torch"):
         start_engine(other, replace(settings, runtime="onnx"))
 
@@ -58,7 +58,7 @@ def test_half_precision_is_close_or_is_refused(encoder, bundle, settings):
     half = replace(settings, precision="fp16")
     rows = start_engine(encoder, half).network(IMAGES)
     assert rows.dtype == np.float32
-    assert TOLERANCES["fp32"] < distance(rows, encoder.embed(IMAGES)) <= TOLERANCES["fp16"]
+    assert TOLERANCES["fp32"] < relative_distance(rows, encoder.embed(IMAGES)) <= TOLERANCES["fp16"]
     huge = load_encoder(bundle)
     with torch.no_grad():
         huge.network.backbone[0].weight *= 1e6
@@ -75,7 +75,7 @@ def test_int8_reports_what_it_costs_and_depends_on_its_calibration(encoder, sett
     assert engine.cost.images == 16
     assert 0.99 < cosine < 1 - 1e-6
     assert 1 / 3 < (1 - engine.cost.mean_cosine) / (1 - cosine) < 3
-    assert distance(one_by_one(engine.network, IMAGES), rows) <= TOLERANCES["fp32"]
+    assert relative_distance(one_by_one(engine.network, IMAGES), rows) <= TOLERANCES["fp32"]
     reordered = start_engine(encoder, settings, calibration.select(slice(None, None, -1)))
     other = start_engine(encoder, settings, load_images("sample[:32]"))
     assert reordered.calibration == engine.calibration != other.calibration

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from encoderguard import EmbeddingsClient, load_images
-from encoderguard.defences.coverage.calibration import calibrate
+from encoderguard.defences.coverage.calibration import calibrate_grid
 from encoderguard.defences.coverage.grid import CoverageGrid
 from encoderguard.defences.owner_sample import OwnerSample
 from encoderguard.progress import silent
-from service.engines.engine import TOLERANCES, distance
+from service.engines.engine import TOLERANCES, relative_distance
 from service.ledger.errors import LedgerUnavailableError
 from tests.harness.service import as_base64, error_of, metric
 
@@ -20,9 +20,9 @@ NARROW = np.stack(list(OTHERS.select(np.flatnonzero(np.isin(OTHERS.labels, [1, 7
 @pytest.fixture(scope="module")
 def grid_file(encoder, tmp_path_factory):
     path = tmp_path_factory.mktemp("grid") / "a:b.json"
-    calibrate(OwnerSample.of(encoder, load_images("sample[:1500]"), 0, silent), 600, 0).grid.write(
-        path
-    )
+    calibrate_grid(
+        OwnerSample.of(encoder, load_images("sample[:1500]"), 0, silent), 600, 0
+    ).grid.write(path)
     return path
 
 
@@ -46,9 +46,9 @@ def test_replicas_add_up_an_accounts_buckets_and_spare_a_narrow_customer(
     replicas = [serving(store.open(), **options) for _ in range(2)]
     grid = CoverageGrid.read(grid_file)
     narrow, broad = (store.open().create(f"{name} {kind}") for kind in ("narrow", "broad"))
-    assert distance(buy(replicas, narrow, NARROW), encoder.embed(NARROW)) < 0.05
+    assert relative_distance(buy(replicas, narrow, NARROW), encoder.embed(NARROW)) < 0.05
     answers, clean = buy(replicas, broad, BROAD), encoder.embed(BROAD)
-    assert distance(answers[-100:], clean[-100:]) > 10
+    assert relative_distance(answers[-100:], clean[-100:]) > 10
 
     listed = {
         a["name"]: a["coverage"] for a in cli.json("keys", "list", *store.options)["accounts"]
@@ -62,7 +62,7 @@ def test_replicas_add_up_an_accounts_buckets_and_spare_a_narrow_customer(
     assert metric(replicas[1].url, "broad_accounts") == 1
 
     cli.text("keys", "reset-coverage", f"{name} broad", *store.options)
-    assert distance(buy(replicas, broad, BROAD[:6]), clean[:6]) < TOLERANCES["fp32"]
+    assert relative_distance(buy(replicas, broad, BROAD[:6]), clean[:6]) < TOLERANCES["fp32"]
 
 
 def test_a_warning_changes_no_answer_and_no_revision(serving, encoder, grid_file, caplog):
@@ -70,7 +70,9 @@ def test_a_warning_changes_no_answer_and_no_revision(serving, encoder, grid_file
     keys = [service.ledger.create(name) for name in ("broad", "exempt")]
     service.ledger.exempt("exempt")
     for key in keys:
-        assert distance(buy([service], key, BROAD), encoder.embed(BROAD)) < TOLERANCES["fp32"]
+        assert (
+            relative_distance(buy([service], key, BROAD), encoder.embed(BROAD)) < TOLERANCES["fp32"]
+        )
     assert service.service.model.revision == serving().service.model.revision
     assert caplog.text.count("It is a thief, or") == 1
     assert metric(service.url, "broad_accounts") == 1

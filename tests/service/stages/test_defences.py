@@ -8,7 +8,7 @@ from scipy import stats
 
 from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.embeddings import unit_rows
-from service.engines.engine import TOLERANCES, distance
+from service.engines.engine import TOLERANCES, relative_distance
 from service.ledger import open_ledger
 from service.stages.defences.keyed_noise import keyed_noise
 from tests.harness.adapters import adapter_for
@@ -38,8 +38,8 @@ def test_noise_is_the_same_for_an_account_and_image_on_any_replica_and_route(
         key = http.headers["Authorization"].split()[1]
         alone = http.post("/v1/embeddings", json={"input": as_base64(IMAGES[3])}).json()
     answers = embed(first, key)
-    assert distance(embed(second, key, IMAGES[::-1])[::-1], answers) < CLOSE
-    assert distance(np.array([alone["data"][0]["embedding"]]), answers[3:4]) < CLOSE
+    assert relative_distance(embed(second, key, IMAGES[::-1])[::-1], answers) < CLOSE
+    assert relative_distance(np.array([alone["data"][0]["embedding"]]), answers[3:4]) < CLOSE
     assert first.service.model.revision == second.service.model.revision
 
     ours = (answers - clean) / np.linalg.norm(clean, axis=1, keepdims=True)
@@ -61,7 +61,7 @@ def test_defences_run_in_order_and_each_stack_has_its_own_revision(serving, clea
     key = services[0].ledger.create("a")
     _, top, _, last_top, last_noise, rounded, twice = (embed(each, key) for each in services)
     assert len({each.service.model.revision for each in services}) == len(services)
-    assert distance(top, clean * (clean >= np.sort(clean)[:, -5:-4])) < CLOSE
+    assert relative_distance(top, clean * (clean >= np.sort(clean)[:, -5:-4])) < CLOSE
     assert np.count_nonzero(last_top) == 60
     assert np.count_nonzero(last_noise) == clean.size
     assert np.allclose(rounded * 10, (rounded * 10).round(), atol=1e-4)
@@ -85,13 +85,17 @@ def test_an_exempt_account_gets_the_mark_alone_even_in_a_shared_batch(
         service.wait_for_queue(count)
     service.network.gate.set()
     adapted = (adapter.apply(clean) + marks[0] - clean).round(3)
-    assert distance(asked[1].result(), adapted[:1]) < 1e-3 < distance(adapted, marks[0])
-    assert distance(asked[2].result(), marks[1][:1]) < CLOSE
+    assert (
+        relative_distance(asked[1].result(), adapted[:1])
+        < 1e-3
+        < relative_distance(adapted, marks[0])
+    )
+    assert relative_distance(asked[2].result(), marks[1][:1]) < CLOSE
 
     cli.text("keys", "exempt", name, *store.options)
-    assert distance(embed(service, plain["key"]), marks[0]) < CLOSE
+    assert relative_distance(embed(service, plain["key"]), marks[0]) < CLOSE
     cli.text("keys", "exempt", name, "--off", *store.options)
-    assert distance(embed(service, plain["key"]), adapted) < 1e-3
+    assert relative_distance(embed(service, plain["key"]), adapted) < 1e-3
 
 
 def test_an_exemption_does_not_make_old_requests_free_in_their_clean_form(serving):
@@ -120,8 +124,8 @@ def test_serve_applies_an_adapter_and_a_defence_from_outside_the_package(
     with server(
         "serve", "--encoder", bundle, "--state", "state", "--engine", "torch", *options
     ) as s:
-        assert distance(embed(s, keys[0]), -adapter.apply(clean).clip(max=0.5)) < CLOSE
-        assert distance(embed(s, keys[1]), clean) < CLOSE
+        assert relative_distance(embed(s, keys[0]), -adapter.apply(clean).clip(max=0.5)) < CLOSE
+        assert relative_distance(embed(s, keys[1]), clean) < CLOSE
 
 
 def test_a_failing_defence_is_named_in_the_log_and_costs_nothing(serving, plugins, caplog):

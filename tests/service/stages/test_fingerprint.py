@@ -10,7 +10,7 @@ import pytest
 from encoderguard import EmbeddingsClient, load_images
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.mark import Mark
-from service.engines.engine import TOLERANCES, distance
+from service.engines.engine import TOLERANCES, relative_distance
 from service.ledger import open_ledger
 from tests.harness.arbitration import FIXTURES
 from tests.harness.marks import mark_for, marked, sample_of
@@ -34,22 +34,28 @@ def test_an_account_keeps_its_mark_in_any_batch_route_key_and_replica(encoder, m
     ledger, clean = open_ledger(tmp_path), sample_of(encoder, "sample[:12]")
     keys = [ledger.create(name) for name in "ab"]
     expected = [marked(mark, clean, slot) for slot in (0, 1)]
-    assert min(distance(*expected), distance(expected[0], clean.embeddings)) > 0.005
+    assert (
+        min(relative_distance(*expected), relative_distance(expected[0], clean.embeddings)) > 0.005
+    )
     with service_in_thread(encoder, ledger, mark=mark) as service, ThreadPoolExecutor(4) as threads:
         service.network.gate.clear()
         asked = [threads.submit(embed, service, keys[n % 2], IMAGES[n : n + 1]) for n in range(4)]
         service.wait_for_queue(4)
         service.network.gate.set()
         for n, answer in enumerate(asked):
-            assert distance(answer.result(), expected[n % 2][n : n + 1]) < TOLERANCES["fp32"]
+            assert (
+                relative_distance(answer.result(), expected[n % 2][n : n + 1]) < TOLERANCES["fp32"]
+            )
         revision = service.service.model.revision
     with service_in_thread(encoder, ledger, mark=mark) as replica:
-        assert distance(embed(replica, ledger.rotate("b")), expected[1]) < TOLERANCES["fp32"]
+        assert (
+            relative_distance(embed(replica, ledger.rotate("b")), expected[1]) < TOLERANCES["fp32"]
+        )
         assert replica.service.model.revision == revision
         with replica.customer("c") as http:
             answer = http.post("/v1/embeddings", json={"input": as_base64(IMAGES[0])}).json()
     row = np.array([answer["data"][0]["embedding"]])
-    assert distance(row, marked(mark, clean, 2)[:1]) < TOLERANCES["fp32"]
+    assert relative_distance(row, marked(mark, clean, 2)[:1]) < TOLERANCES["fp32"]
 
 
 def test_the_revision_changes_with_the_mark(encoder, mark, tmp_path):

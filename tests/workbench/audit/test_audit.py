@@ -6,7 +6,7 @@ from encoderguard import EmbeddingsClient, load_images
 from service.ledger import open_ledger
 from tests.harness.processes import server
 from workbench.audit.measurements.encoder import EncoderMeasurements
-from workbench.audit.records import Audit
+from workbench.audit.records import EncoderAudit
 
 DATA = ["--queries", "sample[:300]", "--train", "sample[1000:1400]", "--test", "sample[-200:]"]
 SMALL = [*DATA, "--effort", 0.05, "--budgets", "120, 40"]
@@ -35,7 +35,7 @@ def test_an_audit_resumes_and_reports_every_defence(cli, bundle, plugins, monkey
     assert 0 < cli.json(*command, "--estimate")["remaining"] < planned["steps"]
     finished = cli.run(*command)
     assert " min left. Seed 0: coverage, thief: uses 4 accounts" in finished.err
-    audit = Audit.read(Path("audit/audit.json"))
+    audit = EncoderAudit.read(Path("audit/audit.json"))
     assert len(thefts) == 1 + sum(len(trial.thefts) for trial in audit.trials)
     assert finished.out.endswith(f"{audit.recommendation.command}\n")
 

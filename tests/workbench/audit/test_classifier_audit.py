@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from encoderguard.defences.emma.transition import Transition
-from workbench.audit.classifier_records import ClassifierAudit
+from workbench.audit.records import ClassifierAudit
 
 DATA = ["--queries", "sample[2000:2200]", "--train", "sample[3000:3300]", "--test", "sample[-200:]"]
 

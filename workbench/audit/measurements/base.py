@@ -13,7 +13,7 @@ import numpy as np
 from attacker_client.adaptive.tactics import DEFAULT_ATTACK
 from attacker_client.steal import Theft, TheftSettings, steal
 from encoderguard.arrays import Floats
-from encoderguard.defences.utility import Change, strongest_allowed
+from encoderguard.defences.utility import EmbeddingTransform, strongest_allowed
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.images.image_set import ImageSet
 from encoderguard.run_options import RunOptions
@@ -67,7 +67,7 @@ class Measurements:
             yield steal(accounts, self._shuffled_queries, Path(folder) / "copy", settings, run)
 
     def _fit_baseline(
-        self, name: str, values: Iterable[float], allows: Callable[[Change], bool]
+        self, name: str, values: Iterable[float], allows: Callable[[EmbeddingTransform], bool]
     ) -> Setting:
         """Return the defence `name` at the strongest value that `allows` accepts.
 

@@ -17,12 +17,11 @@ from encoderguard.defences.emma.transition_game import learn_flows
 from encoderguard.defences.emma.transition_search import scale_flows
 from encoderguard.storage.record_arrays import Array
 from encoderguard.storage.records import Frozen
-from workbench.audit.classifier_records import ClassifierCopy
 from workbench.audit.defences import CLASSIFIER_EMMA_TIES, CLASSIFIER_STRENGTHS, TIES_ALONE
 from workbench.audit.local_service import buy_answers, local_service, pixels_to_send
 from workbench.audit.measurements.base import MAX_TEST_IMAGES, Measurements
 from workbench.audit.plan import Thief
-from workbench.audit.records import Setting
+from workbench.audit.records import ClassifierCopy, Setting
 
 
 class LearntFlows(Frozen):
@@ -87,7 +86,7 @@ class ClassifierMeasurements(Measurements):
     def theft(self, setting: Setting, thief: Thief, budget: int) -> ClassifierCopy:
         """Steal a copy with `budget` queries, and score it on the test images."""
         # A data-free thief sends no image twice, so its images' embeddings are not worth caching.
-        is_data_free = find_attack(thief.attack).inventor is not None
+        is_data_free = find_attack(thief.attack).is_data_free
         victim = replace(self, encoder=self.inputs.encoder) if is_data_free else self
         sample = victim._test_sample
         with (

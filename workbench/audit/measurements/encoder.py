@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from arbitrator.schemas import DEFAULT_LEVEL
 from attacker_client.attacks import copies
-from encoderguard.defences.coverage.calibration import calibrate
+from encoderguard.defences.coverage.calibration import calibrate_grid
 from encoderguard.defences.emma.adapter import ADAPTER_FILE, Adapter, usable_adapted_embeddings
 from encoderguard.defences.emma.adapter_search import find_adapter
 from encoderguard.defences.emma.settings import AdapterSettings
@@ -21,12 +21,12 @@ from encoderguard.defences.owner_sample import OwnerSample
 from encoderguard.defences.utility import CustomerTask
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
-from encoderguard.evaluation import linear_probe, shared_labels
+from encoderguard.evaluation import probe_accuracy, shared_labels
 from encoderguard.fingerprint.basis_fit import UnmarkableError
 from encoderguard.fingerprint.detection.evidence import Evidence
-from encoderguard.fingerprint.detection.key_tests import find_mark
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.detection.significance import find_mark
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
@@ -111,7 +111,7 @@ class EncoderMeasurements(Measurements):
             allows = partial(task.allows, max_drop=max_drop, neighbours=False, margin=0)
             return self._fit_baseline(name, ENCODER_STRENGTHS[name](sample.embeddings), allows)
         path = path.with_suffix(".json")
-        calibrate(sample, plan.budgets[-1], self.seed).grid.write(path, mode=0o600)
+        calibrate_grid(sample, plan.budgets[-1], self.seed).grid.write(path, mode=0o600)
         return Setting(defences=(f"{name}:{path}",))
 
     def customers(self, setting: Setting) -> EncoderCustomers:
@@ -129,7 +129,7 @@ class EncoderMeasurements(Measurements):
         labels = shared_labels(*narrow)
         return EncoderCustomers(
             broad=task.utility(*answers),
-            narrow_probe=linear_probe(narrow_train, labels[0], narrow_test, labels[1]),
+            narrow_probe=probe_accuracy(narrow_train, labels[0], narrow_test, labels[1]),
             narrow_classes=classes,
             narrow_queries=sum(map(len, narrow)),
         )
@@ -199,4 +199,4 @@ class EncoderMeasurements(Measurements):
 
     def _linear_probe(self, encoder: Encoder) -> float:
         train, test = (encoder.embed(images) for images in self._task_images)
-        return linear_probe(train, self._task_labels[0], test, self._task_labels[1])
+        return probe_accuracy(train, self._task_labels[0], test, self._task_labels[1])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from workbench.audit.classifiers.report import COPYS_ACCURACY, COSTS
+from workbench.audit.report import COPY_ACCURACY_LABEL, COST_LABELS
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES, ImageSlice
 from workbench.reproduce.design import Bars, Cell, Design, Table, TradeOff, Trend
@@ -135,7 +135,7 @@ def _trade_offs(
     def cells(defence: str, drop: float) -> list[Cell]:
         return [
             Cell(audit, f"{defence} at {drop}: {each}", form=2 if each == "l1" else 1)
-            for each in (*COSTS, "knockoff")
+            for each in (*COST_LABELS, "knockoff")
         ]
 
     trials = {name: {name: cells(name, _MAX_DROP)} for name in ("none", "top-label")}
@@ -146,9 +146,9 @@ def _trade_offs(
         TradeOff(
             f"{dataset}-{queries}-{cost}",
             {name: [(row[n], row[-1]) for row in each.values()] for name, each in trials.items()},
-            (label, COPYS_ACCURACY),
+            (label, COPY_ACCURACY_LABEL),
         )
-        for n, (cost, label) in enumerate(COSTS.items())
+        for n, (cost, label) in enumerate(COST_LABELS.items())
     ]
     title = f"{TITLES[dataset]}, with {TITLES[queries]} queries"
     header = ["Answers, and the limit", "Loss", "ℓ1", "KnockoffNets"]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from workbench.reproduce.datasets import DatasetLoader, ImageSlice
 from workbench.reproduce.presets import Preset
 from workbench.reproduce.steps.arbitration import ClaimStep, EnrolStep, RegisterStep
@@ -40,10 +40,10 @@ class ExperimentSetup:
         return self.preset.images(self.preset.pool_size)
 
     @property
-    def inference_settings(self) -> Settings:
+    def inference_settings(self) -> InferenceSettings:
         """The arbitrator's default settings for dataset inference, scaled by the fraction."""
-        usual, repeats = Settings(), self.preset.repeats
-        return Settings(
+        usual, repeats = InferenceSettings(), self.preset.repeats
+        return InferenceSettings(
             views=max(2, repeats(usual.views)), reference_epochs=repeats(usual.reference_epochs)
         )
 

@@ -37,7 +37,7 @@ def draw_plot(plot: Plot, contexts: Sequence[StepContext]) -> tuple[str, bytes] 
     if isinstance(plot, Bars):
         bars = {name: each[0] for name, each in pairs.items()}
         drawn = paired_plots.bars_plot(bars, plot.axis_label, note, is_p)
-        return plot.axis_label, plots.svg_in(drawn)
+        return plot.axis_label, plots.svg_bytes(drawn)
     if isinstance(plot, Curves):
         drawn = paired_plots.lines_plot(plot.x_values, pairs, plot.axis_labels, note, is_p)
     else:
@@ -46,4 +46,4 @@ def draw_plot(plot: Plot, contexts: Sequence[StepContext]) -> tuple[str, bytes] 
             for name, points in plot.series.items()
         }
         drawn = plots.trade_off_plot(curves, plot.axis_labels)
-    return " against ".join(reversed(plot.axis_labels)), plots.svg_in(drawn)
+    return " against ".join(reversed(plot.axis_labels)), plots.svg_bytes(drawn)

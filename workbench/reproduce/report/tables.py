@@ -5,7 +5,7 @@ from functools import partial
 from importlib.metadata import version
 
 from workbench.reproduce.catalogue import EXPERIMENTS
-from workbench.reproduce.design import Cell, Design, Trend, format_number
+from workbench.reproduce.design import Cell, Design, Trend, format_figure
 from workbench.reproduce.presets import Preset
 from workbench.reproduce.records import Entry, FilledTable, Finding, Judgement, Reproduction, Row
 from workbench.reproduce.steps.base import StepContext, in_dependency_order
@@ -27,7 +27,7 @@ def fill_cell(cell: Cell, contexts: Sequence[StepContext]) -> Entry:
 def _judge(trend: Trend, read: Callable[[Cell], float | None]) -> Judgement | None:
     """Apply a trend's rule to the values that `read` gives. Return None if there are too few."""
     groups = [[each for each in map(read, cells) if each is not None] for cells in trend.groups]
-    show = partial(format_number, form=trend.groups[0][0].form)
+    show = partial(format_figure, form=trend.groups[0][0].form)
     outcome = all(groups) and trend.rule(groups, show)
     return Judgement(holds=outcome[0], evidence=outcome[1]) if outcome else None
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from rich.table import Table
 
-from encoderguard.terminal.output import figure, table
-from workbench.reproduce.design import format_number
+from encoderguard.terminal.output import format_number, table
+from workbench.reproduce.design import format_figure
 from workbench.reproduce.records import Entry, Finding, Judgement, Reproduction
 
 _FOOTNOTE_LETTERS = "ᵃᵇᶜᵈᵉᶠᵍʰⁱʲᵏˡᵐⁿᵒᵖʳˢᵗᵘᵛʷ"
@@ -39,16 +39,16 @@ def _format_ours(entry: Entry) -> str:
     if entry.mean is None:
         return "–" if entry.left_out else "n/a"  # noqa: RUF001
     if entry.form == "p" or len(entry.known) == 1:
-        return ", ".join(format_number(value, entry.form) for value in entry.known)
+        return ", ".join(format_figure(value, entry.form) for value in entry.known)
     error, digits = np.std(entry.known, ddof=1) / np.sqrt(len(entry.known)), max(1, entry.form)
-    return f"{figure(entry.mean, digits)} ± {figure(error, digits)}"
+    return f"{format_number(entry.mean, digits)} ± {format_number(error, digits)}"
 
 
 def _format_entry(entry: Entry | None, notes: _Footnotes) -> str:
     if entry is None:
         return ""
     ours = notes.mark(_format_ours(entry), entry.substituted, entry.left_out)
-    return ours if entry.paper is None else f"{ours} ({format_number(entry.paper, entry.form)})"
+    return ours if entry.paper is None else f"{ours} ({format_figure(entry.paper, entry.form)})"
 
 
 def _format_judgements(judgements: Sequence[Judgement]) -> str:

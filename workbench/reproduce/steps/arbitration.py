@@ -13,7 +13,7 @@ from pathlib import Path
 from typing_extensions import override
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.dataset_inference.outcomes import Outcome, Settings
+from arbitrator.dataset_inference.outcomes import InferenceOutcome, InferenceSettings
 from arbitrator.storage.registry import Registry
 from workbench.operations.claims import file_claim
 from workbench.operations.enrolment import TRAINING_SET_FILE, enrol_images
@@ -69,7 +69,7 @@ class EnrolStep(TrainingSetStep):
 
     @override
     def run(self, context: StepContext) -> None:
-        settings = Settings(views=self.views, reference_epochs=self.reference_epochs)
+        settings = InferenceSettings(views=self.views, reference_epochs=self.reference_epochs)
         with _own_arbitrator(self, context, after=None) as client:
             enrol_images(client, self.pool.data, self.folder(context), settings, force=True)
 
@@ -149,7 +149,9 @@ class ClaimStep(Step):
             "fingerprint": None,  # An encoder that cannot be marked is registered without one.
             **{name: test.log10_p for name, test in verdict.tests.items()},
             **verdict.similarity.model_dump(exclude={"notes"}),
-            "density gap": density.mean_difference if isinstance(density, Outcome) else None,
+            "density gap": density.mean_difference
+            if isinstance(density, InferenceOutcome)
+            else None,
             "verdict": verdict.log10_p,
             "matches": verdict.match is not None,
             "named": is_guilty.count(True),

@@ -5,9 +5,8 @@ from typing import TypedDict
 
 from typing_extensions import override
 
-from workbench.audit.classifier_records import ClassifierAudit
 from workbench.audit.plan import PlanOptions
-from workbench.audit.records import Audit
+from workbench.audit.records import ClassifierAudit, EncoderAudit
 from workbench.audit.runner import run_audit
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext
@@ -60,10 +59,14 @@ class AuditStep(Step):
         data = self.queries.data, self.train.data, self.test.data
         out = context.steps_folder / self.locked_folder_name
         audit = run_audit(model, data, out, options, context.run_options())
-        return _encoder_figures(audit) if isinstance(audit, Audit) else _classifier_figures(audit)
+        return (
+            _encoder_figures(audit)
+            if isinstance(audit, EncoderAudit)
+            else _classifier_figures(audit)
+        )
 
 
-def _encoder_figures(audit: Audit) -> Figures:
+def _encoder_figures(audit: EncoderAudit) -> Figures:
     figures: dict[str, float | None] = {"floor": audit.floors[-1].probe}
     for trial, row in zip(audit.trials, audit.summary, strict=True):
         measured = {

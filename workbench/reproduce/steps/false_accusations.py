@@ -12,11 +12,11 @@ from PIL import Image
 from typing_extensions import override
 
 from arbitrator.claims.decision import decide
-from arbitrator.dataset_inference.consistency import calibrate, compare_sides, consistency_scores
+from arbitrator.dataset_inference.consistency import calibrate, consistency_scores, consistency_test
 from arbitrator.dataset_inference.density import density_test
 from arbitrator.dataset_inference.duplicates import duplicate_groups
 from arbitrator.dataset_inference.observation import Observation, observe
-from arbitrator.dataset_inference.outcomes import Settings
+from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.references import References, score_references, train_references
 from arbitrator.dataset_inference.split import draw_split
 from arbitrator.dataset_inference.views import Views
@@ -77,7 +77,7 @@ class Splits:
             members, held_out = np.array(split.members), np.array(split.held_out)
             tests = [
                 density_test(suspect.plain[members], suspect.plain[held_out], seed=number),
-                compare_sides(calibrated, members, held_out),
+                consistency_test(calibrated, members, held_out),
             ]
             logs.append([*(test.log10_p for test in tests), decide(tests, LEVELS[0])[1]])
         counts = (np.array(logs)[..., None] <= np.log10(LEVELS)).sum(axis=0)
@@ -95,7 +95,7 @@ class PoolStep(TrainingSetStep):
 
     images: ImageSlice
     has_duplicates: bool
-    settings: Settings
+    settings: InferenceSettings
 
     @override
     def training_set(self, context: StepContext) -> Path:

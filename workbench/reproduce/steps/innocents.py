@@ -14,9 +14,9 @@ from typing_extensions import override
 from encoderguard.arrays import Floats
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.fingerprint.detection.evidence import Evidence
-from encoderguard.fingerprint.detection.key_tests import StatisticsByReading, statistics_of
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.detection.significance import StatisticsByReading, evaluate_statistics
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, QualityLimits
@@ -35,7 +35,9 @@ def _smallest_p(
     It is corrected for the number of readings, and for nothing else.
     """
     forms = {(n, name): form for n, each in enumerate(suspects) for name, form in each.items()}
-    logs = {key: forms[key].log10_p(t) for key, t in statistics_of(forms, signs, count).items()}
+    logs = {
+        key: forms[key].log10_p(t) for key, t in evaluate_statistics(forms, signs, count).items()
+    }
     return np.array(
         [
             np.min([logs[n, name] for name in each], axis=0) + math.log10(len(each))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workbench.runtime.child_processes import Children
+from workbench.runtime.processes import Children
 from workbench.runtime.servers import start_arbitrator, start_service
 
 _MAX_SHARED = 4

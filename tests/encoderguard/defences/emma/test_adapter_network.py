@@ -10,7 +10,7 @@ CLEAN = np.random.default_rng(0).normal(size=(64, 6)).astype(np.float32)
 @pytest.mark.parametrize("unit_length", [False, True])
 def test_the_stored_adapter_answers_as_the_trained_one(unit_length):
     network = AdapterNetwork(CLEAN, unit_length)
-    assert np.array_equal(network.exported("id").shifted(CLEAN), CLEAN)
+    assert np.array_equal(network.exported("id").apply_unnormalised(CLEAN), CLEAN)
     with torch.no_grad():
         for weight in network.output.parameters():
             weight.normal_(generator=torch.Generator().manual_seed(0))

@@ -41,7 +41,7 @@ def find_mark(
     def signs(number: int, length: int) -> Floats:
         return common_signs(decoy_key(key, number) if number else key, length)
 
-    values = statistics_of(statistics, signs, 1 + DECOYS)
+    values = evaluate_statistics(statistics, signs, 1 + DECOYS)
     scores = {
         name: _score(each[0], statistics[name].log10_p(each[:1])[0])
         for name, each in values.items()
@@ -65,7 +65,7 @@ def trace_slots(
     Each p is multiplied by the numbers of slots and readings, so the chance of tracing any slot
     that had no part in the suspect is at most `level`.
     """
-    values = statistics_of(statistics, partial(slot_signs, key), slots)
+    values = evaluate_statistics(statistics, partial(slot_signs, key), slots)
     names, correction = list(statistics), math.log10(slots * len(statistics))
     log10_p = np.stack([statistics[name].log10_p(values[name]) for name in names]) + correction
     traced = []
@@ -79,7 +79,7 @@ def trace_slots(
     return traced, Tracing(slots=slots, level=level, scores=scores)
 
 
-def statistics_of(
+def evaluate_statistics(
     statistics: Mapping[Name, SignStatistic], signs: Callable[[int, int], Floats], count: int
 ) -> dict[Name, Floats]:
     """Return each statistic's value at `count` sets of signs, where `signs(n, length)` is set n."""
@@ -88,7 +88,7 @@ def statistics_of(
     for start in range(0, count, _BATCH_SIZE):
         rows = np.stack([signs(n, length) for n in range(start, min(count, start + _BATCH_SIZE))])
         for name, statistic in statistics.items():
-            parts[name].append(statistic.statistics(rows))
+            parts[name].append(statistic.evaluate(rows))
     return {name: np.concatenate(each) for name, each in parts.items()}
 
 

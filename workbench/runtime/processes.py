@@ -24,7 +24,7 @@ Result = TypeVar("Result", covariant=True)
 class Child(Generic[Result]):
     """A process that runs one function, and writes its standard error to a log.
 
-    `child_main.py` is the process's own side, and describes the messages between the two. A
+    `child.py` is the process's own side, and describes the messages between the two. A
     server is started without `run`.
     """
 
@@ -36,7 +36,7 @@ class Child(Generic[Result]):
         self._connection, theirs = Pipe()
         with theirs, log.open("w") as stream:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "workbench.runtime.child_main"],
+                [sys.executable, "-P", "-m", "workbench.runtime.child"],
                 stdin=theirs.fileno(),
                 stdout=stream,
                 stderr=stream,

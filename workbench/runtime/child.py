@@ -12,7 +12,7 @@ import threading
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
-from encoderguard.errors import EncoderGuardError, summarise
+from encoderguard.errors import EncoderGuardError, summarise_error
 from encoderguard.terminal.application import error_line, log_to_stderr
 from encoderguard.terminal.progress import showing_progress
 
@@ -46,7 +46,7 @@ def _main(parent: Connection) -> None:
         if isinstance(error, EncoderGuardError | OSError):
             logger.error(cause := error_line(error))
         else:
-            logger.exception(cause := f"{summarise(error)}.")
+            logger.exception(cause := f"{summarise_error(error)}.")
         parent.send(("error", cause))
 
 

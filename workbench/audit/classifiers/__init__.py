@@ -1,1 +1,0 @@
-"""What the audit of a classifier shares with the experiments."""
