@@ -3,7 +3,7 @@ import pytest
 
 from encoderguard import ImageSet, evaluate, load_encoder
 from encoderguard.errors import DataError
-from encoderguard.evaluation import knn_accuracy
+from encoderguard.evaluation import knn_accuracy, probe_accuracy
 from tests.harness.samples import random_images
 
 
