@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.preprocessing import Preprocessing
@@ -21,6 +21,18 @@ NORMALISATIONS = {
 # Common ratios of `input_size` to `resize`: the usual one, timm's others, and torchvision's.
 _CROP_SHARES = (0.875, 0.9, 0.95, 0.965)
 _MAX_UNCROPPED_SIZE = 96  # Models for small images take them whole.
+
+
+@dataclass(frozen=True)
+class Question:
+    """A setting that an import needs, with the values that it may have."""
+
+    field: str
+    """The name of the setting in `Choices`."""
+    candidates: Sequence[Any]
+    """The values to try, with the most usual first."""
+    hint: str | None = None
+    """The advice with which to ask the user, or None if the first candidate may be assumed."""
 
 
 @dataclass(frozen=True)
@@ -46,17 +58,52 @@ class Choices:
     unit_length: bool | None = None
     onnx_output: str | None = None
 
+    def answered(self) -> dict[str, Any]:
+        """Return the settings that are not open, by name."""
+        return {field: value for field, value in asdict(self).items() if value is not None}
 
-@dataclass(frozen=True)
-class Question:
-    """A setting that an import needs, with the values that it may have."""
+    def preprocessing_questions(self, *, like_transformers: bool) -> Iterator[Question]:
+        """Yield the questions about normalising, scaling and cropping to the chosen input size.
 
-    field: str
-    """The name of the setting in `Choices`."""
-    candidates: Sequence[Any]
-    """The values to try, with the most usual first."""
-    hint: str | None = None
-    """The advice with which to ask the user, or None if the first candidate may be assumed."""
+        With `like_transformers`, the crop is assumed to be rounded as transformers rounds it.
+        """
+        assert self.input_size is not None
+        hint = f"{', '.join(NORMALISATIONS)}, or MEAN/STD; MoCo, SimSiam and DINO use imagenet"
+        yield Question("normalisation", list(NORMALISATIONS), hint)
+        size = self.input_size
+        yield Question("squash", [False, True])
+        is_whole = self.squash or size <= _MAX_UNCROPPED_SIZE or size > 384
+        cropped = [math.floor(size / share) for share in _CROP_SHARES]
+        yield Question("resize", [size, *cropped] if is_whole else [*cropped, size])
+        yield Question("interpolation", ["bicubic", "bilinear"])
+        roundings = ["down", "nearest"] if like_transformers else ["nearest", "down"]
+        yield Question("crop_rounding", roundings)
+
+    def without_preprocessing(self) -> Self:
+        """Return the choices with the preprocessing left open, apart from the input size."""
+        fields = ("normalisation", "squash", "resize", "interpolation", "crop_rounding")
+        return replace(self, **dict.fromkeys(fields))
+
+    def preprocessing(self) -> Preprocessing:
+        """Return the preprocessing that the choices describe, or raise `EncoderError`."""
+        text = NORMALISATIONS.get(self.normalisation or "", self.normalisation or "")
+        try:
+            mean, std = ([float(value) for value in half.split(",")] for half in text.split("/"))
+        except ValueError:
+            raise EncoderError(
+                f"--normalisation {text!r} is not one of {', '.join(NORMALISATIONS)}, "
+                "nor MEAN/STD, such as 0.5,0.4,0.3/0.2,0.2,0.2."
+            ) from None
+        with reported_as(EncoderError, "The preprocessing flags are not valid"):
+            return Preprocessing(
+                input_size=self.input_size,
+                resize=self.resize,
+                resize_mode="squash" if self.squash else "shorter_side",
+                interpolation=self.interpolation,
+                crop_rounding=self.crop_rounding,
+                mean=mean * 3 if len(mean) == 1 else mean,
+                std=std * 3 if len(std) == 1 else std,
+            )
 
 
 def as_flag(field: str, value: object) -> str:
@@ -65,49 +112,3 @@ def as_flag(field: str, value: object) -> str:
     if isinstance(value, bool):
         return f"--{name}" if value else f"--no-{name}"
     return f"--{name} {value}"
-
-
-def preprocessing_questions(choices: Choices, *, like_transformers: bool) -> Iterator[Question]:
-    """Yield the questions about normalising, scaling and cropping, once the input size is chosen.
-
-    With `like_transformers`, the crop is assumed to be rounded as the transformers library does it.
-    """
-    assert choices.input_size is not None
-    hint = f"{', '.join(NORMALISATIONS)}, or MEAN/STD; MoCo, SimSiam and DINO use imagenet"
-    yield Question("normalisation", list(NORMALISATIONS), hint)
-    size = choices.input_size
-    yield Question("squash", [False, True])
-    is_whole = choices.squash or size <= _MAX_UNCROPPED_SIZE or size > 384
-    cropped = [math.floor(size / share) for share in _CROP_SHARES]
-    yield Question("resize", [size, *cropped] if is_whole else [*cropped, size])
-    yield Question("interpolation", ["bicubic", "bilinear"])
-    roundings = ["down", "nearest"] if like_transformers else ["nearest", "down"]
-    yield Question("crop_rounding", roundings)
-
-
-def without_preprocessing(choices: Choices) -> Choices:
-    """Return the choices with the preprocessing left open, apart from the input size."""
-    fields = ("normalisation", "squash", "resize", "interpolation", "crop_rounding")
-    return replace(choices, **dict.fromkeys(fields))
-
-
-def preprocessing_of(choices: Choices) -> Preprocessing:
-    """Return the preprocessing that the choices describe, or raise `EncoderError`."""
-    text = NORMALISATIONS.get(choices.normalisation or "", choices.normalisation or "")
-    try:
-        mean, std = ([float(value) for value in half.split(",")] for half in text.split("/"))
-    except ValueError:
-        raise EncoderError(
-            f"--normalisation {text!r} is not one of {', '.join(NORMALISATIONS)}, "
-            "nor MEAN/STD, such as 0.5,0.4,0.3/0.2,0.2,0.2."
-        ) from None
-    with reported_as(EncoderError, "The preprocessing flags are not valid together"):
-        return Preprocessing(
-            input_size=choices.input_size,
-            resize=choices.resize,
-            resize_mode="squash" if choices.squash else "shorter_side",
-            interpolation=choices.interpolation,
-            crop_rounding=choices.crop_rounding,
-            mean=mean * 3 if len(mean) == 1 else mean,
-            std=std * 3 if len(std) == 1 else std,
-        )

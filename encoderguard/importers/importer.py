@@ -1,6 +1,6 @@
 """Importing a checkpoint: opening it, answering its questions, and building and checking it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import EncoderError, reported_as
@@ -45,26 +45,23 @@ def import_checkpoint(
         _refuse_inapplicable_flags(source, given, choices)
         encoder = source.build(choices)
     encoder.check()
-    stated = asdict(given)
-    settled = [
-        as_flag(f, v) for f, v in asdict(choices).items() if v is not None and stated[f] is None
-    ]
+    inferred = [as_flag(f, v) for f, v in choices.answered().items() if f not in given.answered()]
     agreement = expectation.compare(encoder, progress) if expectation else None
     if agreement and agreement.fault:
-        closest = f" The closest settings were {' '.join(settled)}." if settled else ""
+        closest = f" The closest settings were {' '.join(inferred)}." if inferred else ""
         raise EncoderError(
             f"{location} does not match --expect: {agreement.fault}.{closest} Compare them with "
             "your code, which must run in eval mode, or export it to ONNX. Nothing was written."
         )
-    return ImportResult(encoder, source.findings(choices), settled, agreement)
+    return ImportResult(encoder, source.findings(choices), inferred, agreement)
 
 
 def _refuse_inapplicable_flags(source: Source, given: Choices, choices: Choices) -> None:
     """Refuse a flag that has no effect on this source, or the user would believe that it had."""
     asked = {question.field for question in source.questions(choices)}
     understood = asked | _ALWAYS_UNDERSTOOD if asked else set()
-    for field, value in asdict(given).items():
-        if value is not None and field not in understood:
+    for field, value in given.answered().items():
+        if field not in understood:
             raise EncoderError(
                 f"{as_flag(field, value)} does not apply to {source.name}. Leave it out."
             )

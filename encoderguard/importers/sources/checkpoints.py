@@ -11,13 +11,7 @@ from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.importers.backbones.search import LocatedBackbone
-from encoderguard.importers.choices import (
-    Choices,
-    Question,
-    preprocessing_of,
-    preprocessing_questions,
-    without_preprocessing,
-)
+from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.projection_heads import NO_HEAD, ProjectionHead, head_question
 from encoderguard.importers.sources.source import Source
 
@@ -39,21 +33,21 @@ class CheckpointSource(Source):
         return ProjectionHead(self._located, choices.head)
 
     def questions(self, choices: Choices) -> Iterator[Question]:
-        """Yield the questions about the head, the backbone, the preprocessing and the length."""
+        """Yield the questions about the head, the backbone, the preprocessing and unit length."""
         yield head_question(self._located)
         head = self._head(choices)
         if head and head.has_hidden_layer:
             yield Question("head_activation", _ACTIVATIONS, ", ".join(_ACTIVATIONS))
         yield from self._backbone.questions(choices, head.input_width if head else None)
-        yield from preprocessing_questions(
-            choices, like_transformers=self._backbone.has_transformers_layout
+        yield from choices.preprocessing_questions(
+            like_transformers=self._backbone.has_transformers_layout
         )
         yield Question("unit_length", [False, True])
 
     def build(self, choices: Choices) -> TorchEncoder:
         """Build the encoder. Trying another preprocessing does not load the weights again."""
-        preprocessing = preprocessing_of(choices)
-        loaded = self._load(without_preprocessing(choices))
+        preprocessing = choices.preprocessing()
+        loaded = self._load(choices.without_preprocessing())
         spec = loaded.spec.model_copy(update={"preprocessing": preprocessing})
         return TorchEncoder(spec, loaded.network, name=self.name, device=loaded.device)
 

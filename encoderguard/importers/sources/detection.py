@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +63,8 @@ def open_source(location: str, given: Choices, *, is_checked: bool) -> tuple[Sou
         return _SelfDescribingSource(path, location, size), given
     if weights is None:
         raise EncoderError(f"{location} is a folder, and not a saved model. Name the file in it.")
-    # At another size it takes whole images, so that is avoided where a check or DINOv2's files
-    # can tell the crop.
+    # A self-describing model that is given another size loses its crop. So its weights are
+    # converted instead, if a check or a DINOv2's files can tell what the crop should be.
     is_resized = size is not None and not is_checked and not _dinov2_config(path)
     is_self_describing = (given == Choices() or is_resized) and (path / "config.json").exists()
     if is_self_describing and weights.suffix == ".safetensors" and not _needs_converting(weights):
@@ -74,7 +73,10 @@ def open_source(location: str, given: Choices, *, is_checked: bool) -> tuple[Sou
 
 
 def _needs_converting(weights: Path) -> bool:
-    """Return whether this is a DINOv2 with a head that transformers would drop, or no processor."""
+    """Return whether the weights are a DINOv2's that transformers cannot load as they are.
+
+    It would drop a projection head, and it needs a saved image processor.
+    """
     if not _dinov2_config(weights.parent):
         return False
     extras = locate_backbone(read_checkpoint(weights), Choices(), str(weights)).extras
@@ -94,8 +96,7 @@ def _open_file(path: Path, given: Choices, name: str) -> tuple[Source, Choices]:
         saved = _saved_choices(path.parent) if located.backbone.has_transformers_layout else {}
     if given.input_size:
         saved.pop("resize", None)
-    not_given = {field: value for field, value in saved.items() if asdict(given)[field] is None}
-    return CheckpointSource(located, name), replace(given, **not_given)
+    return CheckpointSource(located, name), Choices(**saved | given.answered())
 
 
 def _dinov2_config(folder: Path) -> dict[str, Any]:

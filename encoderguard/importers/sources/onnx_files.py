@@ -12,12 +12,7 @@ from encoderguard.encoders.onnx_encoder import OnnxEncoder, OnnxNetwork
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.preprocessing import Preprocessing
-from encoderguard.importers.choices import (
-    Choices,
-    Question,
-    preprocessing_of,
-    preprocessing_questions,
-)
+from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.sources.source import Source
 
 # The poolings that suit each rank of output: N×d, N×tokens×d, or N×d×H×W.
@@ -47,7 +42,7 @@ class OnnxSource(Source):
         self._outputs = [output.name for output in graph.output]
 
     def questions(self, choices: Choices) -> Iterator[Question]:
-        """Yield the questions about the input size, output, pooling, preprocessing and length."""
+        """Yield the questions about input size, output, pooling, preprocessing and unit length."""
         hint = "the model takes any size"
         yield Question("input_size", [self._size or 224], None if self._size else hint)
         hint = ", ".join(self._outputs)
@@ -55,8 +50,8 @@ class OnnxSource(Source):
         pools = _POOLS[len(self._output_shape(choices))]
         hint = "cls takes the output's first token, and avg the mean of the others"
         yield Question("pool", pools, hint if len(pools) > 1 else None)
-        yield from preprocessing_questions(
-            choices, like_transformers=self._input.name == "pixel_values"
+        yield from choices.preprocessing_questions(
+            like_transformers=self._input.name == "pixel_values"
         )
         yield Question("unit_length", [False, True])
 
@@ -119,7 +114,7 @@ class OnnxSource(Source):
             library="onnx",
             architecture=Path(self.name).stem,
             pooling=choices.pool or "none",
-            preprocessing=preprocessing_of(choices),
+            preprocessing=choices.preprocessing(),
             dimension=dimension,
         )
         return OnnxEncoder(
