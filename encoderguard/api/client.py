@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from time import sleep, time
 from typing import IO, Self, TypeVar
@@ -98,8 +98,11 @@ class ApiClient:
         backoff = iter(_BACKOFF_SECONDS if repeatable else ())
         retry_afters = 0
         while True:
+            if content is not None and not isinstance(content, bytes):
+                content.seek(0)
+            request = self._http.build_request(method, path, content=content, headers=headers)
             try:
-                return self._send(method, path, content, headers, into)
+                return self._send(request, into)
             except (UnreachableError, ApiError) as error:
                 wait = _retry_after(error) if retry_afters < _MAX_RETRY_AFTERS else None
                 if wait is not None and wait > self.longest_told_wait:
@@ -114,18 +117,9 @@ class ApiClient:
                 logger.info("Trying again in %g s. %s", wait, error)
                 sleep(wait)
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        content: bytes | IO[bytes] | None,
-        headers: Mapping[str, str] | None,
-        into: IO[bytes] | None,
-    ) -> httpx.Response:
-        if content is not None and not isinstance(content, bytes):
-            content.seek(0)
+    def _send(self, request: httpx.Request, into: IO[bytes] | None) -> httpx.Response:
         try:
-            with self._http.stream(method, path, content=content, headers=headers) as response:
+            with closing(self._http.send(request, stream=True)) as response:
                 self._has_answered = True
                 if into is not None and response.is_success:
                     into.seek(0)
