@@ -56,7 +56,7 @@ class EmbeddingsClient(ApiClient):
         return self.ask("classify", images, idempotency_key)
 
     def ask(self, route: Route, images: Pixels, idempotency_key: str | None = None) -> Floats:
-        """Do what `embed` or `classify` does, as `route` is "embeddings" or "classify"."""
+        """Do what `embed` does if `route` is "embeddings", and what `classify` does otherwise."""
         headers = {"Content-Type": NPY_MEDIA_TYPE}
         if idempotency_key is not None:
             headers["Idempotency-Key"] = idempotency_key

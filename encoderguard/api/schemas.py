@@ -130,7 +130,7 @@ class ModelCard(BaseModel):
     input_size: PositiveInt
     limits: Limits
     revision: str
-    classes: list[str] | None = optional_field(description="Where /v1/classify is served.")
+    classes: list[str] | None = optional_field(description="Given if /v1/classify is served.")
 
 
 class ModelList(BaseModel):

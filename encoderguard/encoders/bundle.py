@@ -45,11 +45,6 @@ def zip_bundle(encoder: Encoder, file: IO[bytes]) -> None:
         archive.writestr(encoder.weights_file, encoder.weights())
 
 
-def read_bundle(files: Files, *, name: str, device: torch.device) -> Encoder:
-    """Build the encoder of the bundle that is among the files of a folder or zip."""
-    return build_encoder(*bundle_contents(files, name), name=name, device=device)
-
-
 def bundle_contents(files: Files, name: str) -> tuple[EncoderSpec, bytes]:
     """Return a bundle's spec and the bytes of its weights file, without building a network."""
     found = [path for path in files if path.name == SPEC_FILE]

@@ -8,7 +8,7 @@ import torch
 
 from encoderguard.devices import resolve_device
 from encoderguard.encoders import pretrained
-from encoderguard.encoders.bundle import SPEC_FILE, read_bundle
+from encoderguard.encoders.bundle import SPEC_FILE, build_encoder, bundle_contents
 from encoderguard.encoders.code_files import refuse_code
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import EncoderError, reported_as
@@ -54,4 +54,4 @@ def _open(location: str, name: str, device: torch.device) -> Encoder:
         raise EncoderError(f"{name} is not an encoder. Give {_FORMS}. {_IMPORT_ADVICE}")
     with reported_as(EncoderError, f"Cannot read {name}"):
         files = list_folder(path) if path.is_dir() else list_zip(path)
-    return read_bundle(files, name=name, device=device)
+    return build_encoder(*bundle_contents(files, name), name=name, device=device)

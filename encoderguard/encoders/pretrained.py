@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import safetensors.torch
@@ -16,30 +15,20 @@ from encoderguard.errors import EncoderError, reported_as
 def download(repository: str) -> Path:
     """Download the configuration and safetensors of `OWNER/NAME`, and return their folder."""
     from huggingface_hub import snapshot_download
-
-    wanted = ["config.json", "preprocessor_config.json", "model*.safetensors"]
-    context = f"Cannot download {repository!r} from Hugging Face"
-    with reported_as(EncoderError, context), _bars_only_in_a_terminal():
-        return Path(snapshot_download(repository, allow_patterns=wanted))
-
-
-@contextmanager
-def _bars_only_in_a_terminal() -> Iterator[None]:
-    """Hide the hub's progress bars outside a terminal, where they would clutter a log."""
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
         enable_progress_bars,
     )
 
-    if sys.stderr.isatty() or are_progress_bars_disabled():
-        yield
-        return
-    disable_progress_bars()
-    try:
-        yield
-    finally:
-        enable_progress_bars()
+    wanted = ["config.json", "preprocessor_config.json", "model*.safetensors"]
+    context = f"Cannot download {repository!r} from Hugging Face"
+    with reported_as(EncoderError, context), ExitStack() as afterwards:
+        # Outside a terminal, the hub's progress bars would clutter a log.
+        if not sys.stderr.isatty() and not are_progress_bars_disabled():
+            disable_progress_bars()
+            afterwards.callback(enable_progress_bars)
+        return Path(snapshot_download(repository, allow_patterns=wanted))
 
 
 def read_pretrained(folder: Path, *, name: str, device: torch.device) -> TorchEncoder:

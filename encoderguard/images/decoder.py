@@ -52,8 +52,6 @@ def decode_image(content: bytes, name: str) -> Pixels:
         image.load()  # Turns a TIFF upright and drops its tag, so it comes before reading that.
         quarter_turns, mirrored = _ORIENTATIONS.get(_orientation(image), (0, False))
         pixels = to_rgb(image)
-    if not quarter_turns and not mirrored:
-        return pixels
     return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirrored else pixels, quarter_turns))
 
 

@@ -156,7 +156,7 @@ def trade_off_plot(
 def ranges_plot(
     points: Mapping[str, tuple[float, float, float]], limit: float, axis_labels: tuple[str, str]
 ) -> str:
-    """Plot each named (x, y, y) as a filled marker and a hollow one, joined by a line.
+    """Plot each named (x, y1, y2) as a filled marker at y1, joined to a hollow one at y2.
 
     A dashed vertical line is drawn at x = `limit`.
     """

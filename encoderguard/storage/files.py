@@ -37,7 +37,10 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666) -> None:
 
 
 def check_output_file(path: Path, *, force: bool) -> None:
-    """Refuse, before any work is done, an output that cannot be written, or exists unforced."""
+    """Refuse an output that cannot be written, or that exists unless `force` is set.
+
+    Call this before any work is done.
+    """
     if path.is_dir():
         raise EncoderGuardError(f"{path} is a folder, where a file is to be written.")
     if path.exists() and not force:

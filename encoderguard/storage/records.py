@@ -20,7 +20,8 @@ class Frozen(BaseModel):
 def optional_field(**limits: Any) -> Any:
     """Declare a field that is left out of the JSON while it is None.
 
-    Records from before the field was added so keep their bytes. `limits` go to pydantic's `Field`.
+    A record that does not use the field keeps the bytes that it had before the field was added.
+    `limits` go to pydantic's `Field`.
     """
     return Field(None, exclude_if=lambda value: value is None, **limits)
 
@@ -30,7 +31,7 @@ class _Versioned(BaseModel):
 
 
 class Record(Frozen):
-    """The base of every stored JSON format. A subclass raises `newest_version` when it changes."""
+    """The base of every stored JSON format. A change to a format increases `newest_version`."""
 
     description: ClassVar[str]
     """What error messages call such a file, as in "x.json is not a registration"."""

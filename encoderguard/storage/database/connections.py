@@ -79,11 +79,9 @@ def open_postgresql(url: sa.URL, migrations: Path) -> sa.Engine:
 def _upgrade(connection: sa.Connection, migrations: Path, name: Path | str) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("path_separator", "newline")
-    for option, folder in (
-        ("script_location", Path(__file__).parent),
-        ("version_locations", migrations),
-    ):
-        config.set_main_option(option, str(folder).replace("%", "%%"))
+    # Alembic reads a % in an option as the start of an interpolation.
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    config.set_main_option("version_locations", str(migrations).replace("%", "%%"))
     try:
         command.upgrade(config, "head")
     except CommandError as error:
