@@ -32,7 +32,7 @@ from encoderguard.progress import Progress
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import exclusive_use
 from encoderguard.training.checkpoint import Checkpoint
-from encoderguard.training.loop import Schedule
+from encoderguard.training.loop import Schedule, TrainingRun
 
 logger = logging.getLogger(__name__)
 
@@ -152,7 +152,7 @@ def steal(
 
     with exclusive_use(out, "run"):
         store = AnswerStore(out / "answers", model, method.route)
-        buyer = Buyer(list(accounts), model, store)
+        buyer = Buyer(accounts, model, store)
         if queries:
             purchase = buy_answers(buyer, queries, progress)
             # New answers change the data, so an earlier checkpoint could never be resumed.
@@ -163,8 +163,9 @@ def steal(
         else:
             assert method.inventor
             copy = start.with_new_head(len(model.classes or ()), seed)
+            training = TrainingRun(schedule, seed, progress)
             replay = train_on_inventions(
-                copy, method.inventor, method.objective, buyer, budget, schedule, seed, progress
+                copy, method.inventor, method.objective, buyer, budget, training
             )
             copy = copy.with_current_weights()
             answered = distinct = len(replay.rows)

@@ -22,7 +22,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, as_stage
 from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.distillation import blank_copy, fit_copy
-from encoderguard.training.loop import Schedule
+from encoderguard.training.loop import Schedule, TrainingRun
 
 _PENALTIES = np.logspace(-3, 2, 11)  # Ridge penalties, relative to the features' mean variance.
 
@@ -93,17 +93,9 @@ def train(
         # The head's bias starts at the mean of these rows.
         first_outputs = targets if attack.starts_at_mean else targets * 0
         copy = blank_copy(start.spec, first_outputs, seed, start.device)
-    fit_copy(
-        copy,
-        images,
-        targets,
-        attack.objective,
-        schedule,
-        seed=seed,
-        recipe=attack.recipe + (start.pretrained.identity if start.pretrained else ""),
-        checkpoint=checkpoint,
-        progress=progress,
-    )
+    recipe = attack.recipe + (start.pretrained.identity if start.pretrained else "")
+    training = TrainingRun(schedule, seed, progress, checkpoint)
+    fit_copy(copy, images, targets, attack.objective, recipe, training)
     copy = copy.with_current_weights()
     return copy if targets is answers else _refit_head(copy, images, answers, progress)
 

@@ -10,14 +10,12 @@ from torch import Tensor
 from attacker_client.data_free.replay_buffer import ReplayBuffer
 from attacker_client.queries.purchase import Buyer
 from encoderguard.arrays import Indices
-from encoderguard.encoders.encoder import normalise
 from encoderguard.encoders.networks import seeded_initialisation
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.tensors import to_pixels, to_tensor
-from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed
-from encoderguard.training.loop import Schedule, fit
-from encoderguard.training.objectives import Copy, Objective
+from encoderguard.training.loop import TrainingRun, fit
+from encoderguard.training.objectives import Copy, Objective, as_copy
 
 _PAIRS_PER_ROUND = 128
 _MIN_PAIRS = 2
@@ -45,27 +43,21 @@ def train_on_inventions(
     objective: Objective,
     buyer: Buyer,
     budget: int,
-    schedule: Schedule,
-    seed: int,
-    progress: Progress,
+    training: TrainingRun,
 ) -> ReplayBuffer:
     """Train the copy in place on invented images, and return those with their answers.
 
     The images are invented and bought in rounds, which are spread over the training.
     """
-    preprocessing, device = copy.spec.preprocessing, copy.device
-    replay = ReplayBuffer(buyer, budget, preprocessing.input_size, copy.spec.dimension)
+    size, device, epochs = copy.spec.preprocessing.input_size, copy.device, training.schedule.epochs
+    replay = ReplayBuffer(buyer, budget, size, copy.spec.dimension)
     pairs = replay.remaining // 2
     rounds = math.ceil(pairs / _PAIRS_PER_ROUND) if pairs >= _MIN_PAIRS else 0
-    inventor_seed = derive_seed(seed, "inventor", len(replay.rows))
+    inventor_seed = derive_seed(training.seed, "inventor", len(replay.rows))
     with seeded_initialisation(inventor_seed):
-        inventor = new_inventor(preprocessing.input_size, device)
+        inventor = new_inventor(size, device)
     inventor_random = torch.Generator().manual_seed(inventor_seed)
     rounds_done, rounds_due = 0, 1.0
-
-    def logits(images: Tensor) -> Tensor:
-        outputs: Tensor = copy.network(normalise(images, preprocessing))
-        return outputs
 
     def buy_up_to(last_round: float) -> None:
         nonlocal rounds_done
@@ -75,27 +67,19 @@ def train_on_inventions(
             buyer.store.save_inventions(sent := to_pixels(images))
             if (answers := replay.add(sent)) is not None:
                 copy.network.eval()
-                inventor.learn(images, torch.from_numpy(answers).to(device), logits)
+                inventor.learn(images, torch.from_numpy(answers).to(device), as_copy(copy))
                 copy.network.train()
             rounds_done += 1
 
     def batch_loss(batch: Indices, generator: torch.Generator) -> Tensor:
         nonlocal rounds_due
-        rounds_due += rounds * len(batch) / (_BUYING_SHARE * len(replay.pixels) * schedule.epochs)
+        rounds_due += rounds * len(batch) / (_BUYING_SHARE * len(replay.pixels) * epochs)
         buy_up_to(rounds_due)
         rows = torch.randint(len(replay.rows), (len(batch),), generator=generator).numpy()
         answers = torch.from_numpy(replay.answers[rows]).to(device)
-        return objective(logits, to_tensor(replay.pixels[rows], device), answers, generator)
+        return objective(as_copy(copy), to_tensor(replay.pixels[rows], device), answers, generator)
 
     buy_up_to(rounds_due)
     buyer.require_enough(len(replay.rows))
-    fit(
-        copy.network,
-        batch_loss,
-        len(replay.pixels),
-        schedule,
-        seed=seed,
-        recipe="inventions",
-        progress=progress,
-    )
+    fit(copy.network, batch_loss, len(replay.pixels), "inventions", training)
     return replay

@@ -16,7 +16,7 @@ from encoderguard.errors import DataError, EncoderError, EncoderGuardError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
-from encoderguard.training.loop import Schedule
+from encoderguard.training.loop import Schedule, TrainingRun
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ def launder(encoder: Encoder, recipe: Recipe, seed: int, progress: Progress = si
         if recipe.prune:
             encoder = torch_encoders.prune(encoder, recipe.prune)
         if recipe.fine_tune:
-            encoder = torch_encoders.fine_tune(
-                encoder, *recipe.fine_tune, seed=seed, progress=progress
-            )
+            images, schedule = recipe.fine_tune
+            training = TrainingRun(schedule, seed, progress)
+            encoder = torch_encoders.fine_tune(encoder, images, training)
         if mapping:
             encoder = torch_encoders.map_output(encoder, mapping)
     elif isinstance(encoder, OnnxEncoder):

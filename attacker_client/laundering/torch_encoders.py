@@ -10,8 +10,7 @@ from encoderguard.encoders.architectures import OUTPUT_MAP
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress
-from encoderguard.training.loop import Schedule
+from encoderguard.training.loop import TrainingRun
 from encoderguard.training.simclr import fit_simclr
 
 _WEIGHT, _BIAS = f"{OUTPUT_MAP}.weight", f"{OUTPUT_MAP}.bias"
@@ -31,18 +30,15 @@ def prune(encoder: TorchEncoder, share: float) -> TorchEncoder:
     tensors = dict(encoder.stored_tensors())
     for key, tensor in tensors.items():
         if key.endswith("weight") and tensor.ndim > 1 and key != _WEIGHT:
-            tensors[key] = torch.from_numpy(prune_weights(tensor.float().numpy(), share)).to(
-                tensor.dtype
-            )
+            pruned = prune_weights(tensor.float().numpy(), share)
+            tensors[key] = torch.from_numpy(pruned).to(tensor.dtype)
     return _rebuilt(encoder, encoder.spec, tensors)
 
 
-def fine_tune(
-    encoder: TorchEncoder, images: ImageSet, schedule: Schedule, *, seed: int, progress: Progress
-) -> TorchEncoder:
+def fine_tune(encoder: TorchEncoder, images: ImageSet, training: TrainingRun) -> TorchEncoder:
     """Return the encoder fine-tuned by SimCLR, as in Dziedzic et al. (2022), Tables 15 and 16."""
     tuned = _rebuilt(encoder, encoder.spec, dict(encoder.stored_tensors()))
-    fit_simclr(tuned, images, schedule, seed=seed, progress=progress)
+    fit_simclr(tuned, images, training)
     return tuned.with_current_weights()
 
 

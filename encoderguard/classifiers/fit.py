@@ -20,7 +20,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.images.tensors import to_tensor
 from encoderguard.progress import Progress, silent
 from encoderguard.training.checkpoint import Checkpoint, recipe_hash
-from encoderguard.training.loop import Schedule, fit
+from encoderguard.training.loop import Schedule, TrainingRun, fit
 
 _SEEN_HASHES = 64  # How many of the training images' hashes a head keeps.
 
@@ -50,9 +50,8 @@ def fit_classifier(
     require_informative(embeddings, encoder.name)
     probe = _probe_as_module(embeddings, targets)
     if fine_tuning and isinstance(encoder, TorchEncoder):
-        encoder = _fine_tune(
-            encoder, probe, images, targets, fine_tuning, seed, checkpoint, progress
-        )
+        training = TrainingRun(fine_tuning, seed, progress, checkpoint)
+        encoder = _fine_tune(encoder, probe, images, targets, training)
     weight, bias = _weight_and_bias(probe)
     seen = heapq.nsmallest(_SEEN_HASHES, set(images.hashes()))
     head = Head(
@@ -95,30 +94,19 @@ def _fine_tune(
     head: nn.Module,
     images: ImageSet,
     targets: Indices,
-    schedule: Schedule,
-    seed: int,
-    checkpoint: Checkpoint | None,
-    progress: Progress,
+    training: TrainingRun,
 ) -> TorchEncoder:
     """Train the head in place together with a copy of the encoder, and return that copy."""
     tuned = encoder.with_current_weights()
     preprocessing, device = encoder.spec.preprocessing, encoder.device
     network = nn.Sequential(tuned.network, head.to(device))
-    pixels = preprocessing.prepare_all(images, progress)
+    pixels = preprocessing.prepare_all(images, training.progress)
 
     def batch_loss(batch: Indices, generator: torch.Generator) -> Tensor:
         views = shift_and_flip(to_tensor(pixels[batch], device), generator)
         wanted = torch.from_numpy(targets[batch]).to(device)
         return functional.cross_entropy(network(normalise(views, preprocessing)), wanted)
 
-    fit(
-        network,
-        batch_loss,
-        len(pixels),
-        schedule,
-        seed=seed,
-        recipe=recipe_hash("classifier", encoder.identity, pixels, targets),
-        checkpoint=checkpoint,
-        progress=progress,
-    )
+    recipe = recipe_hash("classifier", encoder.identity, pixels, targets)
+    fit(network, batch_loss, len(pixels), recipe, training)
     return tuned.with_current_weights()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
+from torch.optim import Optimizer
 
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.storage.files import atomic_write
@@ -43,7 +45,7 @@ class Checkpoint:
         """Return the checkpoint of an output folder. `force` lets it replace another run's."""
         return cls(folder / "checkpoint.pt", replace_other=force)
 
-    def restore(self, recipe: str, model: torch.nn.Module, optimiser: torch.optim.Optimizer) -> int:
+    def restore(self, recipe: str, model: nn.Module, optimiser: Optimizer) -> int:
         """Load the saved state of the run `recipe`, and return the number of epochs done.
 
         Return 0 if there is none. Another run's state is refused, unless it may be replaced.
@@ -67,13 +69,7 @@ class Checkpoint:
         logger.info("Resuming after epoch %d.", state["epochs_done"])
         return int(state["epochs_done"])
 
-    def save(
-        self,
-        recipe: str,
-        model: torch.nn.Module,
-        optimiser: torch.optim.Optimizer,
-        epochs_done: int,
-    ) -> None:
+    def save(self, recipe: str, model: nn.Module, optimiser: Optimizer, epochs_done: int) -> None:
         """Write the state of the run `recipe` atomically."""
         state = {
             "format_version": FORMAT_VERSION,

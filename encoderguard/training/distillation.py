@@ -7,16 +7,15 @@ from torch import Tensor
 
 from encoderguard.arrays import Floats, Indices
 from encoderguard.encoders.architectures import build_network
-from encoderguard.encoders.encoder import normalise
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.tensors import to_tensor
 from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
-from encoderguard.training.checkpoint import Checkpoint, recipe_hash
-from encoderguard.training.loop import Schedule, fit
-from encoderguard.training.objectives import Objective, on_plain_images
+from encoderguard.training.checkpoint import recipe_hash
+from encoderguard.training.loop import Schedule, TrainingRun, fit
+from encoderguard.training.objectives import Objective, as_copy, on_plain_images
 
 
 def train_copy(
@@ -32,10 +31,8 @@ def train_copy(
 ) -> TorchEncoder:
     """Train a new copy to give the N×d embeddings of the images, without augmentation."""
     copy = blank_copy(backbone, embeddings, seed, device)
-    objective, recipe = on_plain_images(loss), loss.__name__
-    fit_copy(
-        copy, images, embeddings, objective, schedule, seed=seed, recipe=recipe, progress=progress
-    )
+    training = TrainingRun(schedule, seed, progress)
+    fit_copy(copy, images, embeddings, on_plain_images(loss), loss.__name__, training)
     return copy
 
 
@@ -59,36 +56,19 @@ def fit_copy(
     images: ImageSet,
     embeddings: Floats,
     objective: Objective,
-    schedule: Schedule,
-    *,
-    seed: int,
     recipe: str,
-    checkpoint: Checkpoint | None = None,
-    progress: Progress = silent,
+    training: TrainingRun,
 ) -> None:
     """Train the copy's network in place, on the images and their N×d embeddings.
 
     `recipe` names the objective, so that a checkpoint is resumed only under the same one.
     """
-    preprocessing, network, device = copy.spec.preprocessing, copy.network, copy.device
-    pixels = preprocessing.prepare_all(images)
-    answers = torch.from_numpy(embeddings).to(device)
+    pixels = copy.spec.preprocessing.prepare_all(images)
+    answers = torch.from_numpy(embeddings).to(copy.device)
 
     def batch_loss(batch: Indices, generator: torch.Generator) -> Tensor:
-        return objective(
-            lambda views: network(normalise(views, preprocessing)),
-            to_tensor(pixels[batch], device),
-            answers[torch.from_numpy(batch)],
-            generator,
-        )
+        originals = to_tensor(pixels[batch], copy.device)
+        return objective(as_copy(copy), originals, answers[torch.from_numpy(batch)], generator)
 
-    fit(
-        network,
-        batch_loss,
-        len(pixels),
-        schedule,
-        seed=seed,
-        recipe=recipe_hash(recipe, copy.spec, pixels, embeddings),
-        checkpoint=checkpoint,
-        progress=progress,
-    )
+    recipe = recipe_hash(recipe, copy.spec, pixels, embeddings)
+    fit(copy.network, batch_loss, len(pixels), recipe, training)

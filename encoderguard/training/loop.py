@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from encoderguard.arrays import Indices
 from encoderguard.errors import DataError, EncoderGuardError
-from encoderguard.progress import Progress, silent
+from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed
 from encoderguard.training.checkpoint import Checkpoint, recipe_hash
 
@@ -52,16 +52,20 @@ class Schedule:
         return self.learning_rate * warm_up * (1 + math.cos(math.pi * share_done)) / 2
 
 
+@dataclass(frozen=True)
+class TrainingRun:
+    """How one training is carried out, whatever its model, data and loss."""
+
+    schedule: Schedule
+    seed: int
+    """The seed of the examples' order, and of any other random draw that the training makes."""
+    progress: Progress
+    checkpoint: Checkpoint | None = None
+    """Where the state is kept between epochs, if the run is to be resumable."""
+
+
 def fit(
-    model: nn.Module,
-    batch_loss: BatchLoss,
-    examples: int,
-    schedule: Schedule,
-    *,
-    seed: int,
-    recipe: str,
-    checkpoint: Checkpoint | None = None,
-    progress: Progress = silent,
+    model: nn.Module, batch_loss: BatchLoss, examples: int, recipe: str, training: TrainingRun
 ) -> None:
     """Train the model in place, on batches of indices below `examples`.
 
@@ -70,7 +74,8 @@ def fit(
     """
     if examples < 2:
         raise DataError(f"Training needs at least 2 images, and there is {examples}.")
-    recipe = recipe_hash(recipe, schedule, seed)
+    schedule, checkpoint = training.schedule, training.checkpoint
+    recipe = recipe_hash(recipe, schedule, training.seed)
     optimiser = torch.optim.AdamW(
         model.parameters(), weight_decay=schedule.weight_decay, fused=True
     )
@@ -82,7 +87,7 @@ def fit(
     saved_at = -math.inf
     model.train()
     for epoch in range(first_epoch, schedule.epochs):
-        generator = torch.Generator().manual_seed(derive_seed(seed, "epoch", epoch))
+        generator = torch.Generator().manual_seed(derive_seed(training.seed, "epoch", epoch))
         order = torch.randperm(examples, generator=generator).numpy()
         for step, batch in enumerate(np.array_split(order, batches), start=epoch * batches):
             for group in optimiser.param_groups:
@@ -96,7 +101,7 @@ def fit(
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-            progress("Training", step + 1, steps)
+            training.progress("Training", step + 1, steps)
         if checkpoint and time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
             checkpoint.save(recipe, model, optimiser, epoch + 1)
             saved_at = time.monotonic()

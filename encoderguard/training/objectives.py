@@ -6,6 +6,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from encoderguard.encoders.encoder import normalise
+from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.augmentation import shift_and_flip
 from encoderguard.training import losses
 
@@ -15,6 +17,11 @@ Objective: TypeAlias = Callable[[Copy, Tensor, Tensor, torch.Generator], Tensor]
 """Returns one batch's loss, from the copy, the images, their answers and a random generator."""
 
 _AUGMENTED_WEIGHT = 9
+
+
+def as_copy(encoder: TorchEncoder) -> Copy:
+    """Return the function that normalises images and runs the encoder's network, with gradients."""
+    return lambda images: encoder.network(normalise(images, encoder.spec.preprocessing))
 
 
 def on_plain_images(loss: Callable[[Tensor, Tensor], Tensor]) -> Objective:

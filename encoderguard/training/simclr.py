@@ -15,7 +15,7 @@ from encoderguard.images.tensors import to_tensor
 from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
 from encoderguard.training.checkpoint import Checkpoint, recipe_hash
-from encoderguard.training.loop import Schedule, fit
+from encoderguard.training.loop import Schedule, TrainingRun, fit
 from encoderguard.training.losses import info_nce
 
 _TEMPERATURE = 0.2
@@ -54,23 +54,15 @@ def train_simclr(
     spec = new_spec(architecture, images, input_size)
     network = build_network(spec, derive_seed(seed, "network"))
     encoder = TorchEncoder(spec, network, name=f"The trained {architecture}", device=torch_device)
-    fit_simclr(encoder, images, schedule, seed=seed, checkpoint=checkpoint, progress=progress)
+    fit_simclr(encoder, images, TrainingRun(schedule, seed, progress, checkpoint))
     return encoder
 
 
-def fit_simclr(
-    encoder: TorchEncoder,
-    images: ImageSet,
-    schedule: Schedule,
-    *,
-    seed: int,
-    checkpoint: Checkpoint | None = None,
-    progress: Progress = silent,
-) -> None:
+def fit_simclr(encoder: TorchEncoder, images: ImageSet, training: TrainingRun) -> None:
     """Train the encoder's network in place with SimCLR, from whatever weights it has."""
     spec, network, device = encoder.spec, encoder.network, encoder.device
-    pixels = spec.preprocessing.prepare_all(images, progress)
-    with seeded_initialisation(derive_seed(seed, "projection")):
+    pixels = spec.preprocessing.prepare_all(images, training.progress)
+    with seeded_initialisation(derive_seed(training.seed, "projection")):
         model = move_to_device(nn.Sequential(network, _projection(spec.dimension)), device)
     augment = Augmentation()
 
@@ -80,17 +72,7 @@ def fit_simclr(
         first, second = model(normalise(views, spec.preprocessing)).chunk(2)
         return info_nce(first, second, _TEMPERATURE)
 
-    recipe = recipe_hash("simclr", spec, pixels)
-    fit(
-        model,
-        batch_loss,
-        len(pixels),
-        schedule,
-        seed=seed,
-        recipe=recipe,
-        checkpoint=checkpoint,
-        progress=progress,
-    )
+    fit(model, batch_loss, len(pixels), recipe_hash("simclr", spec, pixels), training)
 
 
 def _projection(width: int) -> nn.Module:

@@ -25,7 +25,7 @@ from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed
 from encoderguard.training import objectives
 from encoderguard.training.distillation import blank_copy
-from encoderguard.training.loop import Schedule
+from encoderguard.training.loop import Schedule, TrainingRun
 
 IMAGES_TO_SEE = 24_000
 """How many images training goes through at an effort of 1, counting each once for each epoch."""
@@ -65,16 +65,10 @@ def train_adapter(
     first_answers = np.zeros_like(clean) if settings.adaptive else clean
     copy = blank_copy(spec, first_answers, derive_seed(seed, "surrogate"), device)
     objective = objectives.regression if settings.adaptive else objectives.cont_steal
+    surrogate = Surrogate(copy, objective, measured_part="backbone")
     epochs = math.ceil(effort * min(_MAX_EPOCHS, IMAGES_TO_SEE / len(clean)))
-    train_alternately(
-        game,
-        Surrogate(copy, objective, measured_part="backbone"),
-        pixels,
-        Schedule(epochs, weight_decay=0),
-        warm_up_epochs=math.ceil(epochs / 2),
-        seed=seed,
-        progress=progress,
-    )
+    training = TrainingRun(Schedule(epochs, weight_decay=0), seed, progress)
+    train_alternately(game, surrogate, pixels, training, warm_up_epochs=math.ceil(epochs / 2))
     return network.exported(sample.encoder_identity)
 
 

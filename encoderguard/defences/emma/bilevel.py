@@ -5,6 +5,7 @@ The defender learns from what the surrogate would learn from its answers in one 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import torch
@@ -15,9 +16,8 @@ from encoderguard.arrays import Indices, Pixels
 from encoderguard.encoders.encoder import normalise
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.tensors import to_tensor
-from encoderguard.progress import Progress
-from encoderguard.training.loop import BatchLoss, Schedule, fit
-from encoderguard.training.objectives import Copy, Objective
+from encoderguard.training.loop import BatchLoss, TrainingRun, fit
+from encoderguard.training.objectives import Copy, Objective, as_copy
 
 Leak: TypeAlias = Callable[[Copy], Tensor]
 """A function that measures how much a copy has learnt."""
@@ -39,17 +39,10 @@ class Surrogate:
     def __init__(self, copy: TorchEncoder, objective: Objective, measured_part: str = "") -> None:
         self.device = copy.device
         self._network, self._preprocessing = copy.network.train(), copy.spec.preprocessing
-        self._objective, self._measured_part = objective, measured_part
+        self._loss, self._measured_part = partial(objective, as_copy(copy)), measured_part
         self._optimiser = torch.optim.AdamW(
             self._network.parameters(), _LEARNING_RATE, (0.9, _BETA_2), weight_decay=0.05
         )
-
-    def _loss(self, images: Tensor, answers: Tensor, generator: torch.Generator) -> Tensor:
-        def copy(views: Tensor) -> Tensor:
-            outputs: Tensor = self._network(normalise(views, self._preprocessing))
-            return outputs
-
-        return self._objective(copy, images, answers, generator)
 
     def step(self, images: Tensor, answers: Tensor, generator: torch.Generator) -> None:
         """Train the copy for one real step, on N×3×H×W images and the answers to them."""
@@ -99,14 +92,7 @@ class Game:
 
 
 def train_alternately(
-    game: Game,
-    surrogate: Surrogate,
-    pixels: Pixels,
-    schedule: Schedule,
-    *,
-    warm_up_epochs: int,
-    seed: int,
-    progress: Progress,
+    game: Game, surrogate: Surrogate, pixels: Pixels, training: TrainingRun, *, warm_up_epochs: int
 ) -> None:
     """Train the defender in place, once the surrogate has learnt from its first answers."""
     last_batch: Indices | None = None
@@ -132,9 +118,9 @@ def train_alternately(
         scaled_leak = (answers * leak_gradient).sum() / max(running_size, 1e-30)
         return scaled_leak + game.harm(batch, generator)
 
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(training.seed)
     for _ in range(warm_up_epochs):
         order = torch.randperm(len(pixels), generator=generator)
-        for batch in order.tensor_split(max(1, len(pixels) // schedule.batch_size)):
+        for batch in order.tensor_split(max(1, len(pixels) // training.schedule.batch_size)):
             real_step(batch.numpy(), generator)
-    fit(game.defender, loss, len(pixels), schedule, seed=seed, recipe="emma", progress=progress)
+    fit(game.defender, loss, len(pixels), "emma", training)

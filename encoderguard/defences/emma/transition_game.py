@@ -19,7 +19,7 @@ from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed
 from encoderguard.training import objectives
 from encoderguard.training.distillation import blank_copy
-from encoderguard.training.loop import Schedule
+from encoderguard.training.loop import Schedule, TrainingRun
 
 IMAGES_TO_SEE = 9_000
 """How many images training goes through at an effort of 1, counting each once for each epoch."""
@@ -94,15 +94,10 @@ def learn_flows(
         )
 
     copy = blank_copy(spec, np.zeros_like(probabilities), derive_seed(seed, "surrogate"), device)
+    game, surrogate = Game(defender, answers, harm, leak), Surrogate(copy, objectives.knockoff)
     epochs = math.ceil(effort * min(_MAX_EPOCHS, IMAGES_TO_SEE / len(pixels)))
-    train_alternately(
-        Game(defender, answers, harm, leak),
-        Surrogate(copy, objectives.knockoff),
-        pixels,
-        Schedule(epochs, learning_rate=_LEARNING_RATE, weight_decay=0),
-        warm_up_epochs=epochs + 1,
-        seed=seed,
-        progress=progress,
-    )
+    schedule = Schedule(epochs, learning_rate=_LEARNING_RATE, weight_decay=0)
+    training = TrainingRun(schedule, seed, progress)
+    train_alternately(game, surrogate, pixels, training, warm_up_epochs=epochs + 1)
     flows: Floats = defender.projected().detach().cpu().numpy()
     return flows

@@ -15,6 +15,7 @@ from encoderguard.images.tensors import to_tensor
 from encoderguard.progress import silent
 from encoderguard.training import losses, objectives
 from encoderguard.training.distillation import blank_copy
+from encoderguard.training.loop import TrainingRun
 
 CPU = torch.device("cpu")
 IMAGES = load_images("sample[:64]")
@@ -84,9 +85,8 @@ def test_the_defender_learns_to_keep_from_the_thief_what_it_is_judged_on():
         )
         surrogate = Surrogate(copy, objectives.on_plain_images(losses.mse))
         schedule = Schedule(10, 16, learning_rate=0.03, weight_decay=0)
-        train_alternately(
-            game, surrogate, PIXELS, schedule, warm_up_epochs=1, seed=0, progress=silent
-        )
+        training = TrainingRun(schedule, seed=0, progress=silent)
+        train_alternately(game, surrogate, PIXELS, training, warm_up_epochs=1)
         return defender.weight.item()
 
     assert weight_after(1) < 0.7 < 1.3 < weight_after(-1)
