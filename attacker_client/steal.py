@@ -207,6 +207,7 @@ def _train_on(
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> TorchEncoder:
+    """Undo what defences the tactics and the attack can, and train a copy on what is left."""
     kept, answers = _undo_defences(purchase, tactics)
     # A tactic that leaves fewer answers gets more epochs, so that it loses no training steps.
     epoch_factor = min(_MAX_EPOCH_FACTOR, purchase.queries / len(answers))
@@ -219,6 +220,7 @@ def _train_on(
 
 
 def _save(copy: TorchEncoder, classes: list[str] | None, out: Path) -> None:
+    """Save the copy, as a classifier if it has `classes`, and delete its checkpoint."""
     if classes:  # The copy gives logits already, so its head changes nothing.
         weight, bias = np.eye(len(classes)), np.zeros(len(classes))
         head = Head(encoder_identity=copy.identity, classes=classes, weight=weight, bias=bias)

@@ -67,9 +67,8 @@ class InitialCopy:
         """Return a copy with `dimension` outputs, for a thief that has no answers yet."""
         if not self.pretrained:
             return blank_copy(self.spec, np.zeros((1, dimension), np.float32), seed, self.device)
-        return map_output(
-            self.pretrained, OutputMap.linear(np.zeros((self.spec.dimension, dimension)))
-        )
+        zeros = np.zeros((self.spec.dimension, dimension))
+        return map_output(self.pretrained, OutputMap.linear(zeros))
 
 
 def train(
@@ -120,9 +119,8 @@ def _refit_head(
         name=copy.name,
         device=copy.device,
     )
-    new_head = _ridge_regression(
-        headless.embed(images, as_stage(progress, "Fitting the head")), answers
-    )
+    features = headless.embed(images, as_stage(progress, "Fitting the head"))
+    new_head = _ridge_regression(features, answers)
     tensors = dict(copy.stored_tensors()) | {
         f"{name}.weight": torch.from_numpy(new_head.matrix.T).float(),
         f"{name}.bias": torch.from_numpy(new_head.offset).float(),

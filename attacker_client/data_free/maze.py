@@ -31,10 +31,8 @@ class Maze(Inventor):
         self._pixel_logits: Tensor = self._image_generator(pairs, generator)
         # The step is drawn at a low resolution. There are fewer such directions, so each says more
         # of the gradient, and they survive rounding to pixel values.
-        side = max(2, self._size // 3)
-        coarse = torch.randn(pairs, 3, side, side, generator=generator).to(
-            self._pixel_logits.device
-        )
+        side, device = max(2, self._size // 3), self._pixel_logits.device
+        coarse = torch.randn(pairs, 3, side, side, generator=generator).to(device)
         self._directions = functional.interpolate(coarse, self._size, mode="bilinear")
         moved = self._pixel_logits + _STEP_SIZE * self._directions
         return torch.cat([self._pixel_logits, moved]).detach().sigmoid()

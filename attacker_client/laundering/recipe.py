@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attacker_client.laundering import onnx_encoders, torch_encoders
-from attacker_client.laundering.transforms import OutputMap, random_matrix
+from attacker_client.laundering.transforms import OutputMap
 from encoderguard.arrays import Floats
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.onnx_encoder import OnnxEncoder
@@ -77,19 +77,22 @@ def launder(encoder: Encoder, recipe: Recipe, seed: int, progress: Progress = si
 
 
 def _output_map(recipe: Recipe, dimension: int, seed: int) -> OutputMap:
-    """Compose all of the recipe's steps on the embedding into one affine map."""
+    """Compose all of the recipe's steps on the embedding into one affine map.
+
+    Shuffling, padding and transforming are the obfuscations of Dziedzic et al. (2022).
+    """
     generator = np.random.default_rng(derive_seed(seed, "laundering"))
     matrix = np.eye(dimension) if recipe.linear_map is None else recipe.linear_map
     outputs = matrix if isinstance(matrix, int) else matrix.shape[1]
     if outputs + recipe.pad > MAX_DIMENSION:
         raise EncoderError(f"An embedding has at most {MAX_DIMENSION:,} dimensions. Ask for fewer.")
-    if isinstance(matrix, int):
-        matrix = random_matrix(dimension, outputs, generator)
+    if isinstance(matrix, int):  # At this scale, a random matrix keeps lengths on average.
+        matrix = generator.normal(scale=outputs**-0.5, size=(dimension, outputs))
     if len(matrix) != dimension:
         raise DataError(
             f"The matrix needs {dimension} rows, one for each dimension, and has {len(matrix)}."
         )
-    mapping = OutputMap.linear(matrix)
     if recipe.shuffle:
-        mapping = mapping.shuffled(generator)
-    return mapping.padded(recipe.pad, generator).transformed(recipe.scale, recipe.shift)
+        matrix = matrix[:, generator.permutation(outputs)]
+    padded = np.insert(matrix, generator.integers(outputs + 1, size=recipe.pad), 0, axis=1)
+    return OutputMap.linear(padded).transformed(recipe.scale, recipe.shift)

@@ -1,7 +1,4 @@
-"""The arithmetic of laundering: affine maps of an embedding, and the pruning of weights.
-
-Shuffling, padding and transforming are the obfuscations of Dziedzic et al. (2022).
-"""
+"""The arithmetic of laundering: affine maps of an embedding, and the pruning of weights."""
 
 from dataclasses import dataclass
 
@@ -31,24 +28,9 @@ class OutputMap:
         """Return the map that applies this one first, and `later` second."""
         return OutputMap(self.matrix @ later.matrix, self.offset @ later.matrix + later.offset)
 
-    def shuffled(self, generator: np.random.Generator) -> "OutputMap":
-        """Return this map with its outputs in a random order."""
-        order = generator.permutation(self.dimension)
-        return OutputMap(self.matrix[:, order], self.offset[order])
-
-    def padded(self, zeros: int, generator: np.random.Generator) -> "OutputMap":
-        """Return this map with `zeros` more outputs, at random places, which are always zero."""
-        places = generator.integers(self.dimension + 1, size=zeros)
-        return OutputMap(np.insert(self.matrix, places, 0, 1), np.insert(self.offset, places, 0))
-
     def transformed(self, scale: float, shift: float) -> "OutputMap":
         """Return this map with every output multiplied by `scale`, and then raised by `shift`."""
         return OutputMap(self.matrix * scale, self.offset * scale + shift)
-
-
-def random_matrix(inputs: int, outputs: int, generator: np.random.Generator) -> Floats:
-    """Return a Gaussian `inputs`×`outputs` matrix, scaled to keep lengths on average."""
-    return generator.normal(scale=outputs**-0.5, size=(inputs, outputs))
 
 
 def prune_weights(weights: Floats, share: float) -> Floats:

@@ -97,11 +97,9 @@ class Buyer:
 
     def _send(self, request: PendingRequest, queries: Queries) -> bool:
         """Send a request and store its answers. Return False if it exceeds the account's budget."""
-        client, route = self.accounts[request.account or 0], self.store.route
+        client, pixels = self.accounts[request.account or 0], queries.pixels_to_send(request.hashes)
         try:
-            answers = client.ask(
-                route, queries.pixels_to_send(request.hashes), request.idempotency_key
-            )
+            answers = client.ask(self.store.route, pixels, request.idempotency_key)
         except ApiError as error:
             if error.code == ROUTE_CODE:
                 raise EncoderGuardError(f"{error} Choose an --attack for that route.") from error
@@ -125,9 +123,8 @@ def buy_answers(buyer: Buyer, queries: Queries, progress: Progress) -> Purchase:
     answers = buyer.store.answers(answered)
     if buyer.store.route == "embeddings":  # A classifier may well give every image one label.
         require_informative(answers, f"The service at {buyer.accounts[0].url}")
-    views, view_of_answer = np.unique(
-        [queries.rows[name] for name in answered], return_inverse=True
-    )
+    rows = [queries.rows[name] for name in answered]
+    views, view_of_answer = np.unique(rows, return_inverse=True)
     sums = np.zeros((len(views), answers.shape[1]), np.float32)
     np.add.at(sums, view_of_answer, answers)
     return Purchase(

@@ -43,9 +43,8 @@ class OwnerSample:
         require_informative(embeddings, encoder.name)
         if labels is not None and 2 <= len(set(labels)) <= len(labels) // _MIN_MEAN_CLASS_SIZE:
             return cls(encoder.identity, images, embeddings, labels, is_labelled=True)
-        clusters = cluster_by_direction(
-            embeddings - embeddings.mean(axis=0), CLUSTERS, seed
-        ).labels_
+        centred = embeddings - embeddings.mean(axis=0)
+        clusters = cluster_by_direction(centred, CLUSTERS, seed).labels_
         return cls(encoder.identity, images, embeddings, clusters, is_labelled=False)
 
     def __len__(self) -> int:

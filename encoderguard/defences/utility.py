@@ -88,9 +88,9 @@ def is_within(lost: Floats, max_drop: float, *, margin: float) -> bool:
 def strongest_allowed(
     settings: Sequence[Setting], is_allowed: Callable[[Setting], bool], progress: Progress
 ) -> Setting | None:
-    """Return the strongest allowed of settings that run from weak to strong, or None.
+    """Return the strongest setting that is allowed, or None if none is.
 
-    The strongest is tried first, and the rest are searched by bisection.
+    `settings` run from weak to strong. The strongest is tried first, and the rest by bisection.
     """
     low, high, index = 0, len(settings), len(settings) - 1
     steps = 1 + len(settings).bit_length()

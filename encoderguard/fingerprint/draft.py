@@ -53,7 +53,7 @@ class FingerprintDraft:
         """Fit a basis on up to 5,000 images, and check that a mark can keep within the limits."""
         images = images.sample(COLLECTION_SIZE, seed)
         sample, distinct = _distinct_sample(encoder, images, progress)
-        # The hashes are what a thief lacks. The default seed alone would tell it the filters.
+        # The images' hashes keep this seed secret. A thief could guess `seed`, and so the filters.
         basis_seed = derive_seed(seed, "basis", encoder.identity, *distinct)
         basis = fit_basis(sample, encoder.spec.preprocessing, basis_seed)
         # A key is issued once, so whatever can fail must fail before it is asked for.

@@ -10,6 +10,7 @@ DEFAULT_SLOTS = 1_000
 MAX_SLOTS = 100_000
 MAX_PROBES = 4_000  # The time that their mutual information takes is quadratic in their number.
 NEIGHBOURS = 10
+"""The number of an image's nearest neighbours on which recall is measured."""
 COLLECTION_SIZE = 5_000
 """The number of images among which an image's `NEIGHBOURS` nearest are sought, for recall."""
 

@@ -74,9 +74,8 @@ def compare(
     if untrained is None or images is None:
         baseline = generator.permutation(a)
     else:
-        baseline = untrained.embed(
-            images.select(chosen), as_stage(progress, "Embedding the baseline")
-        )
+        stage = as_stage(progress, "Embedding the baseline")
+        baseline = untrained.embed(images.select(chosen), stage)
     progress("Scoring", 0, 1)
     similarity = score_embeddings(a, b, baseline)
     progress("Scoring", 1, 1)

@@ -27,7 +27,7 @@ class Calibration:
 
     grid: CoverageGrid
     broad_queries: int | None
-    """How many of the owner's images, in a random order, pass the spared share, if any do."""
+    """How many of the owner's images fill more than the spared share. None if all are too few."""
     separates: bool
     """Whether narrow customers stay within the spared share."""
 

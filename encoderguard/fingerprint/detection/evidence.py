@@ -23,7 +23,7 @@ class Evidence:
     features: Floats
     """The probes' features φ, as N × features."""
     clean: Floats
-    """The registered encoder's N×d answers without the mark, behind the adapter or not."""
+    """The registered N×d answers without the mark: the adapter's, or else the encoder's own."""
     suspect: Floats
     """The suspect's N answers, which may have any dimension."""
 
@@ -34,7 +34,8 @@ class Evidence:
         """Gather the evidence from the probes and the suspect's answers to them.
 
         `adapted` is the adapter's answers, which replace the clean embeddings if the suspect is
-        more like them. It is not if it copied an exempt account's answers, or undid the adapter.
+        more like them. A suspect that copied an exempt account's answers, or undid the adapter, is
+        more like the clean ones.
         """
         unmarked = probes.embeddings
         if adapted is not None and linear_cka(adapted, suspect) > linear_cka(unmarked, suspect):

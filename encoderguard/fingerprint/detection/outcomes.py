@@ -50,7 +50,10 @@ class StatisticHistogram(Frozen):
 
 
 class FingerprintOutcome(Score):
-    """The fingerprint test's result: the best reading's score, with p times the readings' count."""
+    """The result of the fingerprint test.
+
+    It is the best reading's score, with p multiplied by the number of readings.
+    """
 
     method: Literal["chernoff"] = "chernoff"
     reading: ReadingName
@@ -63,7 +66,10 @@ class FingerprintOutcome(Score):
 
 
 class TracedSlot(Score):
-    """A slot whose signs the suspect carries, with p times the counts of slots and readings."""
+    """A slot whose signs the suspect carries.
+
+    Its p has been multiplied by the number of slots and by the number of readings.
+    """
 
     slot: int
     reading: ReadingName
