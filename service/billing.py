@@ -26,7 +26,7 @@ class Billing:
     """
 
     def __init__(self, ledger: Ledger, lease_seconds: float) -> None:
-        self._ledger = ledger
+        self.ledger = ledger
         self._lease_seconds = lease_seconds
         self._threads = ThreadPoolExecutor(_THREADS, "ledger")
         self._thread_shares = FairQueue(_THREADS // 2)
@@ -36,23 +36,23 @@ class Billing:
 
     async def authenticate(self, key: str) -> Account | None:
         """Return the account that has this API key, or None if the key is unknown or revoked."""
-        if self._ledger.has_nonblocking_reads:
-            return self._ledger.authenticate(key)
-        return await self._call_ledger(key, lambda: self._ledger.authenticate(key))
+        if self.ledger.has_nonblocking_reads:
+            return self.ledger.authenticate(key)
+        return await self._call_ledger(key, lambda: self.ledger.authenticate(key))
 
     async def ping(self) -> None:
         """Raise `LedgerUnavailableError` if the ledger does not answer."""
-        await self._call_ledger(None, self._ledger.ping)
+        await self._call_ledger(None, self.ledger.ping)
 
     @asynccontextmanager
     async def charge(self, slot: int, images: int, receipt: Receipt | None) -> AsyncIterator[None]:
         """Reserve images from an account's budget for a block, and charge them if it succeeds."""
         lease = Lease(slot, images, self._lease_seconds, receipt)
         try:
-            await self._call_ledger(slot, lambda: self._ledger.reserve(lease))
+            await self._call_ledger(slot, lambda: self.ledger.reserve(lease))
             self._open_leases.add(lease)
             yield
-            await self._call_ledger(slot, lambda: self._ledger.commit(lease))
+            await self._call_ledger(slot, lambda: self.ledger.commit(lease))
         except (LedgerUnavailableError, asyncio.CancelledError):
             self._unreleased_leases.append(lease)
             raise
@@ -68,14 +68,14 @@ class Billing:
     async def maintain_leases(self) -> None:
         """Renew the leases of open requests, and release those that could not be released yet."""
         if leases := list(self._open_leases):
-            await asyncio.to_thread(self._ledger.renew, leases)
+            await asyncio.to_thread(self.ledger.renew, leases)
         while self._unreleased_leases:
-            await asyncio.to_thread(self._ledger.release, self._unreleased_leases[0])
+            await asyncio.to_thread(self.ledger.release, self._unreleased_leases[0])
             self._unreleased_leases.popleft()
 
     async def _release(self, lease: Lease) -> None:
         try:
-            await self._call_ledger(lease.slot, lambda: self._ledger.release(lease))
+            await self._call_ledger(lease.slot, lambda: self.ledger.release(lease))
         except LedgerUnavailableError:
             self._unreleased_leases.append(lease)
 

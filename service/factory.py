@@ -164,7 +164,7 @@ def assemble_service(
 
 
 def _adapter_and_fingerprint(adapter: Adapter | None, mark: Mark | None) -> list[Stage]:
-    """Return the stages that come before the defences. Exempt accounts get the mark too."""
+    """Return the stages before the defences. Exempt accounts skip the adapter, not the mark."""
     stages: list[Stage] = []
     if adapter:
         stages.append(UnlessExempt(AdapterStage(adapter, is_marked_next=mark is not None)))

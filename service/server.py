@@ -4,7 +4,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,6 @@ from encoderguard.api.listener import Listener
 from encoderguard.defences.emma.loader import load_emma
 from encoderguard.fingerprint.mark import Mark
 from service.ledger import open_ledger
-from service.ledger.interface import Ledger
 from service.monitoring.logs import structured_logs
 from service.settings import EngineSettings, Settings
 
@@ -22,16 +20,6 @@ if TYPE_CHECKING:
 
 # The server outlives the drain by this long, to send unfinished requests their refusals.
 _SECONDS_TO_REFUSE = 5
-
-
-@dataclass(frozen=True)
-class ReadyService:
-    """A service that has loaded its models and is about to take requests at `url`."""
-
-    url: str
-    service: "Service"
-    offer: "Offer"
-    ledger: Ledger
 
 
 def run_service(
@@ -48,9 +36,12 @@ def run_service(
     state: Path,
     redis: str | None = None,
     log_level: str = "info",
-    on_ready: Callable[[ReadyService], None],
+    on_ready: Callable[[str, "Service", "Offer"], None],
 ) -> None:
-    """Load the models, call `on_ready`, and answer requests until SIGINT or SIGTERM."""
+    """Load the models, and answer requests until SIGINT or SIGTERM.
+
+    Just before the first request, `on_ready` gets the URL, the service and what it offers.
+    """
     with _sigterm_as_success(), structured_logs(log_level):
         mark = Mark.of_registration(registration.expanduser()) if registration else None
         adapter, transition = load_emma(emma)
@@ -63,7 +54,7 @@ def run_service(
         offer = Offer(encoder, classifier, mark, adapter, transition, defences)
         service = load_service(offer, ledger, engine, settings)
         app = create_app(service)
-        on_ready(ReadyService(listener.url, service, offer, ledger))
+        on_ready(listener.url, service, offer)
         seconds = settings.drain_seconds + _SECONDS_TO_REFUSE
         listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -29,40 +30,31 @@ _MAX_INLINE_BYTES = 1 << 20
 _MAX_INLINE_VALUES = 1 << 15
 
 
+@dataclass(frozen=True)
 class RequestHandler:
     """Answers the requests to one route, /v1/embeddings or /v1/classify, in either format.
 
     Middleware has already authenticated the caller, whose account is `request.state.caller`.
     """
 
-    def __init__(
-        self,
-        route: Route,
-        preprocessing: Preprocessing,
-        pipeline: Pipeline,
-        model: ModelCard,
-        queue: QueueCapacity,
-        billing: Billing,
-    ) -> None:
-        self.route = route
-        self._pipeline = pipeline
-        self._revision = model.revision
-        self._queue = queue
-        self._billing = billing
-        self._parse_json = partial(parse_json_request, model=model, route=route)
-        self._parse_npy = partial(
-            parse_npy_request, limits=model.limits, preprocessing=preprocessing
-        )
-        self._drain_ended = asyncio.Event()
+    route: Route
+    preprocessing: Preprocessing
+    pipeline: Pipeline
+    model: ModelCard
+    queue: QueueCapacity
+    billing: Billing
+    _drain_ended: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
     async def answer_json(self, request: Request) -> Response:
         """Answer a request in OpenAI's format."""
-        return await self._answer(request, self._parse_json, may_parse_inline=False)
+        parse = partial(parse_json_request, model=self.model, route=self.route)
+        return await self._answer(request, parse, may_parse_inline=False)
 
     async def answer_npy(self, request: Request) -> Response:
         """Answer a request whose body is a `.npy` array."""
+        parse = partial(parse_npy_request, model=self.model, preprocessing=self.preprocessing)
         # Parsing an array looks at no image, so a small one needs no thread.
-        return await self._answer(request, self._parse_npy, may_parse_inline=True)
+        return await self._answer(request, parse, may_parse_inline=True)
 
     def give_up_after(self, seconds: float) -> None:
         """Refuse the requests that are unfinished after `seconds`, and charge them nothing."""
@@ -81,21 +73,19 @@ class RequestHandler:
             return parse(body), self._receipt(account, idempotency_key, body)
 
         with (
-            self._queue.bytes.hold(slot) as hold_bytes,
-            self._queue.images.hold(slot) as hold_images,
+            self.queue.bytes.hold(slot) as hold_bytes,
+            self.queue.images.hold(slot) as hold_images,
         ):
             hold_images(1)  # The true count is known only after parsing.
             body = await _read_body(request, hold_bytes)
             if may_parse_inline and len(body) <= _MAX_INLINE_BYTES:
                 parsed, receipt = parse_and_hash(body)
             else:
-                parsed, receipt = await self._pipeline.in_thread(
-                    slot, partial(parse_and_hash, body)
-                )
+                parsed, receipt = await self.pipeline.in_thread(slot, partial(parse_and_hash, body))
             del body  # The body may be large, and the wait for the engine long.
             count = request.state.images = len(parsed.images)
             hold_images(count)
-            async with self._billing.charge(slot, count, receipt):
+            async with self.billing.charge(slot, count, receipt):
                 return await self._unless_interrupted(request, self._compute(account, parsed))
 
     def _receipt(self, account: Account, key: str | None, body: bytes) -> Receipt | None:
@@ -108,12 +98,12 @@ class RequestHandler:
             return None
         exempt_flag = "!" if account.exempt else ""
         classify_flag = "?" if self.route == "classify" else ""
-        scoped_key = f"{self._revision}{exempt_flag}{classify_flag}:{key}".encode()
+        scoped_key = f"{self.model.revision}{exempt_flag}{classify_flag}:{key}".encode()
         return Receipt(hashlib.sha256(scoped_key).hexdigest(), hashlib.sha256(body).hexdigest())
 
     async def _compute(self, account: Account, parsed: ParsedRequest) -> Response:
         """Run a request's images through the pipeline, and write the response."""
-        answers = await self._pipeline.answer(account.slot, parsed, account.exempt, self.route)
+        answers = await self.pipeline.answer(account, self.route, parsed)
         is_finite = np.isfinite(answers).all(axis=1)
         if not is_finite.all():
             message = (
@@ -122,7 +112,7 @@ class RequestHandler:
             raise ApiError(500, "encoder_failed", message, headers={"x-should-retry": "false"})
         if answers.size <= _MAX_INLINE_VALUES:
             return parsed.write_response(answers)
-        return await self._pipeline.in_thread(account.slot, lambda: parsed.write_response(answers))
+        return await self.pipeline.in_thread(account.slot, lambda: parsed.write_response(answers))
 
     async def _unless_interrupted(
         self, request: Request, work: Coroutine[Any, Any, Response]

@@ -4,7 +4,7 @@ import numpy as np
 from fastapi import Response
 
 from encoderguard.api.npy import from_npy, to_npy
-from encoderguard.api.schemas import NPY_MEDIA_TYPE, Limits
+from encoderguard.api.schemas import NPY_MEDIA_TYPE, ModelCard
 from encoderguard.arrays import Floats
 from encoderguard.errors import DataError
 from encoderguard.images.decoder import check_image_array, check_image_size
@@ -14,7 +14,7 @@ from service.http.limits import check_image_count, check_pixel_total
 from service.scheduling.pipeline import ParsedRequest
 
 
-def parse_npy_request(body: bytes, limits: Limits, preprocessing: Preprocessing) -> ParsedRequest:
+def parse_npy_request(body: bytes, model: ModelCard, preprocessing: Preprocessing) -> ParsedRequest:
     """Parse a body that is an N×H×W×C array of uint8, and check it against the limits."""
     array = from_npy(body, "The body")
     # Three axes could be several grey images or one in colour, and a wrong guess is charged.
@@ -24,9 +24,9 @@ def parse_npy_request(body: bytes, limits: Limits, preprocessing: Preprocessing)
         )
     check_image_array(array, "The body")
     count, height, width, channels = array.shape
-    check_image_count(count, limits)
+    check_image_count(count, model.limits)
     check_image_size(height, width, "Each image")
-    check_pixel_total(count * height * width, limits)
+    check_pixel_total(count * height * width, model.limits)
     is_prepared = preprocessing.leaves_alone(height, width) and channels in (1, 3)
     prepared = np.broadcast_to(array, (count, height, width, 3)) if is_prepared else None
     pixel_counts = [height * width] * count

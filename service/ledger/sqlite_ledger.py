@@ -42,7 +42,7 @@ class SqliteLedger(Ledger):
     def _transaction(self, *, is_durable: bool = True) -> Iterator[sqlite3.Connection]:
         """Hold a write transaction, which waits for the disk only if it is durable.
 
-        A lease need not be, since a power cut ends its request too.
+        A lease need not be durable, since a power cut ends its request too.
         """
         with self._write_lock, self._connection() as database, database:
             database.execute(f"PRAGMA synchronous={'FULL' if is_durable else 'NORMAL'}")

@@ -16,6 +16,7 @@ from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError
 from service.engines.engine import Engine, Network
 from service.ledger.errors import LedgerUnavailableError
+from service.ledger.interface import Account
 from service.stages.stage import Batch, Stage, run_stages
 
 logger = logging.getLogger(__name__)
@@ -25,10 +26,9 @@ logger = logging.getLogger(__name__)
 class _Job:
     """Some of one request's prepared images, which go into a batch together."""
 
-    slot: int
-    pixels: Pixels
-    exempt: bool
+    account: Account
     route: Route
+    pixels: Pixels
     result: Future[Floats] = field(default_factory=Future)
 
 
@@ -58,14 +58,14 @@ class Batcher:
         for worker in self._workers:
             worker.start()
 
-    def submit(self, slot: int, pixels: Pixels, exempt: bool, route: Route) -> Future[Floats]:
+    def submit(self, account: Account, route: Route, pixels: Pixels) -> Future[Floats]:
         """Queue at most one batch of prepared images, N×S×S×3, and return a future of N answers.
 
         Cancelling the future drops the images, if no worker has taken them yet.
         """
-        job = _Job(slot, pixels, exempt, route)
+        job = _Job(account, route, pixels)
         with self._changed:
-            self._queues_by_slot.setdefault(slot, deque()).append(job)
+            self._queues_by_slot.setdefault(account.slot, deque()).append(job)
             self._changed.notify()
         return job.result
 
@@ -142,8 +142,8 @@ class Batcher:
         for route, group in groupby(jobs, attrgetter("route")):
             route_jobs = list(group)
             counts = [len(job.pixels) for job in route_jobs]
-            slots = np.repeat([job.slot for job in route_jobs], counts)
-            exempt = np.repeat([job.exempt for job in route_jobs], counts)
+            slots = np.repeat([job.account.slot for job in route_jobs], counts)
+            exempt = np.repeat([job.account.exempt for job in route_jobs], counts)
             rows = slice(start, start + len(slots))
             batch = Batch(embeddings[rows], pixels[rows], slots, exempt)
             answers, start = run_stages(self._stages[route], batch), rows.stop

@@ -43,7 +43,7 @@ class Capacity:
             self._add(slot, -held)
 
     def _require_space(self, wanted: int, held: int, held_by_other_requests: int) -> None:
-        """Refuse to let a request grow from `held` to `wanted`, given its account's other ones."""
+        """Refuse a request if growing from `held` to `wanted` overfills its share or the queue."""
         left_free = self._size - self.in_use - (wanted - held)
         if held_by_other_requests and held_by_other_requests + wanted > left_free:
             message = "The account has filled its share of the queue. Send fewer requests at once."

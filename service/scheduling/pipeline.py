@@ -16,6 +16,7 @@ from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.images.decoder import MAX_PIXELS
 from encoderguard.images.image_set import ImageSet
+from service.ledger.interface import Account
 from service.scheduling.batcher import Batcher
 from service.scheduling.fair_queue import FairQueue
 
@@ -70,10 +71,10 @@ class Pipeline:
         ):
             return await asyncio.get_running_loop().run_in_executor(self._threads, task)
 
-    async def answer(self, slot: int, request: ParsedRequest, exempt: bool, route: Route) -> Floats:
+    async def answer(self, account: Account, route: Route, request: ParsedRequest) -> Floats:
         """Return a request's N×d answers. If several images are bad, the first is reported."""
         parts = list(self._split(request.pixel_counts, request.prepared is not None))
-        answer_part = partial(self._answer_part, slot, exempt, route, request)
+        answer_part = partial(self._answer_part, account, route, request)
         if len(parts) == 1:
             return await answer_part(parts[0])
         done: list[Floats] = []
@@ -102,14 +103,14 @@ class Pipeline:
             start = stop
 
     async def _answer_part(
-        self, slot: int, exempt: bool, route: Route, request: ParsedRequest, part: slice
+        self, account: Account, route: Route, request: ParsedRequest, part: slice
     ) -> Floats:
         def decode() -> Pixels:
             return np.stack([self.engine.prepare(image) for image in request.images.select(part)])
 
-        async with self._images_in_flight.take(slot, part.stop - part.start):
+        async with self._images_in_flight.take(account.slot, part.stop - part.start):
             if request.prepared is None:
-                pixels = await self.in_thread(slot, decode, sum(request.pixel_counts[part]))
+                pixels = await self.in_thread(account.slot, decode, sum(request.pixel_counts[part]))
             else:
                 pixels = request.prepared[part]
-            return await asyncio.wrap_future(self._batcher.submit(slot, pixels, exempt, route))
+            return await asyncio.wrap_future(self._batcher.submit(account, route, pixels))

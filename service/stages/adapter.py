@@ -8,7 +8,10 @@ from service.stages.stage import Batch
 
 
 class AdapterStage:
-    """Passes embeddings through an EMMA adapter. `is_marked_next` if the fingerprint follows."""
+    """Passes embeddings through an EMMA adapter.
+
+    `is_marked_next` says whether the fingerprint's stage follows this one.
+    """
 
     name = "adapter"
 

@@ -18,7 +18,8 @@ from service.settings import (
 from workbench.cli.shared_options import Host, Port, Redis, State, server_option
 
 if TYPE_CHECKING:
-    from service.server import ReadyService
+    from service.factory import Offer
+    from service.lifecycle import Service
 
 _DEFENCE_HELP = (
     "noise:SHARE, round:DECIMALS, top-k:K, coverage:FILE, coverage-warning:FILE, or your own as "
@@ -150,12 +151,11 @@ def serve(
     )
 
 
-def _announce(ready: "ReadyService", *, as_json: bool) -> None:
+def _announce(url: str, service: "Service", offer: "Offer", *, as_json: bool) -> None:
     """Print the service's address, engine and protections, and warn of gaps in them."""
     from service.stages.defences.catalogue import defences_for_route
 
-    service, offer, url = ready.service, ready.offer, ready.url
-    accounts = ready.ledger.accounts() if offer.mark or offer.classifier else []
+    accounts = service.billing.ledger.accounts() if offer.mark or offer.classifier else []
     engine, revision = service.engine, service.model.revision
     lines = [
         f"Serving {offer.encoder or offer.classifier} on {url}",

@@ -53,9 +53,7 @@ def start_service(
 
 
 def _run_service(on_ready: Callable[[str], None], **options: Any) -> None:
-    run_service(
-        **options, host=_HOST, port=_ANY_FREE_PORT, on_ready=lambda ready: on_ready(ready.url)
-    )
+    run_service(**options, host=_HOST, port=_ANY_FREE_PORT, on_ready=lambda url, *_: on_ready(url))
 
 
 @contextmanager

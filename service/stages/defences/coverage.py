@@ -38,14 +38,13 @@ class CoverageWarning:
         require_same_identity(
             value, "encoder", grid.encoder_identity, context.encoder_identity, advice
         )
-        self.identity = ""
+        self.identity = ""  # A warning changes no answer, and so leaves the revision alone.
         self._coverage: dict[int, float] = {}
         """The coverage, by slot, of each account that this replica has served, unless exempt."""
         self._ledger = context.ledger
         # The id depends on the buckets alone, so the counts outlast a change from warning to noise.
-        self._grid_id = hash_identity(grid.model_dump(mode="json", include={"mean", "centres"}))[
-            :16
-        ]
+        buckets = grid.model_dump(mode="json", include={"mean", "centres"})
+        self._grid_id = hash_identity(buckets)[:16]
 
     def __call__(self, batch: Batch) -> Floats:
         """Count the batch's buckets, and return its embeddings unchanged."""
