@@ -128,7 +128,7 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
 
     @app.post("/v1/comparisons", status_code=202)
     def compare(party: Party, request: schemas.ComparisonRequest) -> schemas.ComparisonJob:
-        return arbitrator.submit_comparison(party, request)
+        return arbitrator.submit_analysis(party, schemas.ComparisonJob, request)
 
     @app.get("/v1/comparisons/{job_id}")
     def get_comparison(party: Party, job_id: str) -> schemas.ComparisonJob:
@@ -136,7 +136,7 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
 
     @app.post("/v1/inferences", status_code=202)
     def infer(party: Party, request: schemas.InferenceRequest) -> schemas.InferenceJob:
-        return arbitrator.submit_inference(party, request)
+        return arbitrator.submit_analysis(party, schemas.InferenceJob, request)
 
     @app.get("/v1/inferences/{job_id}")
     def get_inference(party: Party, job_id: str) -> schemas.InferenceJob:

@@ -127,7 +127,7 @@ class Arbitrator:
             if basis:
                 registration = registration.model_copy(update={"number": number})
             records.add(registration)
-            key = derive_key(self.context.secret, party, records, registration) if basis else None
+            key = derive_key(self.context.secret, records, registration) if basis else None
         if own_split:
             self._queue.enqueue(party, registration)
         return schemas.IssuedRegistration(**dict(registration), key=key)
@@ -191,32 +191,21 @@ class Arbitrator:
             raise ApiError(404, "not_found", "That claim has no answers from an API.")
         zip_answers(folder, file)
 
-    def submit_comparison(
-        self, party: str, request: schemas.ComparisonRequest
-    ) -> schemas.ComparisonJob:
-        """Record and queue a job that compares two encoders."""
-        job = schemas.ComparisonJob(id=new_id(schemas.ComparisonJob), request=request)
-        return self._submit(party, job, request.first, request.second)
-
-    def submit_inference(
-        self, party: str, request: schemas.InferenceRequest
-    ) -> schemas.InferenceJob:
-        """Record and queue a job that runs dataset inference on the party's own split."""
-        job = schemas.InferenceJob(id=new_id(schemas.InferenceJob), request=request)
-        return self._submit(party, job, request.suspect, *request.references)
+    def submit_analysis(
+        self, party: str, kind: type[AnyJob], request: schemas.AnalysisRequest
+    ) -> AnyJob:
+        """Record and queue a comparison, or dataset inference on the party's own split."""
+        with self._registry.records(party) as records:
+            for encoder_id in request.encoder_ids:
+                records.get(schemas.UploadedEncoder, encoder_id)
+            records.require_datasets(request)
+            job = records.add(kind(id=new_id(kind), request=request))
+        self._queue.enqueue(party, job)
+        return job
 
     def get_job(self, party: str, kind: type[AnyJob], job_id: str) -> AnyJob:
         """Return a job as it stands, with its progress, result or error."""
         return self._queue.fail_if_abandoned(party, self._registry.get(party, kind, job_id))
-
-    def _submit(self, party: str, job: AnyJob, *encoder_ids: str) -> AnyJob:
-        with self._registry.records(party) as records:
-            for encoder_id in encoder_ids:
-                records.get(schemas.UploadedEncoder, encoder_id)
-            records.require_datasets(job.request)
-            records.add(job)
-        self._queue.enqueue(party, job)
-        return job
 
 
 def _committed_basis(

@@ -17,7 +17,7 @@ DEFAULT_LEVEL = 0.01
 MAX_LEVEL = 0.05
 DEFAULT_MAX_QUERIES = 20_000
 MAX_ATTEMPTS = 5
-"""How often a job is started before it fails as interrupted too often."""
+"""How many times a job may be started. If the last attempt is interrupted too, the job fails."""
 
 Seed = Annotated[int, Field(ge=0)]
 
@@ -232,6 +232,11 @@ class ComparisonRequest(Frozen):
     dataset: Id
     seed: Seed = 0
 
+    @property
+    def encoder_ids(self) -> list[str]:
+        """The ids of the uploaded encoders that the job runs."""
+        return [self.first, self.second]
+
 
 class InferenceRequest(Frozen):
     """A request to run dataset inference on the caller's own split, with no verdict."""
@@ -242,6 +247,14 @@ class InferenceRequest(Frozen):
     references: list[Id] = Field(default=[], max_length=MAX_REFERENCES)
     settings: InferenceSettings = InferenceSettings()
     seed: Seed = 0
+
+    @property
+    def encoder_ids(self) -> list[str]:
+        """The ids of the uploaded encoders that the job runs."""
+        return [self.suspect, *self.references]
+
+
+AnalysisRequest = ComparisonRequest | InferenceRequest
 
 
 class JobProgress(Frozen):
@@ -266,7 +279,7 @@ class Job(Entry, Generic[Request, Result]):
     status: Literal["queued", "running", "done", "failed"] = "queued"
     progress: JobProgress | None = None
     attempts: int = 0
-    """How often a worker has started the job."""
+    """How many times a worker has started the job."""
     error: str | None = None
     result: Result | None = None
 

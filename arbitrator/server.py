@@ -1,7 +1,6 @@
-"""Running the arbitrator's API server, or a worker for its jobs, until it is told to stop."""
+"""Running the arbitrator's API server, and opening the job queue for it or for a worker."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,56 +29,39 @@ def run_arbitrator(
 ) -> None:
     """Serve the arbitrator's API until SIGINT or SIGTERM. `on_ready` gets the server's URL."""
     listener = Listener(host, port)
-    with (
-        holding_name(state, SERVER_WORKER_NAME),
-        _open_queue(state, database, limits, device, SERVER_WORKER_NAME, with_worker) as (
-            context,
-            queue,
-        ),
-    ):
+    with open_queue(state, database, limits, device, SERVER_WORKER_NAME, with_worker) as queue:
         from arbitrator.app import create_app
         from arbitrator.protocol import Arbitrator
 
-        app = create_app(Arbitrator(context, queue))
+        app = create_app(Arbitrator(queue.context, queue))
         on_ready(listener.url)
         listener.serve(app)
 
 
-def run_worker(
-    *,
+@contextmanager
+def open_queue(
     state: Path,
     database: str | None,
     limits: Limits,
     device: str,
     name: str | None,
-    on_ready: Callable[[str], None],
-) -> None:
-    """Run an arbitrator's jobs until a signal ends the process. `on_ready` gets the worker's name.
+    takes_jobs: bool = True,
+) -> Iterator["JobQueue"]:
+    """Open the arbitrator's stores and its job queue, and exit the process at once on Ctrl-C.
 
-    Without a `name`, the worker takes the first free `worker-N`.
+    With `takes_jobs`, this process runs jobs in the background as the worker `name`. If that is
+    None, it takes the first free `worker-N`.
     """
-    with (
-        holding_name(state, name) as worker_name,
-        _open_queue(state, database, limits, device, worker_name, takes_jobs=True),
-    ):
-        on_ready(worker_name)
-        threading.Event().wait()
+    with holding_name(state, name) as worker_name:
+        # The context comes first, so that its fork server imports torch while this process does.
+        context = Context(state, database, limits, device)
 
+        from arbitrator.jobs.queue import JobQueue
+        from encoderguard.devices import resolve_device
 
-@contextmanager
-def _open_queue(
-    state: Path, database: str | None, limits: Limits, device: str, name: str, takes_jobs: bool
-) -> Iterator[tuple[Context, "JobQueue"]]:
-    """Open the arbitrator's stores and its job queue, and exit the process at once on Ctrl-C."""
-    # The context comes first, so that its fork server imports torch while this process does.
-    context = Context(state, database, limits, device)
-
-    from arbitrator.jobs.queue import JobQueue
-    from encoderguard.devices import resolve_device
-
-    resolve_device(device)
-    try:
-        yield context, JobQueue(context, name=name, takes_jobs=takes_jobs)
-    except KeyboardInterrupt:
-        # Python would wait for the running job's thread. The next start resumes that job.
-        os._exit(INTERRUPTED_STATUS)
+        resolve_device(device)
+        try:
+            yield JobQueue(context, name=worker_name, takes_jobs=takes_jobs)
+        except KeyboardInterrupt:
+            # Python would wait for the running job's thread. The next start resumes that job.
+            os._exit(INTERRUPTED_STATUS)

@@ -25,7 +25,7 @@ def decide(
 
 
 def reach_verdict(
-    records: PartyRecords, party: str, claim: Claim, registration: Registration, findings: Findings
+    records: PartyRecords, claim: Claim, registration: Registration, findings: Findings
 ) -> Verdict:
     """Decide on a claim's findings, and return the verdict, which is not yet signed.
 
@@ -48,7 +48,7 @@ def reach_verdict(
         counts=counts,
         p_all_tries=10**log10_p_all_tries,
         log10_p_all_tries=log10_p_all_tries,
-        party=party,
+        party=records.party,
         claim=claim.id,
         registration=registration.id,
         encoder_identity=registration.encoder_identity,

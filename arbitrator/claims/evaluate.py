@@ -17,7 +17,7 @@ def evaluate_claim(context: Context, party: str, claim: Claim, progress: Progres
     registration = context.registry.get(party, Registration, claim.request.registration)
     findings = _load_or_compute_findings(context, party, claim, registration, progress)
     with context.registry.records(party) as records:
-        verdict = reach_verdict(records, party, claim, registration, findings)
+        verdict = reach_verdict(records, claim, registration, findings)
     return context.signer.sign(verdict)
 
 

@@ -7,12 +7,7 @@ from arbitrator.claims.references import load_or_train_references
 from arbitrator.claims.selection import select_within_budget
 from arbitrator.claims.suspect_answers import query_remote_suspect, run_uploaded_suspect
 from arbitrator.context import Context
-from arbitrator.dataset_inference.inference import (
-    TESTS,
-    InferenceInputs,
-    run_blind_check,
-    run_tests,
-)
+from arbitrator.dataset_inference.inference import InferenceInputs, run_blind_check, run_tests
 from arbitrator.dataset_inference.outcomes import InferenceOutcome
 from arbitrator.dataset_inference.references import References
 from arbitrator.schemas import Claim, Dataset, Registration, RemoteSuspect
@@ -59,7 +54,7 @@ def examine_suspect(
             context, party, registration, probes
         )
     if ENROLLED in inputs:
-        tests |= run_tests(inputs[ENROLLED], [name for name in registration.tests if name in TESTS])
+        tests |= run_tests(inputs[ENROLLED], registration.tests)
     similarity, histograms = probes.similarity(references.get(probes.role))
     if OWN_SPLIT in inputs:
         with context.registry.records(party) as records:

@@ -12,18 +12,17 @@ from encoderguard.fingerprint.detection.significance import find_mark, trace_slo
 from encoderguard.fingerprint.sample import Sample
 
 
-def derive_key(
-    secret: Secret, party: str, records: PartyRecords, registration: Registration
-) -> str:
+def derive_key(secret: Secret, records: PartyRecords, registration: Registration) -> str:
     """Derive the fingerprint's key from the arbitrator's secret and all that the owner committed.
 
-    Since the key depends on the whole commitment, not even a restored database could show it early.
+    The key depends on the whole commitment. So even if the registry is restored from a backup and a
+    `number` comes up again, an owner cannot commit anything new to a key that it has seen.
     """
     image_hashes = [records.get(Dataset, each).sha256 for each in records.dataset_ids(registration)]
     commitment = registration.fingerprint
     return secret.derive(
         "fingerprint",
-        party,
+        records.party,
         registration.number,
         registration.encoder_identity,
         registration.basis_sha256,
@@ -47,7 +46,7 @@ def run_fingerprint_test(
     )
     # The readings are fixed, and only now is the key derived.
     with context.registry.records(party) as records:
-        key = derive_key(context.secret, party, records, registration)
+        key = derive_key(context.secret, records, registration)
     # The registration's tests share its level equally.
     test_level = registration.level / len(registration.tests)
     return (

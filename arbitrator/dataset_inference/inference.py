@@ -56,8 +56,8 @@ TESTS: dict[str, Callable[[InferenceInputs], InferenceOutcome]] = {
 
 
 def run_tests(inputs: InferenceInputs, names: Iterable[str] = TESTS) -> dict[str, InferenceOutcome]:
-    """Run the named tests, or all of `TESTS`, and return each one's outcome."""
-    return {name: TESTS[name](inputs) for name in names}
+    """Run the tests of dataset inference that are among `names`, and return each one's outcome."""
+    return {name: TESTS[name](inputs) for name in names if name in TESTS}
 
 
 def run_blind_check(pool: Pool, references: References, seed: int) -> BlindCheck:

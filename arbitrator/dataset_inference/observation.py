@@ -68,7 +68,7 @@ def observe(
     encoder: Embedder, views: Views, progress: Progress, rows: Indices | None = None
 ) -> Observation:
     """Embed every view of the images at `rows`, or of all the images."""
-    cells = views.cells(np.arange(len(views)) if rows is None else rows)
+    cells = views.cells(np.arange(len(views.originals)) if rows is None else rows)
     answers = encoder.embed_batches(views.batches(cells))
     return Observation.gather(answers, np.arange(len(cells)), views.per_image, progress)
 

@@ -36,9 +36,6 @@ class Views:
             (len(images) * self.per_image, DRAWS_PER_IMAGE), dtype=np.float32
         )
 
-    def __len__(self) -> int:
-        return len(self.originals)
-
     def cells(self, rows: Indices, *, plain_only: bool = False) -> Indices:
         """Return the cells of the images at `rows`: of all their views, or of the plain one."""
         views = np.arange(1 if plain_only else self.per_image)

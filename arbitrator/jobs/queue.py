@@ -27,7 +27,7 @@ class JobQueue:
     """
 
     def __init__(self, context: Context, *, name: str, takes_jobs: bool) -> None:
-        self._registry = context.registry
+        self.context, self.name = context, name
         self._worker = Worker(context)
         DBOS(
             config={
@@ -71,7 +71,7 @@ class JobQueue:
         """
         unfinished = set()
         for kind in JOB_KINDS.values():
-            for party, job in self._registry.entries_of_all_parties(kind):
+            for party, job in self.context.registry.entries_of_all_parties(kind):
                 if not self.fail_if_abandoned(party, job).is_finished:
                     self.enqueue(party, job)
                     unfinished.add(job.id)

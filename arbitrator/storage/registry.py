@@ -30,11 +30,11 @@ class PartyRecords:
     """
 
     def __init__(self, connection: sa.Connection, entries: sa.Table, party: str) -> None:
-        self._connection, self._entries, self._party = connection, entries, party
+        self._connection, self._entries, self.party = connection, entries, party
 
     def add(self, entry: AnyEntry) -> AnyEntry:
         """Store a new entry, and return it."""
-        row = {"id": entry.id, "party": self._party, "kind": entry.kind}
+        row = {"id": entry.id, "party": self.party, "kind": entry.kind}
         self._connection.execute(self._entries.insert().values(**row, body=entry.model_dump_json()))
         return entry
 
@@ -114,7 +114,7 @@ class PartyRecords:
         )
 
     def _has_party_and_kind(self, kind: type[Entry]) -> sa.ColumnElement[bool]:
-        return (self._entries.c.party == self._party) & (self._entries.c.kind == kind.kind)
+        return (self._entries.c.party == self.party) & (self._entries.c.kind == kind.kind)
 
     def _select(self, kind: type[AnyEntry], *where: sa.ColumnElement[bool]) -> list[AnyEntry]:
         query = sa.select(self._entries.c.body).where(self._has_party_and_kind(kind), *where)

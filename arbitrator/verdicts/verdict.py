@@ -1,6 +1,6 @@
 """A verdict, and its parts.
 
-A signature covers every field, so a field that is added must be `optional`, or the verdicts that
+A signature covers every field, so a new field must be an `optional_field`, or the verdicts that
 were signed without it would no longer verify once they are read and written again.
 """
 

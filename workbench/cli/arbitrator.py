@@ -1,5 +1,6 @@
 """The `arbitrator` commands, for the operator of an arbitrator."""
 
+import threading
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -138,7 +139,7 @@ def worker(
     Example:
       encoderguard arbitrator worker --state /shared/state --database postgresql://db/arbitrator
     """
-    from arbitrator.server import run_worker
+    from arbitrator.server import open_queue
 
     limits = Limits(
         max_parameters=max_parameters,
@@ -146,14 +147,9 @@ def worker(
         suspect_memory_bytes=suspect_memory_bytes,
         suspect_hosts=_split_hosts(suspect_hosts),
     )
-    run_worker(
-        state=state,
-        database=database,
-        limits=limits,
-        device=device,
-        name=name,
-        on_ready=lambda name: show({"worker": name}, f"Working as {name}", as_json=as_json),
-    )
+    with open_queue(state, database, limits, device, name) as queue:
+        show({"worker": queue.name}, f"Working as {queue.name}", as_json=as_json)
+        threading.Event().wait()  # The queue's own threads run the jobs.
 
 
 @commands.command()
