@@ -11,7 +11,7 @@ from arbitrator.verdicts.verdict import VERDICT_FILE, verdict_file
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
-from encoderguard.terminal.progress import run_with_progress
+from encoderguard.terminal.progress import showing_progress
 from workbench.cli.shared_options import ArbitratorUrl
 from workbench.cli.verdict_text import describe_verdict, verdict_sentences
 
@@ -42,10 +42,7 @@ def claim(
     key: options.Key,
     out: Annotated[
         Path | None,
-        typer.Option(
-            metavar="DIR",
-            help="The verdict's folder. By default named for the claim.",
-        ),
+        typer.Option(metavar="DIR", help="The verdict's folder. By default named for the claim."),
     ] = None,
     suspect_key: Annotated[
         str | None,
@@ -61,8 +58,7 @@ def claim(
     max_queries: Annotated[
         int | None,
         typer.Option(
-            min=1,
-            help=f"The most images to send to the API. {DEFAULT_MAX_QUERIES:,} by default.",
+            min=1, help=f"The most images to send to the API. {DEFAULT_MAX_QUERIES:,} by default."
         ),
     ] = None,
     dry_run: Annotated[
@@ -94,15 +90,16 @@ def claim(
     api = _as_api(suspect, model=suspect_model, format=suspect_format, max_queries=max_queries)
     if dry_run and not api:
         raise EncoderGuardError("--dry-run is for an API. With an upload, no image leaves.")
+    claims.check_claim_output(out, force=force)
     registered = RegistrationFile.read(registration)
     accounts = claims.AccountNames.read(state, redis) if state or redis else None
-    with ArbitratorClient(url, key) as client, run_with_progress(force=force) as run:
+    with ArbitratorClient(url, key) as client, showing_progress() as progress:
         if api and dry_run:
             exposure = client.exposure(registered, api)
             show(exposure.model_dump(), claims.describe_exposure(exposure, api), as_json=as_json)
             return
         verdict, folder = claims.file_claim(
-            client, registered, api or suspect, out, suspect_key=suspect_key, run=run
+            client, registered, api or suspect, out, progress, suspect_key
         )
 
     if verdict.traced:

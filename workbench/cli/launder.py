@@ -65,8 +65,10 @@ def launder(
       encoderguard launder copy --shuffle --pad 64 --scale 3 --shift 1 --out laundered
     """
     from attacker_client.laundering.recipe import Recipe
+    from encoderguard.encoders.bundle import check_bundle_output
     from workbench.operations.conversion import launder_encoder
 
+    check_bundle_output(out, force=force)
     schedule = encoderguard.Schedule(epochs, batch_size, learning_rate)
     recipe = Recipe(
         prune=prune,

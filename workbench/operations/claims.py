@@ -11,7 +11,7 @@ from arbitrator.client import ArbitratorClient
 from arbitrator.schemas import Exposure, Registration, RemoteSuspect
 from arbitrator.verdicts.verdict import VERDICT_FILE, Verdict
 from encoderguard.errors import EncoderGuardError
-from encoderguard.run_options import RunOptions
+from encoderguard.progress import Progress
 from encoderguard.storage.files import check_output_file, write_atomically
 from service.ledger import has_ledger, open_ledger
 from service.settings import DEFAULT_STATE
@@ -21,27 +21,31 @@ logger = logging.getLogger(__name__)
 REPORT_FILE = "report.html"
 
 
+def check_claim_output(out: Path | None, *, force: bool) -> None:
+    """Refuse a folder that `file_claim` could not write, or whose verdict it would overwrite."""
+    for name in (VERDICT_FILE, REPORT_FILE):
+        # A new folder can overwrite nothing, so only the current one's permissions are checked.
+        check_output_file((out or Path()) / name, force=force or out is None)
+
+
 def file_claim(
     client: ArbitratorClient,
     registration: Registration,
     suspect: str | Path | RemoteSuspect,
     out: Path | None,
-    *,
+    progress: Progress,
     suspect_key: str | None = None,
-    run: RunOptions,
 ) -> tuple[Verdict, Path]:
     """Ask an arbitrator for its verdict on an ENCODER or an API, and save it with its report.
 
-    Return the verdict and its folder, which is `out` or else a new one named for the claim.
+    Return the verdict and its folder, which is `out` or else a new one named for the claim. An
+    earlier verdict in `out` is overwritten.
     """
-    for name in (VERDICT_FILE, REPORT_FILE):
-        # A new folder can overwrite nothing, so only the current one's permissions are checked.
-        check_output_file((out or Path()) / name, force=run.force or out is None)
     if isinstance(suspect, RemoteSuspect):
         logger.info(describe_exposure(client.exposure(registration, suspect), suspect))
-        verdict = client.claim(registration, suspect, run.progress, suspect_key)
+        verdict = client.claim(registration, suspect, progress, suspect_key)
     else:
-        verdict = client.claim(registration, encoderguard.load_encoder(suspect), run.progress)
+        verdict = client.claim(registration, encoderguard.load_encoder(suspect), progress)
     folder = out or Path(verdict.claim)
     verdict.write(folder / VERDICT_FILE)
     write_atomically(folder / REPORT_FILE, client.report(verdict))

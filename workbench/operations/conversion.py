@@ -35,7 +35,6 @@ def import_encoder(
 
 def launder_encoder(encoder: str | Path, out: Path, recipe: Recipe, *, run: RunOptions) -> Encoder:
     """Disguise an encoder as a thief would, and save the result as the bundle `out`."""
-    check_bundle_output(out, force=run.force)
     laundered = launder(load_encoder(encoder, device=run.device), recipe, run.seed, run.progress)
     save_bundle(laundered, out, force=run.force)
     return laundered

@@ -111,7 +111,7 @@ class RegisterStep(ServableStep):
                 run=context.run_options(),
             )
             if enrolment:  # The first claim trains the reference encoders, which later ones reuse.
-                file_claim(client, registered, bundle, folder, run=context.run_options())
+                file_claim(client, registered, bundle, folder, context.progress)
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class ClaimStep(Step):
         registered = RegistrationFile.read(self.registration.file(context))
         suspect, out = self.suspect.bundle(context), self.folder(context)
         with _owner_client(server) as client:
-            verdict, _ = file_claim(client, registered, suspect, out, run=context.run_options())
+            verdict, _ = file_claim(client, registered, suspect, out, context.progress)
         guilty = buyer_slots(context, self.guilty_accounts)
         is_guilty = [each.slot in guilty for each in verdict.traced or ()]
         density = verdict.tests.get("density")
