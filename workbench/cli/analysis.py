@@ -58,8 +58,10 @@ def compare(
     Example:
       encoderguard compare encoder copy --data 'sample[0:2000]'
     """
-    from workbench.operations.analysis import compare_encoders
+    from workbench.operations.analysis import compare_encoders, is_embeddings_file
 
+    if url and any(map(is_embeddings_file, (first, second))):
+        raise EncoderGuardError("An arbitrator compares encoders. For .npy files, leave out --url.")
     with _client(url, key) as client, run_with_progress(seed, device) as run:
         similarity = compare_encoders(first, second, data, client=client, run=run)
     show(similarity.model_dump(), similarity_table(similarity), as_json=as_json)

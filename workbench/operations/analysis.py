@@ -13,17 +13,20 @@ from encoderguard.similarity.embedding_files import load_embeddings
 from encoderguard.similarity.scores import Similarity
 
 
+def is_embeddings_file(name: str) -> bool:
+    """Return whether one side of a comparison is a `.npy` file, and so is not an encoder."""
+    return name.lower().endswith(".npy")
+
+
 def compare_encoders(
     first: str, second: str, data: str | None, *, client: ArbitratorClient | None, run: RunOptions
 ) -> Similarity:
     """Score how alike two encoders are, at the arbitrator of `client` or else locally.
 
-    Each of the two is an ENCODER, or a `.npy` file of its embeddings of `data`.
+    Each of the two is an ENCODER, or locally also a `.npy` file of its embeddings of `data`.
     """
     names = first, second
-    files = [name for name in names if name.lower().endswith(".npy")]
-    if files and client:
-        raise EncoderGuardError("An arbitrator compares encoders. For .npy files, leave out --url.")
+    files = [name for name in names if is_embeddings_file(name)]
     if len(files) == 1 and data is None:
         raise EncoderGuardError("Give --data: the images that the .npy file holds embeddings of.")
     images = None
