@@ -2,10 +2,12 @@
 
 import logging
 import time
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +38,7 @@ from workbench.demo.summary import Accounts, EmmaCost, Summary, Suspect
 from workbench.operations.defences import FittedAdapter, fit_emma
 from workbench.operations.encoders import TrainedEncoder, train_encoder
 from workbench.operations.registration import RegistrationFile
-from workbench.runtime.processes import Child, Children
+from workbench.runtime.processes import Children
 from workbench.runtime.servers import start_arbitrator, start_service
 
 logger = logging.getLogger(__name__)
@@ -49,7 +51,6 @@ _MAX_EPOCH_FACTOR = 4
 _VIEWS = 32
 _ACCOUNTS = [f"customer-{letter}" for letter in "abcdefghij"]
 _IMAGES_PER_CUSTOMER = 200
-
 
 BUNDLE_OF_SUSPECT = {
     "leaked": "owner",
@@ -75,7 +76,7 @@ class Scenario:
 
         The summary records `data`, and the seconds since `started` by `time.monotonic`.
         """
-        pool, budget = self.images.pool, self.images.budget
+        pool, budget, seed = self.images.pool, self.images.budget, self.options.seed
         with self._start_arbitrator() as arbitrator:
             logger.info("1. The owner enrols %d images, and trains on half.", len(pool))
             reference_epochs = min(self._epochs(_REFERENCE_EPOCHS), MAX_REFERENCE_EPOCHS)
@@ -91,9 +92,7 @@ class Scenario:
             independent = self._start_training("independent", other_images)
             emma = self._start_emma()
             unlabelled = replace(pool, labels=None)
-            draft = FingerprintDraft.fit(
-                owner, unlabelled, QualityLimits(), self.options.seed, silent
-            )
+            draft = FingerprintDraft.fit(owner, unlabelled, QualityLimits(), seed, silent)
             register = partial(self._register, arbitrator, owner, enrolment, draft)
             registration = register("service")
 
@@ -104,13 +103,13 @@ class Scenario:
             )
             ledger = open_ledger(self.scratch / "service")
             keys = {name: ledger.create(name, budget) for name in _ACCOUNTS}
-            culprit = _ACCOUNTS[derive_seed(self.options.seed, "culprit") % len(_ACCOUNTS)]
+            culprit = _ACCOUNTS[derive_seed(seed, "culprit") % len(_ACCOUNTS)]
             url = self._start_service("service")
 
             logger.info("3. One account spends its budget, and trains a copy from the answers.")
             queries = self._save("queries", self.images.queries)
             thief = self._start_theft("thief", url, keys.pop(culprit), queries)
-            trainers: dict[str, Child[object]] = {"independent": independent, "thief": thief}
+            trainers: dict[str, Future[Any]] = {"independent": independent, "thief": thief}
             self._buy_as_honest_customers(url, list(keys.values()))
             logger.info("4. Meanwhile, someone else trains an encoder on other images.")
 
@@ -132,7 +131,7 @@ class Scenario:
         names = {account.slot: account.name for account in ledger.accounts()}
         return Summary(
             data=data,
-            seed=self.options.seed,
+            seed=seed,
             seconds=time.monotonic() - started,
             pool=len(pool),
             test_images=len(self.images.test),
@@ -185,12 +184,12 @@ class Scenario:
             emma=emma,
         )
 
-    def _start_training(self, name: str, data: Path) -> Child[TrainedEncoder]:
+    def _start_training(self, name: str, data: Path) -> Future[TrainedEncoder]:
         schedule = Schedule(self._epochs(_SIMCLR_EPOCHS), _SIMCLR_BATCH)
         train = partial(train_encoder, data, self.scratch / name, schedule)
         return self.children.start(name, train, self._options_for(name))
 
-    def _start_theft(self, name: str, url: str, key: str, queries: Path) -> Child[Theft]:
+    def _start_theft(self, name: str, url: str, key: str, queries: Path) -> Future[Theft]:
         settings = TheftSettings(len(self.images.queries), epochs=self._epochs(_THIEF_EPOCHS))
         steal = partial(steal_from_url, url, [key], str(queries), self.scratch / name, settings)
         return self.children.start(name, steal, self._options_for(name))
@@ -198,17 +197,15 @@ class Scenario:
     def _options_for(self, name: str) -> RunOptions:
         """Give the child that trains the encoder `name` its own seed and its own progress bars."""
         stages = {stage: f"{stage}: {name}" for stage in ("Querying", "Training")}
-        seed, progress = (
-            derive_seed(self.options.seed, name),
-            only_stages(self.options.progress, **stages),
-        )
+        progress = only_stages(self.options.progress, **stages)
+        seed = derive_seed(self.options.seed, name)
         return RunOptions(seed, self.options.device, progress=progress)
 
-    def _wait_for_encoder(self, name: str, trainer: Child[object]) -> Encoder:
+    def _wait_for_encoder(self, name: str, trainer: Future[Any]) -> Encoder:
         trainer.result()
         return load_encoder(self.scratch / name, device=self.options.device)
 
-    def _start_emma(self) -> Child[object]:
+    def _start_emma(self) -> Future[Any]:
         pool, data = self.images.pool, self.scratch / "pool.npz"
         labels = {} if pool.labels is None else {"labels": pool.labels.astype(str)}
         np.savez(data, allow_pickle=False, images=np.stack(list(pool)), **labels)
@@ -218,7 +215,7 @@ class Scenario:
         progress = only_stages(self.options.progress, Training="Training: EMMA")
         return self.children.start("emma", fit, replace(self.options, progress=progress))
 
-    def _wait_for_emma(self, emma: Child[object]) -> EmmaCost | None:
+    def _wait_for_emma(self, emma: Future[Any]) -> EmmaCost | None:
         """Return the adapter's cost, or None if there is no adapter, as with a few dozen images."""
         try:
             fitted = emma.result()

@@ -28,7 +28,7 @@ class CachedStep(Generic[StoredResult]):
 
     title: str
     path: Path
-    """The result's file. Its name must hash all of the settings, so that no other run finds it."""
+    """The result's file. Its path holds a hash of all settings, so that no other step finds it."""
     record_type: type[StoredResult]
     compute: Callable[[], StoredResult]
     needs: Sequence["CachedStep[Record]"] = ()
