@@ -86,10 +86,8 @@ class Estimator:
         """Time the forward and backward pass of a bare network, in seconds for one image."""
         device = self._inputs.encoder.device
         spec = copies.InitialCopy.of(architecture, self._inputs.queries, None, device).spec
-        network, side = (
-            move_to_device(build_network(spec), device).train(),
-            spec.preprocessing.input_size,
-        )
+        network = move_to_device(build_network(spec), device).train()
+        side = spec.preprocessing.input_size
         count = max(2, min(_TRAINING_BATCH, _TRAINING_BATCH * 64**2 // side**2))
         images = to_tensor(np.zeros((count, side, side, 3), np.uint8), device)
 
@@ -107,10 +105,8 @@ class Estimator:
     def _embedding_uncached(self, train: int, queries: int) -> float:
         """Estimate embedding the test images and up to so many others, less those in the cache."""
         inputs = self._inputs
-        count = (
-            self._test_images + min(train, len(inputs.train)) + min(queries, len(inputs.queries))
-        )
-        return self._embedding(max(0, count - len(inputs.caching_encoder)))
+        others = min(train, len(inputs.train)) + min(queries, len(inputs.queries))
+        return self._embedding(max(0, self._test_images + others - len(inputs.caching_encoder)))
 
     def _embedding(self, images: int) -> float:
         encoder = self._inputs.encoder

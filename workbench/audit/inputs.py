@@ -12,7 +12,7 @@ from encoderguard.defences.owner_sample import require_enough_images
 from encoderguard.errors import DataError, EncoderGuardError
 from encoderguard.evaluation import check_labels
 from encoderguard.images.image_set import ImageSet
-from encoderguard.progress import Progress
+from encoderguard.run_options import RunOptions
 from workbench.audit.defences import check_classifier_defence, check_encoder_defence
 from workbench.audit.embedding_cache import CachingEncoder
 from workbench.audit.plan import Plan
@@ -27,17 +27,11 @@ class AuditInputs:
     """
 
     def __init__(
-        self,
-        model: str,
-        data: Sequence[str],
-        plan: Plan,
-        out: Path,
-        device: str,
-        progress: Progress,
+        self, model: str, data: Sequence[str], plan: Plan, out: Path, run: RunOptions
     ) -> None:
-        self.model, self.plan, self.out, self.progress = model, plan, out, progress
+        self.model, self.plan, self.out, self.progress = model, plan, out, run.progress
         self.queries, self.train, self.test = map(load_images, data)
-        self.encoder = load_encoder(model, device=device)
+        self.encoder = load_encoder(model, device=run.device)
         self.head = find_head(model)
         """The classifier's head, or None if the model is an encoder."""
         self.identity = (self.head or self.encoder).identity

@@ -30,6 +30,7 @@ from workbench.runtime.servers import service_in_thread
 OpenAccount = Callable[[int | None], EmbeddingsClient]
 """Opens an account with a budget of queries, or None for no limit, and returns its client."""
 
+_SERVICE_LOGGER = logging.getLogger("service")
 _SETTINGS = Settings(max_images=64, max_request_pixels=1 << 30, lease_seconds=600, drain_seconds=1)
 
 
@@ -49,9 +50,8 @@ class _SeededLedger(SqliteLedger):
 def scratch_context(encoder: Encoder, seed: int) -> Iterator[DefenceContext]:
     """Yield a context to build defences in, whose ledger is deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="encoderguard-audit-") as folder:
-        yield DefenceContext(
-            encoder.identity, encoder.spec.dimension, _SeededLedger(Path(folder), seed)
-        )
+        ledger = _SeededLedger(Path(folder), seed)
+        yield DefenceContext(encoder.identity, encoder.spec.dimension, ledger)
 
 
 @contextmanager
@@ -69,11 +69,9 @@ def local_service(
     prepare = encoder.spec.preprocessing.prepare
     engine = Engine(prepare, encoder.embed_prepared, "audit", "fp32", "", _SETTINGS.max_images, 1)
     adapter, transition = load_emma(Path(setting.emma) if setting.emma else None)
-    with (
-        scratch_context(encoder, seed) as context,
-        _log_only_errors("service"),
-        ExitStack() as stack,
-    ):
+    with scratch_context(encoder, seed) as context, ExitStack() as stack:
+        stack.callback(_SERVICE_LOGGER.setLevel, _SERVICE_LOGGER.level)
+        _SERVICE_LOGGER.setLevel(logging.ERROR)
         ledger = context.ledger
         service = assemble_service(
             encoder,
@@ -93,17 +91,6 @@ def local_service(
             return stack.enter_context(EmbeddingsClient(url, key))
 
         yield open_account
-
-
-@contextmanager
-def _log_only_errors(package: str) -> Iterator[None]:
-    logger = logging.getLogger(package)
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def pixels_to_send(images: ImageSet, encoder: Encoder) -> Pixels:

@@ -209,5 +209,6 @@ class ClassifierAudit(Record):
     trials: list[ClassifierTrial]
 
 
+Audit = EncoderAudit | ClassifierAudit
 Trial = EncoderTrial | ClassifierTrial
 Row = EncoderRow | ClassifierRow

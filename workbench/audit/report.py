@@ -11,6 +11,7 @@ from encoderguard.reports.plots import curves_plot, ranges_plot, trade_off_plot
 from encoderguard.terminal.output import format_number, table
 from workbench.audit.recommendation import MAX_NARROW_DROP, MIN_PROTECTION, scores_by_thief
 from workbench.audit.records import (
+    Audit,
     ClassifierAudit,
     ClassifierRow,
     EncoderAudit,
@@ -24,11 +25,10 @@ COST_LABELS = {"drop": "Points of accuracy that a customer loses", "l1": "ℓ1 c
 """The axis label for each field of `ClassifierCost` that is plotted."""
 COPY_ACCURACY_LABEL = "The copy's accuracy, %"
 
-
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
-def render_report(audit: EncoderAudit | ClassifierAudit) -> str:
+def render_report(audit: Audit) -> str:
     """Return the audit's report, as one HTML page that needs no network."""
     common = {
         "audit": audit,
@@ -49,7 +49,7 @@ def render_report(audit: EncoderAudit | ClassifierAudit) -> str:
     )
 
 
-def describe(audit: EncoderAudit | ClassifierAudit) -> list[str | Table]:
+def describe(audit: Audit) -> list[str | Table]:
     """Return the lines and the table that sum the audit up in a terminal."""
     budget = audit.plan.budgets[-1]
     opening = f"Customers and thieves, in percent, at {budget:,} queries."
@@ -72,12 +72,9 @@ def _cells(row: Row) -> dict[str, str]:
     if isinstance(row, ClassifierRow):
         figures = {"Accuracy": cell(row.accuracy), "ℓ1 change": format_number(row.l1, 2), **thieves}
     else:
-        figures = {
-            "Probe": cell(row.probe),
-            "kNN": cell(row.knn),
-            "Recall": format_number(row.recall, 2),
-        }
-        figures |= {**thieves, "Convicted": _convictions(row)}
+        probe, knn, recall = cell(row.probe), cell(row.knn), format_number(row.recall, 2)
+        figures = {"Probe": probe, "kNN": knn, "Recall": recall, **thieves}
+        figures["Convicted"] = _convictions(row)
     return {"Defence": row.defence, **figures, "Finding": row.finding}
 
 
@@ -101,7 +98,7 @@ def _mean_score(trial: Trial, thief: str, budget: int) -> float:
     return float(np.mean(scores_by_thief(trial, budget)[thief]))
 
 
-def _theft_plot(audit: EncoderAudit | ClassifierAudit, attack: str) -> str:
+def _theft_plot(audit: Audit, attack: str) -> str:
     """Plot the score of one attack's copies against the budget, with a curve for each defence."""
     budgets = audit.plan.budgets
     trials: Sequence[Trial]

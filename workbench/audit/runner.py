@@ -1,7 +1,7 @@
 """The audit's entry points, which run it or estimate how long it would take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from workbench.audit.plan import PlanOptions
 from workbench.audit.planner import STEPS_FOLDER, Planner
 from workbench.audit.recommendation import recommend, summarise
 from workbench.audit.records import (
+    Audit,
     ClassifierAudit,
     ClassifierTrial,
     EncoderAudit,
@@ -40,16 +41,25 @@ class Estimate:
         return f"{self.remaining} of {self.steps} steps remain, and would take about {duration}."
 
 
-def run_audit(
+def load_inputs(
     model: str, data: Sequence[str], out: Path, options: PlanOptions, run: RunOptions
-) -> EncoderAudit | ClassifierAudit:
-    """Audit an encoder or a classifier, and write `audit.json` and `report.html` to `out`.
+) -> AuditInputs:
+    """Check an audit's options and its folder `out`, and load its encoder or classifier and images.
 
-    `data` names the thieves' images, the training images and the test images. Steps that `out`
-    already holds are not repeated.
+    `data` names the thieves' images, the training images and the test images.
     """
-    inputs = _load_inputs(model, data, out, options, run)
-    planner = Planner(inputs)
+    is_classifier = find_head(model) is not None
+    if options.drops is not None and not is_classifier:
+        raise EncoderGuardError(f"--drops is for a classifier, and {model} is not one.")
+    check_output_file(out / AUDIT_FILE, force=run.force)
+    # A report that lies beside steps is an interrupted audit's own, and may be overwritten.
+    check_output_file(out / REPORT_FILE, force=run.force or (out / STEPS_FOLDER).is_dir())
+    return AuditInputs(model, data, options.plan(run.seed, is_classifier=is_classifier), out, run)
+
+
+def run_audit(inputs: AuditInputs) -> Audit:
+    """Run the steps that are not done yet, and write `audit.json` and `report.html`."""
+    planner, out = Planner(inputs), inputs.out
     with exclusive_use(out, "audit"):
         try:
             run_with_estimates(planner.steps)
@@ -61,29 +71,14 @@ def run_audit(
     return audit
 
 
-def estimate_audit(
-    model: str, data: Sequence[str], out: Path, options: PlanOptions, run: RunOptions
-) -> Estimate:
-    """Estimate how long `run_audit` would take with the same arguments, and run no step."""
-    steps = Planner(_load_inputs(model, data, out, options, replace(run, force=True))).steps
+def estimate_audit(inputs: AuditInputs) -> Estimate:
+    """Estimate how long `run_audit` would take, and run no step."""
+    steps = Planner(inputs).steps
     remaining = estimate_remaining(steps)
     return Estimate(len(steps), len(remaining), sum(remaining.values()))
 
 
-def _load_inputs(
-    model: str, data: Sequence[str], out: Path, options: PlanOptions, run: RunOptions
-) -> AuditInputs:
-    is_classifier = find_head(model) is not None
-    if options.drops is not None and not is_classifier:
-        raise EncoderGuardError(f"--drops is for a classifier, and {model} is not one.")
-    check_output_file(out / AUDIT_FILE, force=run.force)
-    # A report that lies beside steps is an interrupted audit's own, and may be overwritten.
-    check_output_file(out / REPORT_FILE, force=run.force or (out / STEPS_FOLDER).is_dir())
-    plan = options.plan(run.seed, is_classifier=is_classifier)
-    return AuditInputs(model, data, plan, out, run.device, run.progress)
-
-
-def _make_record(inputs: AuditInputs, planner: Planner) -> EncoderAudit | ClassifierAudit:
+def _make_record(inputs: AuditInputs, planner: Planner) -> Audit:
     """Gather the results of the finished steps, with their summary and the recommendation."""
     plan, head = inputs.plan, inputs.head
     trials: dict[tuple[str, float], Trial] = {

@@ -3,14 +3,13 @@
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from attacker_client.cli import ATTACK_HELP, Architecture
 from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP
 from encoderguard.errors import EncoderGuardError
-from encoderguard.run_options import RunOptions
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import run_with_progress
@@ -27,9 +26,8 @@ _DEFENCE_HELP = (
 )
 
 
-def _data_option(text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar="DATA", help=text)
-    return option
+def _data_option(text: str) -> Any:
+    return typer.Option(metavar="DATA", help=text)
 
 
 def _parse_budgets(text: str) -> list[int]:
@@ -122,14 +120,15 @@ def audit(
         drops=None if drops is None else _parse_drops(drops),
     )
     from workbench.audit.report import describe
-    from workbench.audit.runner import REPORT_FILE, estimate_audit, run_audit
+    from workbench.audit.runner import REPORT_FILE, estimate_audit, load_inputs, run_audit
 
-    data = queries, train, test
-    if estimate:
-        estimated = estimate_audit(encoder, data, out, plan, RunOptions(seed, device))
-        show(asdict(estimated), str(estimated), as_json=as_json)
-        return
-    with run_with_progress(seed, device, force, seconds_between_lines=60) as run:
-        result = run_audit(encoder, data, out, plan, run)
+    # An estimate writes nothing, so a finished audit is not in its way.
+    with run_with_progress(seed, device, force or estimate, seconds_between_lines=60) as run:
+        inputs = load_inputs(encoder, (queries, train, test), out, plan, run)
+        if estimate:
+            estimated = estimate_audit(inputs)
+            show(asdict(estimated), str(estimated), as_json=as_json)
+            return
+        result = run_audit(inputs)
     ending = ["", f"The report is {out / REPORT_FILE}. Serve with:", result.recommendation.command]
     show(result.model_dump(mode="json"), [*describe(result), *ending], as_json=as_json)

@@ -9,7 +9,7 @@ import pytest
 
 from encoderguard import load_encoder
 from encoderguard.classifiers.head import HEAD_FILE, Head
-from encoderguard.progress import silent
+from encoderguard.run_options import RunOptions
 from tests.harness.arbitration import FIXTURES
 from workbench.audit import planner
 from workbench.audit.inputs import AuditInputs
@@ -39,7 +39,7 @@ def test_steps_have_the_names_titles_and_order_of_the_release(kind, tmp_path, mo
     unpack_encoder(tmp_path)
     if kind == "classifier":
         add_head(tmp_path, released["classes"])
-    plan = Plan(**released["plan"])
-    inputs = AuditInputs(str(tmp_path), RELEASED["data"], plan, Path("audit"), "cpu", silent)
+    plan, run = Plan(**released["plan"]), RunOptions(device="cpu")
+    inputs = AuditInputs(str(tmp_path), RELEASED["data"], plan, Path("audit"), run)
     steps = [f"{step.path} {step.title}" for step in planner.Planner(inputs).steps]
     assert steps == released["steps"]

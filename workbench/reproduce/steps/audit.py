@@ -7,7 +7,7 @@ from typing_extensions import override
 
 from workbench.audit.plan import PlanOptions
 from workbench.audit.records import ClassifierAudit, EncoderAudit
-from workbench.audit.runner import run_audit
+from workbench.audit.runner import load_inputs, run_audit
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext
 from workbench.reproduce.steps.models import ModelStep
@@ -58,12 +58,10 @@ class AuditStep(Step):
         model, options = str(self.victim.bundle(context)), PlanOptions(seeds=1, **self.options)
         data = self.queries.data, self.train.data, self.test.data
         out = context.steps_folder / self.locked_folder_name
-        audit = run_audit(model, data, out, options, context.run_options())
-        return (
-            _encoder_figures(audit)
-            if isinstance(audit, EncoderAudit)
-            else _classifier_figures(audit)
-        )
+        audit = run_audit(load_inputs(model, data, out, options, context.run_options()))
+        if isinstance(audit, ClassifierAudit):
+            return _classifier_figures(audit)
+        return _encoder_figures(audit)
 
 
 def _encoder_figures(audit: EncoderAudit) -> Figures:
