@@ -1,18 +1,31 @@
-"""The datasets that a user gave, the stand-ins for missing ones, and slices of their images."""
+"""The datasets, given or downloaded, the stand-ins for missing ones, and slices of their images."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
+from torchvision.datasets import CIFAR10, CIFAR100, STL10, SVHN, FashionMNIST
 
-from encoderguard.errors import DataError, EncoderGuardError, MissingError, reported_as
+from encoderguard.errors import (
+    DataError,
+    EncoderGuardError,
+    MissingError,
+    reported_as,
+    summarise_error,
+)
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images, without_slice
 from encoderguard.storage.files import atomic_write
 from encoderguard.storage.records import canonical_hash
 from workbench.reproduce.description import Described
+
+logger = logging.getLogger(__name__)
 
 TITLES = {
     "cifar10": "CIFAR-10",
@@ -21,6 +34,14 @@ TITLES = {
     "stl10": "STL-10",
     "fashion": "Fashion-MNIST",
 }
+_DOWNLOADS = {
+    "cifar10": [CIFAR10],
+    "cifar100": [CIFAR100],
+    "svhn": [partial(SVHN, split="train"), partial(SVHN, split="test")],
+    "stl10": [STL10],
+    "fashion": [FashionMNIST],
+}
+"""For each dataset, the calls to torchvision that together fetch all of its parts."""
 _STAND_INS = {"svhn": "fashion", "stl10": "cifar100"}
 _TEST_SUFFIX = "-test"
 
@@ -130,20 +151,37 @@ def parse_data_options(given: Sequence[str]) -> dict[str, str]:
     return locations
 
 
+def download(folder: Path, name: str) -> str:
+    """Download a dataset from its makers into `folder`, and return its location for `load_images`.
+
+    torchvision checks what is there already, and fetches only the rest.
+    """
+    location = folder / name
+    if not location.exists():
+        logger.info(f"Downloading {TITLES[name]} to {location}.")
+    try:
+        with redirect_stdout(sys.stderr):
+            for fetch in _DOWNLOADS[name]:
+                fetch(str(location), download=True)
+    except (OSError, RuntimeError) as error:
+        raise DataError(
+            f"Cannot download {TITLES[name]}: {summarise_error(error)}. "
+            f"Give --data {name}=DATA, or go without it by --no-download."
+        ) from error
+    return str(location)
+
+
 class DatasetLoader:
     """Hands out slices of the datasets, and reads each dataset when it is first asked for.
 
-    `download`, if given, fetches a missing dataset into `folder` and returns its location.
+    With `may_download`, a dataset that has no location is fetched into `folder`.
     """
 
     def __init__(
-        self,
-        locations: Mapping[str, str],
-        folder: Path,
-        download: Callable[[Path, str], str] | None = None,
+        self, locations: Mapping[str, str], folder: Path, *, may_download: bool = False
     ) -> None:
-        self._locations, self._folder, self._download = dict(locations), folder, download
-        self._parts: dict[tuple[str, PartName], DatasetPart | None] = {}
+        self._locations, self._folder, self._may_download = dict(locations), folder, may_download
+        self._part = cache(self._read_part)
 
     def take(
         self,
@@ -159,8 +197,8 @@ class DatasetLoader:
 
         A negative `start` counts from the end. `at_most` accepts a dataset that ends before `stop`.
         """
-        if name not in self._locations and self._download:
-            self._locations[name] = self._download(self._folder, name)
+        if name not in self._locations and self._may_download:
+            self._locations[name] = download(self._folder, name)
         used = name if name in self._locations else _STAND_INS.get(name, name)
         title, wanted = TITLES[used], abs(start if stop is None else stop)
 
@@ -179,11 +217,6 @@ class DatasetLoader:
             return missing(f"{subject} has {size:,} images, which is too few")
         note = None if used == name else f"{title} for {TITLES[name]}"
         return ImageSlice(found.sha256, first, last, title, found.slice_data(first, last), note)
-
-    def _part(self, name: str, part: PartName) -> DatasetPart | None:
-        if (name, part) not in self._parts:
-            self._parts[name, part] = self._read_part(name, part)
-        return self._parts[name, part]
 
     def _read_part(self, name: str, part: PartName) -> DatasetPart | None:
         """Read a part. The training images serve as the unlabelled ones where there are none."""

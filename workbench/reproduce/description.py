@@ -5,7 +5,8 @@ A description looks like a call, with the steps that it needs nested inside:
     Laundered(copy=Stolen(...), options=('--shuffle', '--pad', 64), tuned_on=None)
 
 It is a stored format. Changing one character loses users' finished steps, and changes the tables.
-So it is spelt out here and in each `description_format`, and takes no name from a Python class.
+So it is spelt out here and in each `description_format`. The only class that lends it names is
+`Schedule`, whose `repr` is a stored format already, since training's checkpoints hash it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -48,12 +49,7 @@ def _describe(value: object) -> str:
                 f"Settings(views={value.views}, references={value.references}, "
                 f"reference_epochs={value.reference_epochs})"
             )
-        case Schedule():
-            return (
-                f"Schedule(epochs={value.epochs}, batch_size={value.batch_size}, "
-                f"learning_rate={value.learning_rate}, weight_decay={value.weight_decay})"
-            )
-        case None | int() | float() | str():
+        case None | int() | float() | str() | Schedule():
             return repr(value)
     raise TypeError(f"A {type(value).__name__} has no stored description.")
 

@@ -20,7 +20,6 @@ from encoderguard.storage.files import check_output_file, write_atomically
 from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.datasets import DatasetLoader, parse_data_options
 from workbench.reproduce.design import Design
-from workbench.reproduce.downloads import download
 from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import Preset
 from workbench.reproduce.records import Reproduction
@@ -80,9 +79,7 @@ def reproduce(
     jobs = jobs or (min(cores, _MAX_DEFAULT_JOBS) if is_on_cpu else 1)
     threads = max(1, cores // jobs)
     check_output_file(out / "steps" / "any", force=True)
-    loader = DatasetLoader(
-        parse_data_options(data), out / "data", download if may_download else None
-    )
+    loader = DatasetLoader(parse_data_options(data), out / "data", may_download=may_download)
     designs = _measurable({name: declare(name, ExperimentSetup(preset, loader)) for name in names})
     steps = in_dependency_order(step for design in designs.values() for step in design.steps())
     with (

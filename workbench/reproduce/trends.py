@@ -81,9 +81,8 @@ def apart(statement: str, high: Cells, low: Cells) -> Trend:
 
     def rule(groups: _Values, show: _Show) -> _Outcome:
         above, below = groups
-        return min(above) > max(
-            below
-        ), f"{_format_range(above, show)} against {_format_range(below, show)}"
+        evidence = f"{_format_range(above, show)} against {_format_range(below, show)}"
+        return min(above) > max(below), evidence
 
     return Trend(statement, [high, low], rule)
 

@@ -14,8 +14,7 @@ from torchvision.datasets import SVHN
 from encoderguard import EncoderGuardError, Schedule, load_encoder, load_images
 from encoderguard.progress import silent
 from tests.harness.samples import pixels_of
-from workbench.reproduce.datasets import DatasetLoader
-from workbench.reproduce.downloads import download
+from workbench.reproduce.datasets import DatasetLoader, download
 from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import PRESETS
 from workbench.reproduce.runner import RunSettings, run_for_each_seed
@@ -62,9 +61,8 @@ def run(cli, tmp_path):
 def test_the_paper_preset_downloads_enrols_trains_a_resnet_and_steals_it(
     svhn_mirror, run, tmp_path
 ):
-    setup = ExperimentSetup(
-        replace(PRESETS["paper"], fraction=0.001), DatasetLoader({}, tmp_path / "data", download)
-    )
+    datasets = DatasetLoader({}, tmp_path / "data", may_download=True)
+    setup = ExperimentSetup(replace(PRESETS["paper"], fraction=0.001), datasets)
     victim = setup.victim("svhn")
     copy = replace(setup.copy("svhn", "svhn"), served=victim)  # A registration would take a minute.
     context = run(probe := setup.linear_probe(copy, "svhn"))

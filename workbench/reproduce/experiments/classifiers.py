@@ -9,14 +9,7 @@ from workbench.reproduce.datasets import TITLES, ImageSlice
 from workbench.reproduce.design import Bars, Cell, Design, Table, TradeOff, Trend
 from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.steps.audit import AuditOptions, AuditStep
-from workbench.reproduce.steps.models import (
-    ClassifierStep,
-    EmmaOptions,
-    EmmaStep,
-    EvaluateStep,
-    ScheduleOptions,
-    TrainStep,
-)
+from workbench.reproduce.steps.models import ClassifierStep, EmmaStep, EvaluateStep, TrainStep
 from workbench.reproduce.steps.purchases import StealOptions, StealStep
 
 _OWNER_IMAGES, _TEST_IMAGES, _BUDGET = 5_000, 10_000, 4_000
@@ -36,8 +29,8 @@ def _images_and_epochs(setup: ExperimentSetup, dataset: str) -> tuple[int, int]:
 def _victim(setup: ExperimentSetup, dataset: str) -> ClassifierStep:
     count, epochs = _images_and_epochs(setup, dataset)
     images = setup.datasets.take(dataset, 0, count, labelled=True)
-    options = ScheduleOptions(epochs=epochs, learning_rate=setup.preset.copy_learning_rate)
-    return ClassifierStep(TrainStep(images, setup.train_options(0)), images, options)
+    untrained, rate = TrainStep(images, setup.train_options(0)), setup.preset.copy_learning_rate
+    return ClassifierStep(untrained, images, {"epochs": epochs, "learning_rate": rate})
 
 
 def _owner_images(setup: ExperimentSetup, dataset: str) -> ImageSlice:
@@ -58,9 +51,9 @@ def _data_free_row(
     setup: ExperimentSetup, dataset: str, ties: int | None, paper: Sequence[float]
 ) -> list[Cell]:
     """Return the victim's accuracy, and then each attack's without EMMA and with it."""
-    preset, victim = setup.preset, _victim(setup, dataset)
-    fitting = EmmaOptions(max_drop=_MAX_DROP, ties=ties, effort=preset.effort())
-    defended = EmmaStep(victim, _owner_images(setup, dataset), fitting)
+    preset, victim, owned = setup.preset, _victim(setup, dataset), _owner_images(setup, dataset)
+    effort = preset.effort()
+    defended = EmmaStep(victim, owned, {"max_drop": _MAX_DROP, "ties": ties, "effort": effort})
     epochs = 1 if preset.fraction < 1 else None
     options = StealOptions(epochs=epochs, architecture=preset.architecture)
     copies = [

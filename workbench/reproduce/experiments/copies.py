@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
 from workbench.reproduce.design import Bars, Cell, Curves, Design, Table, p_cell
-from workbench.reproduce.experiments.setup import PAPER_QUERIES, ExperimentSetup, thousands
+from workbench.reproduce.experiments.setup import PAPER_QUERIES, ExperimentSetup
 from workbench.reproduce.steps.models import ModelStep
 
 _TASKS = ("cifar10", "stl10", "svhn")
@@ -58,7 +58,7 @@ def _name_and_encoder(
     setup: ExperimentSetup, victim: str, queries: int, dataset: str
 ) -> tuple[str, ModelStep]:
     if queries:
-        name = f"{setup.scaled_queries(queries):,} ({thousands(queries)}) {TITLES[dataset]} queries"
+        name = f"{setup.format_queries(queries)} {TITLES[dataset]} queries"
         return name, setup.copy(victim, dataset, queries)
     name = "The victim" if dataset == victim else f"Independent, on {TITLES[dataset]}"
     return name, setup.independent(dataset)

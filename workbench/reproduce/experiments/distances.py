@@ -18,7 +18,7 @@ _COPIES = 3
 
 
 def _distances(
-    setup: ExperimentSetup, figure: str, title: str, *paper_columns: Sequence[float]
+    setup: ExperimentSetup, figure: str, title: str, paper_columns: Sequence[Sequence[float]]
 ) -> Design:
     """Declare a table of one distance. `paper_columns` has the paper's figures for each victim."""
     columns: dict[str, dict[str, Cell]] = {}
@@ -53,47 +53,39 @@ def _distances(
 
 def table_9(setup: ExperimentSetup) -> Design:
     """Declare Table 9: the ℓ1 distance from each victim to copies and independent encoders."""
-    return _distances(
-        setup,
-        "l1",
-        "ℓ1 distance",
+    paper_columns = (
         (14.74, 5.19, 6.24, 22.20, 23.65),
         (6.92, 11.92, 7.22, 22.17, 23.13),
         (25.78, 24.89, 16.68, 35.45, 38.96),
     )
+    return _distances(setup, "l1", "ℓ1 distance", paper_columns)
 
 
 def table_10(setup: ExperimentSetup) -> Design:
     """Declare Table 10: the ℓ2 distance from each victim to copies and independent encoders."""
-    return _distances(
-        setup,
-        "l2",
-        "Half the ℓ2 distance",
+    paper_columns = (
         (0.49, 0.16, 0.19, 0.71, 0.71),
         (0.21, 0.39, 0.23, 0.70, 0.71),
         (0.55, 0.53, 0.33, 0.71, 0.71),
     )
+    return _distances(setup, "l2", "Half the ℓ2 distance", paper_columns)
 
 
 def table_11(setup: ExperimentSetup) -> Design:
     """Declare Table 11: the ℓ∞ distance from each victim to copies and independent encoders."""
-    return _distances(
-        setup,
-        "linf",
-        "ℓ∞ distance",
+    paper_columns = (
         (0.13, 0.06, 0.08, 0.256, 0.263),
         (0.10, 0.19, 0.12, 0.31, 0.31),
         (0.27, 0.26, 0.15, 0.33, 0.27),
     )
+    return _distances(setup, "linf", "ℓ∞ distance", paper_columns)
 
 
 def table_12(setup: ExperimentSetup) -> Design:
     """Declare Table 12: the cosine of each victim with copies and independent encoders."""
-    return _distances(
-        setup,
-        "cosine",
-        "Cosine",
+    paper_columns = (
         (0.50, 0.95, 0.92, 0.00013, 0.0007),
         (0.91, 0.69, 0.89, 0.009, -0.007),
         (0.39, 0.43, 0.78, 0.002, -0.0018),
     )
+    return _distances(setup, "cosine", "Cosine", paper_columns)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import TITLES
 from workbench.reproduce.design import Cell, Curves, Design, Table, Trend, p_cell
-from workbench.reproduce.experiments.setup import ExperimentSetup, thousands
+from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.steps.models import FineTuneStep, ModelStep, ScheduleOptions
 
 _HEADER = ("Fine-tuning", "Density p", "Δμ", "Consistency p", "Fingerprint p", "C")
@@ -38,7 +38,7 @@ def _table(setup: ExperimentSetup, victim: str, paper_rows: _PaperRows) -> Table
         count = setup.scaled_queries(images)
         tuned = FineTuneStep(copy, schedule, setup.last_images("cifar10", count))
         ours = "" if preset.repeats(epochs) == epochs else f"{preset.repeats(epochs)} in place of "
-        name = f"{count:,} ({thousands(images)}) images, {ours}{epochs} epochs"
+        name = f"{setup.format_queries(images)} images, {ours}{epochs} epochs"
         rows[name] = _cells(setup, victim, tuned, *(figures if victim == "svhn" else ()))
     return Table(f"A copy of the {TITLES[victim]} victim", _HEADER, rows)
 

@@ -14,15 +14,7 @@ from workbench.reproduce.steps.informed_thieves import (
     ProjectionStep,
 )
 from workbench.reproduce.steps.innocents import FreshKeysStep
-from workbench.reproduce.steps.models import (
-    DINOV2,
-    RESNET18,
-    FineTuneStep,
-    ImportStep,
-    LaunderStep,
-    ModelStep,
-    ScheduleOptions,
-)
+from workbench.reproduce.steps.models import DINOV2, RESNET18, ImportStep, LaunderStep, ModelStep
 from workbench.reproduce.steps.purchases import CustomerCostStep, StealOptions, StealStep
 
 _OWNER_IMAGES, _KEYS = 5_000, 10_000
@@ -55,10 +47,9 @@ def _plain_thieves(setup: ExperimentSetup, served: RegisterStep) -> dict[str, Mo
             name = f"{count:,} queries, `{attack}`"
             thieves[name] = setup.thorough_copy(served, "cifar10", count, attack)
         thieves[f"{count:,} queries, `mse`, 30 epochs"] = _barely_trained_copy(setup, served, count)
-    preset, copy = setup.preset, setup.thorough_copy(served, "cifar10", 8_000)
+    copy = setup.thorough_copy(served, "cifar10", 8_000)
     others = setup.beyond_pool("cifar10", 4_000, after=_OWNER_IMAGES)
-    tuning = ScheduleOptions(epochs=preset.repeats(100), learning_rate=preset.learning_rate)
-    tuned = FineTuneStep(copy, tuning, setup.tuning_images)
+    tuned = setup.fine_tuned(copy, 100, setup.preset.learning_rate)
     return thieves | {
         "2,000 CIFAR-100 queries": setup.thorough_copy(served, "cifar100", 2_000),
         "8,000 queries": copy,

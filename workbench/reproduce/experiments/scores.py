@@ -14,7 +14,7 @@ _CORNER = "Victim ← queries"
 
 
 def _scores(
-    setup: ExperimentSetup, figure: str, title: str, *paper_rows: Sequence[float]
+    setup: ExperimentSetup, figure: str, title: str, paper_rows: Sequence[Sequence[float]]
 ) -> Design:
     """Declare a table of one score.
 
@@ -31,10 +31,7 @@ def _scores(
         f"ImageNet ← {dataset}": [Cell(NO_IMAGENET, figure, paper, 2) for paper in row]
         for dataset, row in zip(("SVHN", "ImageNet"), paper_rows[len(_PAIRS) :], strict=True)
     }
-    header = [
-        _CORNER,
-        *(f"{setup.scaled_queries(each):,} ({thousands(each)})" for each in _QUERIES),
-    ]
+    header = [_CORNER, *map(setup.format_queries, _QUERIES)]
     imagenet_header = [_CORNER, *(f"({thousands(each)})" for each in _IMAGENET_QUERIES)]
     return Design(
         setup.scale_notes(),
@@ -46,10 +43,7 @@ def _scores(
 
 def table_13(setup: ExperimentSetup) -> Design:
     """Declare Table 13: a copy's ℓ2 score, as its queries grow."""
-    return _scores(
-        setup,
-        "l2_score",
-        "ℓ2 score",
+    paper_rows = (
         (0.322, 0.372, 0.411, 0.421, 0.475, 0.511),
         (0.564, 0.749, 0.781, 0.795, 0.811, 0.807),
         (0.386, 0.459, 0.516, 0.551, 0.580, 0.614),
@@ -57,14 +51,12 @@ def table_13(setup: ExperimentSetup) -> Design:
         (0.390, 0.418, 0.444, 0.446, 0.452, 0.450),
         (0.407, 0.493, 0.448, 0.515, 0.661, 0.674),
     )
+    return _scores(setup, "l2_score", "ℓ2 score", paper_rows)
 
 
 def table_14(setup: ExperimentSetup) -> Design:
     """Declare Table 14: a copy's cosine score, as its queries grow."""
-    return _scores(
-        setup,
-        "cosine_score",
-        "Cosine score",
+    paper_rows = (
         (0.073, 0.205, 0.294, 0.318, 0.433, 0.508),
         (0.606, 0.869, 0.901, 0.913, 0.927, 0.923),
         (0.235, 0.400, 0.518, 0.582, 0.632, 0.689),
@@ -72,3 +64,4 @@ def table_14(setup: ExperimentSetup) -> Design:
         (0.254, 0.320, 0.377, 0.383, 0.395, 0.391),
         (0.295, 0.480, 0.386, 0.526, 0.766, 0.783),
     )
+    return _scores(setup, "cosine_score", "Cosine score", paper_rows)

@@ -93,6 +93,10 @@ class ExperimentSetup:
         """Return how many queries we send where the dataset-inference paper sends so many."""
         return self.preset.queries(paper_count * self.preset.query_share)
 
+    def format_queries(self, paper_count: int) -> str:
+        """Write our number of queries with the paper's in brackets, such as "500 (5K)"."""
+        return f"{self.scaled_queries(paper_count):,} ({thousands(paper_count)})"
+
     @property
     def queries_label(self) -> str:
         """The label of an axis that counts the paper's queries, with our share of them."""
@@ -112,13 +116,8 @@ class ExperimentSetup:
         preset = self.preset
         is_smaller = (victim, dataset) == ("cifar10", "stl10")
         epochs = preset.copy_epochs or (None if preset.fraction == 1 else 100)
-        options = StealOptions(
-            attack="infonce",
-            architecture=preset.smaller_architecture if is_smaller else preset.architecture,
-            epochs=epochs and preset.repeats(epochs),
-            batch_size=preset.batch_size,
-            learning_rate=preset.copy_learning_rate,
-        )
+        architecture = preset.smaller_architecture if is_smaller else preset.architecture
+        options = self._steal_options("infonce", architecture, epochs and preset.repeats(epochs))
         queries = self.last_images(dataset, self.scaled_queries(paper_count))
         return StealStep(self.registration(victim), queries, options)
 
@@ -128,10 +127,13 @@ class ExperimentSetup:
 
     def thorough_options(self, queries: int, attack: str = "mse") -> StealOptions:
         """Return the options of a thorough thief, which our own experiments use."""
+        return self._steal_options(attack, self.preset.architecture, self.thorough_epochs(queries))
+
+    def _steal_options(self, attack: str, architecture: str, epochs: int | None) -> StealOptions:
         return StealOptions(
             attack=attack,
-            architecture=self.preset.architecture,
-            epochs=self.thorough_epochs(queries),
+            architecture=architecture,
+            epochs=epochs,
             batch_size=self.preset.batch_size,
             learning_rate=self.preset.copy_learning_rate,
         )
@@ -148,10 +150,10 @@ class ExperimentSetup:
         start = self.pool_size + self.preset.images(after)
         return self.datasets.take(dataset, start, start + self.preset.images(count))
 
-    @property
-    def tuning_images(self) -> ImageSlice:
-        """The images that a thief fine-tunes a copy on, which its victim's pool does not hold."""
-        return self.beyond_pool("cifar10", 2_000, after=5_000)
+    def fine_tuned(self, copy: ModelStep, epochs: int, learning_rate: float) -> FineTuneStep:
+        """Return a copy that is trained further, on images that its victim's pool does not hold."""
+        schedule = ScheduleOptions(epochs=self.preset.repeats(epochs), learning_rate=learning_rate)
+        return FineTuneStep(copy, schedule, self.beyond_pool("cifar10", 2_000, after=5_000))
 
     def shuffled(self, copy: ModelStep) -> LaunderStep:
         """Return a copy whose embeddings are shuffled, padded, scaled and shifted."""
@@ -159,9 +161,7 @@ class ExperimentSetup:
 
     def launderings(self, copy: ModelStep) -> dict[str, ModelStep]:
         """Return a copy in each of the usual disguises, by the names of their rows."""
-        preset = self.preset
-        tuning = ScheduleOptions(epochs=preset.repeats(25), learning_rate=preset.learning_rate / 5)
-        tuned = FineTuneStep(copy, tuning, self.tuning_images)
+        tuned = self.fine_tuned(copy, 25, self.preset.learning_rate / 5)
         return {
             "Shuffled, padded, tripled and shifted": self.shuffled(copy),
             "A random map to 64 dimensions": LaunderStep(copy, {"linear_map": 64}),

@@ -72,17 +72,10 @@ def _trends_table(findings: Sequence[Finding], notes: _Footnotes) -> _TextTable:
 def _text_tables(results: Reproduction) -> tuple[list[_TextTable], list[str]]:
     """Return the experiment's tables followed by a table of its trends, and the footnotes."""
     notes = _Footnotes()
-    tables: list[_TextTable] = [
-        (
-            each.title,
-            each.header,
-            [
-                [row.name, *(_format_entry(entry, notes) for entry in row.entries)]
-                for row in each.rows
-            ],
-        )
-        for each in results.tables
-    ]
+    tables: list[_TextTable] = []
+    for each in results.tables:
+        rows = [[row.name, *(_format_entry(e, notes) for e in row.entries)] for row in each.rows]
+        tables.append((each.title, each.header, rows))
     return [*tables, _trends_table(results.trends, notes)], notes.lines()
 
 

@@ -23,6 +23,7 @@ from workbench.reproduce.steps.base import Figures, Step, StepContext, reproduci
 from workbench.reproduce.steps.models import ModelStep, ServableStep, TrainingSetStep
 from workbench.reproduce.steps.purchases import buyer_slots
 from workbench.reproduce.steps.servers import Server
+from workbench.runtime.servers import start_arbitrator
 
 _STATE_FOLDER, _PARTY = "arbitrator", "owner"
 
@@ -45,7 +46,8 @@ def _own_arbitrator(
         reproducible_secret("arbitrator", context.seed, step.description).install(state)
         Registry(state).create_party(_PARTY)
     name = f"arbitrator-{context.seed}-{step.name}"
-    with context.servers.arbitrator(name, state) as server, _owner_client(server) as client:
+    running = context.servers.running(name, start_arbitrator, state)
+    with running as server, _owner_client(server) as client:
         yield client
 
 
@@ -134,10 +136,9 @@ class ClaimStep(Step):
 
     @override
     def run(self, context: StepContext) -> Figures:
-        server = context.servers.shared_arbitrator(
-            f"arbitrator-{context.seed}-{self.registration.name}",
-            self.registration.folder(context) / _STATE_FOLDER,
-        )
+        name = f"arbitrator-{context.seed}-{self.registration.name}"
+        state = self.registration.folder(context) / _STATE_FOLDER
+        server = context.servers.shared(name, start_arbitrator, state)
         registered = RegistrationFile.read(self.registration.file(context))
         suspect, out = self.suspect.bundle(context), self.folder(context)
         with _owner_client(server) as client:
@@ -145,13 +146,12 @@ class ClaimStep(Step):
         guilty = buyer_slots(context, self.guilty_accounts)
         is_guilty = [each.slot in guilty for each in verdict.traced or ()]
         density = verdict.tests.get("density")
+        gap = density.mean_difference if isinstance(density, InferenceOutcome) else None
         return {
             "fingerprint": None,  # An encoder that cannot be marked is registered without one.
             **{name: test.log10_p for name, test in verdict.tests.items()},
             **verdict.similarity.model_dump(exclude={"notes"}),
-            "density gap": density.mean_difference
-            if isinstance(density, InferenceOutcome)
-            else None,
+            "density gap": gap,
             "verdict": verdict.log10_p,
             "matches": verdict.match is not None,
             "named": is_guilty.count(True),

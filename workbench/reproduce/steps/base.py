@@ -59,7 +59,8 @@ class StepContext:
 
         Without a `seed` of its own, the work takes the run's.
         """
-        return RunOptions(self.seed if seed is None else seed, self.device, True, self.progress)
+        seed = self.seed if seed is None else seed
+        return RunOptions(seed, self.device, force=True, progress=self.progress)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Steps that buy answers from a real service, as a thief or as an honest customer."""
 
 from dataclasses import dataclass
-from typing import TypedDict
+from functools import partial
+from typing import Any, TypedDict
 
 import numpy as np
 from typing_extensions import override
@@ -19,6 +20,7 @@ from workbench.audit.local_service import buy_answers
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext
 from workbench.reproduce.steps.models import ModelStep, ServableStep
+from workbench.runtime.servers import start_service
 
 _ACCOUNTS = 20
 
@@ -31,8 +33,9 @@ def buyer_slots(context: StepContext, count: int) -> list[int]:
 
 def _open_accounts(context: StepContext, served: ServableStep, count: int) -> tuple[str, list[str]]:
     """Serve a step's model, and return the service's URL and the keys of `count` buyers."""
+    files: dict[str, Any] = served.files_to_serve(context)
     name = f"service-{context.seed}-{served.name}"
-    server = context.servers.shared_service(name, **served.files_to_serve(context))
+    server = context.servers.shared(name, partial(start_service, **files))
     ledger = open_ledger(server.state)
     for slot in range(len(ledger.accounts()), _ACCOUNTS):
         ledger.create(f"account {slot}")
@@ -92,11 +95,8 @@ class StealStep(ModelStep):
         if self.backbone:
             options["architecture"] = str(self.backbone.bundle(context))
         budget, data = (queries, None) if isinstance(queries, int) else (len(queries), queries.data)
-        settings, run = (
-            TheftSettings(budget, **options),
-            context.run_options(self.own_seed(context)),
-        )
-        steal_from_url(url, keys, data, self.bundle(context), settings, run)
+        out, run = self.bundle(context), context.run_options(self.own_seed(context))
+        steal_from_url(url, keys, data, out, TheftSettings(budget, **options), run)
 
 
 @dataclass(frozen=True)
