@@ -90,12 +90,7 @@ def emma(
 def _describe_adapter(result: "FittedAdapter", settings: AdapterSettings) -> Iterator[str | Table]:
     clean, adapted = result.clean, result.adapted
     rows = [
-        [
-            name,
-            format_number(each.probe, 1),
-            format_number(each.knn, 1),
-            format_number(each.recall, 2),
-        ]
+        [name, f"{each.probe:.1f}", f"{each.knn:.1f}", f"{each.recall:.2f}"]
         for name, each in (("Clean", clean), ("Adapted", adapted))
     ]
     yield table(["Answers", "Probe %", "kNN %", "Recall@10"], rows)

@@ -39,14 +39,10 @@ def train(
     """
     from workbench.operations.encoders import train_encoder
 
+    schedule = encoderguard.Schedule(epochs, batch_size, learning_rate)
     with run_with_progress(seed, device, force) as run:
         trained = train_encoder(
-            data,
-            out,
-            encoderguard.Schedule(epochs, batch_size, learning_rate),
-            architecture=architecture,
-            input_size=input_size,
-            run=run,
+            data, out, schedule, architecture=architecture, input_size=input_size, run=run
         )
     fields = {"out": str(out), "identity": trained.identity, "dimension": trained.dimension}
     show(fields, f"Trained {architecture} on {trained.images:,} images: {out}", as_json=as_json)

@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -51,21 +51,18 @@ def enrol(
     with ArbitratorClient(url, key) as client:
         enrolment, images = enrol_images(client, data, out, settings, force=force)
     training_set = out / TRAINING_SET_FILE
-    fields: dict[str, Any] = {
+    training, tested = len(enrolment.training), len(enrolment.members) + len(enrolment.held_out)
+    text = [f"Enrolled: {training:,} images to train on, {images - training:,} held out."]
+    if tested < images - 1:
+        text.append(f"A group of duplicates counts once, so the tests have {tested:,}.")
+    text.append(f"Next: encoderguard train {shlex.quote(str(training_set))} --out encoder")
+    fields = {
         "id": enrolment.id,
         "training_set": str(training_set),
-        "training": len(enrolment.training),
-        "held_out": images - len(enrolment.training),
-        "tested": len(enrolment.members) + len(enrolment.held_out),
+        "training": training,
+        "held_out": images - training,
+        "tested": tested,
     }
-    text = [
-        f"Enrolled: {fields['training']:,} images to train on, {fields['held_out']:,} held out.",
-        f"Next: encoderguard train {shlex.quote(str(training_set))} --out encoder",
-    ]
-    if fields["tested"] < images - 1:
-        text.insert(
-            1, f"A group of duplicates counts once, so the tests have {fields['tested']:,}."
-        )
     show(fields, text, as_json=as_json)
 
 

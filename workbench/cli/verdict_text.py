@@ -105,15 +105,7 @@ def describe_verdict(verdict: Verdict, accounts: "AccountNames | None") -> list[
         parts += [_fingerprint_table(verdict.fingerprint), ""]
     if verdict.inference:
         parts += [_tests_table(verdict.inference), ""]
-    if verdict.own_split:
-        parts += [
-            f"Your own split, {verdict.own_split.status}:",
-            *describe_inference(verdict.own_split),
-            "",
-        ]
-    return [
-        *parts,
-        *similarity_table(verdict.similarity),
-        "",
-        *verdict_sentences(verdict, accounts),
-    ]
+    if split := verdict.own_split:
+        parts += [f"Your own split, {split.status}:", *describe_inference(split), ""]
+    parts += [*similarity_table(verdict.similarity), ""]
+    return [*parts, *verdict_sentences(verdict, accounts)]

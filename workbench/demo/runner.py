@@ -44,9 +44,8 @@ def run_demo(data: str, out: Path, *, started: float, effort: float, run: RunOpt
         summary = Scenario(images, Path(scratch), children, effort, run).run(data, started)
         for field, bundle in BUNDLE_OF_SUSPECT.items():
             if suspect := getattr(summary, field):
-                save_bundle(
-                    load_encoder(Path(scratch, bundle), device="cpu"), out / bundle, force=True
-                )
+                encoder = load_encoder(Path(scratch, bundle), device="cpu")
+                save_bundle(encoder, out / bundle, force=True)
                 suspect.verdict.write(out / "verdicts" / f"{field}.json")
                 report = render_report(suspect.verdict).encode()
                 write_atomically(out / "verdicts" / f"{field}.html", report)

@@ -1,5 +1,6 @@
 """The demo's `summary.json`, and the table that the demo ends with."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.table import Table
@@ -97,8 +98,7 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
     return [
         f"The owner trained on {summary.members:,} images. The thief bought "
         f"{summary.queries:,} answers{', and was cut off' if summary.cut_off else ''}.",
-        *_describe_mark_cost(summary.cost),
-        *_describe_emma_cost(summary.emma),
+        *_describe_costs(summary),
         "",
         table(header, rows),
         "",
@@ -108,53 +108,42 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
     ]
 
 
-def _describe_mark_cost(cost: MarkCost | None) -> list[str]:
-    if cost is None:
-        return []
-    kept = f"a cosine of {cost.cosine:.4f} and a recall@{NEIGHBOURS} of {cost.recall:.2f}"
-    return [f"Marked answers keep {kept}."]
+def _describe_costs(summary: Summary) -> Iterator[str]:
+    """State what the mark and EMMA cost customers."""
+    if cost := summary.cost:
+        kept = f"a cosine of {cost.cosine:.4f} and a recall@{NEIGHBOURS} of {cost.recall:.2f}"
+        yield f"Marked answers keep {kept}."
+    if emma := summary.emma:
+        clean, adapted = emma.clean, emma.adapted
+        yield (
+            f"With EMMA on, a customer's probe goes from {clean.probe:.1f} to {adapted.probe:.1f} "
+            f"and kNN from {clean.knn:.1f} to {adapted.knn:.1f}, on {emma.images:,} images. "
+            "The row `EMMA on` is the same thief's."
+        )
 
 
-def _describe_emma_cost(emma: EmmaCost | None) -> list[str]:
-    if emma is None:
-        return []
-    clean, adapted = emma.clean, emma.adapted
-    return [
-        f"With EMMA on, a customer's probe goes from {clean.probe:.1f} to {adapted.probe:.1f} and "
-        f"kNN from {clean.knn:.1f} to {adapted.knn:.1f}, on {emma.images:,} images. "
-        "The row `EMMA on` is the same thief's."
-    ]
-
-
-def _describe_traced_accounts(summary: Summary) -> list[str]:
+def _describe_traced_accounts(summary: Summary) -> Iterator[str]:
     if (accounts := summary.accounts) is None:
-        return []
-    lines = [
-        f"The copy is traced to {name or 'a slot without an account'} "
-        f"(slot {traced.slot}, corrected p = {format_p_value(traced.log10_p)})"
-        + (", which is the thief." if name == accounts.thief else ", falsely.")
-        for name, traced in zip(accounts.named, summary.thief.verdict.traced or [], strict=False)
-    ]
+        return
+    yield from ["", f"{len(accounts.used)} accounts bought answers."]
+    for name, traced in zip(accounts.named, summary.thief.verdict.traced or [], strict=False):
+        where = f"slot {traced.slot}, corrected p = {format_p_value(traced.log10_p)}"
+        truth = "which is the thief" if name == accounts.thief else "falsely"
+        yield f"The copy is traced to {name or 'a slot without an account'} ({where}), {truth}."
     if accounts.thief not in accounts.named:
-        lines.append(f"The thief was {accounts.thief}, and could not be traced.")
-    return ["", f"{len(accounts.used)} accounts bought answers.", *lines]
+        yield f"The thief was {accounts.thief}, and could not be traced."
 
 
-def _describe_wrong_verdicts(summary: Summary) -> list[str]:
+def _describe_wrong_verdicts(summary: Summary) -> Iterator[str]:
     """State the threshold, and each verdict that differs from what the demo knows to be true."""
     level = summary.leaked.verdict.level
     share = level / len(summary.leaked.verdict.tests)
-    remarks = [f"`stolen` takes p ≤ {share:.2g} in any test. Leaked weights carry no mark."]
+    yield f"`stolen` takes p ≤ {share:.2g} in any test. Leaked weights carry no mark."
     if summary.leaked.verdict.verdict != "stolen":
-        remarks.append(
-            "Dataset inference missed the leaked weights: it needs more images or effort."
-        )
+        yield "Dataset inference missed the leaked weights: it needs more images or effort."
     if summary.thief.verdict.verdict != "stolen":
-        remarks.append(
-            "The tests missed the thief: the copy learnt too little. Similarity never convicts."
-        )
+        yield "The tests missed the thief: the copy learnt too little. Similarity never convicts."
     if summary.emma_thief and summary.emma_thief.verdict.verdict != "stolen":
-        remarks.append("The tests missed the copy that was made with EMMA on.")
+        yield "The tests missed the copy that was made with EMMA on."
     if summary.independent.verdict.verdict == "stolen":
-        remarks.append(f"The independent encoder was falsely accused, as up to {level:.0%} are.")
-    return remarks
+        yield f"The independent encoder was falsely accused, as up to {level:.0%} are."

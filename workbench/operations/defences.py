@@ -38,6 +38,7 @@ def fit_emma(
 
     A classifier takes `ties`, and of the `settings` only `max_drop`.
     """
+    seed, progress = run.seed, run.progress
     if find_head(model):
         if settings != AdapterSettings(max_drop=settings.max_drop):
             raise EncoderGuardError(
@@ -46,13 +47,7 @@ def fit_emma(
         check_output_file(out / TRANSITION_FILE, force=run.force)
         images, classifier = load_images(data), load_classifier(model, device=run.device)
         matrix = find_transition(
-            classifier,
-            images,
-            settings.max_drop,
-            ties or DEFAULT_TIES,
-            effort,
-            run.seed,
-            run.progress,
+            classifier, images, settings.max_drop, ties or DEFAULT_TIES, effort, seed, progress
         )
         matrix.transition.write(out / TRANSITION_FILE, mode=0o600)
         return matrix
@@ -60,8 +55,8 @@ def fit_emma(
         raise EncoderGuardError(f"--ties is for a classifier, and {model} is not one.")
     check_output_file(out / ADAPTER_FILE, force=run.force)
     images, encoder = load_images(data), load_encoder(model, device=run.device)
-    sample = OwnerSample.of(encoder, images, run.seed, run.progress)
-    result = find_adapter(sample, settings, effort, run.seed, encoder.device, run.progress)
+    sample = OwnerSample.of(encoder, images, seed, progress)
+    result = find_adapter(sample, settings, effort, seed, encoder.device, progress)
     result.adapter.write(out / ADAPTER_FILE, mode=0o600)
     return FittedAdapter(**dict(result), labelled=sample.is_labelled)
 
@@ -71,10 +66,8 @@ def calibrate_coverage(
 ) -> Calibration:
     """Write the coverage file `out`, which spares a narrow customer for so many `queries`."""
     check_output_file(out, force=run.force)
-    images = load_images(data)
-    sample = OwnerSample.of(
-        load_encoder(encoder, device=run.device), images, run.seed, run.progress
-    )
+    images, loaded = load_images(data), load_encoder(encoder, device=run.device)
+    sample = OwnerSample.of(loaded, images, run.seed, run.progress)
     calibration = calibrate_grid(sample, queries, run.seed)
     calibration.grid.write(out, mode=0o600)
     return calibration

@@ -1,4 +1,6 @@
-"""Making encoders and classifiers, and measuring them. `data` is DATA, and `encoder` an ENCODER.
+"""Making encoders and classifiers, and measuring them.
+
+Images are named as `load_images` takes them, and encoders as `load_encoder` does.
 
 Functions that need scikit-learn are reached through `encoderguard`, which imports them on first
 use, so that `train` and `embed` do not wait for it.
