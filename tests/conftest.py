@@ -37,20 +37,11 @@ os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get(
 # A background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-SLOWEST_FILES = {
-    "test_demo.py",
-    "test_published_models.py",
-    "test_manual.py",
-    "test_compose.py",
-    "test_audit.py",
-    "test_steps.py",
-    "test_running.py",
-}
-
 
 def pytest_collection_modifyitems(items):
-    """Run the slowest files first, so that no worker is left alone with one at the end."""
-    items[:] = sorted(items, key=lambda item: item.path.name not in SLOWEST_FILES)
+    """Run the files with slow tests first, so that no worker is left alone with one at the end."""
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items[:] = sorted(items, key=lambda item: item.path not in slow_files)
 
 
 @pytest.hookimpl(tryfirst=True)

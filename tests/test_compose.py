@@ -107,6 +107,7 @@ class PlainProcesses(ExitStack):
         return subprocess.run(check, **options).returncode == 0
 
 
+@pytest.mark.slow
 def test_its_commands_work_as_plain_processes(compose, tmp_path):
     require_redis()
     with_emma = services(compose, "docker-compose.yml", EMMA="1", EMMA_IMAGES="150")

@@ -23,6 +23,7 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_readmes_recipes_and_a_claim_with_curl(tmp_path, bundle):
     if not shutil.which("curl"):
         unavailable("curl is not installed.")

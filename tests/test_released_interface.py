@@ -132,6 +132,7 @@ def run_account_commands(run):
     run("keys list")
 
 
+@pytest.mark.slow
 def test_routes_metrics_and_printed_fields(cli, bundle):
     run, state = Recorder(cli), ["--state", "arbitrator"]
     run("arbitrator keys create", "owner", *state)

@@ -54,6 +54,7 @@ def register_and_accuse(party, images, committed, suspect):
     ],
     ids=["leaked", "shuffled, padded and transformed", "mapped to fewer dimensions"],
 )
+@pytest.mark.slow
 def test_leaked_weights_are_stolen_in_any_disguise(owner, recipe, by):
     verdict = owner.accuse(launder(owner.encoder, recipe, 0) if recipe else owner.encoder)
     assert verdict.verdict == "stolen"
@@ -64,6 +65,7 @@ def test_leaked_weights_are_stolen_in_any_disguise(owner, recipe, by):
         assert verdict.match.finding == f"matches the encoder registered on {day}"
 
 
+@pytest.mark.slow
 def test_two_parties_with_the_same_images_cannot_convict_each_other(owner, party):
     enrolment = party.client.enrol(POOL, ROUGH)
     assert 25 < len(set(enrolment.members) & set(owner.enrolment.members)) < 55
@@ -74,6 +76,7 @@ def test_two_parties_with_the_same_images_cannot_convict_each_other(owner, party
     assert owner.accuse(rival).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_distilling_or_registering_the_suspect_gains_no_conviction(owner, party):
     suspect = owner.encoder
     spec, rows = new_spec("tiny", POOL), suspect.embed(POOL)
@@ -87,6 +90,7 @@ def test_distilling_or_registering_the_suspect_gains_no_conviction(owner, party)
     assert taken.match.by == "identity"
 
 
+@pytest.mark.slow
 def test_enrolling_again_with_picked_images_is_one_more_counted_try(owner, party, other_bundle):
     committed, first = load_encoder(other_bundle), party.client.enrol(POOL, ROUGH)
     party.client.delete_dataset(first.dataset)
@@ -99,6 +103,7 @@ def test_enrolling_again_with_picked_images_is_one_more_counted_try(owner, party
     assert verdict.log10_p_all_tries == pytest.approx(min(0, verdict.log10_p + math.log10(2)))
 
 
+@pytest.mark.slow
 def test_near_duplicates_stay_on_one_side_and_count_once(cli, party, tmp_path):
     files = {}
     for number, image in enumerate(load_images("sample[:50]")):
@@ -142,6 +147,7 @@ def a_random_split(tmp_path):
         (a_random_split, None),
     ],
 )
+@pytest.mark.slow
 def test_an_own_split_never_convicts_and_is_checked_blindly(
     owner, party, bundle, tmp_path, sets, revealing_feature
 ):
@@ -156,6 +162,7 @@ def test_an_own_split_never_convicts_and_is_checked_blindly(
     assert not revealing_feature or check.features[revealing_feature].log10_p < -3
 
 
+@pytest.mark.slow
 def test_an_own_split_does_not_convict_even_where_its_test_fires(owner, party):
     sides = owner.enrolment.members, owner.enrolment.held_out
     own_split = (*map(POOL.select, sides), ROUGH)

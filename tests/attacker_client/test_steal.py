@@ -48,6 +48,7 @@ def new_thief(service, request):
 
 
 @pytest.mark.parametrize("attack", ["principal", "neighbours", "stolen-encoder", "mse", "infonce"])
+@pytest.mark.slow
 def test_the_copy_answers_unseen_images_like_the_victim(cli, new_thief, bundle, attack):
     thief = new_thief()
     result = cli.json(*thief.command("--attack", attack, "--batch-size", 32, budget=600, epochs=8))

@@ -31,6 +31,7 @@ def miniature(tmp_path_factory):
     return out, finished
 
 
+@pytest.mark.slow
 def test_the_miniature_convicts_the_leak_and_not_the_independent_encoder(miniature):
     out, _ = miniature
     summary = Summary.read(out / "summary.json")
@@ -43,6 +44,7 @@ def test_the_miniature_convicts_the_leak_and_not_the_independent_encoder(miniatu
     assert abs(summary.independent.verdict.similarity.cosine) < 0.3
 
 
+@pytest.mark.slow
 def test_the_demo_ends_by_naming_the_thief_among_ten_accounts(miniature):
     out, finished = miniature
     summary = Summary.read(out / "summary.json")
@@ -55,6 +57,7 @@ def test_the_demo_ends_by_naming_the_thief_among_ten_accounts(miniature):
     assert summary.leaked.verdict.traced == summary.independent.verdict.traced == []
 
 
+@pytest.mark.slow
 def test_the_demo_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature):
     out, finished = miniature
     summary = json.loads((out / "summary.json").read_text())
@@ -72,6 +75,7 @@ def test_the_demo_leaves_the_bundles_and_verdicts_that_its_table_shows(miniature
     assert "Querying: thief: {0}/{0}".format(summary["queries"]) in finished.stderr
 
 
+@pytest.mark.slow
 def test_the_copy_from_behind_the_adapter_is_claimed_under_its_own_registration(miniature):
     summary = Summary.read(miniature[0] / "summary.json")
     plain, defended = summary.thief.verdict, summary.emma_thief.verdict
@@ -80,6 +84,7 @@ def test_the_copy_from_behind_the_adapter_is_claimed_under_its_own_registration(
     assert plain.registration != defended.registration
 
 
+@pytest.mark.slow
 def test_a_missed_thief_is_admitted(miniature):
     out, _ = miniature
     summary = Summary.read(out / "summary.json")
@@ -105,6 +110,7 @@ def test_no_two_parties_share_an_image(count, pool, budget):
 @pytest.mark.parametrize(
     "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )
+@pytest.mark.slow
 def test_no_process_outlives_the_demo(tmp_path, stop):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

@@ -51,6 +51,7 @@ class Reseller:
         return marked(self.mark, sample, self.slot)
 
 
+@pytest.mark.slow
 def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bundle):
     finished = cli.run("register", bundle, "--data", PROBES, "--out", "r.json", *party.options)
     assert "600 of the 600 images will go to the arbitrator" in finished.err
@@ -250,6 +251,7 @@ def test_a_stored_verdict_with_a_fingerprint_verifies_and_renders():
     assert "Traced to slot 3." in render_report(Verdict.parse(content, "It"))
 
 
+@pytest.mark.slow
 def test_a_copy_from_behind_an_adapter_is_convicted_and_so_is_an_exempt_accounts(
     cli, party, bundle, other_bundle
 ):

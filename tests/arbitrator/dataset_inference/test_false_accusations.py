@@ -15,6 +15,7 @@ SPLITS = 150
 
 
 @pytest.mark.parametrize("duplicated", [False, True], ids=["plain", "near duplicates"])
+@pytest.mark.slow
 def test_independent_encoders_are_accused_within_the_level(
     bundle, other_bundle, tmp_path, duplicated
 ):

@@ -30,6 +30,7 @@ def assert_keeps_its_old_claim(party, state):
     assert party.http.get(f"/v1/claims/{verdict['claim']}/report").status_code == 200
 
 
+@pytest.mark.slow
 def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
     state = released_state(tmp_path / "state 100%?#")
     registry, old = Registry(state), schemas.Registration.read(state / "registration.json")
@@ -77,6 +78,7 @@ def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
     assert not files_holding(KEY, state)
 
 
+@pytest.mark.slow
 def test_workers_share_the_load_on_postgresql(cli, tmp_path, competitor):
     state = released_state(tmp_path / "shared")
     old = schemas.Registration.read(state / "registration.json")

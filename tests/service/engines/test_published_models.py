@@ -30,6 +30,7 @@ def own_embeddings(name):
 @pytest.mark.parametrize(
     "name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "facebook/dinov2-small"]
 )
+@pytest.mark.slow
 def test_a_published_model_matches_its_library_through_onnx_runtime(name, tmp_path):
     try:
         with torch.no_grad():

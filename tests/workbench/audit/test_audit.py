@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from encoderguard import EmbeddingsClient, load_images
 from service.ledger import open_ledger
 from tests.harness.processes import server
@@ -12,6 +14,7 @@ DATA = ["--queries", "sample[:300]", "--train", "sample[1000:1400]", "--test", "
 SMALL = [*DATA, "--effort", 0.05, "--budgets", "120, 40"]
 
 
+@pytest.mark.slow
 def test_an_audit_resumes_and_reports_every_defence(cli, bundle, plugins, monkeypatch):
     Path(name := "<b>$encoder$").symlink_to(bundle)
     command = ["audit", name, *SMALL, "--attack", "research:l1", "--out", "audit"]

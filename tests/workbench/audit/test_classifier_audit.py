@@ -10,6 +10,7 @@ from workbench.audit.records import ClassifierAudit
 DATA = ["--queries", "sample[2000:2200]", "--train", "sample[3000:3300]", "--test", "sample[-200:]"]
 
 
+@pytest.mark.slow
 def test_an_audit_reports_every_defence_and_strength(cli, classifier_folder):
     Path(name := "<b>$classifier$").symlink_to(classifier_folder)
     command = ["audit", name, *DATA, "--effort", 0.02, "--budgets", 100, "--out", "audit"]

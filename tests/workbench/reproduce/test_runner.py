@@ -42,6 +42,7 @@ def test_mistakes_are_refused_before_any_work(cli):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
     monkeypatch.setenv("ENCODERGUARD_REDIS", "redis://the user's own, which no step may see")
     command = ["reproduce", "di-6", *DATA, *SMALL, "--data", "cifar100=sample[1000:1300]"]

@@ -58,6 +58,7 @@ def run(cli, tmp_path):
     return perform
 
 
+@pytest.mark.slow
 def test_the_paper_preset_downloads_enrols_trains_a_resnet_and_steals_it(
     svhn_mirror, run, tmp_path
 ):
@@ -89,6 +90,7 @@ def setup(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_steps_of_the_fingerprint_experiments_give_their_figures(run, setup, monkeypatch):
     # At 0.05 about one key in 200 accuses. Only a loose level is sure to count some.
     monkeypatch.setattr("workbench.reproduce.steps.innocents.LEVELS", (0.01, 0.05, 0.5))
@@ -116,6 +118,7 @@ def test_the_steps_of_the_fingerprint_experiments_give_their_figures(run, setup,
     assert min(counts["0: verdict at 0.5"], counts["1: verdict at 0.5"]) > 0
 
 
+@pytest.mark.slow
 def test_a_classifier_is_stolen_without_data_from_behind_its_matrix(run, setup):
     images, others = setup.last_images("cifar10", 400), setup.beyond_pool("cifar10", 4_000)
     victim = ClassifierStep(TrainStep(images, setup.train_options(0)), images)
