@@ -207,7 +207,7 @@ def _train_on(
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> TorchEncoder:
-    """Undo what defences the tactics and the attack can, and train a copy on what is left."""
+    """Counter the service's defences with the tactics and the attack, then train a copy."""
     kept, answers = _undo_defences(purchase, tactics)
     # A tactic that leaves fewer answers gets more epochs, so that it loses no training steps.
     epoch_factor = min(_MAX_EPOCH_FACTOR, purchase.queries / len(answers))

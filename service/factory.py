@@ -129,9 +129,9 @@ def assemble_service(
     """
     context = DefenceContext(encoder.identity, encoder.spec.dimension, ledger)
     defence_stages = build_defences(defences_for_route(defences, "embeddings"), context)
-    mark_stages = _adapter_and_fingerprint(adapter, mark)
+    early_stages = _adapter_and_fingerprint(adapter, mark)
     stages: dict[Route, list[Stage]] = {
-        "embeddings": [*mark_stages, *map(UnlessExempt, defence_stages)]
+        "embeddings": [*early_stages, *map(UnlessExempt, defence_stages)]
     }
     classifier_engine = None
     if classifier:
@@ -143,12 +143,12 @@ def assemble_service(
         ]
     engine = engine_for(encoder)
 
-    revision = _revision(encoder, engine, mark_stages + stages.get("classify", []), defence_stages)
+    revision = _revision(encoder, engine, early_stages + stages.get("classify", []), defence_stages)
     model = _model_card(encoder, classifier, settings, revision)
     metrics, replicas = Metrics(), Replicas(ledger, revision)
     billing = Billing(ledger, settings.lease_seconds)
     queue = QueueCapacity(Capacity(settings.queue_bytes), Capacity(settings.queue_images))
-    _add_gauges(metrics, queue, replicas, mark_stages + defence_stages)
+    _add_gauges(metrics, queue, replicas, early_stages + defence_stages)
 
     # A classifier on the served encoder has no engine of its own. Both routes then get the one
     # pipeline, and so share its batches.

@@ -26,7 +26,7 @@ def _load_or_compute_findings(
 ) -> Findings:
     """Return the first findings that this release made on the suspect under this registration.
 
-    They are stored and never computed again, since another CPU could round its way to others.
+    They are stored and never computed again, since another CPU's rounding could change them.
     """
     with context.registry.records(party) as records:
         (suspect,) = records.distinct_suspects([claim])

@@ -42,7 +42,7 @@ class ProbeEmbeddings:
     """The registered encoder's embeddings behind the registered adapter, if there is one."""
 
     def similarity(self, references: References | None) -> tuple[Similarity, SimilarityHistograms]:
-        """Score the suspect against the registered encoder, and plot it beside a baseline.
+        """Score the suspect against the registered encoder, with histograms beside a baseline.
 
         `references` are those of the committed set. A trained one is the histograms' baseline
         where the dimensions allow it.
@@ -76,9 +76,9 @@ class ProbeEmbeddings:
 def embed_probes(
     context: Context, registration: Registration, answers: SuspectAnswers
 ) -> ProbeEmbeddings:
-    """Choose the probes among the images that the suspect saw, and embed them as the owner would.
+    """Choose the probes among the images that the suspect saw, and run the registered encoder.
 
-    They are at most `MAX_PROBES` images of the registration's first committed set.
+    The probes are at most `MAX_PROBES` images of the registration's first committed set.
     """
     first_role = next(iter(answers.selections))
     committed = answers.selections[first_role].committed

@@ -41,8 +41,11 @@ class Worker:
         return self._fail(party, job, "The job was interrupted too often. Submit it again.")
 
     def _run_job(self, party: str, job: Job[Any, Any]) -> None:
-        if job.is_finished or job.attempts >= MAX_ATTEMPTS:
-            self.give_up(party, job)  # For a finished job, this only deletes any suspect's key.
+        if job.is_finished:
+            self._context.suspect_keys.delete(job.id)
+            return
+        if job.attempts >= MAX_ATTEMPTS:
+            self.give_up(party, job)
             return
         starting = JobProgress(name="Starting", done=0, total=1)
         job = self._update(

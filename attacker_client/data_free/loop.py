@@ -15,7 +15,7 @@ from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.tensors import to_pixels, to_tensor
 from encoderguard.seeds import derive_seed
 from encoderguard.training.loop import TrainingRun, fit
-from encoderguard.training.objectives import Copy, Objective, as_copy
+from encoderguard.training.objectives import Copy, Objective, forward_of
 
 _PAIRS_PER_ROUND = 128
 _MIN_PAIRS = 2
@@ -67,7 +67,7 @@ def train_on_inventions(
             buyer.store.save_inventions(sent := to_pixels(images))
             if (answers := replay.add(sent)) is not None:
                 copy.network.eval()
-                inventor.learn(images, torch.from_numpy(answers).to(device), as_copy(copy))
+                inventor.learn(images, torch.from_numpy(answers).to(device), forward_of(copy))
                 copy.network.train()
             rounds_done += 1
 
@@ -77,7 +77,9 @@ def train_on_inventions(
         buy_up_to(rounds_due)
         rows = torch.randint(len(replay.rows), (len(batch),), generator=generator).numpy()
         answers = torch.from_numpy(replay.answers[rows]).to(device)
-        return objective(as_copy(copy), to_tensor(replay.pixels[rows], device), answers, generator)
+        return objective(
+            forward_of(copy), to_tensor(replay.pixels[rows], device), answers, generator
+        )
 
     buy_up_to(rounds_due)
     buyer.require_enough(len(replay.rows))

@@ -15,7 +15,7 @@ from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
 from encoderguard.training.checkpoint import recipe_hash
 from encoderguard.training.loop import Schedule, TrainingRun, fit
-from encoderguard.training.objectives import Objective, as_copy, on_plain_images
+from encoderguard.training.objectives import Objective, forward_of, on_plain_images
 
 
 def train_copy(
@@ -68,7 +68,7 @@ def fit_copy(
 
     def batch_loss(batch: Indices, generator: torch.Generator) -> Tensor:
         originals = to_tensor(pixels[batch], copy.device)
-        return objective(as_copy(copy), originals, answers[torch.from_numpy(batch)], generator)
+        return objective(forward_of(copy), originals, answers[torch.from_numpy(batch)], generator)
 
     recipe = recipe_hash(recipe, copy.spec, pixels, embeddings)
     fit(copy.network, batch_loss, len(pixels), recipe, training)

@@ -19,7 +19,7 @@ Objective: TypeAlias = Callable[[Copy, Tensor, Tensor, torch.Generator], Tensor]
 _AUGMENTED_WEIGHT = 9
 
 
-def as_copy(encoder: TorchEncoder) -> Copy:
+def forward_of(encoder: TorchEncoder) -> Copy:
     """Return the function that normalises images and runs the encoder's network, with gradients."""
     return lambda images: encoder.network(normalise(images, encoder.spec.preprocessing))
 

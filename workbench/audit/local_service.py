@@ -99,7 +99,7 @@ def pixels_to_send(images: ImageSet, encoder: Encoder) -> Pixels:
     return Preprocessing.square(size).prepare_all(images)
 
 
-def buy_answers(client: EmbeddingsClient, pixels: Pixels, route: Route = "embeddings") -> Floats:
+def ask_in_batches(client: EmbeddingsClient, pixels: Pixels, route: Route = "embeddings") -> Floats:
     """Send N×H×W×3 images in the largest requests allowed, and return an answer's row for each."""
     size = max_images_per_request(pixels[0], client.model().limits)
     starts = range(0, len(pixels), size)

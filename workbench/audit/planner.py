@@ -22,7 +22,7 @@ from workbench.audit.measurements.classifier import ClassifierMeasurements, Lear
 from workbench.audit.measurements.encoder import EncoderMeasurements, FittedMark
 from workbench.audit.plan import Thief, parts_of, thefts_against
 from workbench.audit.records import Setting
-from workbench.audit.steps import AuditStep, StepRecord
+from workbench.audit.steps import EstimatedStep, MeasurementRecord
 from workbench.runtime.steps import settings_hash
 
 STEPS_FOLDER = "steps"
@@ -32,10 +32,10 @@ STEPS_FOLDER = "steps"
 class _TrialSteps:
     """The steps that try one defence at one strength, with one seed."""
 
-    fittings: list[AuditStep]
+    fittings: list[EstimatedStep]
     """The step that fits each part of the defence."""
-    customers: AuditStep
-    thefts: dict[tuple[str, int], AuditStep]
+    customers: EstimatedStep
+    thefts: dict[tuple[str, int], EstimatedStep]
     """The step for each thief's name and budget."""
 
 
@@ -65,7 +65,7 @@ class Planner:
         return trials
 
 
-def _stack(fittings: list[AuditStep]) -> Setting:
+def _stack(fittings: list[EstimatedStep]) -> Setting:
     """Join the fitted parts of a defence into one setting. Only the first part can be EMMA."""
     parts = [Setting(**step.fields()) for step in fittings]
     defences = tuple(each for part in parts for each in part.defences)
@@ -81,9 +81,9 @@ class _SeedPlanner:
         release = version("encoderguard")
         self._common_settings = [release, inputs.identity, hashes["train"], hashes["test"]]
         self._thief_settings = [hashes["queries"], inputs.copy_identity, inputs.plan.copying_effort]
-        self.steps: dict[Path, AuditStep] = {}
+        self.steps: dict[Path, EstimatedStep] = {}
         self.trials: dict[tuple[str, float], _TrialSteps] = {}
-        self.floors: list[AuditStep] = []
+        self.floors: list[EstimatedStep] = []
         self._measurements: EncoderMeasurements | ClassifierMeasurements
         encoder, head = inputs.caching_encoder, inputs.head
         if head:
@@ -109,15 +109,17 @@ class _SeedPlanner:
         settings: list[object],
         measure: Callable[[], Frozen],
         estimate_seconds: Callable[[], float],
-    ) -> AuditStep:
+    ) -> EstimatedStep:
         """Add a step, or return the one that has the same settings already."""
         title = f"Seed {self._seed}: {title}."
         path = self._inputs.out / STEPS_FOLDER / f"{self._hash(settings)}.json"
 
-        def compute() -> StepRecord:
-            return StepRecord(title=title, result=measure().model_dump(mode="json"))
+        def compute() -> MeasurementRecord:
+            return MeasurementRecord(title=title, result=measure().model_dump(mode="json"))
 
-        step = AuditStep(title, path, StepRecord, compute, estimate_seconds=estimate_seconds)
+        step = EstimatedStep(
+            title, path, MeasurementRecord, compute, estimate_seconds=estimate_seconds
+        )
         return self.steps.setdefault(path, step)
 
     def _hash(self, settings: list[object]) -> str:
@@ -138,7 +140,7 @@ class _SeedPlanner:
         fittings = [self._add_fitting(part, max_drop) for part in parts_of(defence)]
         served = [step.path.stem for step in fittings]
 
-        def add_theft(thief: Thief, budget: int) -> AuditStep:
+        def add_theft(thief: Thief, budget: int) -> EstimatedStep:
             attack = find_attack(thief.attack)
             epochs = measurements.schedule(budget, thief.attack).epochs
             sent = budget if attack.is_data_free else min(budget, len(self._inputs.queries))
@@ -165,7 +167,7 @@ class _SeedPlanner:
         thefts = {(thief.name, budget): add_theft(thief, budget) for thief, budget in runs}
         return _TrialSteps(fittings, customers, thefts)
 
-    def _add_fitting(self, part: str, max_drop: float) -> AuditStep:
+    def _add_fitting(self, part: str, max_drop: float) -> EstimatedStep:
         """Add the step that turns one part of a defence into a setting that `serve` takes."""
         plan, measurements, estimator = self._plan, self._measurements, self._estimator
         identity = self._inputs.part_identities.get(part)
@@ -182,7 +184,7 @@ class _SeedPlanner:
         fit = partial(measurements.fit, part, max_drop, self._inputs.out / "defences" / name)
         return self._add(f"fitting {part}", settings, fit, partial(estimator.fitting, part))
 
-    def _add_floor(self, measurements: EncoderMeasurements, budget: int) -> AuditStep:
+    def _add_floor(self, measurements: EncoderMeasurements, budget: int) -> EstimatedStep:
         settings = ["floor", self._thief_settings, budget]
         return self._add(
             f"floor, {budget:,} images",

@@ -13,7 +13,7 @@ from workbench.runtime.steps import CachedStep, run_steps
 logger = logging.getLogger(__name__)
 
 
-class StepRecord(Record):
+class MeasurementRecord(Record):
     """A file in an audit's `steps/` folder."""
 
     description = "an audit's step"
@@ -24,7 +24,7 @@ class StepRecord(Record):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class AuditStep(CachedStep[StepRecord]):
+class EstimatedStep(CachedStep[MeasurementRecord]):
     """A cached step that can estimate how long it will take."""
 
     estimate_seconds: Callable[[], float]
@@ -34,12 +34,12 @@ class AuditStep(CachedStep[StepRecord]):
         return self.result().result
 
 
-def estimate_remaining(steps: Sequence[AuditStep]) -> dict[AuditStep, float]:
+def estimate_remaining(steps: Sequence[EstimatedStep]) -> dict[EstimatedStep, float]:
     """Return each step that is not done, with the seconds that it is estimated to take."""
     return {step: step.estimate_seconds() for step in steps if not step.is_done}
 
 
-def run_with_estimates(steps: Sequence[AuditStep]) -> None:
+def run_with_estimates(steps: Sequence[EstimatedStep]) -> None:
     """Run the steps that are not done, in order, and log before each how much time is left.
 
     The estimate is corrected by how long the steps so far really took.
@@ -48,7 +48,7 @@ def run_with_estimates(steps: Sequence[AuditStep]) -> None:
     started, total = time.monotonic(), sum(estimates.values())
     prior = 0.1 * total  # Counts as work that took as long as estimated, to steady the first steps.
 
-    def log_start(step: AuditStep) -> None:
+    def log_start(step: EstimatedStep) -> None:
         remaining = [seconds for each, seconds in estimates.items() if not each.is_done]
         pace = (time.monotonic() - started + prior) / (total - sum(remaining) + prior)
         number, left = len(steps) - len(remaining) + 1, format_duration(pace * sum(remaining))

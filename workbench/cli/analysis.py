@@ -25,11 +25,13 @@ Key = Annotated[
 
 def _client(url: str | None, key: str | None) -> AbstractContextManager["ArbitratorClient | None"]:
     """Open a client of the arbitrator at `--url`, or give None where the command runs locally."""
+    if not url:
+        return nullcontext()
+    if key is None:
+        raise EncoderGuardError("--url needs --key: your party's key at that arbitrator.")
     from arbitrator.client import ArbitratorClient
 
-    if url and key is None:
-        raise EncoderGuardError("--url needs --key: your party's key at that arbitrator.")
-    return ArbitratorClient(url, key) if url else nullcontext()
+    return ArbitratorClient(url, key)
 
 
 def compare(

@@ -1,6 +1,7 @@
 """Running the demo's scenario in a scratch folder, and saving its bundles and verdicts."""
 
 import tempfile
+import time
 from pathlib import Path
 
 import torch
@@ -41,7 +42,7 @@ def run_demo(data: str, out: Path, *, started: float, effort: float, run: RunOpt
         tempfile.TemporaryDirectory(prefix="encoderguard-demo-") as scratch,
         Children(out / "logs", threads=threads) as children,
     ):
-        summary = Scenario(images, Path(scratch), children, effort, run).run(data, started)
+        summary = Scenario(images, Path(scratch), children, effort, run).run(data)
         for field, bundle in BUNDLE_OF_SUSPECT.items():
             if suspect := getattr(summary, field):
                 encoder = load_encoder(Path(scratch, bundle), device="cpu")
@@ -49,5 +50,6 @@ def run_demo(data: str, out: Path, *, started: float, effort: float, run: RunOpt
                 suspect.verdict.write(out / "verdicts" / f"{field}.json")
                 report = render_report(suspect.verdict).encode()
                 write_atomically(out / "verdicts" / f"{field}.html", report)
+    summary = summary.model_copy(update={"seconds": time.monotonic() - started})
     summary.write(out / "summary.json")
     return summary

@@ -1,7 +1,6 @@
 """The demo's six steps. Servers and training run in child processes, and the rest is HTTP."""
 
 import logging
-import time
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
@@ -71,10 +70,10 @@ class Scenario:
     effort: float
     options: RunOptions
 
-    def run(self, data: str, started: float) -> Summary:
+    def run(self, data: str) -> Summary:
         """Train, register and serve an encoder, steal it, and claim against every encoder.
 
-        The summary records `data`, and the seconds since `started` by `time.monotonic`.
+        The summary records `data`. Its `seconds` are 0, for the caller to set when it is done.
         """
         pool, budget, seed = self.images.pool, self.images.budget, self.options.seed
         with self._start_arbitrator() as arbitrator:
@@ -132,7 +131,7 @@ class Scenario:
         return Summary(
             data=data,
             seed=seed,
-            seconds=time.monotonic() - started,
+            seconds=0,
             pool=len(pool),
             test_images=len(self.images.test),
             members=len(enrolment.training),

@@ -23,7 +23,8 @@ def compare_encoders(
 ) -> Similarity:
     """Score how alike two encoders are, at the arbitrator of `client` or else locally.
 
-    Each of the two is an ENCODER, or locally also a `.npy` file of its embeddings of `data`.
+    Each of the two names an encoder, as `load_encoder` takes it. Without a `client`, either may
+    instead be a `.npy` file of its embeddings of `data`.
     """
     names = first, second
     files = [name for name in names if is_embeddings_file(name)]

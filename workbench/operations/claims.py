@@ -36,10 +36,11 @@ def file_claim(
     progress: Progress,
     suspect_key: str | None = None,
 ) -> tuple[Verdict, Path]:
-    """Ask an arbitrator for its verdict on an ENCODER or an API, and save it with its report.
+    """Ask an arbitrator for its verdict on a suspect, and save the verdict with its report.
 
-    Return the verdict and its folder, which is `out` or else a new one named for the claim. An
-    earlier verdict in `out` is overwritten.
+    The suspect is an API, or names an encoder as `load_encoder` takes it. Return the verdict and
+    its folder, which is `out` or else a new one named for the claim. An earlier verdict in `out`
+    is overwritten.
     """
     if isinstance(suspect, RemoteSuspect):
         logger.info(describe_exposure(client.exposure(registration, suspect), suspect))

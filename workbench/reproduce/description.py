@@ -5,8 +5,8 @@ A description looks like a call, with the steps that it needs nested inside:
     Laundered(copy=Stolen(...), options=('--shuffle', '--pad', 64), tuned_on=None)
 
 It is a stored format. Changing one character loses users' finished steps, and changes the tables.
-So it is spelt out here and in each `description_format`. The only class that lends it names is
-`Schedule`, whose `repr` is a stored format already, since training's checkpoints hash it.
+So it is spelt out here and in each `description_format`. Only `Schedule` is described by its
+`repr`, which is a stored format already, since training's checkpoints hash it.
 """
 
 from collections.abc import Iterator, Mapping

@@ -27,7 +27,7 @@ class Calibration:
 
     grid: CoverageGrid
     broad_queries: int | None
-    """How many of the owner's images fill more than the spared share. None if all are too few."""
+    """How many of the owner's images it takes to pass the spared share. None if all do not."""
     separates: bool
     """Whether narrow customers stay within the spared share."""
 

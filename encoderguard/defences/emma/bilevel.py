@@ -17,7 +17,7 @@ from encoderguard.encoders.encoder import normalise
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.tensors import to_tensor
 from encoderguard.training.loop import BatchLoss, TrainingRun, fit
-from encoderguard.training.objectives import Copy, Objective, as_copy
+from encoderguard.training.objectives import Copy, Objective, forward_of
 
 Leak: TypeAlias = Callable[[Copy], Tensor]
 """A function that measures how much a copy has learnt."""
@@ -39,7 +39,7 @@ class Surrogate:
     def __init__(self, copy: TorchEncoder, objective: Objective, measured_part: str = "") -> None:
         self.device = copy.device
         self._network, self._preprocessing = copy.network.train(), copy.spec.preprocessing
-        self._loss, self._measured_part = partial(objective, as_copy(copy)), measured_part
+        self._loss, self._measured_part = partial(objective, forward_of(copy)), measured_part
         self._optimiser = torch.optim.AdamW(
             self._network.parameters(), _LEARNING_RATE, (0.9, _BETA_2), weight_decay=0.05
         )

@@ -18,7 +18,7 @@ from encoderguard.defences.emma.transition_search import scale_flows
 from encoderguard.storage.record_arrays import Array
 from encoderguard.storage.records import Frozen
 from workbench.audit.defences import CLASSIFIER_EMMA_TIES, CLASSIFIER_STRENGTHS, TIES_ALONE
-from workbench.audit.local_service import buy_answers, local_service, pixels_to_send
+from workbench.audit.local_service import ask_in_batches, local_service, pixels_to_send
 from workbench.audit.measurements.base import MAX_TEST_IMAGES, Measurements
 from workbench.audit.plan import Thief
 from workbench.audit.records import ClassifierCopy, Setting
@@ -81,7 +81,7 @@ class ClassifierMeasurements(Measurements):
         sample = self._test_sample
         with local_service(self.encoder, setting, self.seed, head=self.head) as open_account:
             pixels = pixels_to_send(sample.images, self.encoder)
-            return sample.cost(buy_answers(open_account(None), pixels, "classify"))
+            return sample.cost(ask_in_batches(open_account(None), pixels, "classify"))
 
     def theft(self, setting: Setting, thief: Thief, budget: int) -> ClassifierCopy:
         """Steal a copy with `budget` queries, and score it on the test images."""

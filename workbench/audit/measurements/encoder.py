@@ -37,7 +37,7 @@ from encoderguard.storage.records import Frozen
 from encoderguard.training.loop import Schedule
 from encoderguard.training.simclr import train_simclr
 from workbench.audit.defences import ENCODER_EMMA_OPTIONS, ENCODER_STRENGTHS
-from workbench.audit.local_service import buy_answers, local_service, pixels_to_send
+from workbench.audit.local_service import ask_in_batches, local_service, pixels_to_send
 from workbench.audit.measurements.base import MAX_TEST_IMAGES, Measurements
 from workbench.audit.plan import Thief
 from workbench.audit.records import EncoderCopy, EncoderCustomers, Floor, Setting
@@ -120,9 +120,9 @@ class EncoderMeasurements(Measurements):
         (train_labels, test_labels), (classes, narrow) = self._task_labels, self._narrow_task()
         with local_service(self.encoder, setting, self.seed, mark=self.read_mark()) as open_account:
             broad_client, narrow_client = open_account(None), open_account(None)
-            answers = buy_answers(broad_client, train), buy_answers(broad_client, test)
+            answers = ask_in_batches(broad_client, train), ask_in_batches(broad_client, test)
             narrow_train, narrow_test = (
-                buy_answers(narrow_client, pixels_to_send(each, self.encoder)) for each in narrow
+                ask_in_batches(narrow_client, pixels_to_send(each, self.encoder)) for each in narrow
             )
         clean_train, clean_test = self.encoder.embed(train), self.encoder.embed(test)
         task = CustomerTask(clean_train, train_labels, clean_test, test_labels)

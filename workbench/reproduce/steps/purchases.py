@@ -16,7 +16,7 @@ from encoderguard.fingerprint.settings import COLLECTION_SIZE
 from encoderguard.fingerprint.strength import CostMeter
 from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
-from workbench.audit.local_service import buy_answers
+from workbench.audit.local_service import ask_in_batches
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext
 from workbench.reproduce.steps.models import ModelStep, ServableStep
@@ -50,7 +50,7 @@ def buy_with_each_account(
     answers = []
     for key in keys:
         with EmbeddingsClient(url, key) as client:
-            answers.append(buy_answers(client, pixels))
+            answers.append(ask_in_batches(client, pixels))
     return answers
 
 
