@@ -58,6 +58,7 @@ def test_the_verdict_verifies(cli):
     assert checked["claim"] == stored("case/verdict.json")["claim"]
 
 
+@pytest.mark.slow
 def test_the_arbitrator_has_its_old_claim_and_judges_a_new_one_alike(cli):
     old = stored("case/verdict.json")
     for findings in Path("arbitrator/findings").glob("*/*.json"):

@@ -64,6 +64,7 @@ def numbers(value):
     return [value] if isinstance(value, float) else []
 
 
+@pytest.mark.slow
 def test_compare_and_infer_agree_locally_and_at_the_arbitrator(cli, party, bundle, other_bundle):
     sets = ["--members", "sample[:60]", "--held-out", "sample[1000:1060]", "--seed", 3]
     for command in (
@@ -213,6 +214,7 @@ def test_a_deleted_pool_is_gone_and_still_counted(cli, party, arbitrator, regist
     assert json.loads(Path("again/enrolment.json").read_text())["number"] == 2
 
 
+@pytest.mark.slow
 def test_the_operator_caps_each_count(cli, party, registered, tmp_path):
     (pool,) = party.http.get("/v1/datasets").json()["data"]
     for route, request in (

@@ -97,6 +97,7 @@ def has_reservation(ledger, name):
     return False
 
 
+@pytest.mark.slow
 def test_200_requests_at_once_are_served_exactly_the_budget(store, pool, name):
     headers, together = {"Authorization": f"Bearer {store.open().create(name, 50)}"}, Barrier(200)
     replicas = pool.share(2)
@@ -119,6 +120,7 @@ def test_200_requests_at_once_are_served_exactly_the_budget(store, pool, name):
     assert images_answered() - before == 50
 
 
+@pytest.mark.slow
 def test_an_offer_of_http2_is_passed_over_and_endless_headers_are_refused(store, pool, name):
     (replica,) = pool.share(1)
     headers = {"Authorization": f"Bearer {store.open().create(name, 1)}"}
@@ -130,6 +132,7 @@ def test_an_offer_of_http2_is_passed_over_and_endless_headers_are_refused(store,
         assert status_from(connection) == 400
 
 
+@pytest.mark.slow
 def test_replicas_give_the_encoders_answers_through_onnx_runtime(store, pool, encoder, name):
     key, replicas = store.open().create(name), pool.share(2)
     for replica in replicas:
@@ -140,6 +143,7 @@ def test_replicas_give_the_encoders_answers_through_onnx_runtime(store, pool, en
         assert replica.report["precision"] == "fp32"
 
 
+@pytest.mark.slow
 def test_another_revision_on_the_ledger_is_reported(store, pool, other_bundle):
     (replica,) = pool.share(1)
 
@@ -155,6 +159,7 @@ def test_another_revision_on_the_ledger_is_reported(store, pool, other_bundle):
     wait_until(lambda: readiness() == {"status": "ready"})
 
 
+@pytest.mark.slow
 def test_a_killed_replicas_request_costs_nothing(store, doomed, name, background):
     ledger = store.open()
     key = ledger.create(name, 61)
@@ -171,6 +176,7 @@ def test_a_killed_replicas_request_costs_nothing(store, doomed, name, background
     assert ledger.account(name).used == 1
 
 
+@pytest.mark.slow
 def test_sigterm_drains_and_the_log_holds_no_key_or_image(store, doomed, name, background):
     ledger = store.open()
     key = ledger.create(name, 60)

@@ -10,6 +10,7 @@ from encoderguard.defences.utility import CustomerTask
 from encoderguard.similarity.alignment import linear_cka
 
 
+@pytest.mark.slow
 def test_an_adapter_keeps_to_the_stated_cost_on_other_images(cli, bundle):
     encoder, others = load_encoder(bundle), load_images("sample[-2000:]")
     task = CustomerTask.of(encoder.embed(others), others.labels, slice(600), slice(600, None))

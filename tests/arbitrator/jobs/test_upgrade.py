@@ -20,6 +20,7 @@ def unpack(archive_name, folder):
             path.write_bytes(archive.extractfile(member).read())
 
 
+@pytest.mark.slow
 def test_a_running_and_a_queued_claim_of_the_release_get_their_verdicts(tmp_path):
     unpack("deployment-1.tar.xz", tmp_path)
     unpack("unfinished-claims-1.tar.xz", tmp_path)

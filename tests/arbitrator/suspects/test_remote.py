@@ -19,6 +19,7 @@ from tests.harness.processes import free_port, wait_until
 KEY = "sk-not/for-the-logs"
 
 
+@pytest.mark.slow
 def test_our_service_gives_what_its_weights_give(
     cli, party, registered, service, bundle, arbitrator
 ):
@@ -63,6 +64,7 @@ def test_a_quota_fails_the_claim_and_a_top_up_resumes_it(
     assert verdict["counts"]["suspects"] == 1
 
 
+@pytest.mark.slow
 def test_infinity_and_jina_are_asked_in_a_fresh_secret_order(cli, party, registered, competitor):
     pool, orders = load_images("sample[:80]").hashes(), []
     for number, api in enumerate(("infinity", "jina"), start=1):

@@ -37,6 +37,7 @@ def refusal(party, folder):
     return error_of(party.upload("/v1/encoders", folder), 400)["message"]
 
 
+@pytest.mark.slow
 def test_a_bundle_is_held_to_listed_architectures_and_bounded_sizes(party, bundle, tmp_path):
     shape = {"width": 8192, "depth": 64, "attention_heads": 8, "patch_size": 4, "mlp_width": 65536}
     shape |= {"swiglu": False, "layer_scale": False, "qkv_bias": True, "registers": 0}
@@ -66,6 +67,7 @@ def test_a_bundle_with_an_extra_missing_or_infinite_weight_is_refused(party, bun
         assert cause in refusal(party, altered_bundle(bundle, tmp_path / name, change))
 
 
+@pytest.mark.slow
 def test_a_transformers_bundle_is_strict_bounded_and_brings_no_code(party, tmp_path):
     good = vit_bundle(tmp_path / "good")
     assert party.upload("/v1/encoders", good).json()["architecture"] == "vit"
@@ -81,6 +83,7 @@ def test_a_transformers_bundle_is_strict_bounded_and_brings_no_code(party, tmp_p
     assert "1 unexpected weight" in refusal(party, extra)
 
 
+@pytest.mark.slow
 def test_onnx_is_judged_unless_it_reaches_outside_itself(cli, party, registered, tmp_path):
     verdict = cli.json(
         "claim", "registration.json", linear_onnx_bundle(tmp_path / "good"), *party.options
@@ -164,6 +167,7 @@ def looping_bundle(folder, *, turns, values):
     return Path(shutil.make_archive(folder, "zip", folder))
 
 
+@pytest.mark.slow
 def test_a_suspect_is_stopped_at_its_limits_and_harms_no_other(tmp_path):
     before = set(psutil.Process().children())
     launcher = EncoderLauncher(Limits(suspect_memory_bytes=1 << 30), "cpu")

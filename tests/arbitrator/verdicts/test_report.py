@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 from arbitrator.verdicts.report import render_report
@@ -21,6 +22,7 @@ def test_the_report_warns_of_a_conviction_that_so_many_tries_would_explain():
         assert ("could come by chance" in render_report(stolen.model_copy(update=tried))) == warns
 
 
+@pytest.mark.slow
 def test_the_report_renders_in_a_browser_offline_and_escapes_markup(
     cli, arbitrator, competitor, bundle
 ):
