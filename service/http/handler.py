@@ -17,12 +17,12 @@ from encoderguard.images.preprocessing import Preprocessing
 from service.billing import Billing
 from service.http.npy_format import parse_npy_request
 from service.http.openai_format import parse_json_request
+from service.http.request_body import disconnected_error, read_body, wait_for_disconnect
 from service.ledger.interface import Account, Receipt
 from service.scheduling.capacity import QueueCapacity
 from service.scheduling.pipeline import ParsedRequest, Pipeline
 
 MAX_IDEMPOTENCY_KEY_LENGTH = 255
-MAX_STALL_SECONDS = 30  # The longest wait for the next piece of a body.
 
 # Up to these sizes, a body is hashed and a response is written on the event loop, since that costs
 # little more than waking a thread.
@@ -77,7 +77,7 @@ class RequestHandler:
             self.queue.images.hold(slot) as hold_images,
         ):
             hold_images(1)  # The true count is known only after parsing.
-            body = await _read_body(request, hold_bytes)
+            body = await read_body(request, hold_bytes)
             if may_parse_inline and len(body) <= _MAX_INLINE_BYTES:
                 parsed, receipt = parse_and_hash(body)
             else:
@@ -119,7 +119,7 @@ class RequestHandler:
     ) -> Response:
         """Await `work`, but cancel it and raise if the caller hangs up or the drain ends first."""
         answered = asyncio.create_task(work)
-        disconnected = asyncio.create_task(_wait_for_disconnect(request))
+        disconnected = asyncio.create_task(wait_for_disconnect(request))
         drain_ended = asyncio.create_task(self._drain_ended.wait())
         tasks = (answered, disconnected, drain_ended)
         try:
@@ -129,7 +129,7 @@ class RequestHandler:
                 task.cancel()
         response = answered.result() if answered in done else None
         if disconnected in done:
-            raise _disconnected_error()
+            raise disconnected_error()
         if response is None:
             message = "The service is stopping. Nothing was charged. Try again."
             raise ApiError(503, "stopping", message, headers={"Retry-After": "1"})
@@ -142,34 +142,3 @@ def _idempotency_key(request: Request) -> str | None:
         message = f"Idempotency-Key is longer than {MAX_IDEMPOTENCY_KEY_LENGTH} characters."
         raise ApiError(400, "invalid_request", message, param="idempotency-key")
     return key
-
-
-async def _read_body(request: Request, hold_bytes: Callable[[int], None]) -> bytes:
-    """Read a request's body. `hold_bytes` is told each size before it is kept, and may refuse."""
-    hold_bytes(int(request.headers.get("content-length", 0)))
-    chunks, size = [], 0
-    while True:
-        try:
-            async with asyncio.timeout(MAX_STALL_SECONDS):
-                message = await request.receive()
-        except TimeoutError:
-            stalled = f"No more of the body came for {MAX_STALL_SECONDS} s. Send the request again."
-            raise ApiError(408, "body_stalled", stalled, headers={"Connection": "close"}) from None
-        if message["type"] == "http.disconnect":
-            raise _disconnected_error()
-        size += len(message["body"])
-        hold_bytes(size)
-        chunks.append(message["body"])
-        if not message.get("more_body"):
-            return b"".join(chunks)
-
-
-async def _wait_for_disconnect(request: Request) -> None:
-    """Return when the caller hangs up. The body must have been read, since this discards it."""
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-
-
-def _disconnected_error() -> ApiError:
-    """Return the error for a caller who hung up. Only the log sees it, with nginx's status."""
-    return ApiError(499, "client_disconnected", "The caller hung up. Nothing was charged.")

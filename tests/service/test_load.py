@@ -7,7 +7,7 @@ import numpy as np
 
 from encoderguard.api.npy import from_npy, to_npy
 from service import lifecycle
-from service.http import handler
+from service.http import request_body
 from tests.harness.processes import wait_until
 from tests.harness.samples import random_images
 from tests.harness.service import as_base64, error_of, raw_request, status_from, used
@@ -98,14 +98,14 @@ def test_a_full_queue_refuses_its_heaviest_user_first_and_stays_healthy(serving,
 
 
 def test_a_body_holds_queue_space_before_it_is_read_and_frees_it_on_stalling(serving, monkeypatch):
-    monkeypatch.setattr(handler, "MAX_STALL_SECONDS", 600)
+    monkeypatch.setattr(request_body, "MAX_STALL_SECONDS", 600)
     running = serving(max_body_bytes=10_000, queue_bytes=20_000)
     http = running.customer("acme")
     with raw_request(http, {"Content-Length": 10_000}) as stalled:
         running.wait_for_queue(1)
         assert error_of(embed(http, BLACK), 429)["code"] == "queue_full"
         with monkeypatch.context() as impatient:
-            impatient.setattr(handler, "MAX_STALL_SECONDS", 0.1)
+            impatient.setattr(request_body, "MAX_STALL_SECONDS", 0.1)
             stalled.sendall(b" ")  # The wait for the next byte gets the short limit.
             assert status_from(stalled) == 408
     assert embed(http, BLACK).is_success
