@@ -1,22 +1,29 @@
 """Charging for requests from the event loop, which must never wait for the ledger itself."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 from encoderguard.errors import ApiError
+from encoderguard.fingerprint.mark import Mark
 from service.ledger.errors import LedgerUnavailableError
 from service.ledger.interface import Account, Lease, Ledger, Receipt
+from service.ledger.rows import ServedRegistration
 from service.scheduling.fair_queue import FairQueue
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
 _THREADS = 8
 _MAX_UNRELEASED_LEASES = 100_000
+_MAX_PING_SECONDS = 5
 
 
 class Billing:
@@ -33,6 +40,7 @@ class Billing:
         self._last_failure_time = 0.0
         self._open_leases: set[Lease] = set()
         self._unreleased_leases: deque[Lease] = deque(maxlen=_MAX_UNRELEASED_LEASES)
+        self._full_registrations: set[str] = set()
 
     async def authenticate(self, key: str) -> Account | None:
         """Return the account that has this API key, or None if the key is unknown or revoked."""
@@ -41,13 +49,35 @@ class Billing:
         return await self._call_ledger(key, lambda: self.ledger.authenticate(key))
 
     async def ping(self) -> None:
-        """Raise `LedgerUnavailableError` if the ledger does not answer."""
-        await self._call_ledger(None, self.ledger.ping)
+        """Raise `LedgerUnavailableError` unless the ledger takes a write within a few seconds."""
+        try:
+            await asyncio.wait_for(self._call_ledger(None, self.ledger.ping), _MAX_PING_SECONDS)
+        except TimeoutError:
+            logger.error("The ledger took no write for %d s. It may be locked.", _MAX_PING_SECONDS)
+            raise LedgerUnavailableError from None
+
+    async def record_registration(self, mark: Mark) -> None:
+        """Record in the ledger that the mark's registration is being served."""
+        served = ServedRegistration(mark.registration, mark.slots, time.time())
+        await asyncio.to_thread(self.ledger.record_registration, served)
+
+    async def make_traceable(self, account: Account, mark: Mark) -> Account:
+        """Return the account with a slot among the mark's, which it is given if one is free."""
+        is_traceable = account.slot_below(mark.slots) is not None
+        if is_traceable or mark.registration in self._full_registrations:
+            return account
+        give_slot = partial(self.ledger.give_slot_below, account, mark.slots)
+        account = await self._call_ledger(account.slot, give_slot)
+        if account.slot_below(mark.slots) is None:
+            self._full_registrations.add(mark.registration)
+        return account
 
     @asynccontextmanager
-    async def charge(self, slot: int, images: int, receipt: Receipt | None) -> AsyncIterator[None]:
+    async def charge(
+        self, slot: int, images: int, receipt: Receipt | None, model: str, registration: str
+    ) -> AsyncIterator[None]:
         """Reserve images from an account's budget for a block, and charge them if it succeeds."""
-        lease = Lease(slot, images, self._lease_seconds, receipt)
+        lease = Lease(slot, images, self._lease_seconds, receipt, model, registration)
         try:
             await self._call_ledger(slot, lambda: self.ledger.reserve(lease))
             self._open_leases.add(lease)

@@ -156,7 +156,7 @@ def assemble_service(
     cores = torch.get_num_threads()
     pipelines = [Pipeline(Batcher(e, stages, metrics.batches.observe), cores) for e in engines]
     handler = partial(RequestHandler, model=model, queue=queue, billing=billing)
-    handlers = [handler("embeddings", encoder.spec.preprocessing, pipelines[0])]
+    handlers = [handler("embeddings", encoder.spec.preprocessing, pipelines[0], mark=mark)]
     if classifier:
         handlers.append(handler("classify", classifier.encoder.spec.preprocessing, pipelines[-1]))
     by_route = {each.route: each for each in handlers}

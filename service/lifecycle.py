@@ -46,7 +46,7 @@ class Service:
         return min(MAX_MAINTENANCE_INTERVAL, self.settings.lease_seconds / 3)
 
     async def check_ready(self) -> str | None:
-        """Raise if the ledger is down, and return a warning if replicas' revisions differ."""
+        """Raise if the ledger takes no write, and warn if replicas' revisions differ."""
         await self.billing.ping()
         return self.replicas.warning
 
@@ -77,12 +77,14 @@ class Service:
             await self._maintain()
 
     async def _maintain(self) -> None:
-        """Renew this replica's leases, and its entry in the ledger's list of replicas."""
+        """Renew this replica's leases, and the ledger's entries for it and its registration."""
         try:
             await self.billing.maintain_leases()
             await self.replicas.announce()
+            if mark := self.handlers["embeddings"].mark:
+                await self.billing.record_registration(mark)
         except LedgerUnavailableError:
-            pass  # Requests and /readyz report it.
+            pass  # The ledger has logged the cause, and /readyz reports it.
         except Exception:
             # If the error ended the maintenance, every long request would lose its lease.
             logger.exception("Renewing leases failed, and will be tried again.")

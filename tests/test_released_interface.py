@@ -49,10 +49,19 @@ PRINTED_RECORDS = {
     "reproduce": Reproduction,
     "error": ErrorBody,
 }
+# Defaults that were raised on purpose, each with the line that must stand in its place.
+RAISED = {
+    line: line.replace("1000", "100000")
+    for line in (
+        "encoderguard register --slots: default 1000",
+        "arbitrator POST /v1/registrations request .fingerprint.slots: default 1000",
+    )
+}
 
 
 def assert_keeps(name, lines):
-    released = (FIXTURES / "interface-1" / f"{name}.txt").read_text().splitlines()
+    frozen = (FIXTURES / "interface-1" / f"{name}.txt").read_text().splitlines()
+    released = [RAISED.get(line, line) for line in frozen]
     assert sorted(set(released) - set(lines)) == []
 
 

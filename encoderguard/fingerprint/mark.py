@@ -60,6 +60,8 @@ class Mark(Record):
     key: Key = Field(repr=False)
     strength: float = Field(gt=0)
     basis: Basis = Field(repr=False)
+    registration: str = Field(default="", exclude=True)
+    """The id of the registration that the mark was read from. It is not stored in the mark."""
 
     @classmethod
     def of_registration(cls, path: Path) -> Self:
@@ -77,7 +79,8 @@ class Mark(Record):
             )
         if path.stat().st_mode & stat.S_IROTH:
             logger.warning(f"Anyone on this machine can read the key in {path}. Use chmod 600.")
-        return cls.parse(json.dumps(fields["mark"]).encode(), f"The mark in {path}")
+        mark = cls.parse(json.dumps(fields["mark"]).encode(), f"The mark in {path}")
+        return mark.model_copy(update={"registration": fields["id"]})
 
     def require_made_for(self, encoder_identity: str, adapter_identity: str | None) -> None:
         """Refuse an encoder or an adapter other than the registered one.

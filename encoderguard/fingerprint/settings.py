@@ -6,8 +6,8 @@ from pydantic import Field
 
 from encoderguard.storage.records import Frozen, optional_field
 
-DEFAULT_SLOTS = 1_000
 MAX_SLOTS = 100_000
+DEFAULT_SLOTS = MAX_SLOTS
 MAX_PROBES = 4_000  # The time that their mutual information takes is quadratic in their number.
 NEIGHBOURS = 10
 """The number of an image's nearest neighbours on which recall is measured."""

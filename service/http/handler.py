@@ -13,6 +13,7 @@ from fastapi import Request, Response
 from encoderguard.api.routes import Route
 from encoderguard.api.schemas import ROUTE_CODE, ModelCard
 from encoderguard.errors import ApiError
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.images.preprocessing import Preprocessing
 from service.billing import Billing
 from service.http.npy_format import parse_npy_request
@@ -43,6 +44,8 @@ class RequestHandler:
     model: ModelCard
     queue: QueueCapacity
     billing: Billing
+    mark: Mark | None = None
+    """The mark that this route's answers carry, if any."""
     _drain_ended: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
     async def answer_json(self, request: Request) -> Response:
@@ -69,8 +72,8 @@ class RequestHandler:
             raise ApiError(403, ROUTE_CODE, message)
         slot, idempotency_key = account.slot, _idempotency_key(request)
 
-        def parse_and_hash(body: bytes) -> tuple[ParsedRequest, Receipt | None]:
-            return parse(body), self._receipt(account, idempotency_key, body)
+        def parse_and_hash(body: bytes) -> tuple[ParsedRequest, Receipt]:
+            return parse(body), self._receipt(account, idempotency_key, _is_retry(request), body)
 
         with (
             self.queue.bytes.hold(slot) as hold_bytes,
@@ -85,21 +88,25 @@ class RequestHandler:
             del body  # The body may be large, and the wait for the engine long.
             count = request.state.images = len(parsed.images)
             hold_images(count)
-            async with self.billing.charge(slot, count, receipt):
+            registration = self.mark.registration if self.mark else ""
+            async with self.billing.charge(slot, count, receipt, self.model.id, registration):
+                if self.mark:
+                    account = await self.billing.make_traceable(account, self.mark)
                 return await self._unless_interrupted(request, self._compute(account, parsed))
 
-    def _receipt(self, account: Account, key: str | None, body: bytes) -> Receipt | None:
-        """Return the hashes that identify a repeat of a request with an Idempotency-Key.
+    def _receipt(self, account: Account, key: str | None, is_retry: bool, body: bytes) -> Receipt:
+        """Return the hashes that identify a repeat of a request, by its key or else by its body.
 
-        A repeat is free only if it gets the same answer. So the key is hashed with the revision,
+        A repeat is free only if it gets the same answer. So either is hashed with the revision,
         the account's exemption and the route. Ledgers store that hash, so its input cannot change.
         """
-        if not key:
-            return None
         exempt_flag = "!" if account.exempt else ""
         classify_flag = "?" if self.route == "classify" else ""
-        scoped_key = f"{self.model.revision}{exempt_flag}{classify_flag}:{key}".encode()
-        return Receipt(hashlib.sha256(scoped_key).hexdigest(), hashlib.sha256(body).hexdigest())
+        scope, body_hash = f"{self.model.revision}{exempt_flag}{classify_flag}", _sha256(body)
+        if key:
+            return Receipt(_sha256(f"{scope}:{key}".encode()), body_hash)
+        request_hash = _sha256(f"{scope} {body_hash}".encode())
+        return Receipt(request_hash, request_hash, "retry" if is_retry else "first")
 
     async def _compute(self, account: Account, parsed: ParsedRequest) -> Response:
         """Run a request's images through the pipeline, and write the response."""
@@ -142,3 +149,13 @@ def _idempotency_key(request: Request) -> str | None:
         message = f"Idempotency-Key is longer than {MAX_IDEMPOTENCY_KEY_LENGTH} characters."
         raise ApiError(400, "invalid_request", message, param="idempotency-key")
     return key
+
+
+def _is_retry(request: Request) -> bool:
+    """Return whether a request says that it is a retry, as OpenAI's clients do with no key."""
+    count = request.headers.get("x-stainless-retry-count", "")
+    return count.isdecimal() and count.strip("0") != ""
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

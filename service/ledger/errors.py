@@ -51,6 +51,14 @@ class ReusedKeyError(ApiError):
         super().__init__(409, "idempotency_key_reused", message, headers=_DO_NOT_RETRY)
 
 
+class AccountGoneError(ApiError):
+    """A restore removed the account while one of its requests was open."""
+
+    def __init__(self) -> None:
+        message, headers = "The account no longer exists.", {"WWW-Authenticate": "Bearer"}
+        super().__init__(401, "invalid_api_key", message, headers=headers)
+
+
 class LedgerUnavailableError(ApiError):
     """The ledger's store failed, or did not answer in time."""
 

@@ -5,18 +5,31 @@ charges them once the answer is ready. If the request fails, `release` frees the
 """
 
 import secrets
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from datetime import UTC, datetime
+from typing import Literal, Self
 
 from encoderguard.api.keys import check_name, hash_key, new_key
 from encoderguard.api.routes import Route
 from encoderguard.errors import EncoderGuardError
+from service.ledger.errors import AccountGoneError
+from service.ledger.rows import (
+    AccountRow,
+    Purchase,
+    Restore,
+    ServedRegistration,
+    SlotGrant,
+    Snapshot,
+)
+from service.ledger.slots import draw_slots, limits_for_new_account
 
 SQLITE_FILE = "ledger.sqlite"  # The SQLite ledger's name in a state folder.
 MAX_BUDGET = 10**15  # Exact in a double, which is all that Redis's scripts and JSON readers have.
-RECEIPT_SECONDS = 7 * 24 * 3600  # How long a charged request's receipt is kept.
+RECEIPT_SECONDS = 7 * 24 * 3600  # How long the receipt of a request with a key is kept.
+KEYLESS_RECEIPT_SECONDS = 10 * 60
 FREE_REPEATS = 8  # How many times a charged request can be repeated for nothing.
 RATE_SECONDS = 60  # The period that a rate limit counts images over.
 
@@ -40,6 +53,19 @@ class Account:
     """The share of buckets that the account has filled, if a service has counted them."""
     route: Route | None = None
     """The only route that the account may use, or None if it may use both."""
+    other_slots: tuple[int, ...] = ()
+    """The slots that mark its answers under registrations that have too few slots for `slot`."""
+
+    @classmethod
+    def of(cls, row: AccountRow) -> Self:
+        """Return the account that a stored row describes."""
+        limits = row.budget, row.used, row.key_hash is None, row.rate_limit, bool(row.exempt)
+        other_slots = tuple(map(int, row.other_slots.split()))
+        return cls(row.name, row.slot, *limits, row.coverage, row.route, other_slots)
+
+    def slot_below(self, limit: int) -> int | None:
+        """Return the account's first slot that is below `limit`, or None if it has none."""
+        return next((slot for slot in (self.slot, *self.other_slots) if slot < limit), None)
 
     @property
     def remaining(self) -> int | None:
@@ -49,34 +75,55 @@ class Account:
 
 @dataclass(frozen=True)
 class Receipt:
-    """The hashes of an Idempotency-Key and of its request's body, which identify a repeat."""
+    """The hashes that identify a repeat of a request: of its Idempotency-Key, and of its body.
+
+    For a request without such a key, both are one hash of the request itself.
+    """
 
     key_hash: str
     request_hash: str
+    attempt: Literal["keyed", "first", "retry"] = "keyed"
+    """Without a key, only a request that calls itself a retry can be a free repeat."""
+
+    @property
+    def seconds(self) -> int:
+        """How long the receipt is kept after its request is charged."""
+        return RECEIPT_SECONDS if self.attempt == "keyed" else KEYLESS_RECEIPT_SECONDS
 
 
 @dataclass(frozen=True)
 class Lease:
-    """One request's hold on a part of a budget. It lapses after `seconds` unless it is renewed."""
+    """One request's hold on a part of a budget. It lapses after `seconds` unless it is renewed.
+
+    Its charge is recorded as a `Purchase` of this `day`, `model` and `registration`.
+    """
 
     slot: int
     images: int
     seconds: float
     receipt: Receipt | None = None
+    model: str = ""
+    registration: str = ""
+    day: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
     id: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @property
     def reservation_name(self) -> str:
-        """The name that the reservation is stored under: the receipt's key, or else the id.
+        """The name that the reservation is stored under: the Idempotency-Key's hash, or the id.
 
-        So a retry takes over its first attempt's reservation, and is never blocked by it.
+        So a retry with a key takes over its first attempt's reservation, and is not blocked by it.
         """
-        return self.receipt.key_hash if self.receipt else self.id
+        return self.receipt.key_hash if self.receipt and self.attempt == "keyed" else self.id
 
     @property
     def request_hash(self) -> str:
-        """The hash of the request's body, or empty if the request has no receipt."""
+        """The hash of the request, or empty if the request has no receipt."""
         return self.receipt.request_hash if self.receipt else ""
+
+    @property
+    def attempt(self) -> str:
+        """The receipt's kind of attempt, or empty if the request has no receipt."""
+        return self.receipt.attempt if self.receipt else ""
 
 
 class Ledger(ABC):
@@ -90,7 +137,35 @@ class Ledger(ABC):
 
     @abstractmethod
     def accounts(self) -> list[Account]:
-        """Return every account, in the order of their slots."""
+        """Return every account, oldest first."""
+
+    @abstractmethod
+    def slot_grants(self) -> list[SlotGrant]:
+        """Return every slot that was ever given to an account, oldest first."""
+
+    @abstractmethod
+    def purchases(self, slot: int) -> list[Purchase]:
+        """Return what an account has been charged for, by day, model and registration."""
+
+    @abstractmethod
+    def registrations(self) -> list[ServedRegistration]:
+        """Return the registrations that have been served on this ledger."""
+
+    @abstractmethod
+    def record_registration(self, served: ServedRegistration) -> None:
+        """Record that a registration is being served, so that new accounts get slots within it."""
+
+    @abstractmethod
+    def restores(self) -> list[Restore]:
+        """Return the restores that `restore` recorded, oldest first."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """Read the whole ledger, even while it is in use. Usage and purchases always agree."""
+
+    @abstractmethod
+    def replace(self, snapshot: Snapshot) -> None:
+        """Replace the whole ledger by a snapshot, even while it is in use."""
 
     @abstractmethod
     def reserve(self, lease: Lease) -> None:
@@ -98,6 +173,9 @@ class Ledger(ABC):
 
         The rate limit is a token bucket that holds a minute's images. A request that is larger
         passes when the bucket is full, and leaves it in debt.
+
+        A retry without a key empties the reservation of one open attempt at the same request. That
+        attempt no longer blocks it, and whichever of the two ends second is a free repeat.
         """
 
     @abstractmethod
@@ -126,26 +204,34 @@ class Ledger(ABC):
 
     @abstractmethod
     def ping(self) -> None:
-        """Raise `LedgerUnavailableError` if the store does not answer."""
+        """Raise `LedgerUnavailableError` if the store could not record a charge."""
 
     @abstractmethod
     def _find(self, by: Literal["name", "key_hash"], value: str) -> Account | None:
         """Return the account with this name or key hash, or None if there is none."""
 
     @abstractmethod
-    def _insert(self, name: str, key_hash: str, budget: int | None, rate_limit: int | None) -> bool:
-        """Add an account in the next slot, counting from 0. Return False if the name is taken."""
+    def _taken_slots(self) -> Collection[int]:
+        """Return every slot that was ever given to an account."""
+
+    @abstractmethod
+    def _insert(self, account: AccountRow, grant: SlotGrant) -> bool:
+        """Add an account and its slot's grant. Return False if the name or the slot is taken."""
+
+    @abstractmethod
+    def _add_slot(self, account: Account, grant: SlotGrant) -> None:
+        """Give an account another slot, unless that is taken or the account has just got one."""
 
     @abstractmethod
     def _set_key(self, slot: int, key_hash: str | None) -> None:
-        """Replace an account's key. None revokes it."""
+        """Replace an account's key, and record when. None revokes it."""
 
     @abstractmethod
     def _add_budget(self, slot: int, images: int) -> None:
         """Add images to an account's budget."""
 
     @abstractmethod
-    def _set_fields(self, slot: int, **fields: str | int | None) -> None:
+    def _set_fields(self, slot: int, **fields: str | float | None) -> None:
         """Set some of an account's stored fields, which have the same names in every store."""
 
     @abstractmethod
@@ -166,18 +252,49 @@ class Ledger(ABC):
             )
         return account
 
-    def create(self, name: str, budget: int | None = None, rate_limit: int | None = None) -> str:
-        """Open an account, and return its API key, which cannot be recovered later."""
+    def create(
+        self,
+        name: str,
+        budget: int | None = None,
+        rate_limit: int | None = None,
+        *,
+        slot: int | None = None,
+    ) -> str:
+        """Open an account, and return its API key, which cannot be recovered later.
+
+        Its slot is drawn at random. A demo or an experiment, which must be repeatable, gives one.
+        """
         check_name(name)
         _check_budget(budget or 0)
         _check_rate_limit(rate_limit)
-        key = new_key()
-        if not self._insert(name, hash_key(key), budget, rate_limit):
-            raise EncoderGuardError(
-                f"The account {name!r} exists. "
-                "Use `keys rotate` for a new key, or `keys top-up` for more budget."
-            )
-        return key
+        key, limits = new_key(), limits_for_new_account(self.registrations())
+        given = [] if slot is None else [SlotGrant(slot, name, time.time(), None)]
+        for grant in given or self._draw_grants(name, limits):
+            row = AccountRow(grant.slot, name, hash_key(key), budget, rate_limit=rate_limit)
+            if self._insert(row, grant):
+                return key
+            if self._find("name", name):
+                raise EncoderGuardError(
+                    f"The account {name!r} exists. "
+                    "Use `keys rotate` for a new key, or `keys top-up` for more budget."
+                )
+        raise EncoderGuardError(f"The slot for {name!r} is taken.")
+
+    def give_slot_below(self, account: Account, limit: int) -> Account:
+        """Give an account a slot below `limit`, unless it has one or none is free. Return it."""
+        for grant in self._draw_grants(account.name, [limit]):
+            if account.slot_below(limit) is not None:
+                break
+            self._add_slot(account, grant)
+            if (found := self._find("name", account.name)) is None:
+                raise AccountGoneError
+            account = found
+        return account
+
+    def _draw_grants(self, name: str, limits: Sequence[int]) -> Iterator[SlotGrant]:
+        for limit in limits:
+            for slot in draw_slots(limit, self._taken_slots):
+                yield SlotGrant(slot, name, time.time(), limit)
 
     def rotate(self, name: str) -> str:
         """Give an account a new key, even if revoked, and return it. Its slot and usage stay."""

@@ -2,12 +2,13 @@
 -- and returns {'ok'}, or a refusal's name and its figures. `sqlite_charges.py` has the same steps
 -- for SQLite, and `Ledger` in `interface.py` states their contract.
 
--- The key `outcome` holds the images that this lease was charged, or 'released'. With it, a release
--- can undo a commit whose reply was lost, and a call that arrives after the release is refused.
-local account, reservations, receipt, outcome = unpack(KEYS)
-local step, lease, name, request = unpack(ARGV, 1, 4)
-local images, lease_seconds = tonumber(ARGV[5]), tonumber(ARGV[6])
-local free_repeats, receipt_seconds, rate_seconds, outcome_seconds = unpack(ARGV, 7, 10)
+-- The key `outcome` holds the images that this lease was charged, or 'released', or 'repeated' once
+-- a free repeat has been answered on its receipt. With it, a release can undo a commit whose reply
+-- was lost, and a call that arrives after the release is refused.
+local account, reservations, receipt, purchases, outcome = unpack(KEYS)
+local step, lease, name, request, attempt, purchase = unpack(ARGV, 1, 6)
+local images, lease_seconds = tonumber(ARGV[7]), tonumber(ARGV[8])
+local free_repeats, receipt_seconds, rate_seconds, outcome_seconds = unpack(ARGV, 9, 12)
 
 local clock = redis.call('TIME')  -- Redis's own clock, since replicas' clocks differ.
 local now = clock[1] + clock[2] / 1e6
@@ -25,28 +26,50 @@ local function store(reservation)
     redis.call('HSET', reservations, name, cjson.encode(reservation))
 end
 
--- Return the images in the account's other reservations, and delete those that have lapsed.
+-- Return the images in the account's other reservations, and delete those that have lapsed. The
+-- attempt that this lease retries is left out, and its name is returned too.
 local function reserved_by_others()
-    local fields, total = redis.call('HGETALL', reservations), 0
+    local fields, total, retried = redis.call('HGETALL', reservations), 0, nil
     for index = 1, #fields, 2 do
         local reservation = cjson.decode(fields[index + 1])
+        local is_same = reservation.request == request and reservation.images > 0
         if reservation.expires_at <= now then
             redis.call('HDEL', reservations, fields[index])
+        elseif step == 'reserve' and attempt == 'retry' and is_same and not retried then
+            retried = fields[index]
         elseif fields[index] ~= name then
             total = total + reservation.images
         end
     end
-    return total
+    return total, retried
 end
 
 -- Return a refusal if the images do not fit the budget beside the other reservations.
 local function check_budget()
     local budget, used = unpack(redis.call('HMGET', account, 'budget', 'used'))
+    if not used then return {'gone'} end
     local reserved = reserved_by_others()
     if budget == '' then return nil end
     local remaining = budget - used
     if images > remaining then return {'over', remaining} end
     if images > remaining - reserved then return {'reserved', remaining, reserved} end
+end
+
+-- Set to 0 images the reservation of one open attempt at the same request, if there is one.
+local function empty_earlier_attempt()
+    local _, retried = reserved_by_others()
+    if not retried then return end
+    local reservation = cjson.decode(redis.call('HGET', reservations, retried))
+    reservation.images = 0
+    redis.call('HSET', reservations, retried, cjson.encode(reservation))
+end
+
+-- Add a number of images, given as text, to the account's usage and to the day's purchase.
+local function charge(count)
+    redis.call('HINCRBY', account, 'used', count)
+    if redis.call('HINCRBY', purchases, purchase, count) == 0 then
+        redis.call('HDEL', purchases, purchase)
+    end
 end
 
 -- Take the images from the account's token bucket, or return a refusal. The bucket is stored as
@@ -60,9 +83,11 @@ local function apply_rate_limit()
     redis.call('HSET', account, 'bucket_full_at', now + owed + cost)
 end
 
-local receipt_request, repeats = unpack(redis.call('HMGET', receipt, 'request', 'free_repeats'))
-local is_free = receipt_request and tonumber(repeats) > 0
+local receipt_request, repeats, payer_outcome =
+    unpack(redis.call('HMGET', receipt, 'request', 'free_repeats', 'outcome'))
 local own, steps = own_reservation(), {}
+local may_repeat = attempt ~= 'first' or (own and own.images == 0)
+local is_free = may_repeat and receipt_request and tonumber(repeats) > 0
 
 -- Return a refusal if the lease is already settled, reuses a key, or does not fit the budget.
 local function check_lease()
@@ -75,21 +100,26 @@ function steps.reserve()
     if own and own.request ~= request then return {'reused'} end
     local refusal = check_lease() or apply_rate_limit()
     if refusal then return refusal end
-    if not is_free then store({lease = lease, request = request, images = images}) end
+    if is_free then return nil end
+    if attempt == 'retry' then empty_earlier_attempt() end
+    store({lease = lease, request = request, images = images})
 end
 
 function steps.commit()
     local refusal = check_lease()
     if refusal then return refusal end
+    redis.call('HDEL', reservations, name)
     if is_free then
         redis.call('HINCRBY', receipt, 'free_repeats', -1)
+        -- The charge is now this answer's price, and so can no longer be undone.
+        if payer_outcome then redis.call('SET', payer_outcome, 'repeated', 'EX', outcome_seconds) end
         return nil
     end
-    redis.call('HDEL', reservations, name)
-    redis.call('HINCRBY', account, 'used', ARGV[5])
-    redis.call('SET', outcome, ARGV[5], 'EX', outcome_seconds)
+    charge(ARGV[7])
+    redis.call('SET', outcome, ARGV[7], 'EX', outcome_seconds)
     if request ~= '' then
-        redis.call('HSET', receipt, 'request', request, 'free_repeats', free_repeats)
+        redis.call('HSET', receipt, 'request', request, 'free_repeats', free_repeats,
+            'outcome', outcome)
         redis.call('EXPIRE', receipt, receipt_seconds)
     end
 end
@@ -97,10 +127,9 @@ end
 function steps.release()
     if own and own.lease == lease then redis.call('HDEL', reservations, name) end
     local charged = redis.call('GET', outcome)
-    -- If a retry has been answered on this receipt, the charge is that answer's price.
-    if tonumber(charged) and (not receipt_request or repeats == free_repeats) then
-        redis.call('HINCRBY', account, 'used', '-' .. charged)
-        redis.call('DEL', receipt)
+    if tonumber(charged) then
+        charge('-' .. charged)
+        if payer_outcome == outcome then redis.call('DEL', receipt) end
     end
     redis.call('SET', outcome, 'released', 'EX', outcome_seconds)
 end

@@ -1,9 +1,11 @@
 """The ledger in Redis, for replicas on several hosts."""
 
+import json
 import logging
 import secrets
+import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,62 +16,97 @@ from typing_extensions import override
 
 from encoderguard.errors import EncoderGuardError, reported_as, summarise_error
 from encoderguard.storage.records import check_version
+from service.ledger import redis_rows
 from service.ledger.errors import (
+    AccountGoneError,
     BudgetReservedError,
     LedgerUnavailableError,
     OverBudgetError,
     RateLimitedError,
     ReusedKeyError,
 )
-from service.ledger.interface import (
-    FREE_REPEATS,
-    RATE_SECONDS,
-    RECEIPT_SECONDS,
-    Account,
-    Lease,
-    Ledger,
+from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, Account, Lease, Ledger
+from service.ledger.redis_rows import (
+    ACCOUNT,
+    COVERAGE,
+    FORMAT_VERSION,
+    NOISE_SECRET,
+    OUTCOME,
+    PURCHASES,
+    RECEIPT,
+    REGISTRATIONS,
+    REPLICAS,
+    RESERVATIONS,
+    SLOT_GRANTS,
+    SLOTS_BY_KEY,
+    SLOTS_BY_NAME,
+    TAKEN_SLOTS,
+    VERSION,
+    WRITE_CHECK,
+)
+from service.ledger.rows import (
+    AccountRow,
+    Purchase,
+    Restore,
+    ServedRegistration,
+    SlotGrant,
+    Snapshot,
 )
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4
 _OUTCOME_SECONDS = 15 * 60  # How long a charge whose reply was lost can still be undone.
 
-_VERSION = "encoderguard:format_version"
-_SLOTS_BY_NAME = "encoderguard:slots_by_name"
-_SLOTS_BY_KEY = "encoderguard:slots_by_key"
-_ACCOUNT = "encoderguard:account:"
-_RECEIPT = "encoderguard:receipt:"
-_RESERVATIONS = "encoderguard:reservations:"
-_OUTCOME = "encoderguard:outcome:"
-_REPLICAS = "encoderguard:replicas"
-_COVERAGE = "encoderguard:coverage:"
-_NOISE_SECRET = "encoderguard:noise_secret"
+_DURABLE_SETTINGS = {
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "no-appendfsync-on-rewrite": "no",
+    "maxmemory-policy": "noeviction",
+}
 
-# Each version only adds keys and fields, so raising the number is the whole migration.
+# Each version only adds keys and fields. Before version 5, slots were given in order, and most
+# likely served under a registration of 1,000 slots, the default then.
 _UPGRADE_SCRIPT = """
-local found = tonumber(redis.call('GET', KEYS[1])) or 0
-if found < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
+local version, by_name, grants, taken, registrations = unpack(KEYS)
+local found, prefix = tonumber(redis.call('GET', version)) or 0, ARGV[2]
+if found >= tonumber(ARGV[1]) then return found end
+redis.call('SET', version, ARGV[1])
+for slot = 0, redis.call('HLEN', by_name) - 1 do
+    local name = redis.call('HGET', prefix .. slot, 'name')
+    redis.call('RPUSH', grants, cjson.encode({slot, name, cjson.null, cjson.null}))
+    redis.call('SADD', taken, slot)
+    redis.call('HSET', registrations, '', cjson.encode({'', 1000, tonumber(ARGV[3])}))
+end
 return found
 """
 
 _INSERT_SCRIPT = """
-local by_name, by_key = KEYS[1], KEYS[2]
-local prefix, name, key_hash, budget, rate_limit = unpack(ARGV)
-if redis.call('HEXISTS', by_name, name) == 1 then return 0 end
-local slot = redis.call('HLEN', by_name)
+local account, by_name, by_key, grants, taken = unpack(KEYS)
+local slot, name, key_hash, grant = unpack(ARGV, 1, 4)
+if redis.call('HEXISTS', by_name, name) == 1 or redis.call('SADD', taken, slot) == 0 then
+    return 0
+end
+redis.call('RPUSH', grants, grant)
 redis.call('HSET', by_name, name, slot)
 redis.call('HSET', by_key, key_hash, slot)
-redis.call('HSET', prefix .. slot, 'name', name, 'key_hash', key_hash, 'budget', budget, 'used', 0,
-    'rate_limit', rate_limit)
+redis.call('HSET', account, unpack(ARGV, 5))
 return 1
+"""
+
+_ADD_SLOT_SCRIPT = """
+local account, grants, taken = unpack(KEYS)
+local slot, grant, others = unpack(ARGV)
+if (redis.call('HGET', account, 'other_slots') or '') ~= others then return end
+if redis.call('SADD', taken, slot) == 0 then return end
+redis.call('RPUSH', grants, grant)
+redis.call('HSET', account, 'other_slots', others .. slot .. ' ')
 """
 
 _SET_KEY_SCRIPT = """
 local account, by_key = KEYS[1], KEYS[2]
-local slot, key_hash = unpack(ARGV)
+local slot, key_hash, now = unpack(ARGV)
 redis.call('HDEL', by_key, redis.call('HGET', account, 'key_hash'))
-redis.call('HSET', account, 'key_hash', key_hash)
+redis.call('HSET', account, 'key_hash', key_hash, 'key_changed_at', now)
 if key_hash ~= '' then redis.call('HSET', by_key, key_hash, slot) end
 """
 
@@ -109,8 +146,10 @@ class RedisLedger(Ledger):
                 socket_connect_timeout=5,
                 retry=Retry(NoBackoff(), 0),  # A charge that is sent again could count twice.
             )
+        keys = [VERSION, SLOTS_BY_NAME, SLOT_GRANTS, TAKEN_SLOTS, REGISTRATIONS]
         try:
-            found = self._redis.eval(_UPGRADE_SCRIPT, 1, _VERSION, FORMAT_VERSION)
+            arguments = [*keys, FORMAT_VERSION, ACCOUNT, time.time()]
+            found = self._redis.eval(_UPGRADE_SCRIPT, len(keys), *arguments)
         except redis.RedisError as error:
             raise EncoderGuardError(
                 f"Cannot use Redis: {summarise_error(error)} Check --redis, and that it is running."
@@ -121,16 +160,18 @@ class RedisLedger(Ledger):
         self._warn_if_not_durable()
 
     def _warn_if_not_durable(self) -> None:
-        try:
+        """Warn of each setting that lets Redis forget. Some hosts forbid CONFIG, or INFO too."""
+        found = {}
+        with suppress(redis.RedisError):
             info = self._redis.info()
-        except redis.RedisError:
-            return  # Some hosts forbid INFO.
-        can_evict = info.get("maxmemory_policy", "noeviction") != "noeviction"
-        if can_evict or info.get("aof_enabled") == 0:
-            logger.warning(
-                "This Redis can forget accounts and charges. Run it with --appendonly yes "
-                "--appendfsync always --maxmemory-policy noeviction."
-            )
+            found["appendonly"] = "no" if info.get("aof_enabled") == 0 else "yes"
+            found["maxmemory-policy"] = info.get("maxmemory_policy", "noeviction")
+        with suppress(redis.RedisError):
+            found |= self._redis.config_get("*appendfsync*")
+        wrong = {name: to for name, to in _DURABLE_SETTINGS.items() if found.get(name, to) != to}
+        if wrong:
+            options = " ".join(f"--{name} {value}" for name, value in wrong.items())
+            logger.warning(f"This Redis can forget accounts and charges. Run it with {options}.")
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:
@@ -146,70 +187,98 @@ class RedisLedger(Ledger):
         with self._connection() as connection:
             return connection.eval(script, len(keys), *keys, *arguments)
 
-    def _read_account(self, slot: int) -> Account:
-        with self._connection() as connection:
-            fields = connection.hgetall(f"{_ACCOUNT}{slot}")
-        return Account(
-            name=fields["name"],
-            slot=slot,
-            budget=int(fields["budget"]) if fields.get("budget") else None,
-            used=int(fields["used"]),
-            revoked=not fields["key_hash"],
-            rate_limit=int(fields["rate_limit"]) if fields.get("rate_limit") else None,
-            exempt=bool(fields.get("exempt")),
-            coverage=float(fields["coverage"]) if "coverage" in fields else None,
-            route=fields.get("route") or None,
-        )
-
     @override
     def accounts(self) -> list[Account]:
         with self._connection() as connection:
-            return [self._read_account(slot) for slot in range(connection.hlen(_SLOTS_BY_NAME))]
+            return list(map(Account.of, redis_rows.read_accounts(connection)))
+
+    @override
+    def slot_grants(self) -> list[SlotGrant]:
+        with self._connection() as connection:
+            return redis_rows.read_slot_grants(connection)
+
+    @override
+    def purchases(self, slot: int) -> list[Purchase]:
+        with self._connection() as connection:
+            return redis_rows.parse_purchases(slot, connection.hgetall(f"{PURCHASES}{slot}"))
+
+    @override
+    def registrations(self) -> list[ServedRegistration]:
+        with self._connection() as connection:
+            return redis_rows.read_registrations(connection)
+
+    @override
+    def record_registration(self, served: ServedRegistration) -> None:
+        with self._connection() as connection:
+            connection.hset(REGISTRATIONS, served.id, json.dumps(served))
+
+    @override
+    def restores(self) -> list[Restore]:
+        with self._connection() as connection:
+            return redis_rows.read_restores(connection)
+
+    @override
+    def snapshot(self) -> Snapshot:
+        with self._connection() as connection:
+            return redis_rows.read_snapshot(connection)
+
+    @override
+    def replace(self, snapshot: Snapshot) -> None:
+        with self._connection() as connection:
+            redis_rows.write_snapshot(connection, snapshot)
 
     @override
     def ping(self) -> None:
         with self._connection() as connection:
-            connection.ping()
+            connection.set(WRITE_CHECK, "", ex=1)
 
     def _find(self, by: str, value: str) -> Account | None:
         with self._connection() as connection:
-            slot = connection.hget(_SLOTS_BY_NAME if by == "name" else _SLOTS_BY_KEY, value)
-        return None if slot is None else self._read_account(int(slot))
+            slot = connection.hget(SLOTS_BY_NAME if by == "name" else SLOTS_BY_KEY, value)
+            fields = slot and connection.hgetall(f"{ACCOUNT}{slot}")
+        return Account.of(redis_rows.parse_account(int(slot), fields)) if fields else None
 
-    def _insert(self, name: str, key_hash: str, budget: int | None, rate_limit: int | None) -> bool:
-        limits = ["" if limit is None else str(limit) for limit in (budget, rate_limit)]
-        indexes = [_SLOTS_BY_NAME, _SLOTS_BY_KEY]
-        return bool(self._run_script(_INSERT_SCRIPT, indexes, [_ACCOUNT, name, key_hash, *limits]))
+    def _taken_slots(self) -> list[int]:
+        with self._connection() as connection:
+            return list(map(int, connection.smembers(TAKEN_SLOTS)))
+
+    def _insert(self, account: AccountRow, grant: SlotGrant) -> bool:
+        keys = [f"{ACCOUNT}{account.slot}", SLOTS_BY_NAME, SLOTS_BY_KEY, SLOT_GRANTS, TAKEN_SLOTS]
+        fields = [part for pair in redis_rows.account_fields(account).items() for part in pair]
+        names = [account.name, account.key_hash or "", json.dumps(grant)]
+        return bool(self._run_script(_INSERT_SCRIPT, keys, [account.slot, *names, *fields]))
+
+    def _add_slot(self, account: Account, grant: SlotGrant) -> None:
+        keys = [f"{ACCOUNT}{account.slot}", SLOT_GRANTS, TAKEN_SLOTS]
+        others = "".join(f"{slot} " for slot in account.other_slots)
+        self._run_script(_ADD_SLOT_SCRIPT, keys, [grant.slot, json.dumps(grant), others])
 
     def _set_key(self, slot: int, key_hash: str | None) -> None:
-        self._run_script(
-            _SET_KEY_SCRIPT, [f"{_ACCOUNT}{slot}", _SLOTS_BY_KEY], [slot, key_hash or ""]
-        )
+        keys = [f"{ACCOUNT}{slot}", SLOTS_BY_KEY]
+        self._run_script(_SET_KEY_SCRIPT, keys, [slot, key_hash or "", time.time()])
 
     def _add_budget(self, slot: int, images: int) -> None:
         with self._connection() as connection:
-            connection.hincrby(f"{_ACCOUNT}{slot}", "budget", images)
+            connection.hincrby(f"{ACCOUNT}{slot}", "budget", images)
 
-    def _set_fields(self, slot: int, **fields: str | int | None) -> None:
-        # Redis holds only strings: "1" stands for True, and the empty one for False and None.
-        stored = {name: "1" if value is True else value or "" for name, value in fields.items()}
+    def _set_fields(self, slot: int, **fields: str | float | None) -> None:
         with self._connection() as connection:
-            connection.hset(f"{_ACCOUNT}{slot}", mapping=stored)
+            connection.hset(f"{ACCOUNT}{slot}", mapping=redis_rows.as_text(fields))
 
     def _clear_coverage(self, slot: int) -> None:
         with self._connection() as connection, connection.pipeline() as pipeline:
-            pipeline.delete(f"{_COVERAGE}{slot}").hdel(f"{_ACCOUNT}{slot}", "coverage").execute()
+            pipeline.delete(f"{COVERAGE}{slot}").hdel(f"{ACCOUNT}{slot}", "coverage").execute()
 
     @override
     def fill_buckets(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:
-        keys = [f"{_COVERAGE}{slot}", f"{_ACCOUNT}{slot}"]
+        keys = [f"{COVERAGE}{slot}", f"{ACCOUNT}{slot}"]
         return int(self._run_script(_FILL_BUCKETS_SCRIPT, keys, [grid, size, *set(buckets)]))
 
     @override
     def noise_secret(self) -> str:
         with self._connection() as connection:
-            connection.setnx(_NOISE_SECRET, secrets.token_hex(32))
-            return str(connection.get(_NOISE_SECRET))
+            connection.setnx(NOISE_SECRET, secrets.token_hex(32))
+            return str(connection.get(NOISE_SECRET))
 
     @override
     def reserve(self, lease: Lease) -> None:
@@ -233,7 +302,7 @@ class RedisLedger(Ledger):
     @override
     def list_replica(self, replica: str, revision: str, seconds: float) -> list[str]:
         listed = self._run_script(
-            _LIST_REPLICA_SCRIPT, [_REPLICAS], [f"{revision} {replica}", seconds]
+            _LIST_REPLICA_SCRIPT, [REPLICAS], [f"{revision} {replica}", seconds]
         )
         return [entry.split()[0] for entry in listed]
 
@@ -250,18 +319,23 @@ class RedisLedger(Ledger):
                 raise RateLimitedError(rate_limit, wait)
             case ["reused"]:
                 raise ReusedKeyError
+            case ["gone"]:
+                raise AccountGoneError
             case ["late"]:
                 raise LedgerUnavailableError
 
 
 def _script_inputs(step: str, lease: Lease) -> tuple[list[str], list[str | float]]:
     """Return the KEYS and ARGV with which `redis_charges.lua` runs a step for a lease."""
+    receipt = lease.receipt
     keys = [
-        f"{_ACCOUNT}{lease.slot}",
-        f"{_RESERVATIONS}{lease.slot}",
-        f"{_RECEIPT}{lease.slot}:{lease.reservation_name}",
-        f"{_OUTCOME}{lease.id}",
+        f"{ACCOUNT}{lease.slot}",
+        f"{RESERVATIONS}{lease.slot}",
+        f"{RECEIPT}{lease.slot}:{receipt.key_hash if receipt else lease.id}",
+        f"{PURCHASES}{lease.slot}",
+        f"{OUTCOME}{lease.id}",
     ]
-    constants = [FREE_REPEATS, RECEIPT_SECONDS, RATE_SECONDS, _OUTCOME_SECONDS]
-    names = [step, lease.id, lease.reservation_name, lease.request_hash]
-    return keys, [*names, lease.images, lease.seconds, *constants]
+    purchase = redis_rows.purchase_field(lease.day, lease.model, lease.registration)
+    names = [step, lease.id, lease.reservation_name, lease.request_hash, lease.attempt, purchase]
+    limits = [FREE_REPEATS, receipt.seconds if receipt else 0, RATE_SECONDS, _OUTCOME_SECONDS]
+    return keys, [*names, lease.images, lease.seconds, *limits]

@@ -7,12 +7,13 @@ from sqlite3 import Connection
 from time import time
 
 from service.ledger.errors import (
+    AccountGoneError,
     BudgetReservedError,
     OverBudgetError,
     RateLimitedError,
     ReusedKeyError,
 )
-from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, RECEIPT_SECONDS, Lease
+from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, Lease
 
 _BY_KEY = "slot = ? AND name = ?"
 
@@ -26,6 +27,8 @@ def reserve(database: Connection, lease: Lease) -> None:
         raise ReusedKeyError
     is_free = _is_free_repeat(database, lease)
     if not is_free:
+        if lease.attempt == "retry":
+            _empty_earlier_attempt(database, lease)
         _require_budget(database, lease)
     _apply_rate_limit(database, lease)
     if not is_free:
@@ -35,17 +38,14 @@ def reserve(database: Connection, lease: Lease) -> None:
 
 def commit(database: Connection, lease: Lease) -> None:
     """Charge a lease's images and store its receipt, or use up one of its free repeats."""
-    if _is_free_repeat(database, lease):
+    database.execute("DELETE FROM receipts WHERE expires_at < ?", (time(),))
+    if lease.receipt and _is_free_repeat(database, lease):
         spend = "UPDATE receipts SET free_repeats = free_repeats - 1 WHERE slot = ? AND key = ?"
-        database.execute(spend, _key(lease))
-        return
-    _require_budget(database, lease)
+        database.execute(spend, (lease.slot, lease.receipt.key_hash))
+    else:
+        _require_budget(database, lease)
+        _charge(database, lease)
     database.execute(f"DELETE FROM reservations WHERE {_BY_KEY}", _key(lease))
-    charge = "UPDATE accounts SET used = used + ? WHERE slot = ?"
-    database.execute(charge, (lease.images, lease.slot))
-    if lease.receipt:
-        row = (*_key(lease), lease.request_hash, FREE_REPEATS, time() + RECEIPT_SECONDS)
-        database.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", row)
 
 
 def release(database: Connection, lease: Lease) -> None:
@@ -64,17 +64,44 @@ def renew(database: Connection, lease: Lease) -> None:
 
 
 def _key(lease: Lease) -> tuple[int, str]:
-    """Return the primary key of a lease's reservation, which is also that of its receipt."""
+    """Return the primary key of a lease's reservation."""
     return lease.slot, lease.reservation_name
+
+
+def _charge(database: Connection, lease: Lease) -> None:
+    charge = "UPDATE accounts SET used = used + ? WHERE slot = ?"
+    database.execute(charge, (lease.images, lease.slot))
+    database.execute(
+        "INSERT INTO purchases VALUES (?, ?, ?, ?, ?) ON CONFLICT (slot, day, model, registration) "
+        "DO UPDATE SET images = images + excluded.images",
+        (lease.slot, lease.day, lease.model, lease.registration, lease.images),
+    )
+    if receipt := lease.receipt:
+        hashes = receipt.key_hash, receipt.request_hash
+        row = (lease.slot, *hashes, FREE_REPEATS, time() + receipt.seconds)
+        database.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", row)
+
+
+def _empty_earlier_attempt(database: Connection, lease: Lease) -> None:
+    """Set to 0 images the reservation of one open attempt at the same request, if there is one."""
+    attempt = "SELECT name FROM reservations WHERE slot = ? AND request = ? AND images > 0 LIMIT 1"
+    statement = f"UPDATE reservations SET images = 0 WHERE slot = ? AND name = ({attempt})"
+    database.execute(statement, (lease.slot, lease.slot, lease.request_hash))
 
 
 def _is_free_repeat(database: Connection, lease: Lease) -> bool:
     """Return whether a lease repeats a charged request, and has a free repeat left."""
     if lease.receipt is None:
         return False
-    database.execute("DELETE FROM receipts WHERE expires_at < ?", (time(),))
-    query = "SELECT request, free_repeats FROM receipts WHERE slot = ? AND key = ?"
-    request, repeats = database.execute(query, _key(lease)).fetchone() or (lease.request_hash, 0)
+    if lease.attempt == "first":
+        emptied = f"SELECT 1 FROM reservations WHERE {_BY_KEY} AND images = 0"
+        if not database.execute(emptied, _key(lease)).fetchone():
+            return False
+    query = (
+        "SELECT request, free_repeats FROM receipts WHERE slot = ? AND key = ? AND expires_at > ?"
+    )
+    found = database.execute(query, (lease.slot, lease.receipt.key_hash, time())).fetchone()
+    request, repeats = found or (lease.request_hash, 0)
     if request != lease.request_hash:
         raise ReusedKeyError
     return bool(repeats)
@@ -83,8 +110,9 @@ def _is_free_repeat(database: Connection, lease: Lease) -> bool:
 def _require_budget(database: Connection, lease: Lease) -> None:
     """Refuse a lease that does not fit the budget beside the account's other reservations."""
     query = "SELECT budget - used FROM accounts WHERE slot = ?"
-    (remaining,) = database.execute(query, (lease.slot,)).fetchone()
-    if remaining is None:
+    if not (account := database.execute(query, (lease.slot,)).fetchone()):
+        raise AccountGoneError
+    if (remaining := account[0]) is None:
         return
     if lease.images > remaining:
         raise OverBudgetError(lease.images, remaining)

@@ -1,5 +1,6 @@
 """The ledger in a SQLite file, for one host."""
 
+import logging
 import secrets
 import sqlite3
 import threading
@@ -11,9 +12,22 @@ from pathlib import Path
 from typing_extensions import override
 
 from encoderguard.storage.database.connections import open_sqlite
-from service.ledger import sqlite_charges
+from service.ledger import sqlite_charges, sqlite_rows
 from service.ledger.errors import LedgerUnavailableError
 from service.ledger.interface import SQLITE_FILE, Account, Lease, Ledger
+from service.ledger.rows import (
+    AccountRow,
+    Purchase,
+    Restore,
+    ServedRegistration,
+    SlotGrant,
+    Snapshot,
+)
+from service.ledger.sqlite_rows import Row
+
+logger = logging.getLogger(__name__)
+
+_WRITE_CHECK_BYTES = 1 << 16  # More than a charge writes, so a disk with room for it takes one.
 
 
 class SqliteLedger(Ledger):
@@ -26,7 +40,8 @@ class SqliteLedger(Ledger):
     has_nonblocking_reads = True
 
     def __init__(self, state: Path) -> None:
-        self._engine = open_sqlite(state / SQLITE_FILE, Path(__file__).parent / "migrations")
+        self._path = state / SQLITE_FILE
+        self._engine = open_sqlite(self._path, Path(__file__).parent / "migrations")
         self._write_lock = threading.Lock()  # SQLite's own wait for a writer sleeps and polls.
 
     @contextmanager
@@ -36,6 +51,7 @@ class SqliteLedger(Ledger):
                 assert isinstance(pooled.driver_connection, sqlite3.Connection)
                 yield pooled.driver_connection
         except sqlite3.DatabaseError as error:
+            logger.error("The ledger %s failed: %s.", self._path, error)
             raise LedgerUnavailableError(f"The ledger failed: {error}.") from error
 
     @contextmanager
@@ -49,45 +65,89 @@ class SqliteLedger(Ledger):
             database.execute("BEGIN IMMEDIATE")
             yield database
 
-    def _select(self, condition: str, *values: object) -> list[Account]:
-        columns = "name, slot, budget, used, key_hash, rate_limit, exempt, coverage, route"
-        query = f"SELECT {columns} FROM accounts WHERE {condition} ORDER BY slot"
+    def _select(self, kind: type[Row], clauses: str = "", *values: object) -> list[Row]:
         with self._connection() as database:
-            rows = database.execute(query, values).fetchall()
-        return [
-            Account(name, slot, budget, used, key is None, rate_limit, bool(exempt), *rest)
-            for name, slot, budget, used, key, rate_limit, exempt, *rest in rows
-        ]
+            return sqlite_rows.select(database, kind, clauses, *values)
 
     @override
     def accounts(self) -> list[Account]:
-        return self._select("1")
+        return list(map(Account.of, self._select(AccountRow, sqlite_rows.OLDEST_ACCOUNT_FIRST)))
+
+    @override
+    def slot_grants(self) -> list[SlotGrant]:
+        return self._select(SlotGrant, "ORDER BY number")
+
+    @override
+    def purchases(self, slot: int) -> list[Purchase]:
+        return self._select(Purchase, "WHERE slot = ? ORDER BY day, model, registration", slot)
+
+    @override
+    def registrations(self) -> list[ServedRegistration]:
+        return self._select(ServedRegistration)
+
+    @override
+    def record_registration(self, served: ServedRegistration) -> None:
+        with self._transaction(is_durable=False) as database:
+            database.execute("REPLACE INTO registrations VALUES (?, ?, ?)", served)
+
+    @override
+    def restores(self) -> list[Restore]:
+        return self._select(Restore, "ORDER BY restored_at")
+
+    @override
+    def snapshot(self) -> Snapshot:
+        with self._connection() as database, database:
+            database.execute("BEGIN")  # Every read sees one moment, and no writer waits.
+            return sqlite_rows.read_snapshot(database)
+
+    @override
+    def replace(self, snapshot: Snapshot) -> None:
+        with self._transaction() as database:
+            sqlite_rows.write_snapshot(database, snapshot)
 
     @override
     def ping(self) -> None:
-        self._select("slot = 0")
+        with self._transaction(is_durable=False) as database:
+            statement = "REPLACE INTO write_check VALUES (0, randomblob(?))"
+            database.execute(statement, (_WRITE_CHECK_BYTES,))
 
     def _find(self, by: str, value: str) -> Account | None:
-        return next(iter(self._select(f"{by} = ?", value)), None)
+        return next(map(Account.of, self._select(AccountRow, f"WHERE {by} = ?", value)), None)
 
-    def _insert(self, name: str, key_hash: str, budget: int | None, rate_limit: int | None) -> bool:
-        # Accounts are never deleted, so their count is a slot that none has had.
-        statement = (
-            "INSERT OR IGNORE INTO accounts (slot, name, key_hash, budget, rate_limit, used) "
-            "SELECT count(*), ?, ?, ?, ?, 0 FROM accounts"
-        )
+    def _taken_slots(self) -> list[int]:
+        with self._connection() as database:
+            return [slot for (slot,) in database.execute("SELECT slot FROM slot_grants")]
+
+    def _insert(self, account: AccountRow, grant: SlotGrant) -> bool:
         with self._transaction() as database:
-            return database.execute(statement, (name, key_hash, budget, rate_limit)).rowcount == 1
+            same_name = sqlite_rows.select(database, AccountRow, "WHERE name = ?", account.name)
+            if same_name or sqlite_rows.select(database, SlotGrant, "WHERE slot = ?", grant.slot):
+                return False
+            sqlite_rows.insert(database, AccountRow, [account])
+            sqlite_rows.insert(database, SlotGrant, [grant])
+            return True
+
+    def _add_slot(self, account: Account, grant: SlotGrant) -> None:
+        statement = (
+            "UPDATE accounts SET other_slots = other_slots || :new || ' ' "
+            "WHERE slot = :own AND other_slots = :others "
+            "AND NOT EXISTS (SELECT 1 FROM slot_grants WHERE slot = :new)"
+        )
+        others = "".join(f"{slot} " for slot in account.other_slots)
+        values = {"new": grant.slot, "own": account.slot, "others": others}
+        with self._transaction() as database:
+            if database.execute(statement, values).rowcount:
+                sqlite_rows.insert(database, SlotGrant, [grant])
 
     def _set_key(self, slot: int, key_hash: str | None) -> None:
-        self._set_fields(slot, key_hash=key_hash)
+        self._set_fields(slot, key_hash=key_hash, key_changed_at=time.time())
 
     def _add_budget(self, slot: int, images: int) -> None:
         with self._transaction() as database:
             statement = "UPDATE accounts SET budget = budget + ? WHERE slot = ?"
             database.execute(statement, (images, slot))
 
-    def _set_fields(self, slot: int, **fields: str | int | None) -> None:
+    def _set_fields(self, slot: int, **fields: str | float | None) -> None:
         changes = ", ".join(f"{name} = ?" for name in fields)
         with self._transaction() as database:
             statement = f"UPDATE accounts SET {changes} WHERE slot = ?"

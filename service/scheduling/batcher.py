@@ -145,7 +145,8 @@ class Batcher:
             slots = np.repeat([job.account.slot for job in route_jobs], counts)
             exempt = np.repeat([job.account.exempt for job in route_jobs], counts)
             rows = slice(start, start + len(slots))
-            batch = Batch(embeddings[rows], pixels[rows], slots, exempt)
+            accounts = {job.account.slot: job.account for job in route_jobs}
+            batch = Batch(embeddings[rows], pixels[rows], slots, exempt, accounts=accounts)
             answers, start = run_stages(self._stages[route], batch), rows.stop
             for count in counts:
                 yield answers[:count]

@@ -29,10 +29,9 @@ class FingerprintStage:
         marked = np.empty(batch.embeddings.shape, np.float32)
         with np.errstate(invalid="ignore"):  # An encoder's NaN is reported with its image's number.
             features = self._basis.features(batch.clean, thumbnails(batch.pixels))
-            for slot in set(batch.slots.tolist()):
-                rows = batch.slots == slot
+            for own_slot in set(batch.slots.tolist()):
+                rows, slot = batch.slots == own_slot, self._slot_to_mark_with(own_slot, batch)
                 marked[rows] = self._marker.mark(batch.embeddings[rows], features[rows], slot)
-                self._warn_once_if_untraceable(slot)
         return marked
 
     def add_gauges(self, metrics: Metrics) -> None:
@@ -43,11 +42,21 @@ class FingerprintStage:
             lambda: len(self._untraceable_slots),
         )
 
-    def _warn_once_if_untraceable(self, slot: int) -> None:
-        if slot >= self._slots and slot not in self._untraceable_slots:
+    def _slot_to_mark_with(self, own_slot: int, batch: Batch) -> int:
+        """Return an account's slot among the registration's, or else its own, with one warning."""
+        if own_slot < self._slots:
+            return own_slot
+        if (other_slot := batch.accounts[own_slot].slot_below(self._slots)) is not None:
+            return other_slot
+        self._warn_once_of_untraceable(own_slot)
+        return own_slot
+
+    def _warn_once_of_untraceable(self, slot: int) -> None:
+        if slot not in self._untraceable_slots:
             self._untraceable_slots.add(slot)
             logger.warning(
-                f"Slot {slot} is beyond the registration's {self._slots:,}. A copy of its answers "
-                "can be convicted, but not traced to it. Register again with more --slots.",
+                f"Slot {slot} is beyond the registration's {self._slots:,}, which are all taken. "
+                "A copy of its answers can be convicted, but not traced to it. "
+                "Register again with more --slots.",
                 extra={"fields": {"slot": slot}},
             )

@@ -1,7 +1,7 @@
 """The interface of a stage, which changes embeddings on their way from encoder to customer."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from encoderguard.arrays import Floats, Indices, Pixels
 from encoderguard.images.decoder import pixel_hash
+from service.ledger.interface import Account
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Batch:
     """Whether each image's account is exempt from defences. None means that none is."""
     from_encoder: Floats | None = None
     """The encoder's own embeddings, N×d, or None while `embeddings` still are those."""
+    accounts: Mapping[int, Account] = field(default_factory=dict)
+    """The images' accounts, by their slots."""
 
     @property
     def clean(self) -> Floats:

@@ -12,6 +12,7 @@ from redis import Redis
 from encoderguard import load_encoder
 from service.ledger import open_ledger
 from service.ledger.interface import SQLITE_FILE
+from service.ledger.rows import Snapshot
 from tests.harness.processes import redis_server
 from tests.harness.service import service_in_thread
 
@@ -59,6 +60,15 @@ def store(request, tmp_path_factory):
         return
     with redis_server(folder) as redis:
         yield Store(folder, redis.url)
+
+
+@pytest.fixture
+def empty_ledger(store):
+    """The store's ledger, with all that earlier tests left in it removed."""
+    ledger = store.open()
+    lists = {name: [] for name, field in Snapshot.model_fields.items() if field.is_required()}
+    ledger.replace(Snapshot(**lists | {"noise_secret": None}))
+    return ledger
 
 
 @pytest.fixture

@@ -1,9 +1,13 @@
-"""What a request is charged when Redis dies or hangs in the middle of it."""
+"""What a request is charged when the ledger dies, hangs or cannot be written."""
 
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
+from redis import Redis
 
+from service import billing
 from service.ledger import open_ledger
 from tests.harness.processes import redis_server, wait_until
 from tests.harness.samples import random_images
@@ -59,3 +63,27 @@ def test_a_commit_that_redis_runs_after_the_refusal_is_undone(redis, serving, tm
     redis.send_signal(signal.SIGCONT)
     wait_until(lambda: http.post("/v1/embeddings", json=THREE).is_success, seconds=20)
     assert http.get("/v1/usage").json()["used"] == 3
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"), [("maxmemory", "maxmemory"), ("min-replicas-to-write", "replicas")]
+)
+def test_a_redis_that_only_reads_is_not_ready(redis, serving, tmp_path, caplog, setting, cause):
+    http = serving(open_ledger(tmp_path, redis.url)).customer("acme")
+    with Redis.from_url(redis.url) as client:
+        client.config_set(setting, 1)
+        assert error_of(http.get("/readyz"), 503)["code"] == "ledger_unavailable"
+        assert cause in caplog.text
+        client.config_set(setting, 0)
+    wait_until(lambda: http.get("/readyz").is_success)
+
+
+def test_a_locked_ledger_is_not_ready(serving, tmp_path, caplog, monkeypatch):
+    http = serving(open_ledger(tmp_path)).customer("acme")
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
+        database.execute("BEGIN IMMEDIATE")
+        with monkeypatch.context() as impatient:
+            impatient.setattr(billing, "_MAX_PING_SECONDS", 0.1)
+            assert error_of(http.get("/readyz"), 503)["code"] == "ledger_unavailable"
+    assert "may be locked" in caplog.text
+    wait_until(lambda: http.get("/readyz").is_success)

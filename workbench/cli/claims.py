@@ -85,6 +85,7 @@ def claim(
     """
     from arbitrator.client import ArbitratorClient
     from workbench.operations import claims
+    from workbench.operations.naming import OwnersLedger, name_after_claim
     from workbench.operations.registration import RegistrationFile
 
     api = _as_api(suspect, model=suspect_model, format=suspect_format, max_queries=max_queries)
@@ -92,7 +93,7 @@ def claim(
         raise EncoderGuardError("--dry-run is for an API. With an upload, no image leaves.")
     claims.check_claim_output(out, force=force)
     registered = RegistrationFile.read(registration)
-    accounts = claims.AccountNames.read(state, redis) if state or redis else None
+    ledger = OwnersLedger.open(state, redis) if state or redis else None
     with ArbitratorClient(url, key) as client, showing_progress() as progress:
         if api and dry_run:
             exposure = client.exposure(registered, api)
@@ -102,14 +103,13 @@ def claim(
             client, registered, api or suspect, out, progress, suspect_key
         )
 
-    if verdict.traced:
-        accounts = accounts or claims.AccountNames.read_default()
-    fields = verdict.model_dump(mode="json")
-    if accounts:
-        for traced in fields.get("traced", ()):
-            traced["account"] = accounts.by_slot.get(traced["slot"])
+    fields, naming = verdict.model_dump(mode="json"), name_after_claim(verdict, ledger)
+    if naming and as_json:
+        naming.log_warnings()
+        for traced in fields["traced"]:
+            traced |= naming.by_slot[traced["slot"]].public_fields()
     wrote = f"Wrote {folder / VERDICT_FILE} and {folder / claims.REPORT_FILE}"
-    show(fields, [*describe_verdict(verdict, accounts), wrote], as_json=as_json)
+    show(fields, [*describe_verdict(verdict, naming), wrote], as_json=as_json)
 
 
 def verify(

@@ -1,11 +1,12 @@
 """The `keys` commands, which manage the service's accounts."""
 
-import logging
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from rich.table import Table
 
 from encoderguard.api.routes import Route
 from encoderguard.terminal.application import new_command_group
@@ -17,8 +18,6 @@ from workbench.cli.shared_options import Redis, State
 
 if TYPE_CHECKING:
     from service.ledger.interface import Account
-
-logger = logging.getLogger(__name__)
 
 commands = new_command_group("Manage the service's accounts, keys and budgets.")
 
@@ -88,19 +87,27 @@ def list_accounts(
     Example:
       encoderguard keys list --json
     """
-    accounts = open_ledger(state, redis).accounts()
-    if verdict:
-        from arbitrator.verdicts.verdict import Verdict, verdict_file
+    if not verdict:
+        accounts = open_ledger(state, redis).accounts()
+        show({"accounts": list(map(_fields, accounts))}, [_table(accounts)], as_json=as_json)
+        return
+    from arbitrator.verdicts.verdict import Verdict, verdict_file
+    from workbench.operations.naming import OwnersLedger
 
-        traced = Verdict.read(verdict_file(verdict)).traced
-        slots = {each.slot for each in traced or ()}
-        if unknown := slots - {account.slot for account in accounts}:
-            logger.warning(f"This ledger has no slot {min(unknown)}. Check --state or --redis.")
-        accounts = [account for account in accounts if account.slot in slots]
+    naming = OwnersLedger.open(state, redis).name_accounts(Verdict.read(verdict_file(verdict)))
+    naming.log_warnings()
+    holders = naming.by_slot.values()
+    accounts = list(dict.fromkeys(each.account for each in holders if each.account))
+    traced = [each.public_fields() for each in holders]
+    text = [_table(accounts), *chain.from_iterable(map(naming.describe_purchases, holders))]
+    show({"accounts": list(map(_fields, accounts)), "traced": traced}, text, as_json=as_json)
+
+
+def _table(accounts: list["Account"]) -> Table:
     rows = [
         [
             account.name,
-            str(account.slot),
+            ", ".join(map(str, (account.slot, *account.other_slots))),
             _format_limit(account.budget),
             f"{account.used:,}",
             "revoked" if account.revoked else "active",
@@ -112,8 +119,7 @@ def list_accounts(
         for account in accounts
     ]
     header = ["Account", "Slot", "Budget", "Used", "Key", "Images a minute", "Coverage", "Exempt"]
-    listing = table([*header, "Route"], rows)
-    show({"accounts": [_fields(account) for account in accounts]}, [listing], as_json=as_json)
+    return table([*header, "Route"], rows)
 
 
 @commands.command()

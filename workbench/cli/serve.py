@@ -155,7 +155,8 @@ def _announce(url: str, service: "Service", offer: "Offer", *, as_json: bool) ->
     """Print the service's address, engine and protections, and warn of gaps in them."""
     from service.stages.defences.catalogue import defences_for_route
 
-    accounts = service.billing.ledger.accounts() if offer.mark or offer.classifier else []
+    ledger = service.billing.ledger
+    accounts = ledger.accounts() if offer.mark or offer.classifier else []
     engine, revision = service.engine, service.model.revision
     lines = [
         f"Serving {offer.encoder or offer.classifier} on {url}",
@@ -171,9 +172,9 @@ def _announce(url: str, service: "Service", offer: "Offer", *, as_json: bool) ->
         lines.append(
             f"Every {marked} is marked. {len(accounts):,} account(s), and {slots:,} slots."
         )
-        if len(accounts) > slots:
+        if sum(grant.slot < slots for grant in ledger.slot_grants()) >= slots:
             lines.append(
-                "Accounts past the last slot cannot be traced. Register with more --slots."
+                "Every slot is taken. To trace other accounts, register with more --slots."
             )
     defences = defences_for_route(offer.defences, "embeddings")
     if offer.adapter:

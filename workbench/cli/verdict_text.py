@@ -12,7 +12,7 @@ from encoderguard.similarity.scores import Similarity
 from encoderguard.terminal.output import format_number, format_p_value, table
 
 if TYPE_CHECKING:
-    from workbench.operations.claims import AccountNames
+    from workbench.operations.naming import Naming
 
 
 def similarity_table(similarity: Similarity) -> list[str | Table]:
@@ -66,20 +66,24 @@ def _fingerprint_table(outcome: FingerprintOutcome) -> Table:
     return table([f"Fingerprint, on {outcome.probes:,} probes", "p", "Statistic"], rows)
 
 
-def _tracing_sentences(verdict: Verdict, accounts: "AccountNames | None") -> list[str]:
+def _tracing_sentences(verdict: Verdict, naming: "Naming | None") -> list[str]:
     if verdict.traced is None or verdict.verdict != "stolen":
         return []
     lines = []
     for traced in verdict.traced:
         line = f"Traced to slot {traced.slot} (corrected p = {format_p_value(traced.log10_p)})"
-        if accounts:
-            name = accounts.by_slot.get(traced.slot)
-            line += f": {f'the account {name}' if name else 'no account'} in {accounts.ledger}"
-        lines.append(f"{line}.")
+        if not naming:
+            lines.append(f"{line}.")
+            continue
+        holder = naming.by_slot[traced.slot]
+        named = f"the account {holder.account.name}" if holder.account else "no account"
+        lines.append(f"{line}: {named} in {naming.place}.")
+        lines += [f"  {sentence}" for sentence in naming.describe_purchases(holder)]
+        lines += [f"  Warning: {warning}" for warning in holder.warnings]
     return lines or ["No account could be traced."]
 
 
-def verdict_sentences(verdict: Verdict, accounts: "AccountNames | None" = None) -> list[str]:
+def verdict_sentences(verdict: Verdict, naming: "Naming | None" = None) -> list[str]:
     """State the verdict, its correction for all tries, and any traced slots or match."""
     figures = f"corrected p = {format_p_value(verdict.log10_p)}, level {verdict.level:g}"
     basis = figures if verdict.tests else "no enrolment to test, and no fingerprint"
@@ -92,13 +96,13 @@ def verdict_sentences(verdict: Verdict, accounts: "AccountNames | None" = None) 
             f"registration(s) and {counts.suspects} suspect(s), "
             f"p = {format_p_value(verdict.log10_p_all_tries or 0)}."
         )
-    lines += _tracing_sentences(verdict, accounts)
+    lines += _tracing_sentences(verdict, naming)
     if verdict.match:
         lines.append(f"Separate finding: the suspect {verdict.match.finding}.")
     return lines
 
 
-def describe_verdict(verdict: Verdict, accounts: "AccountNames | None") -> list[str | Table]:
+def describe_verdict(verdict: Verdict, naming: "Naming | None") -> list[str | Table]:
     """Return a verdict's tables of tests and similarity, followed by its sentences."""
     parts: list[str | Table] = []
     if verdict.fingerprint:
@@ -108,4 +112,4 @@ def describe_verdict(verdict: Verdict, accounts: "AccountNames | None") -> list[
     if split := verdict.own_split:
         parts += [f"Your own split, {split.status}:", *describe_inference(split), ""]
     parts += [*similarity_table(verdict.similarity), ""]
-    return [*parts, *verdict_sentences(verdict, accounts)]
+    return [*parts, *verdict_sentences(verdict, naming)]

@@ -101,7 +101,7 @@ class Scenario:
                 budget,
             )
             ledger = open_ledger(self.scratch / "service")
-            keys = {name: ledger.create(name, budget) for name in _ACCOUNTS}
+            keys = {name: ledger.create(name, budget, slot=n) for n, name in enumerate(_ACCOUNTS)}
             culprit = _ACCOUNTS[derive_seed(seed, "culprit") % len(_ACCOUNTS)]
             url = self._start_service("service")
 
@@ -117,7 +117,7 @@ class Scenario:
                 logger.info("5. A second service turns EMMA on, and meets the same thief.")
                 adapter = self.scratch / "adapter"
                 registrations["emma-thief"] = register("emma-service", Adapter.load(adapter))
-                key = open_ledger(self.scratch / "emma-service").create("thief", budget)
+                key = open_ledger(self.scratch / "emma-service").create("thief", budget, slot=0)
                 url = self._start_service("emma-service", adapter)
                 trainers["emma-thief"] = self._start_theft("emma-thief", url, key, queries)
 

@@ -1,20 +1,14 @@
-"""Filing a claim, and naming the accounts behind the slots that its verdict traces."""
+"""Filing a claim, and saving its verdict."""
 
 import logging
-import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import encoderguard
 from arbitrator.client import ArbitratorClient
 from arbitrator.schemas import Exposure, Registration, RemoteSuspect
 from arbitrator.verdicts.verdict import VERDICT_FILE, Verdict
-from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress
 from encoderguard.storage.files import check_output_file, write_atomically
-from service.ledger import has_ledger, open_ledger
-from service.settings import DEFAULT_STATE
 
 logger = logging.getLogger(__name__)
 
@@ -59,31 +53,3 @@ def describe_exposure(exposure: Exposure, suspect: RemoteSuspect) -> str:
         f"{exposure.images:,} of your private images will leave the arbitrator for "
         f"{suspect.url}, in {exposure.queries:,} queries."
     )
-
-
-@dataclass(frozen=True)
-class AccountNames:
-    """The names of a service's accounts. An arbitrator knows only slots, and never sees these."""
-
-    ledger: str
-    """Where the names were read, for messages: the state folder, or `Redis`."""
-    by_slot: dict[int, str]
-
-    @classmethod
-    def read(cls, state: Path | None, redis: str | None) -> Self:
-        """Read the names from a ledger that already exists."""
-        folder = (state or DEFAULT_STATE).expanduser()
-        if not redis and not has_ledger(folder):
-            raise EncoderGuardError(f"There is no ledger in {folder}. Give the service's --state.")
-        accounts = open_ledger(folder, redis).accounts()
-        return cls("Redis" if redis else str(folder), {each.slot: each.name for each in accounts})
-
-    @classmethod
-    def read_default(cls) -> Self | None:
-        """Read the ledger that `keys` would open, or return None, so that no claim fails for it."""
-        state = os.environ.get("ENCODERGUARD_STATE")
-        try:
-            return cls.read(Path(state) if state else None, os.environ.get("ENCODERGUARD_REDIS"))
-        except EncoderGuardError as error:
-            logger.info(f"The accounts cannot be named. {error}")
-            return None

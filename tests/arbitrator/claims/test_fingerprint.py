@@ -15,7 +15,7 @@ import pytest
 from arbitrator.verdicts.report import render_report
 from arbitrator.verdicts.signatures import read_public_key, verify
 from arbitrator.verdicts.verdict import Verdict
-from encoderguard import load_encoder, load_images
+from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.errors import ApiError
 from encoderguard.fingerprint.basis_fit import fit_basis
 from encoderguard.fingerprint.detection.evidence import Evidence
@@ -31,7 +31,7 @@ from tests.harness.adapters import adapter_for
 from tests.harness.arbitration import FIXTURES, files_holding
 from tests.harness.marks import marked, sample_of
 from tests.harness.processes import server
-from tests.harness.samples import linear_onnx_bundle
+from tests.harness.samples import linear_onnx_bundle, pixels_of
 from tests.harness.service import service_in_thread
 
 PROBES = "sample[:600]"
@@ -61,7 +61,10 @@ def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bu
     assert not files_holding(mark.key, arbitrator.state)
 
     ledger = open_ledger(Path("shop"))
-    for name in ("a", "b", THIEF, "c"):
+    for name in "ab":
+        ledger.create(name)
+    shutil.copytree("shop", "restored")
+    for name in (THIEF, "c"):
         ledger.create(name)
     serving = ["--encoder", bundle, "--registration", "r.json", "--engine", "torch"]
     with server("serve", *serving, "--state", "shop") as service:
@@ -76,15 +79,32 @@ def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bu
     verdict = cli.json(*claim, "--state", "shop", "--out", "case")
     assert verdict["verdict"] == "stolen"
     assert verdict["p"] < 1e-6
-    assert [(each["slot"], each["account"]) for each in verdict["traced"]] == [(2, THIEF)]
+    slot, (traced,) = ledger.account(THIEF).slot, verdict["traced"]
+    assert verdict["tracing"]["slots"] == 100_000
+    assert (traced["slot"], traced["account"]) == (slot, THIEF)
+    assert traced["warnings"] == []
+    assert sum(each["used"] for each in traced["purchases"]) == 600
+    assert {each["registration"] for each in traced["purchases"]} == {verdict["registration"]}
     assert not files_holding("mallory", Path("case"))
     assert not files_holding(mark.key, Path("case"))
-    assert "Traced to slot 2." in Path("case/report.html").read_text()
-    assert f"the account {THIEF} in shop" in cli.text(*claim, "--state", "shop")
+    assert f"Traced to slot {slot}." in Path("case/report.html").read_text()
+    text = cli.text(*claim, "--state", "shop")
+    assert f"the account {THIEF} in shop" in text
+    assert f"{THIEF} bought 600 image(s) of the model default under this registration" in text
     listed = cli.json("keys", "list", "--verdict", "case", "--state", "shop")["accounts"]
     assert [account["name"] for account in listed] == [THIEF]
     Path("key.pem").write_bytes(httpx.get(f"{arbitrator.url}/v1/public-key").content)
-    assert "Traced to slot 2" in cli.text("verify", "case", "--public-key", "key.pem")
+    assert f"Traced to slot {slot}" in cli.text("verify", "case", "--public-key", "key.pem")
+
+    # A copy of the ledger from before the thief came names nobody, whoever has bought since.
+    restored = open_ledger(Path("restored"))
+    with service_in_thread(load_encoder(bundle), restored, mark=mark) as service:
+        client = EmbeddingsClient(service.url, restored.create("innocent"))
+        client.embed(pixels_of(load_images("sample[:100]")))
+    text = cli.text(*claim, "--state", "restored")
+    assert f"This ledger has no slot {slot}." in text
+    assert "innocent" not in text
+    assert cli.json("keys", "list", "--verdict", "case", "--state", "restored")["accounts"] == []
 
     # A new encoder gets a new registration and key, and the old one still convicts.
     newer = cli.json("register", other_bundle, "--data", PROBES, "--out", "n.json", *party.options)
@@ -95,6 +115,8 @@ def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bu
     assert again["p"] == verdict["p"]
     assert again["counts"]["registrations"] == 2
     assert "account" not in again["traced"][0]
+    open_ledger(Path("state")).create("elsewhere", slot=slot)  # This is the default ledger.
+    assert cli.json(*claim)["traced"][0]["account"] is None
     leak = cli.json("claim", "r.json", bundle, *party.options)
     assert leak["verdict"] == "inconclusive"
     assert leak["traced"] == []

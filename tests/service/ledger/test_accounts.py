@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from encoderguard import EncoderGuardError
 from encoderguard.api.keys import hash_key
 from service.ledger.interface import Lease
 
@@ -32,7 +33,8 @@ def test_an_account_outlives_its_keys_and_keeps_its_slot(ledger, name):
     ledger.revoke(name)
     assert ledger.authenticate(second) is None
     assert ledger.account(name).revoked is True
-    assert ledger.authenticate(ledger.create(f"{name} 2")).slot == slot + 1
+    with pytest.raises(EncoderGuardError, match="is taken"):
+        ledger.create(f"{name} 2", slot=slot)
     ledger.top_up(name, 5)
     back = ledger.authenticate(ledger.rotate(name))
     assert back.slot == slot
@@ -45,7 +47,7 @@ def test_accounts_opened_at_once_get_distinct_slots(store, ledger):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: store.open().create(f"at once {n}"), range(16)))
     slots = [account.slot for account in ledger.accounts()]
-    assert slots == list(range(len(slots)))
+    assert len(set(slots)) == len(slots)
     assert len(slots) >= 16
 
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from redis import Redis
 
-from service.ledger import open_ledger, redis_ledger, sqlite_charges
+from service.ledger import interface, open_ledger
 from service.ledger.errors import (
     BudgetReservedError,
     LedgerUnavailableError,
@@ -18,6 +19,7 @@ from service.ledger.interface import FREE_REPEATS, MAX_BUDGET, Lease, Receipt
 from tests.harness.processes import redis_server
 
 RECEIPT = Receipt("k", "body")
+FIRST, RETRY = (Receipt("request", "request", attempt) for attempt in ("first", "retry"))
 
 
 class Customer:
@@ -150,12 +152,69 @@ def test_a_refusal_a_release_or_another_account_leaves_no_receipt(ledger, custom
     assert customer.used == 2
 
 
-def test_a_receipt_expires(customer, monkeypatch):
-    for module in (redis_ledger, sqlite_charges):
-        monkeypatch.setattr(module, "RECEIPT_SECONDS", -1)
+@pytest.mark.parametrize(
+    ("receipt", "lifetime"), [(RECEIPT, "RECEIPT_SECONDS"), (RETRY, "KEYLESS_RECEIPT_SECONDS")]
+)
+def test_a_receipt_expires(customer, monkeypatch, receipt, lifetime):
+    monkeypatch.setattr(interface, lifetime, -1)
     for _ in range(2):
-        customer.charge(1, RECEIPT)
+        customer.charge(1, receipt)
     assert customer.used == 2
+
+
+def test_without_a_key_only_a_retry_of_a_charged_request_is_free(customer):
+    customer.charge(1, RETRY)
+    customer.charge(1, FIRST)
+    assert customer.used == 2
+    for _ in range(FREE_REPEATS):
+        customer.charge(1, RETRY)
+    assert customer.used == 2
+    customer.charge(1, RETRY)
+    assert customer.used == 3
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["first ends first", "retry ends first"])
+def test_a_retry_and_its_open_attempt_are_charged_once(ledger, customer, order):
+    for lease in [customer.reserve(2, FIRST), customer.reserve(2, RETRY)][::order]:
+        ledger.commit(lease)
+    assert customer.used == 2
+    customer.charge(3)  # Neither has left a reservation.
+
+
+def test_a_dead_attempt_does_not_block_its_retry(ledger, customer):
+    customer.reserve(5, FIRST)
+    customer.charge(5, RETRY)
+    assert customer.used == 5
+
+
+def test_one_retry_does_not_pay_for_two_open_attempts(ledger, customer):
+    first, second = customer.reserve(1, FIRST), customer.reserve(1, FIRST)
+    customer.charge(1, RETRY)
+    for lease in (first, second):
+        ledger.commit(lease)
+    assert customer.used == 2
+
+
+def test_a_free_retry_counts_against_the_rate_limit(ledger, name):
+    customer = Customer(ledger, name, None, 2)
+    for receipt in (FIRST, RETRY):
+        customer.charge(1, receipt)
+    with pytest.raises(RateLimitedError):
+        customer.reserve(1, RETRY)
+
+
+def test_purchases_are_recorded_by_day_model_and_registration(ledger, name):
+    slot = Customer(ledger, name).slot
+    items = [("b", "r1", "2026-01-02"), ("a", "", "2026-01-02"), ('"b" é', "r2", "2026-01-01")]
+    for item in (*items, items[0]):
+        ledger.commit(Lease(slot, 3, 30, None, *item))
+    for _ in range(2):
+        ledger.commit(Lease(slot, 1, 30, RECEIPT, *items[1]))
+    assert ledger.purchases(slot) == [
+        (slot, "2026-01-01", '"b" é', "r2", 3),
+        (slot, "2026-01-02", "a", "", 4),
+        (slot, "2026-01-02", "b", "r1", 6),
+    ]
 
 
 def test_a_rate_limit_allows_a_minutes_images_at_once(ledger, name):
@@ -181,7 +240,7 @@ def test_redis_undoes_a_call_whose_reply_was_lost_or_that_comes_late(tmp_path):
     with redis_server(tmp_path) as redis:
         ledger = open_ledger(tmp_path, redis.url)
         customer = Customer(ledger, "acme", 5)
-        for receipt in (None, RECEIPT):
+        for receipt in (None, RECEIPT, FIRST):
             unheard = customer.reserve(2, receipt)
             ledger.commit(unheard)
             for _ in range(2):
@@ -189,9 +248,35 @@ def test_redis_undoes_a_call_whose_reply_was_lost_or_that_comes_late(tmp_path):
             with pytest.raises(LedgerUnavailableError):
                 ledger.commit(unheard)
             assert customer.used == 0
+            assert ledger.purchases(customer.slot) == []
 
         unheard = customer.reserve(2, RECEIPT)
         ledger.commit(unheard)
         customer.charge(2, RECEIPT)  # The retry is answered, so the charge must stand.
         ledger.release(unheard)
         assert customer.used == 2
+
+        unheard = customer.reserve(1, FIRST)
+        ledger.commit(unheard)
+        customer.charge(1, RETRY)
+        customer.charge(1, FIRST)  # This renews the receipt, which hides that it was used.
+        ledger.release(unheard)
+        assert customer.used == 4
+
+
+@pytest.mark.parametrize(
+    ("setting", "wrong", "right"),
+    [
+        ("appendonly", "no", "yes"),
+        ("appendfsync", "everysec", "always"),
+        ("no-appendfsync-on-rewrite", "yes", "no"),
+        ("maxmemory-policy", "allkeys-lru", "noeviction"),
+    ],
+)
+def test_a_redis_that_can_forget_is_warned_of(tmp_path, caplog, setting, wrong, right):
+    with redis_server(tmp_path) as redis, Redis.from_url(redis.url) as client:
+        open_ledger(tmp_path, redis.url)
+        assert caplog.text == ""
+        client.config_set(setting, wrong)
+        open_ledger(tmp_path, redis.url)
+    assert f"Run it with --{setting} {right}." in caplog.text

@@ -11,9 +11,22 @@ import redis
 from encoderguard import EncoderGuardError
 from service.ledger import open_ledger
 from service.ledger.interface import Account, Lease, Receipt
+from tests.harness.ledgers import assert_is_the_frozen_ledger
 from tests.harness.processes import redis_server
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+def load_into_redis(server, fixture):
+    client = redis.Redis.from_url(server.url)
+    for key, value in json.loads((FIXTURES / fixture).read_text()).items():
+        if isinstance(value, dict):
+            client.hset(key, mapping=value)
+        elif isinstance(value, list):
+            (client.sadd if key.endswith("taken_slots") else client.rpush)(key, *value)
+        else:
+            client.set(key, value)
+    return client
 
 
 def assert_opens_whole(ledger):
@@ -25,6 +38,9 @@ def assert_opens_whole(ledger):
         ledger.reserve(lease)
         ledger.commit(lease)
     assert ledger.account("acme").remaining == 0
+    assert [each.images for each in ledger.purchases(0)] == [6]
+    assert ledger.slot_grants() == [(0, "acme", None, None), (1, "gone", None, None)]
+    assert all(2 <= ledger.authenticate(ledger.create(name)).slot < 1000 for name in "abc")
     ledger.exempt("acme")
     assert ledger.fill_buckets(0, "grid", 8, [1, 5]) == 2
     assert ledger.account("acme").exempt is True
@@ -44,11 +60,9 @@ def test_sqlite_opens_revision_0001_and_refuses_a_later_release(tmp_path):
 
 def test_redis_opens_version_1_and_refuses_a_later_release(tmp_path):
     with redis_server(tmp_path) as server:
-        client = redis.Redis.from_url(server.url)
-        for key, value in json.loads((FIXTURES / "redis-ledger-1.json").read_text()).items():
-            client.hset(key, mapping=value) if isinstance(value, dict) else client.set(key, value)
+        client = load_into_redis(server, "redis-ledger-1.json")
         assert_opens_whole(open_ledger(tmp_path, server.url))
-        assert client.getset("encoderguard:format_version", 99) == b"4"
+        assert client.getset("encoderguard:format_version", 99) == b"5"
         with pytest.raises(EncoderGuardError, match="Upgrade"):
             open_ledger(tmp_path, server.url)
         assert client.get("encoderguard:format_version") == b"99"
@@ -59,3 +73,18 @@ def test_sqlite_opens_later_revisions(tmp_path, revision):
     with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
         database.executescript((FIXTURES / f"ledger-{revision}.sql").read_text())
     assert_opens_whole(open_ledger(tmp_path))
+
+
+def test_sqlite_opens_revision_0005(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
+        database.executescript((FIXTURES / "ledger-0005.sql").read_text())
+    assert_is_the_frozen_ledger(open_ledger(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("version", "check"), [(4, assert_opens_whole), (5, assert_is_the_frozen_ledger)]
+)
+def test_redis_opens_later_versions(tmp_path, version, check):
+    with redis_server(tmp_path) as server:
+        load_into_redis(server, f"redis-ledger-{version}.json")
+        check(open_ledger(tmp_path, server.url))

@@ -32,7 +32,7 @@ def embed(service, key, images=IMAGES):
 
 def test_an_account_keeps_its_mark_in_any_batch_route_key_and_replica(encoder, mark, tmp_path):
     ledger, clean = open_ledger(tmp_path), sample_of(encoder, "sample[:12]")
-    keys = [ledger.create(name) for name in "ab"]
+    keys = [ledger.create(name, slot=slot) for slot, name in enumerate("ab")]
     expected = [marked(mark, clean, slot) for slot in (0, 1)]
     assert (
         min(relative_distance(*expected), relative_distance(expected[0], clean.embeddings)) > 0.005
@@ -55,7 +55,10 @@ def test_an_account_keeps_its_mark_in_any_batch_route_key_and_replica(encoder, m
         with replica.customer("c") as http:
             answer = http.post("/v1/embeddings", json={"input": as_base64(IMAGES[0])}).json()
     row = np.array([answer["data"][0]["embedding"]])
-    assert relative_distance(row, marked(mark, clean, 2)[:1]) < TOLERANCES["fp32"]
+    assert (
+        relative_distance(row, marked(mark, clean, ledger.account("c").slot)[:1])
+        < TOLERANCES["fp32"]
+    )
 
 
 def test_the_revision_changes_with_the_mark(encoder, mark, tmp_path):
@@ -69,12 +72,29 @@ def test_the_revision_changes_with_the_mark(encoder, mark, tmp_path):
 
 def test_an_account_beyond_the_slots_is_served_and_reported_once(encoder, mark, tmp_path, caplog):
     ledger = open_ledger(tmp_path)
-    keys = [ledger.create(name) for name in "abc"]
+    keys = [ledger.create(name, slot=slot) for slot, name in enumerate("abc")]
     with service_in_thread(encoder, ledger, mark=mark) as service:
         for key, count in ((keys[1], 0), (keys[2], 1), (keys[2], 1)):
             embed(service, key)
             assert metric(service.url, "untraceable_accounts") == count
     assert caplog.text.count("Slot 2 is beyond the registration's 2") == 1
+
+
+def test_an_account_beyond_the_slots_gets_a_free_one_with_its_first_purchase(
+    encoder, mark, store, name
+):
+    ledger, clean = store.open(), sample_of(encoder, "sample[:12]")
+    ledger.create(f"{name} idle", slot=7)
+    key = ledger.create(name, slot=8)
+    for _ in range(2):
+        with service_in_thread(encoder, ledger, mark=mark) as service:
+            with ThreadPoolExecutor(4) as threads:
+                answers = list(threads.map(embed, [service] * 4, [key] * 4))
+            (slot,) = ledger.account(name).other_slots
+            for each in answers:
+                assert relative_distance(each, marked(mark, clean, slot)) < TOLERANCES["fp32"]
+    assert slot in (0, 1)
+    assert ledger.authenticate(ledger.create(f"{name} new")).slot == 1 - slot
 
 
 def test_an_encoders_nan_is_still_reported_and_free(encoder, mark, tmp_path):

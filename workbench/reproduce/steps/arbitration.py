@@ -21,7 +21,7 @@ from workbench.operations.registration import RegistrationFile, register_encoder
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
 from workbench.reproduce.steps.models import ModelStep, ServableStep, TrainingSetStep
-from workbench.reproduce.steps.purchases import buyer_slots
+from workbench.reproduce.steps.purchases import SLOTS, buyer_slots
 from workbench.reproduce.steps.servers import Server
 from workbench.runtime.servers import start_arbitrator
 
@@ -110,6 +110,7 @@ class RegisterStep(ServableStep):
                 self.file(context),
                 enrolment=enrolment.folder(context) if enrolment else None,
                 data=self.probes.data if isinstance(self.probes, ImageSlice) else None,
+                slots=SLOTS,
                 run=context.run_options(),
             )
             if enrolment:  # The first claim trains the reference encoders, which later ones reuse.

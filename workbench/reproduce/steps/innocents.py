@@ -19,12 +19,13 @@ from encoderguard.fingerprint.detection.readings import take_readings
 from encoderguard.fingerprint.detection.significance import StatisticsByReading, evaluate_statistics
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.sample import Sample
-from encoderguard.fingerprint.settings import DEFAULT_SLOTS, QualityLimits
+from encoderguard.fingerprint.settings import QualityLimits
 from encoderguard.fingerprint.signs import common_signs, slot_signs
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
 from workbench.reproduce.steps.false_accusations import LEVELS
 from workbench.reproduce.steps.models import ModelStep
+from workbench.reproduce.steps.purchases import SLOTS
 
 
 def _smallest_p(
@@ -81,11 +82,11 @@ class FreshKeysStep(Step):
         keys = [reproducible_secret("fresh key", seed, number).key for number in range(self.keys)]
         common, slots = [each.common for each in readings], [each.slot for each in readings]
         best_slot = [
-            _smallest_p(slots, partial(slot_signs, key), DEFAULT_SLOTS).min(axis=1) for key in keys
+            _smallest_p(slots, partial(slot_signs, key), SLOTS).min(axis=1) for key in keys
         ]
         log10_p = {
             "verdict": _smallest_p(common, lambda n, size: common_signs(keys[n], size), len(keys)),
-            "slot": np.transpose(best_slot) + math.log10(DEFAULT_SLOTS),
+            "slot": np.transpose(best_slot) + math.log10(SLOTS),
         }
         return {
             f"{number}: {kind} at {level}": int(np.sum(row <= math.log10(level)))

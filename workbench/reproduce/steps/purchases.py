@@ -22,6 +22,8 @@ from workbench.reproduce.steps.base import Figures, Step, StepContext
 from workbench.reproduce.steps.models import ModelStep, ServableStep
 from workbench.runtime.servers import start_service
 
+SLOTS = 1_000
+"""How many slots the experiments register and trace."""
 _ACCOUNTS = 20
 
 
@@ -38,7 +40,7 @@ def _open_accounts(context: StepContext, served: ServableStep, count: int) -> tu
     server = context.servers.shared(name, partial(start_service, **files))
     ledger = open_ledger(server.state)
     for slot in range(len(ledger.accounts()), _ACCOUNTS):
-        ledger.create(f"account {slot}")
+        ledger.create(f"account {slot}", slot=slot)
     return server.url, [ledger.rotate(f"account {slot}") for slot in buyer_slots(context, count)]
 
 
