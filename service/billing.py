@@ -56,10 +56,10 @@ class Billing:
             logger.error("The ledger took no write for %d s. It may be locked.", _MAX_PING_SECONDS)
             raise LedgerUnavailableError from None
 
-    async def record_registration(self, mark: Mark) -> None:
-        """Record in the ledger that the mark's registration is being served."""
+    def record_registration(self, mark: Mark) -> None:
+        """Record that the mark's registration is being served. This call waits for the ledger."""
         served = ServedRegistration(mark.registration, mark.slots, time.time())
-        await asyncio.to_thread(self.ledger.record_registration, served)
+        self.ledger.record_registration(served)
 
     async def make_traceable(self, account: Account, mark: Mark) -> Account:
         """Return the account with a slot among the mark's, which it is given if one is free."""

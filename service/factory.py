@@ -147,6 +147,8 @@ def assemble_service(
     model = _model_card(encoder, classifier, settings, revision)
     metrics, replicas = Metrics(), Replicas(ledger, revision)
     billing = Billing(ledger, settings.lease_seconds)
+    if mark:
+        billing.record_registration(mark)
     queue = QueueCapacity(Capacity(settings.queue_bytes), Capacity(settings.queue_images))
     _add_gauges(metrics, queue, replicas, early_stages + defence_stages)
 

@@ -82,7 +82,7 @@ class Service:
             await self.billing.maintain_leases()
             await self.replicas.announce()
             if mark := self.handlers["embeddings"].mark:
-                await self.billing.record_registration(mark)
+                await asyncio.to_thread(self.billing.record_registration, mark)
         except LedgerUnavailableError:
             pass  # The ledger has logged the cause, and /readyz reports it.
         except Exception:

@@ -71,6 +71,7 @@ local version, by_name, grants, taken, registrations = unpack(KEYS)
 local found, prefix = tonumber(redis.call('GET', version)) or 0, ARGV[2]
 if found >= tonumber(ARGV[1]) then return found end
 redis.call('SET', version, ARGV[1])
+if redis.call('EXISTS', grants) == 1 then return found end
 for slot = 0, redis.call('HLEN', by_name) - 1 do
     local name = redis.call('HGET', prefix .. slot, 'name')
     redis.call('RPUSH', grants, cjson.encode({slot, name, cjson.null, cjson.null}))
