@@ -75,19 +75,15 @@ class RequestHandler:
         def parse_and_hash(body: bytes) -> tuple[ParsedRequest, Receipt]:
             return parse(body), self._receipt(account, idempotency_key, _is_retry(request), body)
 
-        with (
-            self.queue.bytes.hold(slot) as hold_bytes,
-            self.queue.images.hold(slot) as hold_images,
-        ):
-            hold_images(1)  # The true count is known only after parsing.
-            body = await read_body(request, hold_bytes)
+        with self.queue.admit(slot) as admission:
+            body = await read_body(request, admission)
             if may_parse_inline and len(body) <= _MAX_INLINE_BYTES:
                 parsed, receipt = parse_and_hash(body)
             else:
                 parsed, receipt = await self.pipeline.in_thread(slot, partial(parse_and_hash, body))
             del body  # The body may be large, and the wait for the engine long.
             count = request.state.images = len(parsed.images)
-            hold_images(count)
+            admission.hold_images(count)
             registration = self.mark.registration if self.mark else ""
             async with self.billing.charge(slot, count, receipt, self.model.id, registration):
                 if self.mark:

@@ -1,33 +1,57 @@
 """Reading a request's body, and noticing a caller who hangs up."""
 
 import asyncio
-from collections.abc import Callable
+import io
 
 from fastapi import Request
 
 from encoderguard.errors import ApiError
+from service.scheduling.capacity import Admission
 
-MAX_STALL_SECONDS = 30  # The longest wait for the next piece of a body.
+# A body has stalled if fewer than this many bytes of it come in this many seconds.
+MIN_PROGRESS_BYTES = 1024
+MAX_STALL_SECONDS = 30
 
 
-async def read_body(request: Request, hold_bytes: Callable[[int], None]) -> bytes:
-    """Read a request's body. `hold_bytes` is told each size before it is kept, and may refuse."""
-    hold_bytes(int(request.headers.get("content-length", 0)))
-    chunks, size = [], 0
-    while True:
-        try:
-            async with asyncio.timeout(MAX_STALL_SECONDS):
-                message = await request.receive()
-        except TimeoutError:
-            stalled = f"No more of the body came for {MAX_STALL_SECONDS} s. Send the request again."
-            raise ApiError(408, "body_stalled", stalled, headers={"Connection": "close"}) from None
-        if message["type"] == "http.disconnect":
-            raise disconnected_error()
-        size += len(message["body"])
-        hold_bytes(size)
-        chunks.append(message["body"])
-        if not message.get("more_body"):
-            return b"".join(chunks)
+async def read_body(request: Request, admission: Admission) -> bytes:
+    """Read a request's body, and hold space in the queue for each piece before it is kept."""
+    try:
+        async with asyncio.timeout(None) as deadline:
+            return await _receive(request, admission, deadline)
+    except TimeoutError:
+        admission.raise_if_dropped()
+        stalled = (
+            f"Fewer than {MIN_PROGRESS_BYTES:,} bytes of the body came in {MAX_STALL_SECONDS} s. "
+            "Send the request again."
+        )
+        raise ApiError(408, "body_stalled", stalled, headers={"Connection": "close"}) from None
+
+
+async def _receive(request: Request, admission: Admission, deadline: asyncio.Timeout) -> bytes:
+    """Receive a body. The `deadline` passes when the body stalls, or the queue drops the upload."""
+    clock = asyncio.get_running_loop().time
+
+    def stop_waiting() -> None:
+        if not deadline.expired():
+            deadline.reschedule(clock())
+
+    admission.begin_upload(int(request.headers.get("content-length", 0)), on_drop=stop_waiting)
+    progressed_at, progressed_to = clock(), 0
+    # A list of the pieces would take many times the body's size, if they came a byte at a time.
+    with io.BytesIO() as body:
+        while True:
+            deadline.reschedule(progressed_at + MAX_STALL_SECONDS)
+            message = await request.receive()
+            if message["type"] == "http.disconnect":
+                raise disconnected_error()
+            size = body.tell() + len(message["body"])
+            admission.hold_bytes(size)
+            body.write(message["body"])
+            if not message.get("more_body"):
+                admission.end_upload(size)
+                return body.getvalue()
+            if size - progressed_to >= MIN_PROGRESS_BYTES:
+                progressed_at, progressed_to = clock(), size
 
 
 async def wait_for_disconnect(request: Request) -> None:
