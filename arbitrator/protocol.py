@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import IO
 
 from arbitrator import schemas
-from arbitrator.claims.committed_images import images_by_role, own_split_images
+from arbitrator.claims.committed_images import enrolment_secret, images_by_role, own_split_images
 from arbitrator.claims.fingerprint import derive_key
 from arbitrator.claims.selection import exposure_of, select_within_budget
 from arbitrator.context import Context
@@ -73,7 +73,7 @@ class Arbitrator:
         with self._registry.records(party) as records:
             number = records.count(schemas.Enrolment) + 1
             _require_within_limit(number, self._limits.max_enrolments, "enrolments")
-            secret = self.context.secret.for_enrolment(party, number, dataset.sha256)
+            secret = enrolment_secret(self.context, records, number, dataset.sha256)
             enrolment = schemas.Enrolment(
                 id=new_id(schemas.Enrolment),
                 number=number,

@@ -8,6 +8,9 @@ from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.pool import Pool
 from arbitrator.dataset_inference.views import Views
 from arbitrator.schemas import Enrolment, Registration
+from arbitrator.secret import Secret
+from arbitrator.storage.registry import PartyRecords
+from arbitrator.storage.restores import entry_secret
 from encoderguard.images.image_set import ImageSet
 
 # The roles that a set of images can have in a claim. Each seeds the order of its queries to an API,
@@ -71,12 +74,21 @@ def images_by_role(
     return by_role
 
 
+def enrolment_secret(
+    context: Context, records: PartyRecords, number: int, dataset_sha256: str
+) -> Secret:
+    """Return the secret from which the split and the seed of a party's enrolment are drawn."""
+    salted = entry_secret(context.secret, records.restores(), records.party, Enrolment, number)
+    return salted.for_enrolment(records.party, number, dataset_sha256)
+
+
 def enrolled_images(context: Context, party: str, enrolment: Enrolment) -> CommittedImages:
     """Return an enrolment's members and held-out images."""
     images = context.uploads.images(enrolment.dataset)
     pool = Pool.from_indices(images, enrolment.members, enrolment.held_out)
+    with context.registry.records(party) as records:
+        secret = enrolment_secret(context, records, enrolment.number, enrolment.dataset_sha256)
     # The seed is as secret as the split, and independent of it.
-    secret = context.secret.for_enrolment(party, enrolment.number, enrolment.dataset_sha256)
     seed = secret.derive("tests").as_seed()
     inference = InferenceSetup(pool, enrolment.settings)
     return CommittedImages(pool.images, inference, seed, enrolment.id)

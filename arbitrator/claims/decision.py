@@ -36,6 +36,9 @@ def reach_verdict(
     decision, log10_p = decide(findings.tests.values(), registration.level)
     log10_p_all_tries = bonferroni(log10_p, counts.tries)
     fields = dict(findings) | {"format_version": max(2, registration.format_version)}
+    if restores := [each.disclosed for each in records.restores()]:
+        oldest_first = sorted(restores, key=lambda each: each.restored_at)
+        fields |= {"format_version": 5, "restores": oldest_first}
     if findings.traced and decision != "stolen":
         fields["traced"] = []
     is_api = findings.remote is not None

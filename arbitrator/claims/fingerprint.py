@@ -5,6 +5,7 @@ from arbitrator.context import Context
 from arbitrator.schemas import Dataset, Registration
 from arbitrator.secret import Secret
 from arbitrator.storage.registry import PartyRecords
+from arbitrator.storage.restores import entry_secret
 from encoderguard.fingerprint.detection.evidence import Evidence
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
 from encoderguard.fingerprint.detection.readings import take_readings
@@ -15,12 +16,16 @@ from encoderguard.fingerprint.sample import Sample
 def derive_key(secret: Secret, records: PartyRecords, registration: Registration) -> str:
     """Derive the fingerprint's key from the arbitrator's secret and all that the owner committed.
 
-    The key depends on the whole commitment. So even if the registry is restored from a backup and a
-    `number` comes up again, an owner cannot commit anything new to a key that it has seen.
+    The key depends on the whole commitment. So even if an old copy of the registry is put back by
+    hand and a `number` comes up again, an owner cannot commit anything new to a key it has seen.
     """
     image_hashes = [records.get(Dataset, each).sha256 for each in records.dataset_ids(registration)]
     commitment = registration.fingerprint
-    return secret.derive(
+    assert registration.number
+    salted = entry_secret(
+        secret, records.restores(), records.party, Registration, registration.number
+    )
+    return salted.derive(
         "fingerprint",
         records.party,
         registration.number,

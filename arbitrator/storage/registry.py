@@ -1,6 +1,7 @@
 """The arbitrator's database: parties, and what each has committed. No entry is ever removed."""
 
 import secrets
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 from arbitrator import schemas
 from arbitrator.schemas import Entry
 from arbitrator.storage.databases import open_registry
+from arbitrator.storage.restores import RestoreRecord, read_restores
 from arbitrator.verdicts.verdict import Counts
 from encoderguard.api.keys import check_name, hash_key, new_key
 from encoderguard.errors import ApiError, EncoderGuardError
@@ -113,6 +115,10 @@ class PartyRecords:
             suspects=len(self.distinct_suspects(self.all(schemas.Claim))),
         )
 
+    def restores(self) -> list[RestoreRecord]:
+        """Return the arbitrator's restores from a backup, which concern every party."""
+        return read_restores(self._connection)
+
     def _has_party_and_kind(self, kind: type[Entry]) -> sa.ColumnElement[bool]:
         return (self._entries.c.party == self.party) & (self._entries.c.kind == kind.kind)
 
@@ -120,6 +126,11 @@ class PartyRecords:
         query = sa.select(self._entries.c.body).where(self._has_party_and_kind(kind), *where)
         bodies = self._connection.scalars(query.order_by(self._entries.c.number))
         return [kind.model_validate_json(body) for body in bodies]
+
+
+def _key_columns(key: str) -> dict[str, object]:
+    """Return what is stored of a new key. By its time, a restore tells which of two is newer."""
+    return {"key_hash": hash_key(key), "key_issued_at": time.time()}
 
 
 class Registry:
@@ -138,7 +149,7 @@ class Registry:
         key = new_key()
         try:
             with self._engine.begin() as connection:
-                connection.execute(self._parties.insert().values(name=name, key_hash=hash_key(key)))
+                connection.execute(self._parties.insert().values(name=name, **_key_columns(key)))
         except sa.exc.IntegrityError:
             raise EncoderGuardError(
                 f"The party {name!r} exists. Use `arbitrator keys rotate` for a new key."
@@ -151,7 +162,7 @@ class Registry:
         key = new_key()
         update = self._parties.update().where(self._parties.c.name == name)
         with self._engine.begin() as connection:
-            if not connection.execute(update.values(key_hash=hash_key(key))).rowcount:
+            if not connection.execute(update.values(**_key_columns(key))).rowcount:
                 raise EncoderGuardError(f"There is no party {name!r}. Check the name and --state.")
         return key
 

@@ -4,11 +4,11 @@ A signature covers every field, so a new field must be an `optional_field`, or t
 were signed without it would no longer verify once they are read and written again.
 """
 
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from arbitrator.dataset_inference.outcomes import (
     Histogram,
@@ -46,6 +46,13 @@ class Counts(Frozen):
         A test rests on one enrolment's split or one registration's key, and on one suspect.
         """
         return max(self.enrolments, self.registrations) * self.suspects
+
+
+class Restore(Frozen):
+    """A restore of the arbitrator from a backup. Any try between the two times is not counted."""
+
+    backup_made_at: AwareDatetime
+    restored_at: AwareDatetime
 
 
 class Match(Frozen):
@@ -139,16 +146,18 @@ class _DecisionFields(Record):
     p_all_tries: float | None = optional_field()
     """The verdict's `p`, multiplied by the party's number of tries as well."""
     log10_p_all_tries: float | None = optional_field()
+    restores: list[Restore] | None = optional_field()
+    """Every restore of the arbitrator before this verdict, oldest first."""
 
 
 class Verdict(Findings, _DecisionFields):
     """The signed result of a claim: the decision, the findings, and what was judged and when."""
 
     description = "a verdict"
-    newest_version = 4
+    newest_version = 5
 
     format_version: int = 2
-    """The version is 2, or 3 with a fingerprint, or 4 with an adapter."""
+    """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 5 after a restore."""
     party: str | None = optional_field()
     claim: Id
     registration: Id
@@ -171,3 +180,19 @@ class Verdict(Findings, _DecisionFields):
     encoderguard_version: str
     public_key_sha256: str | None = optional_field()
     signature: str | None = optional_field()
+
+    @property
+    def restore_warning(self) -> str | None:
+        """The sentences that disclose the arbitrator's restores, or None if it has had none."""
+        if not self.restores:
+            return None
+        periods = ", and ".join(
+            f"from {each.backup_made_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} "
+            f"to {each.restored_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+            for each in self.restores
+        )
+        return (
+            f"The arbitrator was restored from a backup, and lost its records {periods}. "
+            "The claimant may have made more tries than are counted, so the p for all tries may "
+            "be too small."
+        )
