@@ -96,6 +96,8 @@ def verdict_sentences(verdict: Verdict, naming: "Naming | None" = None) -> list[
             f"registration(s) and {counts.suspects} suspect(s), "
             f"p = {format_p_value(verdict.log10_p_all_tries or 0)}."
         )
+    if verdict.restore_warning:
+        lines.append(verdict.restore_warning)
     lines += _tracing_sentences(verdict, naming)
     if verdict.match:
         lines.append(f"Separate finding: the suspect {verdict.match.finding}.")

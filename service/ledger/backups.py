@@ -1,0 +1,148 @@
+"""Backing up a ledger, and restoring one without undoing what keeps customers safe."""
+
+import logging
+import sqlite3
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.storage.backups import Backup
+from service.ledger import has_ledger, open_ledger
+from service.ledger.interface import SQLITE_FILE
+from service.ledger.rows import AccountRow, Restore, Snapshot
+
+logger = logging.getLogger(__name__)
+
+_MEMBER = "service/ledger.json"
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What a restore lost, as far as the ledger that it replaced shows."""
+
+    accounts: list[str]
+    """The accounts that were opened after the backup. Their slots will never be given again."""
+    charges: dict[str, int]
+    """The images that each account was charged for after the backup."""
+    changed_limits: list[str]
+    """The accounts whose budget, rate limit, exemption or route had changed since the backup."""
+    kept_keys: list[str]
+    """The accounts whose key was revoked or rotated after the backup, and stays so."""
+
+
+@dataclass(frozen=True)
+class RestoredLedger:
+    """The outcome of restoring a ledger."""
+
+    accounts: int
+    losses: Losses | None
+    """None if no ledger with accounts was replaced, so that there was nothing to compare."""
+    damaged_file: Path | None
+    """Where a damaged ledger that lay in the state folder was moved to."""
+
+
+def back_up_ledger(backup: Backup, state: Path, redis: str | None) -> int:
+    """Add a snapshot of the ledger to a backup, and return its number of accounts."""
+    snapshot = open_ledger(state, redis).snapshot()
+    if not snapshot.accounts:
+        logger.warning("The ledger has no accounts. Check --state or --redis.")
+    backup.archive.writestr(_MEMBER, snapshot.model_dump_json())
+    return len(snapshot.accounts)
+
+
+def _read_snapshot(backup: Backup) -> Snapshot:
+    """Return the ledger's snapshot in a backup."""
+    with reported_as(EncoderGuardError, "The backup's ledger cannot be read"):
+        return Snapshot.parse(backup.archive.read(_MEMBER), "The backup's ledger")
+
+
+def check_restorable(backup: Backup, state: Path, redis: str | None, *, force: bool) -> None:
+    """Refuse a backup whose ledger cannot be read, and without `force` a store that has one."""
+    _read_snapshot(backup)
+    if force or not (redis or has_ledger(state)):
+        return
+    if (not redis and _is_damaged(state)) or open_ledger(state, redis).slot_grants():
+        raise EncoderGuardError(
+            f"{'Redis' if redis else state} already holds a ledger. Add --force to replace it. "
+            "Do not delete it: `restore` keeps its revocations, and the slots that it gave out."
+        )
+
+
+def restore_ledger(backup: Backup, state: Path, redis: str | None) -> RestoredLedger:
+    """Replace the ledger by the backup's in one transaction, even while a service runs on it.
+
+    From the ledger that is replaced it keeps the later keys, and every slot that was given out.
+    """
+    saved, damaged_file = _read_snapshot(backup), None
+    if not redis and has_ledger(state) and _is_damaged(state):
+        damaged_file = state / f"{SQLITE_FILE}.damaged-{int(time.time())}"
+        for suffix in ("-wal", "-shm", ""):
+            if (path := state / f"{SQLITE_FILE}{suffix}").exists():
+                path.rename(f"{damaged_file}{suffix}")
+    ledger = open_ledger(state, redis)
+    replaced = ledger.snapshot()
+    restore = Restore(backup.manifest.made_at.timestamp(), time.time())
+    restored = _with_later_changes(saved, replaced, restore)
+    ledger.replace(restored)
+    losses = _losses(saved, restored, replaced) if replaced.accounts else None
+    return RestoredLedger(len(restored.accounts), losses, damaged_file)
+
+
+def _is_damaged(state: Path) -> bool:
+    """Return whether SQLite finds the ledger's file corrupt, and not merely locked or full."""
+    try:
+        with closing(sqlite3.connect(state / SQLITE_FILE)) as database:
+            return bool(database.execute("PRAGMA quick_check").fetchone() != ("ok",))
+    except sqlite3.DatabaseError as error:
+        return not isinstance(error, sqlite3.OperationalError)
+
+
+def _by_identity(snapshot: Snapshot) -> dict[tuple[int, str], AccountRow]:
+    return {(account.slot, account.name): account for account in snapshot.accounts}
+
+
+def _with_later_changes(saved: Snapshot, replaced: Snapshot, restore: Restore) -> Snapshot:
+    """Return the saved snapshot with the replaced one's later keys, slots and history."""
+    later_accounts, accounts = _by_identity(replaced), []
+    for identity, account in _by_identity(saved).items():
+        later = later_accounts.get(identity, account)
+        # Without times, the replaced ledger is taken to be the later, but it revives no key.
+        if _key_order(later) >= _key_order(account):
+            account = account._replace(key_hash=later.key_hash, key_changed_at=later.key_changed_at)
+        if later.other_slots.startswith(account.other_slots):
+            account = account._replace(other_slots=later.other_slots)
+        accounts.append(account)
+    served = {each.id: each for each in (*replaced.registrations, *saved.registrations)}
+    changes = {
+        "accounts": accounts,
+        "slot_grants": list(dict.fromkeys([*saved.slot_grants, *replaced.slot_grants])),
+        "registrations": list(served.values()),
+        "restores": sorted({*saved.restores, *replaced.restores, restore}, key=lambda r: r[1]),
+        "noise_secret": saved.noise_secret or replaced.noise_secret,
+    }
+    return saved.model_copy(update=changes)
+
+
+def _key_order(account: AccountRow) -> tuple[float, bool]:
+    return account.key_changed_at or 0, account.key_hash is None
+
+
+def _losses(saved: Snapshot, restored: Snapshot, replaced: Snapshot) -> Losses:
+    def limits(account: AccountRow) -> tuple[object, ...]:
+        return account.budget, account.rate_limit, account.exempt, account.route
+
+    before, after, losses = _by_identity(saved), _by_identity(restored), Losses([], {}, [], [])
+    for identity, later in _by_identity(replaced).items():
+        earlier = before.get(identity)
+        if (images := later.used - (earlier.used if earlier else 0)) > 0:
+            losses.charges[later.name] = images
+        if earlier is None:
+            losses.accounts.append(later.name)
+            continue
+        if limits(earlier) != limits(later):
+            losses.changed_limits.append(later.name)
+        if earlier.key_hash != after[identity].key_hash:
+            losses.kept_keys.append(later.name)
+    return losses
