@@ -149,8 +149,8 @@ class RedisLedger(Ledger):
             )
         keys = [VERSION, SLOTS_BY_NAME, SLOT_GRANTS, TAKEN_SLOTS, REGISTRATIONS]
         try:
-            arguments = [*keys, FORMAT_VERSION, ACCOUNT, time.time()]
-            found = self._redis.eval(_UPGRADE_SCRIPT, len(keys), *arguments)
+            arguments = FORMAT_VERSION, ACCOUNT, time.time()
+            found = self._redis.eval(_UPGRADE_SCRIPT, len(keys), *keys, *arguments)
         except redis.RedisError as error:
             raise EncoderGuardError(
                 f"Cannot use Redis: {summarise_error(error)} Check --redis, and that it is running."

@@ -121,7 +121,8 @@ class SqliteLedger(Ledger):
     def _insert(self, account: AccountRow, grant: SlotGrant) -> bool:
         with self._transaction() as database:
             same_name = sqlite_rows.select(database, AccountRow, "WHERE name = ?", account.name)
-            if same_name or sqlite_rows.select(database, SlotGrant, "WHERE slot = ?", grant.slot):
+            same_slot = sqlite_rows.select(database, SlotGrant, "WHERE slot = ?", grant.slot)
+            if same_name or same_slot:
                 return False
             sqlite_rows.insert(database, AccountRow, [account])
             sqlite_rows.insert(database, SlotGrant, [grant])

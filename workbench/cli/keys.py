@@ -1,7 +1,6 @@
 """The `keys` commands, which manage the service's accounts."""
 
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -99,8 +98,9 @@ def list_accounts(
     holders = naming.by_slot.values()
     accounts = list(dict.fromkeys(each.account for each in holders if each.account))
     traced = [each.public_fields() for each in holders]
-    text = [_table(accounts), *chain.from_iterable(map(naming.describe_purchases, holders))]
-    show({"accounts": list(map(_fields, accounts)), "traced": traced}, text, as_json=as_json)
+    fields = {"accounts": list(map(_fields, accounts)), "traced": traced}
+    purchases = (sentence for each in holders for sentence in naming.describe_purchases(each))
+    show(fields, [_table(accounts), *purchases], as_json=as_json)
 
 
 def _table(accounts: list["Account"]) -> Table:
