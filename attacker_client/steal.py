@@ -173,6 +173,8 @@ def steal(
         if cut_off:
             logger.info("The service cut us off: the budget ended after %d answers.", answered)
         _save(copy, model.classes if method.route == "classify" else None, out)
+        if queries:  # A data-free theft has no checkpoint, so a file of that name is not its own.
+            checkpoint.discard()
     return Theft(str(out), copy.identity, attack, answered, distinct, buyer.bought, cut_off)
 
 
@@ -220,14 +222,13 @@ def _train_on(
 
 
 def _save(copy: TorchEncoder, classes: list[str] | None, out: Path) -> None:
-    """Save the copy, as a classifier if it has `classes`, and delete its checkpoint."""
+    """Save the copy, as a classifier if it has `classes`."""
     if classes:  # The copy gives logits already, so its head changes nothing.
         weight, bias = np.eye(len(classes)), np.zeros(len(classes))
         head = Head(encoder_identity=copy.identity, classes=classes, weight=weight, bias=bias)
         Classifier(copy, head).save(out, force=True)
     else:
         save_bundle(copy, out, force=True)
-    Checkpoint.in_folder(out).discard()
 
 
 def _undo_defences(purchase: Purchase, tactics: Tactics) -> tuple[ImageSet, Floats]:

@@ -1,8 +1,12 @@
 """Every error that a user can cause. Each message names the cause and, where it can, the fix."""
 
+import errno
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from json import JSONDecodeError
+
+NO_SPACE_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""The values of `errno` for a full disk, a spent quota and a limit on the size of files."""
 
 
 class EncoderGuardError(Exception):
@@ -23,6 +27,24 @@ class MissingError(DataError):
 
 class EncoderError(EncoderGuardError):
     """An encoder that cannot be loaded, or whose output is unusable."""
+
+
+class WriteError(EncoderGuardError, OSError):
+    """A failed write. It is also an `OSError`, whose `filename` is the file that the user knows."""
+
+    def __str__(self) -> str:
+        advice = " Make room there, and try again." if self.errno in NO_SPACE_CODES else ""
+        return f"Cannot write {self.filename}: {self.strerror}.{advice}"
+
+
+class TemporaryWriteError(WriteError):
+    """A failed write to a temporary file. Its `filename` is the folder for temporary files."""
+
+    def __str__(self) -> str:
+        return (
+            f"Cannot write a temporary file in {self.filename}: {self.strerror}. "
+            "Make room there, or set TMPDIR to another folder."
+        )
 
 
 class UnreachableError(EncoderGuardError):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from encoderguard.arrays import Floats
-from encoderguard.classifiers.head import HEAD_FILE, Head, accuracy, find_head
-from encoderguard.encoders.bundle import check_bundle_output, save_bundle
+from encoderguard.classifiers.head import Head, accuracy, find_head
+from encoderguard.encoders.bundle import HEAD_FILE, check_bundle_output, replace_bundle
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import EncoderError, require_same_identity
@@ -40,8 +40,7 @@ class Classifier:
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the classifier to a folder as a bundle. `force` replaces one that is there."""
         check_classifier_output(Path(folder), force=force)
-        save_bundle(self.encoder, folder, force=True)
-        self.head.write(Path(folder) / HEAD_FILE)
+        replace_bundle(self.encoder, Path(folder), self.head)
 
 
 def check_classifier_output(folder: Path, *, force: bool) -> None:

@@ -11,14 +11,12 @@ from pydantic import Field, model_validator
 from scipy.special import softmax
 
 from encoderguard.arrays import Floats, Indices
-from encoderguard.encoders.bundle import SPEC_FILE
+from encoderguard.encoders.bundle import HEAD_FILE, SPEC_FILE
 from encoderguard.errors import DataError, EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers.containers import list_zip, read_whole
 from encoderguard.storage.record_arrays import Array, require_shapes
 from encoderguard.storage.records import Record, canonical_hash
-
-HEAD_FILE = "classifier.json"
 
 
 class Head(Record):

@@ -1,9 +1,11 @@
 """Writing and reading bundles: `encoder.json` beside the weights, in a folder or a zip."""
 
+import json
 import os
 import zipfile
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 import safetensors.torch
 import torch
@@ -14,14 +16,18 @@ from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.readers.containers import Files, read_whole
-from encoderguard.storage.files import check_output_file, write_atomically
+from encoderguard.storage.files import check_output_file, write_together
+from encoderguard.storage.records import Record
 
 SPEC_FILE = "encoder.json"
+HEAD_FILE = "classifier.json"
+"""The file that makes a bundle a classifier."""
+_ONNX_FILE = "model.onnx"
 
 
 def check_bundle_output(folder: Path, *, force: bool) -> None:
     """Refuse a folder that is not writable, or that has a bundle's files unless `force` is set."""
-    for name in (SPEC_FILE, "model.safetensors", "model.onnx"):
+    for name in (SPEC_FILE, TorchEncoder.weights_file, _ONNX_FILE, *_old_bundle_files(folder)):
         check_output_file(folder / name, force=force)
 
 
@@ -29,13 +35,41 @@ def save_bundle(encoder: Encoder, folder: str | os.PathLike[str], *, force: bool
     """Save an encoder as a bundle, which `load_encoder` and the commands can open.
 
     The folder is made if necessary. It gets `encoder.json`, and the weights as `model.safetensors`
-    or `model.onnx`. Raises `EncoderGuardError` if the folder cannot be written, or if it already
-    has one of those files and `force` is not set.
+    or `model.onnx`. `force` replaces a bundle that is there, and deletes its weights and any
+    classifier's head. Other files stay. Raises `EncoderGuardError`, and changes no file, if the
+    folder cannot be written, or if it already has one of those files and `force` is not set.
     """
-    folder = Path(folder)
-    check_bundle_output(folder, force=force)
-    write_atomically(folder / encoder.weights_file, encoder.weights())
-    encoder.spec.write(folder / SPEC_FILE)
+    check_bundle_output(Path(folder), force=force)
+    replace_bundle(encoder, Path(folder))
+
+
+def replace_bundle(encoder: Encoder, folder: Path, head: Record | None = None) -> None:
+    """Write a bundle, with any classifier's head, in the place of whatever bundle is there."""
+    files = {encoder.weights_file: encoder.weights()}
+    if head:
+        files[HEAD_FILE] = head.to_bytes()
+    files[SPEC_FILE] = encoder.spec.to_bytes()  # It comes last, since every reader needs it.
+    outdated = [folder / name for name in _old_bundle_files(folder) if name not in files]
+    write_together({folder / name: content for name, content in files.items()}, outdated=outdated)
+
+
+def _old_bundle_files(folder: Path) -> list[str]:
+    """Name the weights and head of a bundle in the folder, but no user's file of those names."""
+    spec, head = (_json_object(folder / name) for name in (SPEC_FILE, HEAD_FILE))
+    names = [_weights_file(spec["library"])] if "library" in spec else []
+    return [*names, HEAD_FILE] if {"encoder_identity", "classes"} <= head.keys() else names
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    """Return the JSON object in a file, or an empty one if there is no such file or object."""
+    with suppress(OSError, ValueError):
+        if isinstance(content := json.loads(path.read_bytes()), dict):
+            return content
+    return {}
+
+
+def _weights_file(library: str) -> str:
+    return _ONNX_FILE if library == "onnx" else TorchEncoder.weights_file
 
 
 def zip_bundle(encoder: Encoder, file: IO[bytes]) -> None:
@@ -67,7 +101,7 @@ def bundle_contents(files: Files, name: str) -> tuple[EncoderSpec, bytes]:
             return read_whole(files[path])
 
     spec = EncoderSpec.parse(read(SPEC_FILE), f"{SPEC_FILE} in {name}")
-    weights_file = "model.onnx" if spec.library == "onnx" else TorchEncoder.weights_file
+    weights_file = _weights_file(spec.library)
     if spec_path.with_name(weights_file) not in files:
         refuse_code_among(files, name)
     return spec, read(weights_file)

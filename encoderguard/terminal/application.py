@@ -1,12 +1,14 @@
 """The frame around every command: notices on standard error, and a user's mistake as one line."""
 
 import logging
+import os
 import sys
 from typing import NoReturn
 
 import typer
 
 from encoderguard.errors import EncoderGuardError
+from encoderguard.terminal.output import show_notice
 
 INTERRUPTED_STATUS = 130
 """The exit status after Ctrl-C."""
@@ -35,7 +37,7 @@ def run(commands: typer.Typer, program: str) -> NoReturn:
         _fail(_printable(f"{error.format_message()} See `{command} --help`."))
     except (EncoderGuardError, OSError) as error:
         _fail(error_line(error))
-    sys.exit(status if isinstance(status, int) else 0)
+    _exit(status if isinstance(status, int) else 0)
 
 
 def log_to_stderr() -> None:
@@ -57,8 +59,7 @@ def error_line(error: EncoderGuardError | OSError) -> str:
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        # The stream is looked up each time, since progress bars replace it while they show.
-        sys.stderr.write(f"{prefix}{self.format(record)}\n")
+        show_notice(f"{prefix}{self.format(record)}")
 
 
 def _printable(message: str) -> str:
@@ -67,5 +68,15 @@ def _printable(message: str) -> str:
 
 
 def _fail(line: str) -> NoReturn:
-    print(f"Error: {line}", file=sys.stderr)
-    sys.exit(2)
+    show_notice(f"Error: {line}")
+    _exit(2)
+
+
+def _exit(status: int) -> NoReturn:
+    """Exit, and drop any output that cannot be written, which would make the status 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)

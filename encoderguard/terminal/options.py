@@ -1,5 +1,6 @@
 """The arguments and options that several commands take, with their help texts."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,6 +22,12 @@ Device = Annotated[
     str, typer.Option(envvar="ENCODERGUARD_DEVICE", help="Where to run: auto, cpu, cuda or cuda:N.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite an earlier output.")]
+Finish = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="The .pending file of an unfinished run, if it is not with the output."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Key = Annotated[str, typer.Option(envvar="ENCODERGUARD_KEY", help="Your key for the server.")]
 

@@ -1,21 +1,48 @@
 """The printing of results on standard output, and the formatting of their numbers."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from encoderguard.errors import WriteError
+from encoderguard.storage.files import writing_to
+
 _UNLIMITED_WIDTH = 10_000
+
+
+class _LostKeyError(WriteError):
+    """A new API key that could not be printed, and that is stored nowhere."""
+
+    def __str__(self) -> str:
+        return (
+            f"Cannot write {self.filename}: {self.strerror}. The new key was made, but is lost. "
+            "Run `rotate` with the same name to get another."
+        )
 
 
 def show(fields: Mapping[str, Any], text: str | Iterable[str | Table], *, as_json: bool) -> None:
     """Print a command's result: `fields` as one JSON object, or else `text` for a person."""
-    if as_json:
-        print(json.dumps(fields, allow_nan=False), flush=True)
-        return
+    with writing_to("standard output", _LostKeyError if "key" in fields else WriteError):
+        if as_json:
+            print(json.dumps(fields, allow_nan=False), flush=True)
+        else:
+            _print_text(text)
+
+
+def show_notice(line: str) -> None:
+    """Print a line on standard error. If that is a log on a full disk, the work goes on."""
+    with suppress(OSError):
+        # The stream is looked up each time, since progress bars replace it while they show.
+        sys.stderr.write(f"{line}\n")
+
+
+def _print_text(text: str | Iterable[str | Table]) -> None:
     # Users' names and paths are text, and never Rich's markup.
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:

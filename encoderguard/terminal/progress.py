@@ -10,6 +10,7 @@ from rich.console import Console
 
 from encoderguard.progress import Progress
 from encoderguard.run_options import RunOptions
+from encoderguard.terminal.output import show_notice
 
 _SECONDS_BETWEEN_LINES = 2.0
 
@@ -54,10 +55,10 @@ def _progress_as_lines(seconds_between: float) -> Progress:
     shown: dict[str, tuple[float, str]] = {}
 
     def update(stage: str, done: int, total: int) -> None:
-        line = f"{stage}: {done}/{total}\n"
+        line = f"{stage}: {done}/{total}"
         when, last = shown.get(stage, (-seconds_between, ""))
         if line != last and (done == total or time.monotonic() - when >= seconds_between):
             shown[stage] = (time.monotonic(), line)
-            sys.stderr.write(line)
+            show_notice(line)
 
     return update

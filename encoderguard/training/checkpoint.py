@@ -79,7 +79,11 @@ class Checkpoint:
             "optimiser": optimiser.state_dict(),
         }
         with atomic_write(self.path) as file:
-            torch.save(state, file)
+            try:
+                torch.save(state, file)
+            except RuntimeError as error:
+                # After a failed or interrupted write, torch raises an error of its own on closing.
+                raise error.__context__ or error from None
 
     def discard(self) -> None:
         """Delete the file, if there is one."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from encoderguard.errors import WriteError
 from encoderguard.storage.files import write_atomically
 from encoderguard.storage.records import canonical_json
 
@@ -37,6 +38,8 @@ def cached(folder: Path, key: list[str], make: Callable[[], bytes]) -> bytes:
         try:
             # The file is private, since it holds the owner's weights.
             write_atomically(path, hashlib.sha256(model).digest() + model, mode=0o600)
-        except OSError as error:
-            logger.warning("Cannot write to --cache, so each start will be slow: %s", error)
+        except WriteError as error:
+            logger.warning(
+                "Each start will be slow, since --cache cannot keep its model. %s", error
+            )
         return model

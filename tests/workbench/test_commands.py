@@ -1,3 +1,4 @@
+import shutil
 import socket
 
 import numpy as np
@@ -53,6 +54,26 @@ def test_nothing_is_overwritten_without_force(cli, bundle, tmp_path):
         assert (tmp_path / path).read_bytes() == b"precious"
         cli.text(*command, "--force")
         assert (tmp_path / path).read_bytes() != b"precious"
+
+
+@pytest.mark.parametrize("command", ["train", "import", "launder"])
+def test_a_bundle_written_over_a_classifier_is_no_classifier(
+    cli, classifier_folder, other_bundle, tmp_path, command
+):
+    arguments = {
+        "train": ["sample[:8]", "--epochs", 1],
+        "import": [other_bundle],
+        "launder": [other_bundle, "--shuffle"],
+    }
+    shutil.copytree(classifier_folder, tmp_path / "out")
+    cli.text(command, *arguments[command], "--out", "out", "--force")
+    assert "out is no classifier" in cli.refusal("evaluate", "out", "--test", "sample[:8]")
+
+
+def test_a_classifier_that_needs_no_checkpoint_deletes_none(cli, bundle, tmp_path):
+    write_files(tmp_path, {"out/checkpoint.pt": b"precious"})
+    cli.text("classifier", bundle, "sample[:100]", "--out", "out")
+    assert (tmp_path / "out/checkpoint.pt").read_bytes() == b"precious"
 
 
 def test_bad_data_is_named_by_every_command_that_reads_it(cli, bundle, tmp_path):

@@ -21,19 +21,38 @@ from workbench.audit.inputs import AuditInputs
 from workbench.audit.measurements.classifier import ClassifierMeasurements, LearntFlows
 from workbench.audit.measurements.encoder import EncoderMeasurements, FittedMark
 from workbench.audit.plan import Thief, parts_of, thefts_against
-from workbench.audit.records import Setting
+from workbench.audit.records import PARTS_WITH_FILES, Setting
 from workbench.audit.steps import EstimatedStep, MeasurementRecord
 from workbench.runtime.steps import settings_hash
 
 STEPS_FOLDER = "steps"
+_DEFENCES_FOLDER = "defences"
+
+
+@dataclass(frozen=True)
+class _Fitting:
+    """One part of a defence, and the step that turns it into a setting."""
+
+    part: str
+    step: EstimatedStep
+    folder: Path
+    """The folder that holds the files of fitted parts."""
+
+    def setting(self) -> Setting:
+        """Return the part's setting, whose paths are valid from the current folder.
+
+        The step's own paths are as the run that made it spelt them, and may lead nowhere now.
+        """
+        if self.part.partition(":")[2]:
+            return Setting.from_part(self.part)
+        return Setting(**self.step.fields()).with_files_in(self.folder)
 
 
 @dataclass(frozen=True)
 class _TrialSteps:
     """The steps that try one defence at one strength, with one seed."""
 
-    fittings: list[EstimatedStep]
-    """The step that fits each part of the defence."""
+    fittings: list[_Fitting]
     customers: EstimatedStep
     thefts: dict[tuple[str, int], EstimatedStep]
     """The step for each thief's name and budget."""
@@ -65,9 +84,9 @@ class Planner:
         return trials
 
 
-def _stack(fittings: list[EstimatedStep]) -> Setting:
+def _stack(fittings: list[_Fitting]) -> Setting:
     """Join the fitted parts of a defence into one setting. Only the first part can be EMMA."""
-    parts = [Setting(**step.fields()) for step in fittings]
+    parts = [each.setting() for each in fittings]
     defences = tuple(each for part in parts for each in part.defences)
     return Setting(emma=parts[0].emma if parts else None, defences=defences)
 
@@ -112,7 +131,7 @@ class _SeedPlanner:
     ) -> EstimatedStep:
         """Add a step, or return the one that has the same settings already."""
         title = f"Seed {self._seed}: {title}."
-        path = self._inputs.out / STEPS_FOLDER / f"{self._hash(settings)}.json"
+        path = self._path(settings)
 
         def compute() -> MeasurementRecord:
             return MeasurementRecord(title=title, result=measure().model_dump(mode="json"))
@@ -124,6 +143,9 @@ class _SeedPlanner:
 
     def _hash(self, settings: list[object]) -> str:
         return settings_hash(self._common_settings, self._seed, settings)
+
+    def _path(self, settings: list[object]) -> Path:
+        return self._inputs.out / STEPS_FOLDER / f"{self._hash(settings)}.json"
 
     def _add_trials(self) -> None:
         plan = self._plan
@@ -138,7 +160,7 @@ class _SeedPlanner:
         is_classifier, largest = self._inputs.head is not None, plan.budgets[-1]
         title = defence if max_drop == plan.max_drop else f"{defence} at {max_drop:g} points"
         fittings = [self._add_fitting(part, max_drop) for part in parts_of(defence)]
-        served = [step.path.stem for step in fittings]
+        served = [each.step.path.stem for each in fittings]
 
         def add_theft(thief: Thief, budget: int) -> EstimatedStep:
             attack = find_attack(thief.attack)
@@ -167,7 +189,7 @@ class _SeedPlanner:
         thefts = {(thief.name, budget): add_theft(thief, budget) for thief, budget in runs}
         return _TrialSteps(fittings, customers, thefts)
 
-    def _add_fitting(self, part: str, max_drop: float) -> EstimatedStep:
+    def _add_fitting(self, part: str, max_drop: float) -> _Fitting:
         """Add the step that turns one part of a defence into a setting that `serve` takes."""
         plan, measurements, estimator = self._plan, self._measurements, self._estimator
         identity = self._inputs.part_identities.get(part)
@@ -180,9 +202,28 @@ class _SeedPlanner:
             if part in CLASSIFIER_EMMA_TIES and part != TIES_ALONE:
                 learn, shared = measurements.learn_flows, ["flows", plan.effort]
                 self._flows_step = self._add("learning EMMA", shared, learn, estimator.flows)
-        name = f"{part.partition(':')[0]}-{self._hash(settings)[:8]}"
-        fit = partial(measurements.fit, part, max_drop, self._inputs.out / "defences" / name)
-        return self._add(f"fitting {part}", settings, fit, partial(estimator.fitting, part))
+        kind, _, value = part.partition(":")
+        if value and kind in PARTS_WITH_FILES:
+            settings = self._as_spelt_before(kind, settings)
+        folder = self._inputs.out / _DEFENCES_FOLDER
+        fit = partial(
+            measurements.fit, part, max_drop, folder / f"{kind}-{self._hash(settings)[:8]}"
+        )
+        step = self._add(f"fitting {part}", settings, fit, partial(estimator.fitting, part))
+        return _Fitting(part, step, folder)
+
+    def _as_spelt_before(self, kind: str, settings: list[object]) -> list[object]:
+        """Return the settings of a finished step for the same file by another path, if one exists.
+
+        `settings` starts with a part such as `emma:DIR`, and also holds a hash of that file.
+        """
+        if not self._path(settings).exists():
+            for path in sorted((self._inputs.out / STEPS_FOLDER).glob("*.json")):
+                _, _, file = MeasurementRecord.read(path).title.partition(f"fitting {kind}:")
+                earlier = [f"{kind}:{file.removesuffix('.')}", *settings[1:]]
+                if self._path(earlier) == path:
+                    return earlier
+        return settings
 
     def _add_floor(self, measurements: EncoderMeasurements, budget: int) -> EstimatedStep:
         settings = ["floor", self._thief_settings, budget]

@@ -1,5 +1,6 @@
 """The stored format of `audit.json`. Accuracies are in percent, and drops in points."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from encoderguard.defences.classifier_cost import ClassifierCost
@@ -8,6 +9,9 @@ from encoderguard.storage.records import Frozen, Record
 from workbench.audit.plan import Plan
 
 Finding = Literal["baseline", "holds", "narrow only", "too costly", "broken", "no effect"]
+
+PARTS_WITH_FILES = ("emma", "coverage", "coverage-warning")
+"""The parts of a defence whose value is a path."""
 
 
 class Setting(Frozen):
@@ -23,6 +27,16 @@ class Setting(Frozen):
         """Return the setting for a part of a defence that needs no fitting, such as `emma:DIR`."""
         name, _, value = part.partition(":")
         return cls(emma=value) if name == "emma" else cls(defences=(part,))
+
+    def with_files_in(self, folder: Path) -> Self:
+        """Return a fitted part's setting, with its EMMA folder or coverage file in `folder`."""
+
+        def moved(defence: str) -> str:
+            name, _, file = defence.partition(":")
+            return f"{name}:{folder / Path(file).name}" if name in PARTS_WITH_FILES else defence
+
+        emma = self.emma and str(folder / Path(self.emma).name)
+        return type(self)(emma=emma, defences=tuple(map(moved, self.defences)))
 
     @property
     def options(self) -> list[str]:

@@ -9,7 +9,7 @@ from arbitrator.schemas import DEFAULT_LEVEL
 from encoderguard.classifiers.head import find_head
 from encoderguard.errors import EncoderGuardError
 from encoderguard.run_options import RunOptions
-from encoderguard.storage.files import check_output_file, exclusive_use, write_atomically
+from encoderguard.storage.files import check_output_file, exclusive_use, write_together
 from workbench.audit.inputs import AuditInputs
 from workbench.audit.plan import PlanOptions
 from workbench.audit.planner import STEPS_FOLDER, Planner
@@ -66,8 +66,8 @@ def run_audit(inputs: AuditInputs) -> Audit:
         finally:
             inputs.caching_encoder.save()
         audit = _make_record(inputs, planner)
-        write_atomically(out / REPORT_FILE, render_report(audit).encode())
-        audit.write(out / AUDIT_FILE)
+        report = render_report(audit).encode()
+        write_together({out / REPORT_FILE: report, out / AUDIT_FILE: audit.to_bytes()})
     return audit
 
 

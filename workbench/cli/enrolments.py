@@ -31,12 +31,14 @@ def enrol(
     views: Views = INFERENCE_DEFAULTS.views,
     reference_count: ReferenceCount = INFERENCE_DEFAULTS.references,
     reference_epochs: ReferenceEpochs = INFERENCE_DEFAULTS.reference_epochs,
+    finish: options.Finish = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Before training: have an arbitrator split your images.
 
-    Every image in DATA is uploaded. Never train on the half that is held out.
+    Every image in DATA is uploaded. Never train on the half that is held out. After a failure,
+    the same command finishes the enrolment.
 
     \b
     Example:
@@ -49,7 +51,7 @@ def enrol(
         views=views, references=reference_count, reference_epochs=reference_epochs
     )
     with ArbitratorClient(url, key) as client:
-        enrolment, images = enrol_images(client, data, out, settings, force=force)
+        enrolment, images = enrol_images(client, data, out, settings, force=force, finish=finish)
     training_set = out / TRAINING_SET_FILE
     training, tested = len(enrolment.training), len(enrolment.members) + len(enrolment.held_out)
     text = [f"Enrolled: {training:,} images to train on, {images - training:,} held out."]

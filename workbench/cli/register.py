@@ -72,6 +72,7 @@ def register(
         float, typer.Option(help="The share of each image's 10 nearest neighbours to keep.")
     ] = _DEFAULT_LIMITS.recall,
     fingerprint: Annotated[bool, typer.Option(help="Fit a fingerprint, and get its key.")] = True,
+    finish: options.Finish = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
@@ -80,7 +81,8 @@ def register(
     """Before serving: commit your encoder to an arbitrator, and get its fingerprint.
 
     The registration's file is a secret. At most 4,000 images of each DATA are uploaded.
-    --views and --reference-* are for your own split.
+    --views and --reference-* are for your own split. After a failure, the same command finishes
+    the registration, with any key that was issued.
 
     \b
     Example:
@@ -120,6 +122,7 @@ def register(
             level=level,
             limits=limits if fingerprint else None,
             slots=slots,
+            finish=finish,
             run=run,
         )
     text = [f"Registered at level {level:g}: {out}", *_describe_what_it_proves(registration)]

@@ -83,7 +83,8 @@ def train_classifier(
             loaded, images, fine_tuning, seed=run.seed, checkpoint=checkpoint, progress=run.progress
         )
         classifier.save(out, force=True)
-        checkpoint.discard()
+        if fine_tuning:  # Otherwise a file of the checkpoint's name is not this run's.
+            checkpoint.discard()
     return classifier, len(images)
 
 

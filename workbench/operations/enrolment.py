@@ -1,33 +1,53 @@
 """Enrolling an owner's images with an arbitrator, and the folder that the owner keeps."""
 
+from functools import partial
 from pathlib import Path
 
 from arbitrator.client import ArbitratorClient
 from arbitrator.dataset_inference.outcomes import InferenceSettings
-from arbitrator.schemas import Enrolment
+from arbitrator.schemas import Enrolment, EnrolmentRequest
 from encoderguard.images.loader import load_images
-from encoderguard.storage.files import check_output_file
+from encoderguard.storage.files import atomic_write, check_output_file
+from encoderguard.storage.records import canonical_hash
+from workbench.operations.pending import Pending
 
 ENROLMENT_FILE = "enrolment.json"
 TRAINING_SET_FILE = "training-set.zip"
 
+_RECORD_BYTES_PER_IMAGE = 32  # An image's position is in at most two of the enrolment's lists.
+
 
 def enrol_images(
-    client: ArbitratorClient, data: str, out: Path, settings: InferenceSettings, *, force: bool
+    client: ArbitratorClient,
+    data: str,
+    out: Path,
+    settings: InferenceSettings,
+    *,
+    force: bool,
+    finish: Path | None = None,
 ) -> tuple[Enrolment, int]:
     """Have an arbitrator split some images, and save the enrolment and its training set in `out`.
 
-    Return the enrolment, and the number of images that were sent.
+    Return the enrolment, and the number of images that were sent. If an earlier run got its split
+    and then failed, that enrolment is finished. `finish` names its file, if that is not in `out`.
     """
     record, training_set = out / ENROLMENT_FILE, out / TRAINING_SET_FILE
     for path in (record, training_set):
         check_output_file(path, force=force)
     images = load_images(data)
-    enrolment = client.enrol(images, settings)
-    # The record is written first, and must never lie beside another enrolment's images.
-    training_set.unlink(missing_ok=True)
-    enrolment.write(record)
-    client.download_training_set(enrolment, training_set)
+    inputs = canonical_hash([images.hashes(), settings.model_dump(mode="json")])
+    pending = Pending(Enrolment, record, inputs, finish)
+    with pending.until_written():
+        if not (enrolment := pending.reply):
+            request = EnrolmentRequest(dataset=client.upload_images(images), settings=settings)
+            send = partial(client.post, "/v1/enrolments", request, Enrolment)
+            enrolment = pending.ask(send, reply_bytes=_RECORD_BYTES_PER_IMAGE * len(images))
+        # The record must never lie beside another enrolment's images, so neither file is replaced
+        # until both are whole.
+        with atomic_write(record) as file:
+            file.write(enrolment.to_bytes())
+            file.flush()
+            client.download_training_set(enrolment, training_set)
     return enrolment, len(images)
 
 

@@ -1,17 +1,22 @@
 """Registering an encoder with an arbitrator, and the file that the owner keeps."""
 
 import logging
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from arbitrator import schemas
 from arbitrator.client import ArbitratorClient
 from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, IssuedRegistration, Registration
 from encoderguard.defences.emma.adapter import Adapter
+from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
+from encoderguard.errors import ApiError, EncoderGuardError
+from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.basis_fit import UnmarkableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
@@ -21,8 +26,10 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file
-from encoderguard.storage.records import optional_field
+from encoderguard.storage.records import canonical_hash, optional_field
+from encoderguard.storage.temporary import temporary_folder
 from workbench.operations.enrolment import TRAINING_SET_FILE, read_enrolment
+from workbench.operations.pending import Pending
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +73,7 @@ def register_encoder(
     level: float = DEFAULT_LEVEL,
     limits: QualityLimits | None = _DEFAULT_LIMITS,
     slots: int = DEFAULT_SLOTS,
+    finish: Path | None = None,
     run: RunOptions,
 ) -> RegistrationFile:
     """Fit a fingerprint, commit it and the encoder to an arbitrator, and write the file `out`.
@@ -74,6 +82,9 @@ def register_encoder(
     members of `own_split`, which is the owner's members, held-out images and their settings. With
     `limits` None there is no fingerprint. An encoder that cannot be marked is registered without
     one, unless `limits` or `slots` differ from their defaults.
+
+    If an earlier run got its key and then failed, that registration is finished, and only `limits`
+    may differ. `finish` names its file, if that does not lie beside `out`.
     """
     check_output_file(out, force=run.force)
     enrolled = read_enrolment(enrolment) if enrolment else None
@@ -92,32 +103,91 @@ def register_encoder(
         probes = _sample_to_upload(images, "images", run.seed)
 
     client.check_access()
-    loaded, draft = load_encoder(encoder, device=run.device), None
+    loaded = load_encoder(encoder, device=run.device)
     if adapter:
         adapter.require_made_for(loaded.identity)
-    with ExitStack() as stack:
+    inputs = [
+        [loaded.identity, adapter and adapter.identity, enrolled and enrolled.id],
+        [each.hashes() for each in (probes, *(sampled_split or ())[:2]) if each],
+        [own_split and own_split[2].model_dump(mode="json"), level, limits and slots, run.seed],
+    ]
+    pending = Pending(IssuedRegistration, out, canonical_hash(inputs), finish)
+    with pending.until_written(), ExitStack() as stack:
+        if issued := pending.reply:
+            _require_known(client, issued)
         if limits and enrolment and enrolled:
             logger.info("The enrolled images will be the probes, so no more leave this machine.")
             images = stack.enter_context(_training_set(client, enrolled, enrolment))
+        draft = None
         if limits and images:
             try:
                 draft = FingerprintDraft.fit(loaded, images, limits, run.seed, run.progress)
             except UnmarkableError as error:
-                if (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS):
+                if pending.basis or (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS):
                     raise
                 logger.warning(f"{error} This registration will have no fingerprint.")
-    issued = client.register(
-        loaded,
-        enrolled,
-        level,
-        probes=probes,
-        own_split=sampled_split,
-        fingerprint=(draft.basis, DetectionSettings(slots=slots)) if draft else None,
-        adapter=adapter,
-    )
-    registration = RegistrationFile.of(issued, draft)
-    registration.write(out, mode=0o600)
+        if draft and pending.basis:
+            draft = replace(draft, basis=pending.basis)
+        if not issued:
+            request = _upload_commitment(
+                client,
+                loaded,
+                enrolled,
+                level,
+                probes=probes,
+                own_split=sampled_split,
+                fingerprint=(draft.basis, DetectionSettings(slots=slots)) if draft else None,
+                adapter=adapter,
+            )
+            send = partial(client.post, "/v1/registrations", request, IssuedRegistration)
+            issued = pending.ask(send, basis=draft.basis if draft else None)
+        registration = RegistrationFile.of(issued, draft)
+        registration.write(out, mode=0o600)
     return registration
+
+
+def _upload_commitment(
+    client: ArbitratorClient,
+    encoder: Encoder,
+    enrolment: Enrolment | None,
+    level: float,
+    *,
+    probes: ImageSet | None,
+    own_split: tuple[ImageSet, ImageSet, InferenceSettings] | None,
+    fingerprint: tuple[Basis, DetectionSettings] | None,
+    adapter: Adapter | None,
+) -> schemas.RegistrationRequest:
+    """Upload all that a registration commits, and return its request. This is not yet a try."""
+    commitment = None
+    if fingerprint:
+        basis = client.post("/v1/bases", fingerprint[0], schemas.UploadedBasis)
+        commitment = schemas.FingerprintCommitment(basis=basis.id, **dict(fingerprint[1]))
+    return schemas.RegistrationRequest(
+        encoder=client.upload_encoder(encoder),
+        enrolment=enrolment.id if enrolment else None,
+        probes=client.upload_images(probes) if probes else None,
+        members=client.upload_images(own_split[0]) if own_split else None,
+        held_out=client.upload_images(own_split[1]) if own_split else None,
+        settings=own_split[2] if own_split else None,
+        level=level,
+        fingerprint=commitment,
+        adapter=client.upload_adapter(adapter) if adapter else None,
+    )
+
+
+def _require_known(client: ArbitratorClient, issued: IssuedRegistration) -> None:
+    """Refuse to finish a registration that this party could not claim at this arbitrator."""
+    claim = schemas.ClaimRequest(registration=issued.id, suspect=issued.encoder)
+    try:
+        # This route checks a claim, and files none.
+        client.post("/v1/exposures", claim, schemas.Exposure)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        raise EncoderGuardError(
+            f"{client.url} does not know the unfinished {issued.id} under this key. Check --url "
+            "and --key, or delete the .pending file to give it up."
+        ) from error
 
 
 def _sample_to_upload(images: ImageSet, description: str, seed: int) -> ImageSet:
@@ -131,8 +201,8 @@ def _training_set(
     client: ArbitratorClient, enrolment: Enrolment, folder: Path
 ) -> Iterator[ImageSet]:
     """Open the training set in the enrolment's folder, or download it if it is not there."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         if not (path := folder / TRAINING_SET_FILE).is_file():
-            path = Path(scratch) / TRAINING_SET_FILE
+            path = scratch / TRAINING_SET_FILE
             client.download_training_set(enrolment, path)
         yield load_images(path)

@@ -16,7 +16,7 @@ from encoderguard.devices import resolve_device
 from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress
 from encoderguard.run_options import RunOptions
-from encoderguard.storage.files import check_output_file, write_atomically
+from encoderguard.storage.files import check_output_file, write_together
 from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.datasets import DatasetLoader, parse_data_options
 from workbench.reproduce.design import Design
@@ -45,9 +45,14 @@ class RunSettings:
     device: str
 
     @contextmanager
-    def open_contexts(self, scratch: Path, threads: int) -> Iterator[list[StepContext]]:
-        """Yield a context for each seed, and limit this process and its servers to `threads`."""
-        servers = Servers(scratch, self.out / "logs", self.device, threads)
+    def open_contexts(
+        self, scratch: Path, threads: int, job: int = 1
+    ) -> Iterator[list[StepContext]]:
+        """Yield a context for each seed, and limit this process and its servers to `threads`.
+
+        Jobs start servers of the same names, so each `job` has its own folder for their logs.
+        """
+        servers = Servers(scratch, self.out / "logs" / f"job-{job}", self.device, threads)
         with closing(servers), threadpool_limits(threads):
             yield [StepContext(self.out, seed, self.device, servers) for seed in self.seeds]
 
@@ -94,7 +99,7 @@ def reproduce(
         with Children(out / "logs", threads=threads) as children:
             extra_job = partial(_run_extra_job, steps, settings, Path(scratch), threads)
             for number in range(2, min(jobs, remaining) + 1):
-                children.start(f"job-{number}", extra_job, RunOptions())
+                children.start(f"job-{number}", partial(extra_job, number), RunOptions())
             run_for_each_seed(steps, contexts, progress)
         return [_write(name, each, preset, contexts, force=force) for name, each in designs.items()]
 
@@ -108,10 +113,15 @@ def run_for_each_seed(
 
 
 def _run_extra_job(
-    steps: Sequence[Step], settings: RunSettings, scratch: Path, threads: int, run: RunOptions
+    steps: Sequence[Step],
+    settings: RunSettings,
+    scratch: Path,
+    threads: int,
+    job: int,
+    run: RunOptions,
 ) -> None:
     """Take a share of a run's steps, in one of the child processes that `--jobs` adds."""
-    with settings.open_contexts(scratch, threads) as contexts:
+    with settings.open_contexts(scratch, threads, job) as contexts:
         run_for_each_seed(steps, contexts, run.progress)
 
 
@@ -147,8 +157,7 @@ def _write(
     drawn = {f"{name}.{plot.name}.svg": draw_plot(plot, contexts) for plot in design.plots}
     plots = {file: each for file, each in drawn.items() if each}
     page = as_markdown(results, [(caption, file) for file, (caption, _) in plots.items()])
-    files = {f"{name}.json": results.to_bytes(), f"{name}.md": page.encode()}
-    for file, content in (files | {file: svg for file, (_, svg) in plots.items()}).items():
-        if force or not (out / file).exists():
-            write_atomically(out / file, content)
+    files = {out / file: svg for file, (_, svg) in plots.items()}
+    files |= {out / f"{name}.md": page.encode(), out / f"{name}.json": results.to_bytes()}
+    write_together({path: each for path, each in files.items() if force or not path.exists()})
     return results

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress, silent
 from encoderguard.run_options import RunOptions
+from encoderguard.storage.files import writing_to
 
 Result = TypeVar("Result")
 
@@ -29,7 +30,8 @@ class Children(ExitStack):
     def __init__(self, logs: Path, *, threads: int) -> None:
         """Each child gets `threads` threads, and a log in the folder `logs`."""
         super().__init__()
-        logs.mkdir(parents=True, exist_ok=True)
+        with writing_to(logs):
+            logs.mkdir(parents=True, exist_ok=True)
         self._logs, self._threads = logs, threads
 
     def start(

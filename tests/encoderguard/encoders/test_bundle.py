@@ -9,7 +9,14 @@ import torch
 
 from encoderguard import EncoderGuardError, load_encoder, save_bundle
 from encoderguard.errors import EncoderError
-from tests.harness.samples import altered_bundle, random_images, untrained
+from tests.harness.disks import contents_of, files_limited_to
+from tests.harness.samples import (
+    altered_bundle,
+    linear_onnx_bundle,
+    random_images,
+    untrained,
+    write_files,
+)
 
 IMAGES = random_images(3, 40, 50)
 
@@ -59,6 +66,46 @@ def test_a_zip_as_a_mac_makes_it_is_the_same_encoder(bundle, tmp_path):
 def test_a_bundle_is_not_overwritten_unasked(bundle):
     with pytest.raises(EncoderGuardError, match="--force"):
         save_bundle(untrained(), bundle)
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_an_encoder_over_a_classifier_leaves_no_head(classifier, tmp_path):
+    classifier.save(tmp_path)
+    save_bundle(untrained(), tmp_path, force=True)
+    assert names_in(tmp_path) == ["encoder.json", "model.safetensors"]
+
+
+def test_a_bundle_over_one_of_another_kind_leaves_no_old_weights(tmp_path):
+    onnx = load_encoder(linear_onnx_bundle(tmp_path / "onnx"))
+    save_bundle(untrained(), folder := tmp_path / "bundle")
+    save_bundle(onnx, folder, force=True)
+    assert names_in(folder) == ["encoder.json", "model.onnx"]
+    save_bundle(untrained(), folder, force=True)
+    assert names_in(folder) == ["encoder.json", "model.safetensors"]
+
+
+def test_a_users_own_files_stay_even_if_they_have_a_bundles_names(bundle, tmp_path):
+    own = {"model.onnx": b"my export", "classifier.json": b'{"classes": 2}', "notes.txt": b"mine"}
+    write_files(folder := shutil.copytree(bundle, tmp_path / "bundle"), own)
+    save_bundle(untrained(), folder, force=True)
+    assert contents_of(folder).items() >= own.items()
+
+
+def test_a_head_without_its_bundle_is_not_deleted_unasked(classifier, tmp_path):
+    classifier.head.write(tmp_path / "classifier.json")
+    with pytest.raises(EncoderGuardError, match=r"classifier\.json exists"):
+        save_bundle(untrained(), tmp_path)
+
+
+def test_a_failed_save_leaves_the_old_classifier_whole(classifier, tmp_path):
+    classifier.save(tmp_path)
+    before, encoder = contents_of(tmp_path), untrained()
+    with files_limited_to(1000), pytest.raises(EncoderGuardError, match=r"model\.safetensors"):
+        save_bundle(encoder, tmp_path, force=True)
+    assert contents_of(tmp_path) == before
 
 
 @pytest.mark.parametrize(

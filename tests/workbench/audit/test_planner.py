@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from encoderguard import load_encoder
-from encoderguard.classifiers.head import HEAD_FILE, Head
+from encoderguard.classifiers.head import Head
+from encoderguard.encoders.bundle import HEAD_FILE
 from encoderguard.run_options import RunOptions
 from tests.harness.arbitration import FIXTURES
 from workbench.audit import planner

@@ -1,5 +1,6 @@
 """What all steps share: their names, folders, seeds and logs, and the record of their results."""
 
+import io
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +17,9 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress, silent
 from encoderguard.run_options import RunOptions
 from encoderguard.seeds import derive_seed
+from encoderguard.storage.files import writing_to
 from encoderguard.storage.records import Record
+from encoderguard.terminal.application import error_line
 from encoderguard.terminal.progress import showing_progress
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.description import Described
@@ -123,14 +126,17 @@ class Step(Described, ABC):
 
     def _run_with_log(self, context: StepContext) -> StepRecord:
         """Run the step, with its progress and log lines going to `step.log`."""
-        (folder := self.folder(context)).mkdir(parents=True, exist_ok=True)
-        started, log_path = time.monotonic(), folder / "step.log"
-        with log_path.open("w", buffering=1) as log, redirect_stderr(log):
+        started, log_path = time.monotonic(), self.folder(context) / "step.log"
+        with writing_to(log_path):
+            log_path.parent.mkdir(parents=True, exist_ok=True)
+            # With no buffer to flush on closing, a full disk cannot hide the step's own error.
+            log = io.TextIOWrapper(log_path.open("wb", buffering=0), write_through=True)
+        with log, redirect_stderr(log):
             try:
                 with showing_progress() as progress:
                     figures = dict(self.run(replace(context, progress=progress)) or {})
-            except EncoderGuardError as error:
-                message = f'In the step "{self.title}": {error} See {log_path}.'
+            except (EncoderGuardError, OSError) as error:
+                message = f'In the step "{self.title}": {error_line(error)} See {log_path}.'
                 raise EncoderGuardError(message) from error
         seconds = time.monotonic() - started
         machine = f"{device_name(resolve_device(context.device))} with PyTorch {version('torch')}"

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from encoderguard.storage.temporary import reporting_full_temporary_folder
 from workbench.runtime.processes import Children
 
 _MAX_SHARED = 4
@@ -48,7 +49,8 @@ class Servers:
             with ExitStack() as stack:
                 state = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
                 if initial_state:
-                    shutil.copytree(initial_state, state, dirs_exist_ok=True)
+                    with reporting_full_temporary_folder():
+                        shutil.copytree(initial_state, state, dirs_exist_ok=True)
                 server = stack.enter_context(self.running(name, start, state))
                 self._shared[name] = server, stack.pop_all()
         self._shared[name] = self._shared.pop(name)  # This keeps them in the order of last use.
