@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 
 from encoderguard.errors import EncoderGuardError
 from encoderguard.run_options import RunOptions
+from encoderguard.storage.files import write_atomically
+from tests.harness.disks import limit_files_to
 from workbench.runtime.processes import Children
 
 
@@ -26,6 +29,18 @@ def count_to(total, run):
     return {"total": total}
 
 
+def say_and_be_ready(text, on_ready):
+    print(text, flush=True)
+    on_ready("http://127.0.0.1")
+
+
+def fill_the_disk_and_write(path, run):
+    sys.dont_write_bytecode = True
+    limit_files_to(0)
+    run.progress("Writing", 1, 1)
+    write_atomically(path, b"result")
+
+
 def fail(error, run):
     raise error
 
@@ -41,6 +56,12 @@ def test_the_parent_gets_the_result_and_all_progress(children, tmp_path):
     assert child.result() == {"total": 3}
     assert reports == [("Counting", done, 3) for done in (1, 2, 3)]
     assert "Counting: 3/3" in (tmp_path / "count.log").read_text()
+
+
+def test_a_failed_write_reaches_the_parent_even_if_the_log_fails_too(children, tmp_path):
+    child = children.start("job", partial(fill_the_disk_and_write, tmp_path / "out"), RunOptions())
+    with pytest.raises(EncoderGuardError, match=r"Cannot write .*/out: File too large"):
+        child.result()
 
 
 @pytest.mark.parametrize(

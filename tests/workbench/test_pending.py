@@ -17,7 +17,7 @@ from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.storage.files import exclusive_use
 from tests.harness.arbitration import FIXTURES, QUICK, Party
 from tests.harness.disks import contents_of, files_limited_to, limit_files_to
-from tests.harness.processes import ENCODERGUARD, running, server, wait_until
+from tests.harness.processes import ENCODERGUARD, running, server
 from tests.harness.relay import relay
 from workbench.operations.pending import PendingRecord
 from workbench.operations.registration import RegistrationFile
@@ -51,6 +51,7 @@ class Owner:
 
     def intercept(self, path, forward):
         response = forward()
+        response.headers.pop("transfer-encoding", None)  # The relay sends a body in one piece.
         if path in ("/v1/registrations", "/v1/enrolments") and response.is_success:
             self.issued.append(response.json())
             self.after_issue()
@@ -123,10 +124,10 @@ def test_a_registration_can_be_finished_elsewhere_and_with_other_limits(cli, unf
 
 
 def test_no_key_is_asked_for_without_room_for_it(cli, owner, monkeypatch):
-    post = httpx.Client.send
+    send = httpx.Client.send
 
     def fill_the_disk_after_the_uploads(client, request, **options):
-        response = post(client, request, **options)
+        response = send(client, request, **options)
         if request.url.path == "/v1/datasets" and request.method == "POST":
             limit_files_to(1000)
         return response
@@ -188,7 +189,7 @@ def test_the_key_outlasts_kill(cli, owner):
 def test_kill_9_before_the_reply_is_told_to_the_next_run(cli, owner):
     with running([*ENCODERGUARD, *owner.register]) as process:
         owner.after_issue = process.kill
-        wait_until(lambda: process.poll() is not None, 300)
+        assert process.wait(300) == -signal.SIGKILL
     again = cli.run(*owner.register)
     assert "may count as a try" in again.err
     assert RegistrationFile.read(OUT).mark.key == owner.issued[1]["key"]

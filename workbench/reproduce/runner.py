@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -17,6 +17,7 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.progress import Progress
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file, write_together
+from encoderguard.storage.records import Record
 from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.datasets import DatasetLoader, parse_data_options
 from workbench.reproduce.design import Design
@@ -29,7 +30,7 @@ from workbench.reproduce.report.text import as_markdown
 from workbench.reproduce.steps.base import Step, StepContext, in_dependency_order
 from workbench.reproduce.steps.servers import Servers
 from workbench.runtime.processes import Children, signals_as_interrupts
-from workbench.runtime.steps import run_steps
+from workbench.runtime.steps import CachedStep, run_steps
 
 logger = logging.getLogger(__name__)
 
@@ -100,16 +101,30 @@ def reproduce(
             extra_job = partial(_run_extra_job, steps, settings, Path(scratch), threads)
             for number in range(2, min(jobs, remaining) + 1):
                 children.start(f"job-{number}", partial(extra_job, number), RunOptions())
-            run_for_each_seed(steps, contexts, progress)
+            run_for_each_seed(steps, contexts, progress, log=out / "logs" / "job-1.log")
         return [_write(name, each, preset, contexts, force=force) for name, each in designs.items()]
 
 
 def run_for_each_seed(
-    steps: Sequence[Step], contexts: Sequence[StepContext], progress: Progress
+    steps: Sequence[Step],
+    contexts: Sequence[StepContext],
+    progress: Progress,
+    log: Path | None = None,
 ) -> None:
-    """Run the steps that are not done, together with any other process that runs the same ones."""
-    cached = [step.cached(context) for context in contexts for step in steps]
-    run_steps(cached, lambda step: logger.info(f"{step.title}."), progress)
+    """Run the steps that are not done, together with any other process that runs the same ones.
+
+    `log` also gets the steps' titles. It is for the first job, whose output is the terminal's.
+    """
+
+    def announce(step: CachedStep[Record]) -> None:
+        logger.info(f"{step.title}.")
+        if log:
+            with suppress(OSError), log.open("a") as file:
+                file.write(f"{step.title}.\n")
+
+    if log:
+        log.unlink(missing_ok=True)
+    run_steps([step.cached(each) for each in contexts for step in steps], announce, progress)
 
 
 def _run_extra_job(

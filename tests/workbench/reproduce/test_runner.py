@@ -1,13 +1,16 @@
 """`reproduce` from end to end, in miniature."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from arbitrator.verdicts.verdict import Verdict
 from attacker_client.steal import steal_from_url
+from tests.workbench.test_child_processes import say_and_be_ready
 from workbench.reproduce.records import Reproduction
+from workbench.reproduce.runner import RunSettings
 
 DATA = ["--data", "cifar10=sample[:600]", "--data", "cifar10-test=sample[-200:]"]
 SMALL = ["--fraction", 0.01, "--out", "out"]
@@ -42,6 +45,20 @@ def test_mistakes_are_refused_before_any_work(cli):
     assert not Path("out").exists()
 
 
+def start_saying(text, children, name, *_):
+    return children.start_server(name, partial(say_and_be_ready, text))
+
+
+def test_two_jobs_with_a_server_of_one_name_keep_a_log_each(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]))  # For the child's function.
+    settings = RunSettings(tmp_path, range(1), "cpu")
+    for job in (1, 2):
+        with settings.open_contexts(tmp_path, threads=1, job=job) as (context,):
+            context.servers.shared("service", partial(start_saying, f"Job {job}"))
+    logs = {log.parent.name: log.read_text() for log in tmp_path.rglob("service.log")}
+    assert logs == {"job-1": "Job 1\n", "job-2": "Job 2\n"}
+
+
 @pytest.mark.slow
 def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
     monkeypatch.setenv("ENCODERGUARD_REDIS", "redis://the user's own, which no step may see")
@@ -58,6 +75,13 @@ def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
     finished = cli.run(*command, "di-12", "--jobs", 2)
     assert finished.status == 0, finished.err
     assert "8 of 12 steps remain" in finished.err
+    started = [
+        line
+        for job in (1, 2)
+        for line in Path(f"out/logs/job-{job}.log").read_text().splitlines()
+        if line.startswith("Seed 0: ")
+    ]
+    assert len(started) == 8
     training_log = next(Path("out/steps").glob("*/trained-*/step.log"))
     assert "Training: " in training_log.read_text()
 
