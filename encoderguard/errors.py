@@ -84,6 +84,7 @@ def summarise_error(error: BaseException, limit: int = 300) -> str:
         return f"{place}: {first['msg']}" if place else first["msg"]
     if isinstance(error, JSONDecodeError):
         return f"its JSON is invalid at line {error.lineno}, column {error.colno} ({error.msg})"
+    error = getattr(error, "orig", None) or error  # SQLAlchemy adds the statement and a link.
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= limit else text[:limit] + "..."
 

@@ -8,7 +8,6 @@ either, since the server queues the registry's unfinished jobs whenever it start
 import logging
 import re
 import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,6 +35,7 @@ from arbitrator.verdicts.signatures import Signer
 from encoderguard.errors import EncoderGuardError, reported_as, summarise_error
 from encoderguard.storage.backups import Backup
 from encoderguard.storage.files import atomic_write, write_atomically
+from encoderguard.storage.temporary import temporary_folder
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def back_up_arbitrator(backup: Backup, state: Path, database: str | None) -> dic
     refuse_missing_database(state, database)
     if database and not (state / POSTGRESQL_MARKER).exists():
         raise EncoderGuardError(f"The records of {state} are in SQLite. Leave out --database.")
-    with FileLock(state / _LOCK_FILE), tempfile.TemporaryDirectory() as scratch:
+    with FileLock(state / _LOCK_FILE), temporary_folder() as scratch:
         refuse_unfinished_restore(state)
         rows = _read(state, database)
         if not rows["parties"] and any((state / "uploads").glob("*")):
@@ -86,8 +86,8 @@ def back_up_arbitrator(backup: Backup, state: Path, database: str | None) -> dic
             if entry["kind"] not in JOB_KINDS:
                 entry["body"] = bodies[entry["id"]]
         with reported_as(EncoderGuardError, f"Cannot write a copy of the registry in {scratch}"):
-            _write_sqlite(Path(scratch), rows)
-        backup.archive.write(Path(scratch, REGISTRY_FILE), _PREFIX + REGISTRY_FILE)
+            _write_sqlite(scratch, rows)
+        backup.archive.write(scratch / REGISTRY_FILE, _PREFIX + REGISTRY_FILE)
     counts = Counter(entry["kind"] for entry in rows["entries"])
     tries = {f"{each.kind}s": counts[each.kind] for each in (Enrolment, Registration, Claim)}
     return {"parties": len(rows["parties"]), **tries}

@@ -87,7 +87,8 @@ def local_service(
         url = stack.enter_context(service_in_thread(service))
 
         def open_account(budget: int | None) -> EmbeddingsClient:
-            key = ledger.create(f"account {len(ledger.accounts())}", budget)
+            slot = len(ledger.accounts())
+            key = ledger.create(f"account {slot}", budget, slot=slot)
             return stack.enter_context(EmbeddingsClient(url, key))
 
         yield open_account
