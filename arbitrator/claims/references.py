@@ -11,7 +11,7 @@ from arbitrator.dataset_inference.references import (
     train_references,
 )
 from arbitrator.schemas import Enrolment, Registration
-from encoderguard.progress import Progress, silent
+from encoderguard.progress import Progress
 
 
 def load_or_train_references(
@@ -38,7 +38,7 @@ def load_or_train_references(
     return References.read(path)
 
 
-def prepare_references(context: Context, party: str, entry_id: str) -> None:
+def prepare_references(context: Context, party: str, entry_id: str, progress: Progress) -> None:
     """Train the references of an enrolment, or of a registration's own split, before any claim."""
     committed: CommittedImages | None
     if entry_id.startswith(Enrolment.kind):
@@ -48,6 +48,6 @@ def prepare_references(context: Context, party: str, entry_id: str) -> None:
         registration = context.registry.get(party, Registration, entry_id)
         committed, datasets = own_split_images(context, registration), registration.own_datasets
     if committed:
-        load_or_train_references(context, committed, silent)
+        load_or_train_references(context, committed, progress)
         if not all(map(context.uploads.exists, datasets)):  # The owner deleted one meanwhile.
             context.delete_cached(entry_id)
