@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 ResponseModel = TypeVar("ResponseModel", bound=BaseModel)
 
 _BACKOFF_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
+# The last waits are over a minute each, since some limits by the minute count refused requests too.
+_RATE_LIMIT_BACKOFF_SECONDS = (*_BACKOFF_SECONDS, 16.0, 32.0, 64.0, 64.0)
 _MAX_RETRY_AFTERS = 30
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -90,12 +92,14 @@ class ApiClient:
     ) -> httpx.Response:
         """Send a request until it succeeds or is refused for good, and return the response.
 
-        `Retry-After` is honoured. After a fault that leaves the outcome unknown, only a request
-        that is safe to repeat is sent again: a GET, or one with an `Idempotency-Key`. A large
-        answer's body can be streamed `into` a file.
+        `Retry-After` is honoured, and a 429 without it is tried again for about three minutes.
+        After a fault that leaves the outcome unknown, only a request that is safe to repeat is
+        sent again: a GET, or one with an `Idempotency-Key`. A large answer's body can be streamed
+        `into` a file.
         """
         repeatable = method == "GET" or "Idempotency-Key" in (headers or {})
         backoff = iter(_BACKOFF_SECONDS if repeatable else ())
+        rate_limit_backoff = iter(_RATE_LIMIT_BACKOFF_SECONDS)
         retry_afters = 0
         while True:
             if content is not None and not isinstance(content, bytes):
@@ -111,22 +115,20 @@ class ApiClient:
                     retry_afters += 1
                 # If the server has never answered, a wrong URL is likelier than a passing fault.
                 elif _is_temporary(error) and self._has_answered:
-                    wait = next(backoff, None)
+                    is_rate_limit = isinstance(error, ApiError) and error.status == 429
+                    wait = next(rate_limit_backoff if is_rate_limit else backoff, None)
                 if wait is None:
                     raise
                 logger.info("Trying again in %g s. %s", wait, error)
-                sleep(wait)
+                self._sleep(wait)
+
+    def _sleep(self, seconds: float) -> None:
+        """Wait before a retry. A client whose work can be cancelled overrides this."""
+        sleep(seconds)
 
     def _send(self, request: httpx.Request, into: IO[bytes] | None) -> httpx.Response:
         try:
-            with closing(self._http.send(request, stream=True)) as response:
-                self._has_answered = True
-                if into is not None and response.is_success:
-                    into.seek(0)
-                    into.truncate()
-                    into.writelines(response.iter_bytes())
-                else:
-                    response = self._read(response)
+            response = self._exchange(request, into)
         except httpx.RequestError as error:
             raise UnreachableError(
                 f"Cannot reach {self.url}: {summarise_error(error)}. "
@@ -136,9 +138,19 @@ class ApiClient:
             raise self._refusal(response)
         return response
 
-    def _read(self, response: httpx.Response) -> httpx.Response:
-        """Read a response's body. A client of an untrusted server overrides this to limit it."""
-        response.read()
+    def _exchange(self, request: httpx.Request, into: IO[bytes] | None) -> httpx.Response:
+        """Send a request once, and read its response.
+
+        A client of an untrusted server overrides this, to limit the response's size and duration.
+        """
+        with closing(self._http.send(request, stream=True)) as response:
+            self._has_answered = True
+            if into is not None and response.is_success:
+                into.seek(0)
+                into.truncate()
+                into.writelines(response.iter_bytes())
+            else:
+                response.read()
         return response
 
     def _refusal(self, response: httpx.Response) -> ApiError:

@@ -7,12 +7,14 @@ from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from encoderguard.api.schemas import QUOTA_CODE, ErrorBody, ErrorDetail
 from encoderguard.errors import ApiError, DataError, EncoderError
 
 HANDLED_ERRORS = (
     ApiError,
+    ClientDisconnect,
     DataError,
     EncoderError,
     HTTPException,
@@ -52,6 +54,8 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
     match error:
         case ApiError():
             return error
+        case ClientDisconnect():
+            return ApiError(400, "incomplete_body", "The connection closed before the body ended.")
         case DataError():
             return ApiError(400, "invalid_image", str(error))
         case EncoderError():

@@ -54,6 +54,26 @@ def test_retries_come_to_an_end(waits):
     assert waits == [0.5, 1, 2, 4, 8]
 
 
+def post_after(*responses):
+    """Send a request that has no idempotency key, and so is not safe to repeat after a fault."""
+    queue = iter(responses)
+    with relay(None, lambda *_: next(queue)) as url, EmbeddingsClient(url, "k") as client:
+        return client.request("POST", "/v1/embeddings")
+
+
+@pytest.mark.parametrize("send", [usage_after, post_after])
+def test_a_429_without_retry_after_is_tried_for_longer_than_a_limit_by_the_minute(waits, send):
+    with pytest.raises(ApiError, match="429"):
+        send(*[httpx.Response(429)] * 99)
+    assert waits == [0.5, 1, 2, 4, 8, 16, 32, 64, 64]
+
+
+def test_a_request_that_may_have_been_charged_is_not_repeated(waits):
+    with pytest.raises(ApiError, match="504"):
+        post_after(httpx.Response(504), USAGE)
+    assert waits == []
+
+
 def test_another_kind_of_server_is_explained():
     with pytest.raises(EncoderGuardError, match="does not answer as EncoderGuard"):
         usage_after(httpx.Response(200, text="<html>"))
