@@ -1,6 +1,6 @@
 """The routes of the arbitrator's API."""
 
-import os
+import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
@@ -8,17 +8,21 @@ from pathlib import Path
 from typing import IO, Annotated
 
 from fastapi import Depends, FastAPI, Request
-from fastapi.concurrency import run_in_threadpool
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from fastapi.responses import HTMLResponse, Response, StreamingResponse
 
 from arbitrator import schemas
 from arbitrator.protocol import Arbitrator
+from arbitrator.storage.full_disk import reporting_full_disk
+from arbitrator.storage.upload_space import AnyUpload
 from arbitrator.verdicts.report import render_report
 from encoderguard.api.application import binary_body, new_application
 from encoderguard.api.request_checks import key_holder
+from encoderguard.errors import ApiError
 
 _MAX_JSON_BYTES = 64 << 10
 _MAX_RECORD_BYTES = 32 << 20
+_MAX_SILENCE_SECONDS = 300
 
 Party = Annotated[str, Depends(key_holder)]
 
@@ -33,6 +37,24 @@ def _zip_response(write: Callable[[IO[bytes]], None]) -> StreamingResponse:
     file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it has been sent
     write(file)
     return StreamingResponse(_read_chunks(file), media_type="application/zip")
+
+
+async def _report_full_disk() -> AsyncIterator[None]:
+    with reporting_full_disk():
+        yield
+
+
+async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes:
+    """Return more of a body, or no bytes at its end.
+
+    A sender that has vanished is given up, since its upload holds some of the party's room.
+    """
+    try:
+        async with asyncio.timeout(_MAX_SILENCE_SECONDS):
+            return await anext(chunks, b"")
+    except TimeoutError:
+        message = f"No more of the body came for {_MAX_SILENCE_SECONDS} s. Send it again."
+        raise ApiError(408, "request_timeout", message) from None
 
 
 def create_app(arbitrator: Arbitrator) -> FastAPI:
@@ -55,20 +77,23 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     )
     zip_body, json_body = binary_body("application/zip"), binary_body("application/json")
 
-    async def save_body(request: Request) -> AsyncIterator[Path]:
-        with uploads.incoming() as path:
-            with path.open("wb") as file:
-                async for chunk in request.stream():
-                    file.write(chunk)
-                file.flush()
-                await run_in_threadpool(os.fsync, file.fileno())
-            yield path
+    app.router.dependencies.append(Depends(_report_full_disk))
 
-    BodyOnDisk = Annotated[Path, Depends(save_body)]
+    async def receive(
+        party: str, request: Request, accept: Callable[[Path], AnyUpload]
+    ) -> AnyUpload:
+        receiving = arbitrator.space_of(party).receiving(
+            int(request.headers.get("content-length", 0))
+        )
+        async with contextmanager_in_threadpool(receiving) as incoming:
+            chunks = request.stream()
+            while chunk := await _next_chunk(chunks):
+                await run_in_threadpool(incoming.write, chunk)
+            return await run_in_threadpool(incoming.store, accept)
 
     @app.post("/v1/datasets", status_code=201, openapi_extra=zip_body)
-    def upload_dataset(party: Party, body: BodyOnDisk) -> schemas.Dataset:
-        return registry.add(party, uploads.accept_dataset(body))
+    async def upload_dataset(party: Party, request: Request) -> schemas.Dataset:
+        return await receive(party, request, uploads.accept_dataset)
 
     @app.get("/v1/datasets")
     def list_datasets(party: Party) -> schemas.DatasetList:
@@ -79,16 +104,24 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
         return arbitrator.delete_dataset(party, dataset_id)
 
     @app.post("/v1/encoders", status_code=201, openapi_extra=zip_body)
-    def upload_encoder(party: Party, body: BodyOnDisk) -> schemas.UploadedEncoder:
-        return registry.add(party, uploads.accept_encoder(body))
+    async def upload_encoder(party: Party, request: Request) -> schemas.UploadedEncoder:
+        return await receive(party, request, uploads.accept_encoder)
 
     @app.post("/v1/bases", status_code=201, openapi_extra=json_body)
-    def upload_basis(party: Party, body: BodyOnDisk) -> schemas.UploadedBasis:
-        return registry.add(party, uploads.accept_basis(body))
+    async def upload_basis(party: Party, request: Request) -> schemas.UploadedBasis:
+        return await receive(party, request, uploads.accept_basis)
 
     @app.post("/v1/adapters", status_code=201, openapi_extra=json_body)
-    def upload_adapter(party: Party, body: BodyOnDisk) -> schemas.UploadedAdapter:
-        return registry.add(party, uploads.accept_adapter(body))
+    async def upload_adapter(party: Party, request: Request) -> schemas.UploadedAdapter:
+        return await receive(party, request, uploads.accept_adapter)
+
+    @app.get("/v1/uploads")
+    def list_uploads(party: Party) -> schemas.UploadList:
+        return arbitrator.space_of(party).list_uploads()
+
+    @app.delete("/v1/uploads/{upload_id}")
+    def delete_upload(party: Party, upload_id: str) -> schemas.StoredUpload:
+        return arbitrator.delete_upload(party, upload_id)
 
     @app.post("/v1/enrolments", status_code=201)
     def enrol(party: Party, request: schemas.EnrolmentRequest) -> schemas.Enrolment:
@@ -109,6 +142,10 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     @app.get("/v1/claims/{job_id}")
     def get_claim(party: Party, job_id: str) -> schemas.Claim:
         return arbitrator.get_job(party, schemas.Claim, job_id)
+
+    @app.post("/v1/claims/{job_id}/cancel")
+    def cancel_claim(party: Party, job_id: str) -> schemas.Claim:
+        return arbitrator.cancel_job(party, schemas.Claim, job_id)
 
     @app.get("/v1/claims/{job_id}/report", response_class=HTMLResponse)
     def get_report(party: Party, job_id: str) -> str:
@@ -134,6 +171,10 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     def get_comparison(party: Party, job_id: str) -> schemas.ComparisonJob:
         return arbitrator.get_job(party, schemas.ComparisonJob, job_id)
 
+    @app.post("/v1/comparisons/{job_id}/cancel")
+    def cancel_comparison(party: Party, job_id: str) -> schemas.ComparisonJob:
+        return arbitrator.cancel_job(party, schemas.ComparisonJob, job_id)
+
     @app.post("/v1/inferences", status_code=202)
     def infer(party: Party, request: schemas.InferenceRequest) -> schemas.InferenceJob:
         return arbitrator.submit_analysis(party, schemas.InferenceJob, request)
@@ -141,5 +182,9 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     @app.get("/v1/inferences/{job_id}")
     def get_inference(party: Party, job_id: str) -> schemas.InferenceJob:
         return arbitrator.get_job(party, schemas.InferenceJob, job_id)
+
+    @app.post("/v1/inferences/{job_id}/cancel")
+    def cancel_inference(party: Party, job_id: str) -> schemas.InferenceJob:
+        return arbitrator.cancel_job(party, schemas.InferenceJob, job_id)
 
     return app

@@ -1,9 +1,10 @@
 """The client through which a party uses the arbitrator's API."""
 
 import logging
+import re
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
@@ -30,10 +31,22 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Kind = TypeVar("Kind")
 
 _POLL_SECONDS = 0.3
 _MAX_RESTART_SECONDS = 600
 _QUEUED = schemas.JobProgress(name="Waiting for earlier jobs", done=0, total=1)
+
+
+def _kind_of(entry_id: str, kinds: Mapping[str, Kind], what: str) -> Kind:
+    """Return the kind of entry that an id names, and refuse an id of none of `kinds`."""
+    parts = re.fullmatch(r"([a-z]+)_[0-9a-f]{24}", entry_id)
+    if not parts or parts[1] not in kinds:
+        raise EncoderGuardError(
+            f"{entry_id!r} is not the id of {what}, which is {' or '.join(kinds)}, then an "
+            "underscore and 24 hexadecimal digits."
+        )
+    return kinds[parts[1]]
 
 
 class ArbitratorClient(ApiClient):
@@ -137,6 +150,20 @@ class ArbitratorClient(ApiClient):
     def delete_dataset(self, dataset_id: str) -> schemas.Dataset:
         """Delete a dataset's images at the arbitrator, and return its entry."""
         return self.parse(self.request("DELETE", f"/v1/datasets/{dataset_id}"), schemas.Dataset)
+
+    def list_uploads(self) -> schemas.UploadList:
+        """Return the party's uploads with their sizes, and its cap on their total."""
+        return self.get("/v1/uploads", schemas.UploadList)
+
+    def delete_upload(self, upload_id: str) -> schemas.StoredUpload:
+        """Delete a dataset, encoder, basis or adapter, and return it with the bytes freed."""
+        _kind_of(upload_id, schemas.UPLOAD_KINDS, "an upload")
+        return self.parse(self.request("DELETE", f"/v1/uploads/{upload_id}"), schemas.StoredUpload)
+
+    def cancel(self, job_id: str) -> schemas.Job[Any, Any]:
+        """End a claim, comparison or inference that is queued or running, and return it."""
+        kind = _kind_of(job_id, schemas.JOB_KINDS, "a job")
+        return self.parse(self.request("POST", f"/v1/{kind.kind}s/{job_id}/cancel"), kind)
 
     def compare(
         self,

@@ -12,6 +12,10 @@ class Limits:
 
     max_upload_bytes: int = 2 << 30
     max_unpacked_bytes: int = 4 << 30
+    max_party_bytes: int = 20 << 30
+    """How much disk all of one party's uploads may take."""
+    job_seconds: int = 6 * 3600
+    """How long workers may spend on one job, over all its attempts."""
     max_parameters: int = 500_000_000
     suspect_seconds: int = 3600
     """How long an uploaded encoder may compute for one job."""
@@ -24,4 +28,4 @@ class Limits:
     max_registrations: int = 50
     """How many registrations each party may ever make."""
     max_suspects: int = 200
-    """How many different suspects each party may ever name."""
+    """How many different suspects each party may ever try."""

@@ -20,6 +20,7 @@ from arbitrator.dataset_inference.split import draw_split
 from arbitrator.jobs.queue import JobQueue
 from arbitrator.schemas import JOB_KINDS, AnyJob
 from arbitrator.storage.registry import PartyRecords, new_id
+from arbitrator.storage.upload_space import AnyUpload, PartySpace
 from arbitrator.suspects.remote.answer_store import zip_answers
 from arbitrator.suspects.remote.hosts import allowed_endpoint
 from arbitrator.verdicts.verdict import Verdict
@@ -38,6 +39,7 @@ class Arbitrator:
     def __init__(self, context: Context, queue: JobQueue) -> None:
         self.context, self._queue, self._limits = context, queue, context.limits
         self._registry, self._uploads = context.registry, context.uploads
+        self._spaces: dict[str, PartySpace] = {}
         self._uploads.clear_incoming()
         context.suspect_keys.delete_all_but(queue.enqueue_unfinished())
 
@@ -46,22 +48,34 @@ class Arbitrator:
         with self._registry.records(party) as records:
             return schemas.DatasetList(data=records.all(schemas.Dataset))
 
+    def space_of(self, party: str) -> PartySpace:
+        """Return the party's room on disk, through which its uploads are received and listed."""
+        new = PartySpace(party, self._registry, self._uploads, self._limits.max_party_bytes)
+        return self._spaces.setdefault(party, new)
+
     def delete_dataset(self, party: str, dataset_id: str) -> schemas.Dataset:
         """Delete a dataset's images and what was computed from them, unless a job needs them.
 
         The dataset's enrolments stay in the registry, and still count as tries.
         """
         with self._registry.records(party) as records:
-            dataset = records.get(schemas.Dataset, dataset_id)
-            for job in (job for kind in JOB_KINDS.values() for job in records.all(kind)):
-                if not job.is_finished and dataset.id in records.dataset_ids(job.request):
-                    message = f"{job.id} is using this dataset. Wait for that job to end."
-                    raise ApiError(409, "dataset_in_use", message)
-            self._uploads.delete(dataset.id)
-            for entry in (*records.all(schemas.Enrolment), *records.all(schemas.Registration)):
-                if dataset.id in records.dataset_ids(entry):
-                    self.context.delete_cached(entry.id)
-            return records.update(dataset, deleted_at=dataset.deleted_at or schemas.now())
+            return self._delete(records, records.get(schemas.Dataset, dataset_id))
+
+    def delete_upload(self, party: str, upload_id: str) -> schemas.StoredUpload:
+        """Delete an upload of any kind, and return it with the number of bytes that were freed."""
+        with self._registry.records(party) as records:
+            upload = records.get_upload(upload_id)
+            size = self._uploads.size(upload.id)
+            self._delete(records, upload)
+        return schemas.StoredUpload(id=upload.id, created_at=upload.created_at, bytes=size)
+
+    def _delete(self, records: PartyRecords, upload: AnyUpload) -> AnyUpload:
+        _require_unused(records, upload)
+        self._uploads.delete(upload.id)
+        for entry in (*records.all(schemas.Enrolment), *records.all(schemas.Registration)):
+            if upload.id in records.dataset_ids(entry):
+                self.context.delete_cached(entry.id)
+        return records.update(upload, deleted_at=upload.deleted_at or schemas.now())
 
     def enrol(self, party: str, request: schemas.EnrolmentRequest) -> schemas.Enrolment:
         """Draw and record a dataset's split, and queue the training of its reference encoders."""
@@ -124,6 +138,7 @@ class Arbitrator:
         with self._registry.records(party) as records:
             number = records.count(schemas.Registration) + 1
             _require_within_limit(number, self._limits.max_registrations, "registrations")
+            records.require_models(request)
             if basis:
                 registration = registration.model_copy(update={"number": number})
             records.add(registration)
@@ -167,9 +182,10 @@ class Arbitrator:
             else:
                 if previous and previous.resumable:
                     claim = claim.model_copy(update={"continues": previous.first_claim_id})
-                suspects = records.distinct_suspects([*earlier, claim])
-                if suspects != records.distinct_suspects(earlier):
-                    _require_within_limit(len(suspects), self._limits.max_suspects, "suspects")
+                counted = records.counted_suspects()
+                if not records.distinct_suspects([claim]) <= counted:
+                    _require_within_limit(len(counted) + 1, self._limits.max_suspects, "suspects")
+                records.require_models(request)
                 records.add(claim)
                 if key:
                     self.context.suspect_keys.save(claim.id, key)
@@ -199,6 +215,7 @@ class Arbitrator:
             for encoder_id in request.encoder_ids:
                 records.get(schemas.UploadedEncoder, encoder_id)
             records.require_datasets(request)
+            records.require_models(request)
             job = records.add(kind(id=new_id(kind), request=request))
         self._queue.enqueue(party, job)
         return job
@@ -206,6 +223,37 @@ class Arbitrator:
     def get_job(self, party: str, kind: type[AnyJob], job_id: str) -> AnyJob:
         """Return a job as it stands, with its progress, result or error."""
         return self._queue.fail_if_abandoned(party, self._registry.get(party, kind, job_id))
+
+    def cancel_job(self, party: str, kind: type[AnyJob], job_id: str) -> AnyJob:
+        """End a job as `failed` and return it, or raise a 409 if it has its result already."""
+        job = self._queue.cancel(party, self._registry.get(party, kind, job_id))
+        if job.status == "done":
+            message = f"{job.id} has its result already, so there is nothing to cancel."
+            raise ApiError(409, "job_done", message)
+        return job
+
+
+def _require_unused(records: PartyRecords, upload: schemas.Upload) -> None:
+    """Refuse to delete what an open job needs, or what claims on a registration would need.
+
+    A registration is given up by deleting its images, so those are never refused for its sake.
+    """
+    for job in (job for kind in JOB_KINDS.values() for job in records.all(kind)):
+        if job.is_finished:
+            continue
+        if upload.id in (*records.dataset_ids(job.request), *records.model_ids(job.request)):
+            message = f"{job.id} is using this {upload.kind}. Wait for that job, or cancel it."
+            raise ApiError(409, f"{upload.kind}_in_use", message)
+    for registration in records.all(schemas.Registration):
+        if upload.id not in records.model_ids(registration):
+            continue
+        datasets = records.dataset_ids(registration)
+        if not any(records.get(schemas.Dataset, each).deleted_at for each in datasets):
+            message = (
+                f"Every claim on {registration.id} needs this {upload.kind}. To give that "
+                f"registration up for good, first delete its images, {datasets[0]}."
+            )
+            raise ApiError(409, f"{upload.kind}_in_use", message)
 
 
 def _committed_basis(

@@ -36,7 +36,13 @@ class Entry(Record):
     created_at: datetime = Field(default_factory=now)
 
 
-class Dataset(Entry):
+class Upload(Entry):
+    """An entry that stands for a file. The party can delete the file, and the entry stays."""
+
+    deleted_at: datetime | None = optional_field()
+
+
+class Dataset(Upload):
     """An uploaded set of images."""
 
     kind = "dataset"
@@ -45,7 +51,6 @@ class Dataset(Entry):
     distinct_images: int
     sha256: str
     """The hash of the images' pixel hashes, in order."""
-    deleted_at: datetime | None = optional_field()
 
 
 class DatasetList(Frozen):
@@ -54,7 +59,7 @@ class DatasetList(Frozen):
     data: list[Dataset]
 
 
-class UploadedEncoder(Entry):
+class UploadedEncoder(Upload):
     """An uploaded bundle, which may serve as an owner's encoder, a suspect or a reference."""
 
     kind = "encoder"
@@ -64,7 +69,7 @@ class UploadedEncoder(Entry):
     dimension: int
 
 
-class UploadedBasis(Entry):
+class UploadedBasis(Upload):
     """An uploaded basis for a fingerprint."""
 
     kind = "basis"
@@ -73,7 +78,7 @@ class UploadedBasis(Entry):
     dimension: int
 
 
-class UploadedAdapter(Entry):
+class UploadedAdapter(Upload):
     """An uploaded EMMA adapter."""
 
     kind = "adapter"
@@ -81,6 +86,27 @@ class UploadedAdapter(Entry):
     identity: str
     encoder_identity: str
     dimension: int
+
+
+UPLOAD_KINDS: dict[str, type[Upload]] = {
+    kind.kind: kind for kind in (Dataset, UploadedEncoder, UploadedBasis, UploadedAdapter)
+}
+
+
+class StoredUpload(Frozen):
+    """An upload of any kind, and how much of the arbitrator's disk it takes."""
+
+    id: Id
+    created_at: datetime
+    bytes: int
+
+
+class UploadList(Frozen):
+    """The uploads that a party has not deleted, their total size, and the party's cap."""
+
+    data: list[StoredUpload]
+    used_bytes: int
+    limit_bytes: int
 
 
 class EnrolmentRequest(Frozen):
@@ -272,14 +298,15 @@ Result = TypeVar("Result")
 class Job(Entry, Generic[Request, Result]):
     """A long computation that a party has asked for.
 
-    A job that is `done` has a `result`, and one that `failed` has an `error` instead.
+    A job that is `done` has a `result`, and one that `failed` has an `error` instead. A job
+    that was cancelled or ran out of time is `failed` too.
     """
 
     request: Request
     status: Literal["queued", "running", "done", "failed"] = "queued"
     progress: JobProgress | None = None
     attempts: int = 0
-    """How many times a worker has started the job."""
+    """How many times a worker has started the job, or started it again after an interruption."""
     error: str | None = None
     result: Result | None = None
 
@@ -315,6 +342,22 @@ class InferenceJob(Job[InferenceRequest, Inference]):
     """The job that runs dataset inference on the caller's own split."""
 
     kind = "inference"
+
+
+class JobHistory(Entry):
+    """What has happened in a job over all its attempts. It is stored, and never sent.
+
+    It is an entry of its own because earlier clients refuse a job with a field that is new to them.
+    """
+
+    kind = "history"
+
+    job: Id
+    """The job, or the enrolment or registration whose references are trained."""
+    seconds: float = 0
+    """How long workers have spent on the job."""
+    answered: bool = False
+    """Whether a claim's suspect has given any answer, usable or not."""
 
 
 AnyJob = TypeVar("AnyJob", bound=Job[Any, Any])

@@ -1,28 +1,33 @@
 """Getting a suspect's answers to the committed images, by running it or by querying its API."""
 
 import hashlib
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from arbitrator.claims.committed_images import CommittedImages
-from arbitrator.claims.selection import Selection, exposure_of
+from arbitrator.claims.committed_images import CommittedImages, images_by_role
+from arbitrator.claims.selection import Selection, exposure_of, select_within_budget
 from arbitrator.context import Context
 from arbitrator.dataset_inference.observation import Observation, observe
-from arbitrator.schemas import Claim, RemoteSuspect
+from arbitrator.schemas import Claim, Registration, RemoteSuspect
+from arbitrator.suspects.current_job import current_job
 from arbitrator.suspects.remote.answer_store import AnswerStore, UnusableAnswersError
 from arbitrator.suspects.remote.client import RemoteApi
 from arbitrator.suspects.remote.hosts import allowed_endpoint
 from arbitrator.verdicts.verdict import RemoteAnswers
+from encoderguard.arrays import Indices
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import ApiError, EncoderError
-from encoderguard.progress import Progress, as_stage, silent
+from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
 
 _IMAGES_PER_REQUEST = 32
 # APIs refuse a request that holds too many images with one of these.
 _TOO_MANY_IMAGES_STATUSES = (400, 413, 422)
+# Many claims may query their APIs at once, but only one at a time decodes its committed images.
+_decoding = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,14 @@ def run_uploaded_suspect(
 ) -> SuspectAnswers:
     """Run an uploaded encoder on the committed images, in a child process."""
     selections = {role: Selection.draw(committed) for role, committed in images.items()}
-    progress = as_stage(progress, "Scoring the suspect")
+
+    def after_each_batch(_: str, done: int, total: int) -> None:
+        current_job.get().note_answer()
+        progress("Scoring the suspect", done, total)
+
     with context.uploads.encoder(upload_id, "The suspect") as suspect:
         observations = {
-            role: observe(suspect, selection.committed.views, progress, selection.rows)
+            role: observe(suspect, selection.committed.views, after_each_batch, selection.rows)
             for role, selection in selections.items()
         }
     for observation in observations.values():
@@ -53,21 +62,33 @@ def run_uploaded_suspect(
     return SuspectAnswers(selections, observations, suspect.identity, suspect.architecture)
 
 
+def store_remote_answers(context: Context, party: str, claim: Claim, progress: Progress) -> None:
+    """Get and store every answer that a claim needs from its API, and compute nothing from them."""
+    suspect = claim.request.suspect
+    assert isinstance(suspect, RemoteSuspect)
+    registration = context.registry.get(party, Registration, claim.request.registration)
+    with _decoding:
+        progress("Preparing the images", 0, 1)
+        images = images_by_role(context, party, registration)
+        selections = select_within_budget(images, suspect.max_queries, registration)
+        for selection in selections.values():
+            _ = selection.committed.views  # The first use of the views decodes the images.
+    _query_all(context, claim, selections, progress)
+
+
 def query_remote_suspect(
     context: Context, claim: Claim, selections: Mapping[str, Selection], progress: Progress
 ) -> SuspectAnswers:
-    """Send the selected images to the claim's API, except those whose answers are stored."""
-    suspect, first_claim_id = claim.request.suspect, claim.first_claim_id
+    """Return an API's answers to the selected images, after asking for any that are not stored."""
+    suspect = claim.request.suspect
     assert isinstance(suspect, RemoteSuspect)
     endpoint = allowed_endpoint(suspect, context.limits.suspect_hosts)
     observations, digest = {}, hashlib.sha256()
-    with RemoteApi(endpoint, suspect, context.suspect_keys.get(claim.id)) as api:
-        for number, (role, selection) in enumerate(selections.items()):
-            store = AnswerStore(context.answers_folder(first_claim_id) / str(number))
-            seed = context.secret.derive("queries", first_claim_id, role).as_seed()
-            observations[role] = _query(api, selection, store, seed, progress)
-            for embeddings in store:
-                digest.update(embeddings.tobytes())
+    for role, (store, order) in _query_all(context, claim, selections, progress).items():
+        per_image = selections[role].committed.views.per_image
+        observations[role] = Observation.gather(store, order, per_image, silent)
+        for embeddings in store:
+            digest.update(embeddings.tobytes())
     try:
         for observation in observations.values():
             require_informative(observation.plain, "The suspect")
@@ -83,12 +104,29 @@ def query_remote_suspect(
     return SuspectAnswers(selections, observations, remote.sha256, remote=remote)
 
 
+def _query_all(
+    context: Context, claim: Claim, selections: Mapping[str, Selection], progress: Progress
+) -> dict[str, tuple[AnswerStore, Indices]]:
+    """Ask the claim's API for what is not stored. Return each role's answers, and their order."""
+    suspect, first_claim_id = claim.request.suspect, claim.first_claim_id
+    assert isinstance(suspect, RemoteSuspect)
+    endpoint = allowed_endpoint(suspect, context.limits.suspect_hosts)
+    answers = {}
+    with RemoteApi(endpoint, suspect, context.suspect_keys.get(claim.id), current_job.get()) as api:
+        for number, (role, selection) in enumerate(selections.items()):
+            store = AnswerStore(context.answers_folder(first_claim_id) / str(number))
+            seed = context.secret.derive("queries", first_claim_id, role).as_seed()
+            answers[role] = store, _query(api, selection, store, seed, progress)
+    return answers
+
+
 def _query(
     api: RemoteApi, selection: Selection, store: AnswerStore, secret_seed: int, progress: Progress
-) -> Observation:
+) -> Indices:
     """Ask for every view of the selected images in a secret order, going on from the store.
 
-    Each view is shuffled on its own, so that an image's views do not arrive together.
+    Each view is shuffled on its own, so that an image's views do not arrive together. Return the
+    order, as `Observation.gather` takes it.
     """
     views = selection.committed.views
     order = np.random.default_rng(derive_seed(secret_seed, "order")).permutation(selection.queries)
@@ -96,11 +134,12 @@ def _query(
     while store.count < len(cells):
         progress("Querying the suspect", store.count, len(cells))
         batch = cells[store.count : store.count + batch_size]
-        idempotency_key = hashlib.sha256(f"{secret_seed} {store.count} {len(batch)}".encode())
+        # A service refuses a known key with another body, so the "2" must change with the body.
+        idempotency_key = hashlib.sha256(f"2 {secret_seed} {store.count} {len(batch)}".encode())
         try:
             store.add(api.embed(views.pixels(batch), idempotency_key.hexdigest()))
         except ApiError as error:
             if error.status not in _TOO_MANY_IMAGES_STATUSES or len(batch) == 1:
                 raise
             batch_size = len(batch) // 2
-    return Observation.gather(store, order, views.per_image, silent)
+    return order

@@ -1,9 +1,12 @@
 """The queue of jobs, as DBOS workflows. A job that was accepted is finished, even after a crash."""
 
-from dbos import DBOS, SetWorkflowID
+import threading
+
+from dbos import DBOS, SetEnqueueOptions, SetWorkflowID
 
 from arbitrator.context import Context
-from arbitrator.jobs.worker import Worker
+from arbitrator.jobs.earlier_claims import add_missing_histories
+from arbitrator.jobs.worker import PHASES, Phase, Worker, first_phase
 from arbitrator.jobs.worker_names import APPLICATION_NAME
 from arbitrator.schemas import JOB_KINDS, MAX_ATTEMPTS, AnyJob, Entry
 from arbitrator.storage.databases import jobs_url
@@ -15,8 +18,16 @@ _WORKFLOW_VERSION = "1"
 _WORKFLOW_NAME = "job"
 _STEP_NAME = "work"
 _QUEUE_NAME = "jobs"
+_QUERIES_QUEUE_NAME = "queries"
 
-_ABANDONED_STATUSES = ("ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
+# Each claim that is querying an API holds its decoded images, of up to 256 MiB a set, in memory.
+_MAX_QUERYING_CLAIMS = 16
+
+_ABANDONED_STATUSES = ["ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+
+
+def _workflow_id(entry_id: str, phase: Phase | None) -> str:
+    return f"{entry_id}.{phase}" if phase else entry_id
 
 
 class JobQueue:
@@ -24,11 +35,16 @@ class JobQueue:
 
     DBOS is global, so a process has only one of these. A workflow carries a party's name and an
     entry's id, and everything else about the job is in the registry.
+
+    A claim on an API is two workflows. The first gets the answers, in a queue of its own, so that
+    a slow API delays no other party. It then queues the second, which tests them.
     """
 
     def __init__(self, context: Context, *, name: str, takes_jobs: bool) -> None:
         self.context, self.name = context, name
         self._worker = Worker(context)
+        self._has_queues = threading.Event()
+        add_missing_histories(context)
         DBOS(
             config={
                 "name": APPLICATION_NAME,
@@ -41,28 +57,51 @@ class JobQueue:
 
         # A job's own faults end it as `failed`. What is retried here is a database that is down.
         @DBOS.step(name=_STEP_NAME, retries_allowed=True, max_attempts=8, interval_seconds=2)
-        def step(party: str, entry_id: str) -> None:
-            self._worker.run(party, entry_id)
+        def step(party: str, entry_id: str, phase: Phase | None) -> Phase | None:
+            return self._worker.run(party, entry_id, phase)
 
         # The worker counts a job's attempts, and cleans up after the last. DBOS's own limit is
         # higher, so that the worker's is reached first.
         @DBOS.workflow(name=_WORKFLOW_NAME, max_recovery_attempts=MAX_ATTEMPTS + 2)
-        def workflow(party: str, entry_id: str) -> None:
-            step(party, entry_id)
+        def workflow(party: str, entry_id: str, phase: Phase | None = None) -> None:
+            if next_phase := step(party, entry_id, phase):
+                self._enqueue(party, entry_id, next_phase)
 
         self._workflow = workflow
         if not takes_jobs:
             DBOS.listen_queues([])
         DBOS.launch()
-        # A worker runs one job at a time, since a job uses every core.
+        # A worker computes one job at a time, since a job uses every core.
         self._queue = DBOS.register_queue(
             _QUEUE_NAME, worker_concurrency=1, polling_interval_sec=0.2
         )
+        # A partition is a party, so each party has one of a worker's places for querying at most.
+        self._queries_queue = DBOS.register_queue(
+            _QUERIES_QUEUE_NAME,
+            worker_concurrency=_MAX_QUERYING_CLAIMS,
+            partition_worker_concurrency=1,
+            polling_interval_sec=0.2,
+        )
+        self._has_queues.set()
 
     def enqueue(self, party: str, entry: Entry) -> None:
         """Queue an entry for `Worker.run`. Queueing the same entry twice is harmless."""
-        with SetWorkflowID(entry.id):
-            self._queue.enqueue(self._workflow, party, entry.id)
+        self._enqueue(party, entry.id, first_phase(entry))
+
+    def _enqueue(self, party: str, entry_id: str, phase: Phase | None) -> None:
+        self._has_queues.wait()  # DBOS may recover a workflow before the queues are registered.
+        queue, partition = (
+            (self._queries_queue, party) if phase == "queries" else (self._queue, None)
+        )
+        with (
+            SetWorkflowID(_workflow_id(entry_id, phase)),
+            SetEnqueueOptions(queue_partition_key=partition),
+        ):
+            queue.enqueue(self._workflow, party, entry_id, phase)
+
+    def cancel(self, party: str, job: AnyJob) -> AnyJob:
+        """Fail a job unless it is finished, and return it. Any worker that has it then drops it."""
+        return self._worker.fail(party, job, "The job was cancelled.")
 
     def enqueue_unfinished(self) -> set[str]:
         """Queue every unfinished job in the registry, and return their ids.
@@ -82,7 +121,13 @@ class JobQueue:
 
         No worker will run such a job again, so nothing else would record its failure.
         """
-        status = None if job.is_finished else DBOS.get_workflow_status(job.id)
-        if status is None or status.status not in _ABANDONED_STATUSES:
+        if job.is_finished:
             return job
-        return self._worker.give_up(party, job)
+        workflow_ids = [_workflow_id(job.id, phase) for phase in (None, *PHASES)]
+        abandoned = DBOS.list_workflows(
+            workflow_ids=workflow_ids,
+            status=_ABANDONED_STATUSES,
+            load_input=False,
+            load_output=False,
+        )
+        return self._worker.give_up(party, job) if abandoned else job

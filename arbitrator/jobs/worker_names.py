@@ -18,7 +18,7 @@ from arbitrator.storage.databases import jobs_url
 from encoderguard.errors import EncoderGuardError, reported_as
 
 if TYPE_CHECKING:
-    from dbos import DBOSClient
+    from dbos import DBOSClient, WorkflowStatus
 
 # DBOS stores these two names with each job, and finds unfinished jobs by them. If one changed, the
 # jobs that an earlier release accepted would never finish.
@@ -88,17 +88,26 @@ def _open_dbos_client(state: Path, database: str | None) -> Iterator["DBOSClient
             client.destroy()
 
 
+def _held_workflows(client: "DBOSClient") -> list["WorkflowStatus"]:
+    return client.list_workflows(status="PENDING", load_input=False, load_output=False)
+
+
+def _job_id(workflow: "WorkflowStatus") -> str:
+    """Return the id of a workflow's job. A workflow's own id may end in a dot and its phase."""
+    return workflow.workflow_id.partition(".")[0]
+
+
 def list_workers(state: Path, database: str | None) -> list[WorkerState]:
     """Return the workers that are running, and those that stopped with unfinished jobs."""
     with _open_dbos_client(state, database) as client:
-        pending = client.list_workflows(status="PENDING", load_input=False, load_output=False)
+        pending = _held_workflows(client)
     names = {path.stem for path in (state / "workers").glob("*.lock")}
     names |= {job.executor_id for job in pending if job.executor_id}
     workers = [
         WorkerState(
             name,
             _is_running(state, name),
-            [job.workflow_id for job in pending if job.executor_id == name],
+            [_job_id(job) for job in pending if job.executor_id == name],
         )
         for name in sorted(names)
     ]
@@ -113,6 +122,7 @@ def hand_over(state: Path, database: str | None, name: str, *, force: bool) -> l
     if worker.running and not force:
         raise EncoderGuardError(f"{name} is still running. Stop it, or add --force if it hangs.")
     with _open_dbos_client(state, database) as client:
-        for job_id in worker.jobs:
-            client.resume_workflow(job_id)
-    return worker.jobs
+        held = [each for each in _held_workflows(client) if each.executor_id == name]
+        for workflow in held:
+            client.resume_workflow(workflow.workflow_id)
+    return [_job_id(workflow) for workflow in held]

@@ -25,6 +25,10 @@ def new_id(kind: type[Entry]) -> str:
     return f"{kind.kind}_{secrets.token_hex(12)}"
 
 
+def _history_id(job_id: str) -> str:
+    return f"{schemas.JobHistory.kind}_{job_id.partition('_')[2]}"
+
+
 class PartyRecords:
     """One party's entries, within one transaction.
 
@@ -65,6 +69,55 @@ class PartyRecords:
         """Return how many entries of one kind the party has."""
         query = sa.select(sa.func.count()).where(self._has_party_and_kind(kind))
         return int(self._connection.execute(query).scalar_one())
+
+    def find_history(self, job_id: str) -> schemas.JobHistory | None:
+        """Return a job's history, or None if no worker has started the job."""
+        found = self._select(schemas.JobHistory, self._entries.c.id == _history_id(job_id))
+        return found[0] if found else None
+
+    def add_to_history(
+        self, job_id: str, *, seconds: float = 0, answered: bool = False
+    ) -> schemas.JobHistory:
+        """Add time or an answer to a job's history, which is begun if need be, and return it."""
+        history = self.find_history(job_id)
+        history = history or self.add(schemas.JobHistory(id=_history_id(job_id), job=job_id))
+        if not seconds and (history.answered or not answered):
+            return history
+        return self.update(
+            history, seconds=history.seconds + seconds, answered=history.answered or answered
+        )
+
+    def uploads(self) -> list[schemas.Upload]:
+        """Return the party's uploads of every kind, oldest first, with those that it deleted."""
+        found = [upload for kind in schemas.UPLOAD_KINDS.values() for upload in self.all(kind)]
+        return sorted(found, key=lambda upload: upload.created_at)
+
+    def get_upload(self, upload_id: str) -> schemas.Upload:
+        """Return the party's upload of any kind with this id, or raise a 404."""
+        if kind := schemas.UPLOAD_KINDS.get(upload_id.partition("_")[0]):
+            return self.get(kind, upload_id)
+        message = f"Your party has no upload {upload_id[:60]!r}. Check the id and the key."
+        raise ApiError(404, "not_found", message)
+
+    def model_ids(self, request: object) -> list[str]:
+        """Return the ids of the encoders, and of any basis and adapter, that a request needs."""
+        match request:
+            case schemas.ClaimRequest(suspect=suspect):
+                registered = self.model_ids(self.get(schemas.Registration, request.registration))
+                return [*registered, suspect] if isinstance(suspect, str) else registered
+            case schemas.RegistrationRequest():
+                basis = request.fingerprint.basis if request.fingerprint else None
+                return [*filter(None, [request.encoder, basis, request.adapter])]
+            case schemas.ComparisonRequest() | schemas.InferenceRequest():
+                return request.encoder_ids
+        raise TypeError(f"Not a request: {request!r}")
+
+    def require_models(self, request: object) -> None:
+        """Refuse a request if an encoder, basis or adapter that it needs has been deleted."""
+        for upload in map(self.get_upload, self.model_ids(request)):
+            if upload.deleted_at:
+                message = f"This needs {upload.id}, which your party has deleted. Upload it again."
+                raise ApiError(410, "upload_deleted", message)
 
     def dataset_ids(self, request: object) -> list[str]:
         """Return the ids of the datasets that a request needs.
@@ -107,12 +160,25 @@ class PartyRecords:
             for claim in claims
         }
 
+    def counted_suspects(self) -> set[str]:
+        """Return the names of the suspects that count among the party's tries.
+
+        A claim that failed before its suspect gave any answer could not have convicted, and showed
+        the party nothing. Every other claim counts, and so does one that is still open.
+        """
+        answered = {history.job: history.answered for history in self.all(schemas.JobHistory)}
+        return self.distinct_suspects(
+            claim
+            for claim in self.all(schemas.Claim)
+            if claim.status != "failed" or answered.get(claim.id, claim.attempts > 0)
+        )
+
     def count_tries(self) -> Counts:
         """Count the party's enrolments, registrations and suspects, which every verdict states."""
         return Counts(
             enrolments=self.count(schemas.Enrolment),
             registrations=self.count(schemas.Registration),
-            suspects=len(self.distinct_suspects(self.all(schemas.Claim))),
+            suspects=len(self.counted_suspects()),
         )
 
     def restores(self) -> list[RestoreRecord]:

@@ -5,7 +5,7 @@ import secrets
 import threading
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -130,10 +130,21 @@ class Uploads:
         """Return whether a dataset's images are still stored."""
         return (self._folder / dataset_id).exists()
 
-    def delete(self, dataset_id: str) -> None:
-        """Delete a dataset's images and their hashes."""
-        for name in (dataset_id, f"{dataset_id}.hashes"):
-            (self._folder / name).unlink(missing_ok=True)
+    def size(self, upload_id: str) -> int:
+        """Return how many bytes an upload's files have on disk."""
+        size = 0
+        for path in self._files(upload_id):
+            with suppress(FileNotFoundError):
+                size += path.stat().st_size
+        return size
+
+    def delete(self, upload_id: str) -> None:
+        """Delete an upload's file, and a dataset's hashes too."""
+        for path in self._files(upload_id):
+            path.unlink(missing_ok=True)
+
+    def _files(self, upload_id: str) -> tuple[Path, Path]:
+        return self._folder / upload_id, self._folder / f"{upload_id}.hashes"
 
     def hashes(self, dataset_id: str) -> list[str]:
         """Return the pixel hashes of a dataset's images, in order."""

@@ -10,7 +10,7 @@ from tests.harness.processes import server
 from tests.harness.service import service_in_thread
 
 LIMITS = {"enrolments": 3, "registrations": 3, "suspects": 4, "parameters": 2_000_000}
-LIMITS |= {"upload-bytes": 5_000_000, "unpacked-bytes": 20_000_000}
+LIMITS |= {"upload-bytes": 5_000_000, "unpacked-bytes": 20_000_000, "party-bytes": 16_000_000}
 
 
 @pytest.fixture(scope="package")
@@ -51,6 +51,17 @@ def arbitrator(tmp_path_factory, running_competitor, service):
 @pytest.fixture
 def party(arbitrator, request):
     return Party.new(arbitrator, request.node.name[-100:].strip())
+
+
+@pytest.fixture
+def registration(party, bundle):
+    return party.register_quickly(bundle)
+
+
+@pytest.fixture
+def api(competitor):
+    """The competitor, as the suspect of a claim."""
+    return {"url": competitor.url, "format": "infinity"}
 
 
 @pytest.fixture

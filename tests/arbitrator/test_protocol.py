@@ -103,6 +103,7 @@ def test_a_suspect_that_breaks_on_real_images_gets_no_verdict(
     assert job["status"] == "failed"
     assert job["result"] is None
     assert "constant" in job["error"]
+    assert party.counted_suspects() == 1
 
 
 def test_a_broken_encoder_is_refused_on_upload(cli, party, broken_bundle):

@@ -5,7 +5,9 @@ import json
 import shutil
 import sqlite3
 import threading
-from contextlib import closing, contextmanager
+import time
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -13,10 +15,13 @@ import httpx
 
 from arbitrator.client import ArbitratorClient
 from arbitrator.storage.registry import Registry
+from encoderguard import load_encoder, load_images
 from encoderguard.images.decoder import decode_image
 from tests.harness.processes import wait_until
 
 QUICK = ["--views", 4, "--reference-count", 1, "--reference-epochs", 1]
+TRICKLING_HEADER = b"HTTP/1.1 200 OK\r\nX-Endless: "
+TRICKLING_BODY = b"HTTP/1.1 200 OK\r\n\r\n"
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
@@ -30,7 +35,23 @@ class Party:
 
     @classmethod
     def new(cls, arbitrator, name):
-        return cls(arbitrator.url, Registry(arbitrator.state).create_party(name))
+        registry = Registry(arbitrator.state)
+        party = cls(arbitrator.url, registry.create_party(name))
+        party.records = partial(registry.records, name)
+        return party
+
+    def register_quickly(self, bundle):
+        """Register 40 probes without a fingerprint, which makes the cheapest claims."""
+        probes = load_images("sample[:40]")
+        return self.client.register(load_encoder(bundle), None, 0.01, probes=probes)
+
+    def counted_suspects(self):
+        with self.records() as records:
+            return records.count_tries().suspects
+
+    def history(self, job_id):
+        with self.records() as records:
+            return records.find_history(job_id)
 
     def upload(self, route, folder):
         archive = Path(shutil.make_archive(f"{folder}-upload", "zip", folder))
@@ -75,8 +96,12 @@ class Competitor(ThreadingHTTPServer):
         self.reset()
 
     def reset(self):
-        """Forget all requests. `fault` maps a request's number to a status, headers and a body."""
+        """Forget all requests. `fault` maps a request's number to a status, headers and a body.
+
+        It may also give bytes: the start of a response that then trickles on without end.
+        """
         self.requests, self.images, self.fault = [], [], lambda number: None
+        self.bodies, self.hang_ups = [], 0
         self.gate.set()
 
     def handle_error(self, *_):
@@ -104,15 +129,26 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.requests.append(self.headers.get("Authorization"))
+        server.bodies.append(body)
         server.gate.wait(300)
-        status, headers, content = server.fault(len(server.requests)) or server.answer(
-            self.path, body
-        )
+        response = server.fault(len(server.requests)) or server.answer(self.path, body)
+        if isinstance(response, bytes):
+            self.trickle(response)
+            return
+        status, headers, content = response
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(content)}).items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(content)
+
+    def trickle(self, start):
+        with suppress(ConnectionError):
+            self.wfile.write(start)
+            while True:
+                time.sleep(0.05)
+                self.wfile.write(b"a")
+        self.server.hang_ups += 1
 
     def log_message(self, *_):
         pass

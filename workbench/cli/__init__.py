@@ -12,6 +12,7 @@ from workbench.cli import (
     arbitrator,
     audit,
     backups,
+    cancel,
     checkpoints,
     claims,
     defences,
@@ -23,6 +24,7 @@ from workbench.cli import (
     register,
     reproduce,
     serve,
+    uploads,
 )
 
 commands = new_command_group(
@@ -48,6 +50,7 @@ for command in (
     enrolments.enrol,
     register.register,
     claims.claim,
+    cancel.cancel,
     claims.verify,
     enrolments.delete_pool,
     reproduce.reproduce,
@@ -55,6 +58,7 @@ for command in (
     commands.command()(command)
 commands.command("import")(checkpoints.import_)
 commands.add_typer(keys.commands, name="keys")
+commands.add_typer(uploads.commands, name="uploads")
 commands.add_typer(arbitrator.commands, name="arbitrator")
 
 

@@ -31,6 +31,9 @@ SuspectHosts = Annotated[
         metavar="HOST[:PORT]",
     ),
 ]
+JobSeconds = Annotated[
+    int, _limit("job-seconds", "How long one job may take in all, without its time in the queue.")
+]
 SuspectSeconds = Annotated[
     int, _limit("suspect-seconds", "How long an uploaded encoder may compute in one job.")
 ]
@@ -42,6 +45,9 @@ MaxParameters = Annotated[
 ]
 MaxUpload = Annotated[int, _limit("max-upload-bytes", "The largest upload, as it is sent.")]
 MaxUnpacked = Annotated[int, _limit("max-unpacked-bytes", "The largest upload, once unpacked.")]
+MaxPartyBytes = Annotated[
+    int, _limit("max-party-bytes", "The most disk that all of a party's uploads may take.")
+]
 MaxEnrolments = Annotated[
     int, _limit("max-enrolments", "The most enrolments that a party may ever make.")
 ]
@@ -75,11 +81,13 @@ def serve(
         ),
     ] = True,
     suspect_hosts: SuspectHosts = None,
+    job_seconds: JobSeconds = Limits.job_seconds,
     suspect_seconds: SuspectSeconds = Limits.suspect_seconds,
     suspect_memory_bytes: SuspectMemory = Limits.suspect_memory_bytes,
     max_parameters: MaxParameters = Limits.max_parameters,
     max_upload_bytes: MaxUpload = Limits.max_upload_bytes,
     max_unpacked_bytes: MaxUnpacked = Limits.max_unpacked_bytes,
+    max_party_bytes: MaxPartyBytes = Limits.max_party_bytes,
     max_enrolments: MaxEnrolments = Limits.max_enrolments,
     max_registrations: MaxRegistrations = Limits.max_registrations,
     max_suspects: MaxSuspects = Limits.max_suspects,
@@ -97,7 +105,9 @@ def serve(
     limits = Limits(
         max_upload_bytes=max_upload_bytes,
         max_unpacked_bytes=max_unpacked_bytes,
+        max_party_bytes=max_party_bytes,
         max_parameters=max_parameters,
+        job_seconds=job_seconds,
         suspect_seconds=suspect_seconds,
         suspect_memory_bytes=suspect_memory_bytes,
         suspect_hosts=_split_hosts(suspect_hosts),
@@ -127,6 +137,7 @@ def worker(
         server_option("name", "The worker's name. By default the first free worker-N."),
     ] = None,
     suspect_hosts: SuspectHosts = None,
+    job_seconds: JobSeconds = Limits.job_seconds,
     suspect_seconds: SuspectSeconds = Limits.suspect_seconds,
     suspect_memory_bytes: SuspectMemory = Limits.suspect_memory_bytes,
     max_parameters: MaxParameters = Limits.max_parameters,
@@ -143,6 +154,7 @@ def worker(
 
     limits = Limits(
         max_parameters=max_parameters,
+        job_seconds=job_seconds,
         suspect_seconds=suspect_seconds,
         suspect_memory_bytes=suspect_memory_bytes,
         suspect_hosts=_split_hosts(suspect_hosts),

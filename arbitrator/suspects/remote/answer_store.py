@@ -12,6 +12,7 @@ from encoderguard.errors import EncoderError
 from encoderguard.storage.files import atomic_write
 
 FORMAT_VERSION = 1
+_ANSWER_FILES = "*/[0-9]*.npy"
 
 
 class UnusableAnswersError(EncoderError):
@@ -53,11 +54,16 @@ class AnswerStore:
         return map(np.load, self._paths)
 
 
+def has_answers(folder: Path) -> bool:
+    """Return whether a claim's folder holds any stored answer."""
+    return any(folder.glob(_ANSWER_FILES))
+
+
 def zip_answers(folder: Path, file: IO[bytes]) -> None:
     """Write all of a claim's stored answers to `file`, as a zip.
 
     Their values, taken in the order of their paths, give the hash in the verdict.
     """
     with zipfile.ZipFile(file, "w") as archive:
-        for path in sorted(folder.glob("*/[0-9]*.npy")):
+        for path in sorted(folder.glob(_ANSWER_FILES)):
             archive.write(path, path.relative_to(folder))

@@ -1,5 +1,6 @@
 """Which APIs an arbitrator may query: those on hosts that its operator has listed."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -9,6 +10,13 @@ from arbitrator.schemas import RemoteSuspect
 from encoderguard.errors import ApiError, EncoderGuardError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+# The last parts of a path that name a route, and so are no prefix under which an API is served.
+_EMBEDDING_ROUTE = re.compile(
+    r"/(embed(dings?)?([_-]images?)?|images?[_-]embed(dings?)?|encode|predict|infer|invocations)$"
+    r"|:\w+$"
+)
+_OTHER_ROUTE = re.compile(r"/(array|classify|rerank|completions|v\d+/(models|usage))$")
+_AFTER_VERSION = re.compile(r"/v\d+/[^/]+$")
 
 
 def parse_host(entry: str) -> tuple[str, int | None]:
@@ -24,7 +32,7 @@ def parse_host(entry: str) -> tuple[str, int | None]:
 def _endpoint_of(suspect: RemoteSuspect) -> httpx.URL:
     """Return the URL to post images to.
 
-    A URL that ends in `/embeddings` is taken as it is, and any other gets its format's route.
+    A URL that names a route is taken as it is, and any other gets its format's route.
     """
     url = None
     with suppress(httpx.InvalidURL, UnicodeError):
@@ -39,9 +47,16 @@ def _endpoint_of(suspect: RemoteSuspect) -> httpx.URL:
         )
         raise ApiError(400, "invalid_url", message, param="suspect")
     path = url.raw_path.decode().rstrip("/")
-    if not path.endswith("/embeddings"):
-        needs_no_version = suspect.format == "infinity" or path.endswith("/v1")
-        path += "/embeddings" if needs_no_version else "/v1/embeddings"
+    if other := _OTHER_ROUTE.search(path):
+        message = (
+            f"The suspect's URL ends in {other[0]}, which gives no embeddings in the format "
+            f"{suspect.format}. Give the API's address alone, or its route for embeddings."
+        )
+        raise ApiError(400, "invalid_url", message, param="suspect")
+    has_version = suspect.format != "infinity"
+    names_route = _EMBEDDING_ROUTE.search(path) or (has_version and _AFTER_VERSION.search(path))
+    if not names_route:
+        path += "/v1/embeddings" if has_version and not path.endswith("/v1") else "/embeddings"
     return url.copy_with(raw_path=path.encode())
 
 

@@ -25,10 +25,12 @@ def _fork_on_request(control: socket.socket) -> None:
     """Fork a child for each request on the control socket, until the arbitrator closes it.
 
     A request is two descriptors: a channel for messages, and a lifeline, which is a pipe that
-    closes when the arbitrator's process ends.
+    closes when the arbitrator's process ends. One byte acknowledges that they have arrived.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, 2)[1]:
+        with suppress(OSError):  # The arbitrator may have ended since it asked.
+            control.sendall(b".")
         if os.fork() == 0:
             control.close()
             _serve(Connection(descriptors[0]), lifeline=descriptors[1])

@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 
 from arbitrator.limits import Limits
+from arbitrator.suspects.current_job import current_job
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderError
 from encoderguard.images.image_set import ImageSet
@@ -48,7 +49,8 @@ class IsolatedEncoder:
         self._channel = channel
         self._seconds, self._memory_bytes = seconds, memory_bytes
         self._waited = 0.0
-        self._process = psutil.Process(json.loads(channel.recv_bytes())["pid"])
+        with self._reporting_crashes():
+            self._process = psutil.Process(json.loads(channel.recv_bytes())["pid"])
 
     def load(self, **request: Any) -> None:
         """Have the child check and load its encoder, and note what encoder that is."""
@@ -113,6 +115,7 @@ class IsolatedEncoder:
                 started = time.monotonic()
                 has_answered = self._channel.poll(_SECONDS_BETWEEN_CHECKS)
                 self._waited += time.monotonic() - started
+                current_job.get().raise_if_ended()
                 self._enforce_limits()
             fields: dict[str, Any] = json.loads(self._channel.recv_bytes(_MAX_MESSAGE_BYTES))
         if "error" in fields:
@@ -164,6 +167,20 @@ class EncoderLauncher:
                 process_group=0,
             )
 
+    def _request_child(self, descriptors: list[int]) -> None:
+        """Send a child's descriptors to the fork server, and wait until it has them or has died.
+
+        macOS may drop a descriptor that its sender closes while it is still on its way.
+        """
+        with self._lock:
+            if self._fork_server.poll() is not None:
+                self._control.close()
+                self._start_fork_server()
+            # If the fork server has died, the child's channel closes, and that is reported.
+            with suppress(ConnectionError):
+                socket.send_fds(self._control, [b"."], descriptors)
+                self._control.recv(1)
+
     @contextmanager
     def launch(
         self, path: Path, name: str, *, seconds: float | None = None
@@ -176,12 +193,8 @@ class EncoderLauncher:
         with ExitStack() as stack:
             channel, their_channel = map(stack.enter_context, Pipe())
             their_lifeline, _ = map(stack.enter_context, Pipe(duplex=False))
-            with self._lock, their_channel, their_lifeline:
-                if self._fork_server.poll() is not None:
-                    self._control.close()
-                    self._start_fork_server()
-                ends = [their_channel.fileno(), their_lifeline.fileno()]
-                socket.send_fds(self._control, [b"."], ends)
+            with their_channel, their_lifeline:
+                self._request_child([their_channel.fileno(), their_lifeline.fileno()])
             allowed = min(seconds or limits.suspect_seconds, limits.suspect_seconds)
             encoder = IsolatedEncoder(channel, name, allowed, limits.suspect_memory_bytes)
             stack.callback(encoder.stop)

@@ -46,13 +46,16 @@ def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
         running = party.submit(
             old.id, {"url": competitor.url, "format": "infinity"}, suspect_key=KEY
         )
-        waiting = party.submit(old.id, old.encoder)
         wait_until(lambda: competitor.requests)
+        uploaded = party.finished(party.submit(old.id, old.encoder))
         children = psutil.Process(first.pid).children(recursive=True)
     wait_until(lambda: not any(map(is_alive, children)))
 
     with serve() as second:
         wait_until(lambda: len(competitor.requests) == 2)
+        waiting = Party(second.url, key).submit(
+            old.id, {"url": competitor.url, "format": "jina", "model": "clip"}, suspect_key=KEY
+        )
         second.send_signal(signal.SIGINT)
         assert second.wait(60) == 130
     # As a crash between recording a claim and queueing it would leave it.
@@ -72,7 +75,7 @@ def test_accepted_claims_are_finished_after_any_stop(tmp_path, competitor):
         claims = [party.finished(claim) for claim in (running, waiting, unqueued, worn_out)]
     assert [claim["status"] for claim in claims] == ["done", "done", "done", "failed"]
     assert [claim["attempts"] for claim in claims] == [3, 1, 1, schemas.MAX_ATTEMPTS]
-    assert claims[1]["result"]["tests"] == claims[2]["result"]["tests"]
+    assert uploaded["result"]["tests"] == claims[2]["result"]["tests"]
     assert "interrupted too often" in claims[3]["error"]
     assert set(competitor.requests) == {f"Bearer {KEY}"}
     assert not files_holding(KEY, state)

@@ -4,16 +4,19 @@ import hashlib
 import io
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from arbitrator.schemas import RemoteSuspect
+from arbitrator.suspects.current_job import current_job
+from arbitrator.suspects.remote.client import RemoteApi
 from arbitrator.suspects.remote.hosts import allowed_endpoint, parse_host
 from encoderguard import load_images
-from encoderguard.errors import ApiError, EncoderGuardError
+from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
 from encoderguard.images.decoder import pixel_hash
-from tests.harness.arbitration import files_holding
+from tests.harness.arbitration import TRICKLING_BODY, TRICKLING_HEADER, files_holding
 from tests.harness.processes import free_port, wait_until
 
 KEY = "sk-not/for-the-logs"
@@ -113,6 +116,67 @@ def test_each_fault_is_named_and_paid_answers_are_kept(party, registered, compet
     verdict = party.finished(party.submit(registered["id"], suspect, suspect_key=KEY))["result"]
     assert len(competitor.images) == verdict["remote"]["queries"] == 400
     assert not files_holding(KEY, arbitrator.state)
+
+
+def test_a_429_without_retry_after_does_not_end_the_claim(party, registration, competitor, api):
+    detail = {"message": "model clip is currently overloaded", "type": None, "code": 429}
+    overloaded = 429, {}, json.dumps({"error": detail}).encode()
+    competitor.fault = lambda number: overloaded if number in (1, 4) else None
+    assert party.finished(party.submit(registration.id, api))["status"] == "done"
+    assert len(competitor.images) == 40
+
+
+def test_the_default_format_says_that_its_inputs_are_images(party, registration, competitor):
+    claim = party.submit(registration.id, {"url": f"{competitor.url}/embeddings"})
+    assert party.finished(claim)["status"] == "done"
+    assert {body["modality"] for body in competitor.bodies} == {"image"}
+
+
+def test_a_wrong_route_gets_advice_on_the_url_and_none_to_try_again(
+    cli, party, registration, competitor
+):
+    registration.write(Path("registration.json"))
+    refusal = cli.refusal(
+        "claim", "registration.json", f"{competitor.url}/v2/embed", *party.options
+    )
+    assert f"{competitor.url}/v2/embed answered 404" in refusal
+    assert "Check --suspect-format" in refusal
+    assert "resumes" not in refusal
+
+
+@pytest.mark.parametrize("start", [TRICKLING_HEADER, TRICKLING_BODY])
+def test_an_answer_that_trickles_is_given_up(competitor, api, monkeypatch, start):
+    monkeypatch.setattr(RemoteApi, "patience_seconds", 1)
+    competitor.fault = lambda _: start
+    suspect = RemoteSuspect(**api)
+    endpoint = allowed_endpoint(suspect, [competitor.host])
+    with RemoteApi(endpoint, suspect, None, current_job.get()) as client:
+        with pytest.raises(UnreachableError, match="no whole answer came in 1 s"):
+            client.embed(np.zeros((1, 8, 8, 3), np.uint8), "key")
+        wait_until(lambda: competitor.hang_ups)
+
+
+@pytest.mark.parametrize(
+    ("path", "api", "route"),
+    [
+        ("/v2/embed", "encoderguard", "/v2/embed"),
+        ("/v1/vectors/", "jina", "/v1/vectors"),
+        ("/embeddings_image", "infinity", "/embeddings_image"),
+        ("/models/clip:predict", "encoderguard", "/models/clip:predict"),
+        ("/embedding-service", "encoderguard", "/embedding-service/v1/embeddings"),
+        ("/v1/openai", "infinity", "/v1/openai/embeddings"),
+        ("/api/v1", "encoderguard", "/api/v1/embeddings"),
+    ],
+)
+def test_a_route_is_added_only_to_a_url_that_names_none(path, api, route):
+    suspect = RemoteSuspect(url=f"https://a.example{path}", format=api)
+    assert allowed_endpoint(suspect, ["a.example"]).path == route
+
+
+@pytest.mark.parametrize("path", ["/v1/classify", "/v1/embeddings/array", "/rerank", "/v1/models"])
+def test_a_route_that_gives_no_embeddings_is_refused(path):
+    with pytest.raises(ApiError, match="gives no embeddings"):
+        allowed_endpoint(RemoteSuspect(url=f"https://a.example{path}"), ["a.example"])
 
 
 def test_answers_that_cannot_be_mended_are_not_resumed(party, registered, competitor):

@@ -2,12 +2,16 @@
 
 import io
 import json
+import os
 import pickle
 import shlex
 import shutil
+import socket
+import stat
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +22,7 @@ from onnx import TensorProto, helper
 
 from arbitrator.limits import Limits
 from arbitrator.suspects.uploaded.isolation import EncoderLauncher
+from encoderguard import load_encoder
 from encoderguard.errors import EncoderError
 from tests.harness.processes import wait_until
 from tests.harness.samples import (
@@ -192,3 +197,45 @@ def test_a_suspect_is_stopped_at_its_limits_and_harms_no_other(tmp_path):
                 list(encoder.embed_batches([random_images(3)]))
     finally:
         fork_server.kill()
+
+
+def test_cancelling_a_claim_ends_the_process_of_a_suspect_that_hangs(
+    party, arbitrator, registration, bundle, tmp_path
+):
+    (fork_server,) = psutil.Process(arbitrator.pid).children()
+    suspect = party.client.upload_encoder(load_encoder(bundle))
+    wait_until(lambda: not fork_server.children())
+    hanging = looping_bundle(tmp_path / "hanging", turns=2**62, values=1)
+    shutil.copy(hanging, arbitrator.state / "uploads" / suspect)  # It would not pass on upload.
+    claim = party.submit(registration.id, suspect)
+    wait_until(fork_server.children)
+    party.client.cancel(claim)
+    wait_until(lambda: not fork_server.children())
+    verdict = party.finished(party.submit(registration.id, registration.encoder))["result"]
+    assert verdict["counts"]["suspects"] == 1
+    assert not party.history(claim).answered
+
+
+def test_a_childs_descriptors_stay_open_until_the_fork_server_has_them(monkeypatch, tmp_path):
+    before = set(psutil.Process().children())
+    launcher = EncoderLauncher(Limits(), "cpu")
+    (fork_server,) = set(psutil.Process().children()) - before
+    fork_server.suspend()
+    sent, send_fds = [], socket.send_fds
+
+    def recording(control, buffers, descriptors):
+        send_fds(control, buffers, descriptors)
+        sent.extend(descriptors)
+
+    monkeypatch.setattr(socket, "send_fds", recording)
+    with ThreadPoolExecutor() as threads:
+        try:
+            launch = threads.submit(launcher.launch(tmp_path, "It").__enter__)
+            wait_until(lambda: sent)
+            wait([launch], timeout=0.2)  # This gives it the chance to close them too early.
+            assert stat.S_ISSOCK(os.fstat(sent[0]).st_mode)
+            assert stat.S_ISFIFO(os.fstat(sent[1]).st_mode)
+        finally:
+            fork_server.kill()
+    with pytest.raises(EncoderError, match="crashed"):
+        launch.result()
