@@ -54,7 +54,7 @@ async def _next_chunk(chunks: AsyncIterator[bytes]) -> bytes:
             return await anext(chunks, b"")
     except TimeoutError:
         message = f"No more of the body came for {_MAX_SILENCE_SECONDS} s. Send it again."
-        raise ApiError(408, "request_timeout", message) from None
+        raise ApiError(408, "body_stalled", message, headers={"Connection": "close"}) from None
 
 
 def create_app(arbitrator: Arbitrator) -> FastAPI:

@@ -14,14 +14,16 @@ from arbitrator.storage.databases import jobs_url
 # DBOS stores these with each job, and finds unfinished jobs by them and by APPLICATION_NAME. If one
 # changed, the jobs that an earlier release accepted could never finish. So the version does not
 # follow the release's, and the names do not follow the functions'.
+# The names of the phases, which name the queues, are stored too.
 _WORKFLOW_VERSION = "1"
 _WORKFLOW_NAME = "job"
 _STEP_NAME = "work"
-_QUEUE_NAME = "jobs"
-_QUERIES_QUEUE_NAME = "queries"
+_EARLIER_QUEUE_NAME = "jobs"
+"""The one queue of earlier releases, which may still hold their jobs."""
 
-# Each claim that is querying an API holds its decoded images, of up to 256 MiB a set, in memory.
-_MAX_QUERYING_CLAIMS = 16
+# How many jobs a worker has in each phase at once. Computing uses every core, and a claim that is
+# querying an API holds its decoded images, of up to 256 MiB a set, in memory.
+_JOBS_AT_ONCE: dict[Phase, int] = {"queries": 16, "computing": 1}
 
 _ABANDONED_STATUSES = ["ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
@@ -33,11 +35,11 @@ def _workflow_id(entry_id: str, phase: Phase | None) -> str:
 class JobQueue:
     """Queues jobs, and with `takes_jobs` also runs them in this process, as the worker `name`.
 
-    DBOS is global, so a process has only one of these. A workflow carries a party's name and an
-    entry's id, and everything else about the job is in the registry.
+    DBOS is global, so a process has only one of these. A workflow carries a party's name, an
+    entry's id and a phase, and everything else about the job is in the registry.
 
-    A claim on an API is two workflows. The first gets the answers, in a queue of its own, so that
-    a slow API delays no other party. It then queues the second, which tests them.
+    Each phase of a job is a workflow, in that phase's queue. So a claim that waits for an API
+    leaves the worker free to compute. In each queue the parties take turns, in random order.
     """
 
     def __init__(self, context: Context, *, name: str, takes_jobs: bool) -> None:
@@ -71,33 +73,30 @@ class JobQueue:
         if not takes_jobs:
             DBOS.listen_queues([])
         DBOS.launch()
-        # A worker computes one job at a time, since a job uses every core.
-        self._queue = DBOS.register_queue(
-            _QUEUE_NAME, worker_concurrency=1, polling_interval_sec=0.2
-        )
-        # A partition is a party, so each party has one of a worker's places for querying at most.
-        self._queries_queue = DBOS.register_queue(
-            _QUERIES_QUEUE_NAME,
-            worker_concurrency=_MAX_QUERYING_CLAIMS,
-            partition_worker_concurrency=1,
-            polling_interval_sec=0.2,
-        )
+        DBOS.register_queue(_EARLIER_QUEUE_NAME, worker_concurrency=1)
+        # A partition is a party, so no party has more than one of a worker's places in a phase.
+        self._queues = {
+            phase: DBOS.register_queue(
+                phase,
+                worker_concurrency=jobs,
+                partition_worker_concurrency=1,
+                polling_interval_sec=0.2,
+            )
+            for phase, jobs in _JOBS_AT_ONCE.items()
+        }
         self._has_queues.set()
 
     def enqueue(self, party: str, entry: Entry) -> None:
         """Queue an entry for `Worker.run`. Queueing the same entry twice is harmless."""
         self._enqueue(party, entry.id, first_phase(entry))
 
-    def _enqueue(self, party: str, entry_id: str, phase: Phase | None) -> None:
+    def _enqueue(self, party: str, entry_id: str, phase: Phase) -> None:
         self._has_queues.wait()  # DBOS may recover a workflow before the queues are registered.
-        queue, partition = (
-            (self._queries_queue, party) if phase == "queries" else (self._queue, None)
-        )
         with (
             SetWorkflowID(_workflow_id(entry_id, phase)),
-            SetEnqueueOptions(queue_partition_key=partition),
+            SetEnqueueOptions(queue_partition_key=party),
         ):
-            queue.enqueue(self._workflow, party, entry_id, phase)
+            self._queues[phase].enqueue(self._workflow, party, entry_id, phase)
 
     def cancel(self, party: str, job: AnyJob) -> AnyJob:
         """Fail a job unless it is finished, and return it. Any worker that has it then drops it."""

@@ -27,14 +27,14 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 
-Phase = Literal["queries", "tests"]
-"""One of the two parts of a claim on an API. Every other job is done in one piece."""
+Phase = Literal["queries", "computing"]
+"""A part of a job, and the name of the queue for such parts. Only a claim on an API has queries."""
 PHASES: tuple[Phase, ...] = get_args(Phase)
 
 
-def first_phase(entry: schemas.Entry) -> Phase | None:
-    """Return the phase in which the work on an entry starts, or None if it has no phases."""
-    return "queries" if isinstance(entry, Claim) and entry.request.is_remote else None
+def first_phase(entry: schemas.Entry) -> Phase:
+    """Return the phase in which the work on an entry starts."""
+    return "queries" if isinstance(entry, Claim) and entry.request.is_remote else "computing"
 
 
 class Worker:
@@ -46,19 +46,20 @@ class Worker:
     def run(self, party: str, entry_id: str, phase: Phase | None) -> Phase | None:
         """Run the job with this id, or train the references of this enrolment or registration.
 
-        Return the phase of the job that is to be queued next, if there is one.
+        Return the phase that is to be queued next, if there is one. Work that an earlier release
+        queued comes without a phase, and is only passed on to its first.
         """
         kind = JOB_KINDS.get(entry_id.partition("_")[0])
-        if kind is None:
+        job = self._context.registry.get(party, kind, entry_id) if kind else None
+        if phase is None:
+            return first_phase(job) if job else "computing"
+        if job is None:
             self._prepare_references(party, entry_id)
-            return None
-        job = self._context.registry.get(party, kind, entry_id)
-        if job.is_finished:
+        elif job.is_finished:
             self._context.suspect_keys.delete(job.id)
-            return None
-        if phase is None and first_phase(job):
-            return first_phase(job)  # An earlier release queued this claim on an API in one piece.
-        return self._run_job(party, job, phase)
+        else:
+            return self._run_job(party, job, phase)
+        return None
 
     def give_up(self, party: str, job: AnyJob) -> AnyJob:
         """Fail a job that was interrupted too often, unless it is finished, and return it."""
@@ -74,8 +75,8 @@ class Worker:
         error = error.encode(errors="backslashreplace").decode()
         return self._finish(party, job, status="failed", error=error, **remote_fields)
 
-    def _run_job(self, party: str, job: Job[Any, Any], phase: Phase | None) -> Phase | None:
-        is_between_phases = job.status == "queued" and phase == "tests"
+    def _run_job(self, party: str, job: Job[Any, Any], phase: Phase) -> Phase | None:
+        is_between_phases = job.status == "queued" and phase != first_phase(job)
         attempts = job.attempts if is_between_phases else job.attempts + 1
         if attempts > MAX_ATTEMPTS:
             self.give_up(party, job)
@@ -94,7 +95,7 @@ class Worker:
                     assert isinstance(job, Claim)
                     store_remote_answers(self._context, party, job, progress)
                     self._update(party, job, status="queued", progress=None)
-                    return "tests"
+                    return "computing"
                 result = self._compute(party, job, progress)
         except EncoderGuardError as error:
             self.fail(party, job, str(error), resumable=not isinstance(error, UnusableAnswersError))

@@ -55,7 +55,7 @@ def _as_api_error(request: Request, error: Exception) -> ApiError:
         case ApiError():
             return error
         case ClientDisconnect():
-            return ApiError(400, "incomplete_body", "The connection closed before the body ended.")
+            return ApiError(499, "client_disconnected", "The caller hung up before the body ended.")
         case DataError():
             return ApiError(400, "invalid_image", str(error))
         case EncoderError():

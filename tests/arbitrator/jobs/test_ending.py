@@ -13,6 +13,14 @@ RATE_LIMITED = 429, {"Retry-After": 120}, b"Later"
 ENDLESS = InferenceSettings(views=64, references=8, reference_epochs=200)
 
 
+def endless_inference(party, registration):
+    members, held_out = (
+        party.client.upload_images(load_images(name)) for name in ("sample[:400]", "sample[-400:]")
+    )
+    request = {"suspect": registration.encoder, "members": members, "held_out": held_out}
+    return request | {"settings": ENDLESS.model_dump()}
+
+
 def use_up_time(party, job_id):
     with party.records() as records:
         records.add_to_history(job_id, seconds=Limits.job_seconds)
@@ -71,14 +79,11 @@ def test_a_claim_that_is_out_of_time_keeps_its_answers_for_the_next(
 def test_a_worker_computes_one_job_at_a_time_until_it_is_cancelled(
     party, registration, competitor, api
 ):
-    members, held_out = (
-        party.client.upload_images(load_images(name)) for name in ("sample[:400]", "sample[-400:]")
-    )
-    request = {"suspect": registration.encoder, "members": members, "held_out": held_out}
-    request["settings"] = ENDLESS.model_dump()
-    endless = party.http.post("/v1/inferences", json=request).json()["id"]
+    inference = endless_inference(party, registration)
+    endless = party.http.post("/v1/inferences", json=inference).json()["id"]
     wait_until(lambda: party.history(endless))
-    request = {"first": registration.encoder, "second": registration.encoder, "dataset": members}
+    encoder = registration.encoder
+    request = {"first": encoder, "second": encoder, "dataset": registration.probes}
     never_run = party.http.post("/v1/comparisons", json=request).json()["id"]
     claim = party.submit(registration.id, api)
     wait_until(lambda: len(competitor.images) == 40 and party.claim(claim)["status"] == "queued")
@@ -87,6 +92,26 @@ def test_a_worker_computes_one_job_at_a_time_until_it_is_cancelled(
     assert party.client.cancel(endless).attempts == 1
     assert party.finished(claim)["status"] == "done"
     assert party.history(never_run) is None  # So its time in the queue was not counted either.
+
+
+@pytest.mark.slow
+def test_a_party_does_not_wait_for_all_the_earlier_jobs_of_another(
+    party, registration, arbitrator, bundle
+):
+    inference = endless_inference(party, registration)
+    flood = [party.http.post("/v1/inferences", json=inference).json()["id"] for _ in range(30)]
+    other = Party.new(arbitrator, "behind a flood")
+    theirs = other.register_quickly(bundle)
+    claim = other.submit(theirs.id, theirs.encoder)
+
+    def is_done_once_running_jobs_end():
+        for job in filter(party.history, flood):
+            party.client.cancel(job)
+        return other.claim(claim)["status"] == "done"
+
+    wait_until(is_done_once_running_jobs_end, seconds=600)
+    attempts = [party.client.cancel(job).attempts for job in flood]
+    assert 0 in attempts  # Each turn is a toss of a coin, so this fails once in 2**28 runs.
 
 
 @pytest.mark.slow
