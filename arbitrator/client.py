@@ -2,7 +2,6 @@
 
 import logging
 import re
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -22,6 +21,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress
 from encoderguard.similarity.scores import Similarity
 from encoderguard.storage.files import atomic_write
+from encoderguard.storage.temporary import temporary_file
 
 if TYPE_CHECKING:
     from encoderguard.defences.emma.adapter import Adapter
@@ -85,7 +85,12 @@ class ArbitratorClient(ApiClient):
         with atomic_write(path) as file:
             self.request("GET", f"/v1/enrolments/{enrolment.id}/training-set", into=file)
 
-    def register(
+    def register(self, *args: Any, **options: Any) -> schemas.IssuedRegistration:
+        """Commit what `upload_commitment` takes, and return the registration with any key."""
+        request = self.upload_commitment(*args, **options)
+        return self.post("/v1/registrations", request, schemas.IssuedRegistration)
+
+    def upload_commitment(
         self,
         encoder: "Encoder",
         enrolment: schemas.Enrolment | None,
@@ -95,12 +100,12 @@ class ArbitratorClient(ApiClient):
         own_split: tuple[ImageSet, ImageSet, InferenceSettings] | None = None,
         fingerprint: tuple["Basis", DetectionSettings] | None = None,
         adapter: "Adapter | None" = None,
-    ) -> schemas.IssuedRegistration:
-        """Upload and commit an encoder, and return the registration with any fingerprint's key.
+    ) -> schemas.RegistrationRequest:
+        """Upload all that a registration commits, and return its request. This is not yet a try.
 
         `own_split` is the members, the held-out images and the settings of their tests.
         """
-        request = schemas.RegistrationRequest(
+        return schemas.RegistrationRequest(
             encoder=self.upload_encoder(encoder),
             enrolment=enrolment.id if enrolment else None,
             probes=self.upload_images(probes) if probes else None,
@@ -111,7 +116,6 @@ class ArbitratorClient(ApiClient):
             fingerprint=self._commit_fingerprint(*fingerprint) if fingerprint else None,
             adapter=self.upload_adapter(adapter) if adapter else None,
         )
-        return self.post("/v1/registrations", request, schemas.IssuedRegistration)
 
     def _commit_fingerprint(
         self, basis: "Basis", settings: DetectionSettings
@@ -208,7 +212,7 @@ class ArbitratorClient(ApiClient):
     def _upload(
         self, path: str, write: Callable[[IO[bytes]], None], answer: type[ResponseModel]
     ) -> ResponseModel:
-        with tempfile.TemporaryFile() as file:
+        with temporary_file() as file:
             write(file)
             file.flush()
             headers = {"Content-Type": "application/zip"}

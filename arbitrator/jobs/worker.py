@@ -20,7 +20,7 @@ from arbitrator.schemas import JOB_KINDS, MAX_ATTEMPTS, AnyJob, Claim, Job, JobP
 from arbitrator.storage.full_disk import reporting_full_disk
 from arbitrator.suspects.current_job import JobEndedError, RunningJob
 from arbitrator.suspects.remote.answer_store import UnusableAnswersError, has_answers
-from encoderguard.errors import EncoderGuardError
+from encoderguard.errors import EncoderGuardError, WriteError
 from encoderguard.progress import Progress
 
 logger = logging.getLogger(__name__)
@@ -97,6 +97,9 @@ class Worker:
                     self._update(party, job, status="queued", progress=None)
                     return "computing"
                 result = self._compute(party, job, progress)
+        except WriteError as error:  # The path is for the operator, and not for the party.
+            logger.error("%s failed. %s", job.id, error)
+            self.fail(party, job, f"The arbitrator cannot write to its disk: {error.strerror}.")
         except EncoderGuardError as error:
             self.fail(party, job, str(error), resumable=not isinstance(error, UnusableAnswersError))
         except sa.exc.OperationalError:

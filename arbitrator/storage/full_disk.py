@@ -1,16 +1,13 @@
 """Telling a full disk from other faults, so that neither a party's upload nor a bug is blamed."""
 
-import errno
 import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from encoderguard.errors import ApiError, summarise_error
+from encoderguard.errors import NO_SPACE_CODES, ApiError, summarise_error
 
 logger = logging.getLogger(__name__)
-
-_NO_ROOM_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -32,4 +29,4 @@ def reporting_full_disk() -> Iterator[None]:
 def _is_lack_of_room(error: BaseException) -> bool:
     if isinstance(error, sqlite3.OperationalError):
         return error.sqlite_errorcode == sqlite3.SQLITE_FULL
-    return isinstance(error, OSError) and error.errno in _NO_ROOM_ERRNOS
+    return isinstance(error, OSError) and error.errno in NO_SPACE_CODES

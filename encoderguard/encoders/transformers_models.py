@@ -6,7 +6,6 @@ layers between releases and maps published names when it loads, so only those st
 
 import logging
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +21,7 @@ from encoderguard.encoders.networks import require_no_faults, seeded_initialisat
 from encoderguard.encoders.spec import EncoderSpec
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.preprocessing import Preprocessing
+from encoderguard.storage.temporary import temporary_folder
 
 logger = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str, *, strict:
 def published_tensors(network: nn.Module) -> dict[str, Tensor]:
     """Return the current weights of the network's transformers model, under published names."""
     model: Any = next(part for part in network.modules() if isinstance(part, _Pooled)).model
-    with tempfile.TemporaryDirectory() as folder, _quiet():
+    with temporary_folder() as folder, _quiet():
         # safetensors takes no channels-last tensors.
         model.to(memory_format=torch.contiguous_format).save_pretrained(folder)
         return {

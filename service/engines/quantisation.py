@@ -1,6 +1,5 @@
 """Static int8 quantisation of an ONNX model."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from onnxruntime import quantization
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.onnx_encoder import OnnxNetwork
 from encoderguard.images.preprocessing import Preprocessing
+from encoderguard.storage.temporary import temporary_folder
 from service.engines.onnx_export import silenced
 
 QUANTISATION_VERSION = "1"
@@ -54,7 +54,7 @@ def quantise(exact: bytes, images: Pixels, preprocessing: Preprocessing) -> byte
     else:
         chosen = {"op_types_to_quantize": _CONVNET_OPERATORS}
         _correct_biases(model, images, preprocessing)
-    with tempfile.TemporaryDirectory() as folder, silenced():
+    with temporary_folder() as folder, silenced():
         source, result = Path(folder, "exact.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
         onnxruntime.set_default_logger_severity(_ERRORS_ONLY)

@@ -30,6 +30,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import only_stages, silent
 from encoderguard.run_options import RunOptions
 from encoderguard.seeds import derive_seed
+from encoderguard.storage.files import atomic_write
 from encoderguard.training.loop import Schedule
 from service.ledger import open_ledger
 from workbench.demo.datasets import POOL_SIZE, DemoImages
@@ -207,7 +208,8 @@ class Scenario:
     def _start_emma(self) -> Future[Any]:
         pool, data = self.images.pool, self.scratch / "pool.npz"
         labels = {} if pool.labels is None else {"labels": pool.labels.astype(str)}
-        np.savez(data, allow_pickle=False, images=np.stack(list(pool)), **labels)
+        with atomic_write(data) as file:
+            np.savez(file, allow_pickle=False, images=np.stack(list(pool)), **labels)
         owner, out = self.scratch / "owner", self.scratch / "adapter"
         settings, effort = AdapterSettings(neighbours=True), max(0.01, self.effort / 2)
         fit = partial(fit_emma, owner, data, out, settings, effort=effort)
@@ -251,5 +253,6 @@ class Scenario:
 
     def _save(self, name: str, images: ImageSet) -> Path:
         path = self.scratch / f"{name}.npy"
-        np.save(path, np.stack(list(images)))
+        with atomic_write(path) as file:
+            np.save(file, np.stack(list(images)))
         return path

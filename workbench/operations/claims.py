@@ -8,7 +8,7 @@ from arbitrator.client import ArbitratorClient
 from arbitrator.schemas import Exposure, Registration, RemoteSuspect
 from arbitrator.verdicts.verdict import VERDICT_FILE, Verdict
 from encoderguard.progress import Progress
-from encoderguard.storage.files import check_output_file, write_atomically
+from encoderguard.storage.files import check_output_file, write_together
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ def file_claim(
     else:
         verdict = client.claim(registration, encoderguard.load_encoder(suspect), progress)
     folder = out or Path(verdict.claim)
-    verdict.write(folder / VERDICT_FILE)
-    write_atomically(folder / REPORT_FILE, client.report(verdict))
+    report = client.report(verdict)
+    write_together({folder / REPORT_FILE: report, folder / VERDICT_FILE: verdict.to_bytes()})
     return verdict, folder
 
 

@@ -13,10 +13,8 @@ from arbitrator.client import ArbitratorClient
 from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, IssuedRegistration, Registration
 from encoderguard.defences.emma.adapter import Adapter
-from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import ApiError, EncoderGuardError
-from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.basis_fit import UnmarkableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
@@ -129,8 +127,7 @@ def register_encoder(
         if draft and pending.basis:
             draft = replace(draft, basis=pending.basis)
         if not issued:
-            request = _upload_commitment(
-                client,
+            request = client.upload_commitment(
                 loaded,
                 enrolled,
                 level,
@@ -144,35 +141,6 @@ def register_encoder(
         registration = RegistrationFile.of(issued, draft)
         registration.write(out, mode=0o600)
     return registration
-
-
-def _upload_commitment(
-    client: ArbitratorClient,
-    encoder: Encoder,
-    enrolment: Enrolment | None,
-    level: float,
-    *,
-    probes: ImageSet | None,
-    own_split: tuple[ImageSet, ImageSet, InferenceSettings] | None,
-    fingerprint: tuple[Basis, DetectionSettings] | None,
-    adapter: Adapter | None,
-) -> schemas.RegistrationRequest:
-    """Upload all that a registration commits, and return its request. This is not yet a try."""
-    commitment = None
-    if fingerprint:
-        basis = client.post("/v1/bases", fingerprint[0], schemas.UploadedBasis)
-        commitment = schemas.FingerprintCommitment(basis=basis.id, **dict(fingerprint[1]))
-    return schemas.RegistrationRequest(
-        encoder=client.upload_encoder(encoder),
-        enrolment=enrolment.id if enrolment else None,
-        probes=client.upload_images(probes) if probes else None,
-        members=client.upload_images(own_split[0]) if own_split else None,
-        held_out=client.upload_images(own_split[1]) if own_split else None,
-        settings=own_split[2] if own_split else None,
-        level=level,
-        fingerprint=commitment,
-        adapter=client.upload_adapter(adapter) if adapter else None,
-    )
 
 
 def _require_known(client: ArbitratorClient, issued: IssuedRegistration) -> None:

@@ -40,6 +40,8 @@ def _own_arbitrator(
     state = step.folder(context) / _STATE_FOLDER
     # On an interrupted run's state, the arbitrator would draw another split or key.
     shutil.rmtree(state, ignore_errors=True)
+    for issued in step.folder(context).glob("*.pending"):
+        issued.unlink()
     if after:
         shutil.copytree(after.folder(context) / _STATE_FOLDER, state)
     else:

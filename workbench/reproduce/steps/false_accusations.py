@@ -24,6 +24,7 @@ from encoderguard.arrays import Pixels
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images
+from encoderguard.storage.files import atomic_write
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
 from workbench.reproduce.steps.models import ModelStep, TrainingSetStep
@@ -114,7 +115,8 @@ class PoolStep(TrainingSetStep):
     def run(self, context: StepContext) -> None:
         images = self.images.load()
         pool = with_near_duplicates(images, context.seed) if self.has_duplicates else images
-        np.save(self.training_set(context), np.stack(list(pool)))
+        with atomic_write(self.training_set(context)) as file:
+            np.save(file, np.stack(list(pool)))
         (_, views), progress = self.load(context), context.progress
         trained = train_references(
             views, self.settings, seed=context.seed, device=context.device, progress=progress

@@ -17,6 +17,7 @@ from encoderguard.encoders.bundle import save_bundle
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters, thumbnails
 from encoderguard.images.image_set import ImageSet
+from encoderguard.storage.files import atomic_write
 from encoderguard.training.loop import Schedule
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import StepContext
@@ -120,5 +121,6 @@ class ProjectionStep(DisguiseStep):
             generator, size = np.random.default_rng(self.own_seed(context)), len(variances)
             rotation = np.linalg.qr(generator.normal(size=(size, size)))[0]
             matrix = matrix / np.sqrt(variances) @ rotation
-        np.save(self.folder(context) / "map.npy", matrix)
+        with atomic_write(self.folder(context) / "map.npy") as file:
+            np.save(file, matrix)
         return Recipe(linear_map=matrix.astype(np.float64))
