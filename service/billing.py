@@ -41,6 +41,7 @@ class Billing:
         self._open_leases: set[Lease] = set()
         self._unreleased_leases: deque[Lease] = deque(maxlen=_MAX_UNRELEASED_LEASES)
         self._full_registrations: set[str] = set()
+        self._ping: asyncio.Task[None] | None = None
 
     async def authenticate(self, key: str) -> Account | None:
         """Return the account that has this API key, or None if the key is unknown or revoked."""
@@ -50,8 +51,11 @@ class Billing:
 
     async def ping(self) -> None:
         """Raise `LedgerUnavailableError` unless the ledger takes a write within a few seconds."""
+        # Anyone may call /readyz, so callers share one write, and a flood cannot delay charges.
+        if self._ping is None or self._ping.done():
+            self._ping = asyncio.create_task(self._call_ledger(None, self.ledger.ping))
         try:
-            await asyncio.wait_for(self._call_ledger(None, self.ledger.ping), _MAX_PING_SECONDS)
+            await asyncio.wait_for(asyncio.shield(self._ping), _MAX_PING_SECONDS)
         except TimeoutError:
             logger.error("The ledger took no write for %d s. It may be locked.", _MAX_PING_SECONDS)
             raise LedgerUnavailableError from None

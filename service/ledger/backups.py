@@ -5,10 +5,11 @@ import sqlite3
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from encoderguard.errors import EncoderGuardError, reported_as
-from encoderguard.storage.backups import Backup
+from encoderguard.storage.backups import Backup, new_backup
 from service.ledger import has_ledger, open_ledger
 from service.ledger.interface import SQLITE_FILE
 from service.ledger.rows import AccountRow, Restore, Snapshot
@@ -30,6 +31,8 @@ class Losses:
     """The accounts whose budget, rate limit, exemption or route had changed since the backup."""
     kept_keys: list[str]
     """The accounts whose key was revoked or rotated after the backup, and stays so."""
+    returned: list[str]
+    """The accounts that an earlier restore had removed, whose keys are as the backup has them."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ class RestoredLedger:
     accounts: int
     losses: Losses | None
     """None if no ledger with accounts was replaced, so that there was nothing to compare."""
-    damaged_file: Path | None
-    """Where a damaged ledger that lay in the state folder was moved to."""
+    replaced_file: Path | None
+    """A backup of the ledger that was replaced, or its own file if that was damaged."""
 
 
 def back_up_ledger(backup: Backup, state: Path, redis: str | None) -> int:
@@ -73,21 +76,29 @@ def check_restorable(backup: Backup, state: Path, redis: str | None, *, force: b
 def restore_ledger(backup: Backup, state: Path, redis: str | None) -> RestoredLedger:
     """Replace the ledger by the backup's in one transaction, even while a service runs on it.
 
-    From the ledger that is replaced it keeps the later keys, and every slot that was given out.
+    The ledger that is replaced is saved in the state folder. Its later keys stay in force, and so
+    does every slot that it gave out.
     """
-    saved, damaged_file = _read_snapshot(backup), None
+    saved, replaced_file, losses = _read_snapshot(backup), None, None
+    restore = Restore(backup.manifest.made_at.timestamp(), time.time())
+    stem = state / f"replaced-ledger-{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
     if not redis and has_ledger(state) and _is_damaged(state):
-        damaged_file = state / f"{SQLITE_FILE}.damaged-{int(time.time())}"
+        replaced_file = stem.with_suffix(".damaged")
         for suffix in ("-wal", "-shm", ""):
             if (path := state / f"{SQLITE_FILE}{suffix}").exists():
-                path.rename(f"{damaged_file}{suffix}")
-    ledger = open_ledger(state, redis)
-    replaced = ledger.snapshot()
-    restore = Restore(backup.manifest.made_at.timestamp(), time.time())
-    restored = _with_later_changes(saved, replaced, restore)
-    ledger.replace(restored)
-    losses = _losses(saved, restored, replaced) if replaced.accounts else None
-    return RestoredLedger(len(restored.accounts), losses, damaged_file)
+                path.rename(f"{replaced_file}{suffix}")
+
+    def merge(replaced: Snapshot) -> Snapshot:
+        nonlocal replaced_file, losses
+        restored = _with_later_changes(saved, replaced, restore)
+        if replaced.slot_grants:
+            replaced_file, losses = stem.with_suffix(".backup"), _losses(saved, restored, replaced)
+            with new_backup(replaced_file, ["service"]) as copy:
+                copy.archive.writestr(_MEMBER, replaced.model_dump_json())
+        return restored
+
+    open_ledger(state, redis).replace(merge)
+    return RestoredLedger(len(saved.accounts), losses, replaced_file)
 
 
 def _is_damaged(state: Path) -> bool:
@@ -133,8 +144,10 @@ def _losses(saved: Snapshot, restored: Snapshot, replaced: Snapshot) -> Losses:
     def limits(account: AccountRow) -> tuple[object, ...]:
         return account.budget, account.rate_limit, account.exempt, account.route
 
-    before, after, losses = _by_identity(saved), _by_identity(restored), Losses([], {}, [], [])
-    for identity, later in _by_identity(replaced).items():
+    before, after, current = map(_by_identity, (saved, restored, replaced))
+    removed = {(grant.slot, grant.account) for grant in replaced.slot_grants} - current.keys()
+    losses = Losses([], {}, [], [], [name for slot, name in before if (slot, name) in removed])
+    for identity, later in current.items():
         earlier = before.get(identity)
         if (images := later.used - (earlier.used if earlier else 0)) > 0:
             losses.charges[later.name] = images

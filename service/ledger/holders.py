@@ -10,10 +10,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from service.ledger.interface import Account, Ledger
-from service.ledger.rows import UNKNOWN_REGISTRATION, Purchase, SlotGrant
+from service.ledger.rows import UNKNOWN_REGISTRATION, Purchase, Restore, SlotGrant
 from service.ledger.slots import reuse_chance
 
 _FEW_IMAGES = 40  # A claim needs this many probes, so even a reseller of answers buys more.
+_LOST = "If the ledger was lost or restored, the account that took part may be missing from it."
+_NOT_SERVED = "This ledger has no record of serving the registration."
 
 
 @dataclass(frozen=True)
@@ -60,19 +62,22 @@ class Holder:
 def find_holders(ledger: Ledger, trace: Trace, *, is_chosen: bool) -> list[Holder]:
     """Return the holder of each traced slot.
 
-    A ledger from before records were kept cannot show that it served the registration. It names
-    accounts only if `is_chosen`, which means that the user gave it and it is not just the default.
+    A ledger that was restored, or that kept no records then, may have served the registration and
+    not know it. It names accounts only if `is_chosen`: the user gave it, and it is no mere default.
     """
     served_at = {each.id: each.served_at for each in ledger.registrations()}
-    predates_records = trace.registered_at.timestamp() < served_at.get(UNKNOWN_REGISTRATION, 0)
+    registered_at = trace.registered_at.timestamp()
+    predates_records = registered_at < served_at.get(UNKNOWN_REGISTRATION, 0)
+    restores = [each for each in ledger.restores() if each.restored_at > registered_at]
     has_served = trace.registration in served_at
-    if not has_served and not (predates_records and is_chosen):
+    if not has_served and not (is_chosen and (predates_records or restores)):
         warning = (
-            "This ledger has no record of serving the registration, so it names nobody. "
-            "Give the --state or --redis of the service that did."
+            f"{_NOT_SERVED} So it names nobody. Give the --state or --redis of the service that "
+            "did. If this is a copy of that ledger, serve the registration on it once."
         )
         return [Holder(slot, None, [warning]) for slot in trace.slots]
-    lookup = _Lookup(ledger, trace, ledger.accounts(), ledger.slot_grants(), predates_records)
+    accounts, grants = ledger.accounts(), ledger.slot_grants()
+    lookup = _Lookup(ledger, trace, accounts, grants, restores, predates_records, has_served)
     return [lookup.holder(slot) for slot in trace.slots]
 
 
@@ -84,15 +89,19 @@ class _Lookup:
     trace: Trace
     accounts: list[Account]
     grants: list[SlotGrant]
+    restores: list[Restore]
+    """The restores since the registration, each of which may have lost purchases under it."""
     predates_records: bool
     """Whether the registration is older than the ledger's records of purchases."""
+    has_served: bool
 
     def holder(self, slot: int) -> Holder:
         grants = [each for each in self.grants if each.slot == slot]
         account = next((a for a in self.accounts if slot in (a.slot, *a.other_slots)), None)
         if account is None or len(grants) > 1:
             return Holder(slot, None, [_why_nobody_holds(slot, grants)])
-        if (grants[0].given_at or 0) > self.trace.decided_at.timestamp():
+        given_at = grants[0].given_at or 0
+        if given_at > self.trace.decided_at.timestamp():
             return Holder(slot, None, [f"Slot {slot} got its account after the verdict. {_LOST}"])
         purchases = self.ledger.purchases(account.slot)
         last_day = self.trace.decided_at.astimezone(UTC).date().isoformat()
@@ -104,10 +113,12 @@ class _Lookup:
         unrecorded = _unrecorded_images(account, purchases) if self.predates_records else 0
         # Each traced slot is one more that could have been lost and given again.
         chance = min(1, reuse_chance(self.grants, grants[0]) * len(self.trace.slots))
-        if chance > self.trace.level and not bought + unrecorded:
-            reason = f"The account that holds slot {slot} bought nothing under this registration."
+        may_have_lost_purchases = any(given_at < each.restored_at for each in self.restores)
+        if chance > self.trace.level and not (bought or unrecorded or may_have_lost_purchases):
+            reason = f"The holder of slot {slot} has no recorded purchase under this registration."
             return Holder(slot, None, [f"{reason} {_LOST}"])
         warnings = [
+            *([] if self.has_served else [_NOT_SERVED]),
             *self._warn_of_reuse(grants[0], chance),
             *self._warn_of_purchases(account, bought, unrecorded),
         ]
@@ -136,15 +147,11 @@ class _Lookup:
                 f"{account.name} bought only {bought:,} image(s) under this registration, which "
                 "is very few for a copy."
             )
-        for backed_up_at, restored_at in self.ledger.restores():
-            if restored_at > self.trace.registered_at.timestamp():
-                yield (
-                    f"The ledger was restored, and lacks the purchases from "
-                    f"{format_time(backed_up_at)} to {format_time(restored_at)}."
-                )
-
-
-_LOST = "If the ledger was lost or restored, the account that took part may be missing from it."
+        for backed_up_at, restored_at in self.restores:
+            yield (
+                f"The ledger was restored, and lacks the purchases from "
+                f"{_format_time(backed_up_at)} to {_format_time(restored_at)}."
+            )
 
 
 def _why_nobody_holds(slot: int, grants: Sequence[SlotGrant]) -> str:
@@ -153,8 +160,8 @@ def _why_nobody_holds(slot: int, grants: Sequence[SlotGrant]) -> str:
             return f"This ledger has no slot {slot}. {_LOST}"
         case [grant]:
             return (
-                f"Slot {slot} belonged to an account that `restore` removed, called "
-                f"{grant.account}. An account that has that name now is another one."
+                f"Before a restore, slot {slot} belonged to an account called {grant.account}. "
+                "An account that has that name now may be another one."
             )
     return f"{len(grants)} accounts have held slot {slot}, in ledgers that `restore` joined."
 
@@ -164,6 +171,6 @@ def _unrecorded_images(account: Account, purchases: Sequence[Purchase]) -> int:
     return max(0, account.used - sum(each.images for each in purchases))
 
 
-def format_time(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     """Write a stored time to the second, in UTC."""
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -7,7 +7,7 @@ charges them once the answer is ready. If the request fails, `release` frees the
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Self
@@ -164,8 +164,11 @@ class Ledger(ABC):
         """Read the whole ledger, even while it is in use. Usage and purchases always agree."""
 
     @abstractmethod
-    def replace(self, snapshot: Snapshot) -> None:
-        """Replace the whole ledger by a snapshot, even while it is in use."""
+    def replace(self, change: Callable[[Snapshot], Snapshot]) -> None:
+        """Replace the whole ledger by what `change` makes of it, even while it is in use.
+
+        `change` is called again if a key or a slot changes meanwhile, so that it misses none.
+        """
 
     @abstractmethod
     def reserve(self, lease: Lease) -> None:

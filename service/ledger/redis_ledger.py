@@ -4,7 +4,7 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -224,9 +224,17 @@ class RedisLedger(Ledger):
             return redis_rows.read_snapshot(connection)
 
     @override
-    def replace(self, snapshot: Snapshot) -> None:
+    def replace(self, change: Callable[[Snapshot], Snapshot]) -> None:
+        def attempt(writes: Any) -> None:
+            current = redis_rows.read_snapshot(self._redis)
+            changed = change(current)
+            old_keys = redis_rows.ledger_keys(self._redis, current)
+            writes.multi()
+            writes.unlink(*old_keys)
+            redis_rows.write_snapshot(writes, changed)
+
         with self._connection() as connection:
-            redis_rows.write_snapshot(connection, snapshot)
+            connection.transaction(attempt, SLOTS_BY_KEY, SLOT_GRANTS)
 
     @override
     def ping(self) -> None:

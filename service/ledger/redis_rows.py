@@ -40,9 +40,6 @@ WRITE_CHECK = "encoderguard:write_check"
 
 _READS_AT_ONCE = 1_000  # Few enough that a service's requests hardly wait for them.
 _ACCOUNT_PARSER = TypeAdapter(AccountRow)
-_DELETE_ALL_SCRIPT = """
-for _, key in ipairs(redis.call('KEYS', 'encoderguard:*')) do redis.call('UNLINK', key) end
-"""
 
 
 def as_text(fields: Mapping[str, object]) -> dict[str, str]:
@@ -123,33 +120,38 @@ def read_snapshot(redis: Any) -> Snapshot:
     )
 
 
-def write_snapshot(redis: Any, snapshot: Snapshot) -> None:
-    """Replace the ledger's keys by a snapshot's, in one transaction. Other keys stay."""
-    with redis.pipeline() as writes:
-        writes.eval(_DELETE_ALL_SCRIPT, 0).set(VERSION, FORMAT_VERSION)
-        for account in snapshot.accounts:
-            writes.hset(f"{ACCOUNT}{account.slot}", mapping=account_fields(account))
-            writes.hset(SLOTS_BY_NAME, account.name, account.slot)
-            if account.key_hash:
-                writes.hset(SLOTS_BY_KEY, account.key_hash, account.slot)
-        for grant in snapshot.slot_grants:
-            writes.rpush(SLOT_GRANTS, json.dumps(grant)).sadd(TAKEN_SLOTS, grant.slot)
-        for slot, day, model, registration, images in snapshot.purchases:
-            writes.hset(f"{PURCHASES}{slot}", purchase_field(day, model, registration), images)
-        for served in snapshot.registrations:
-            writes.hset(REGISTRATIONS, served.id, json.dumps(served))
-        for slot, key, request, free_repeats, expires_at in snapshot.receipts:
-            name = f"{RECEIPT}{slot}:{key}"
-            writes.hset(name, mapping={"request": request, "free_repeats": free_repeats})
-            writes.expireat(name, int(expires_at))
-        for slot, grid, buckets in snapshot.coverage:
-            digits = "".join(f"{byte:08b}"[::-1] for byte in bytes.fromhex(buckets))
-            writes.hset(f"{COVERAGE}{slot}", grid, digits)
-        for restore in snapshot.restores:
-            writes.rpush(RESTORES, json.dumps(restore))
-        if snapshot.noise_secret:
-            writes.set(NOISE_SECRET, snapshot.noise_secret)
-        writes.execute()
+def ledger_keys(redis: Any, snapshot: Snapshot) -> set[str]:
+    """Return the ledger's keys, with those that a charge to the snapshot's accounts could add."""
+    prefixes = PURCHASES, COVERAGE, RESERVATIONS
+    keys = {f"{prefix}{account.slot}" for account in snapshot.accounts for prefix in prefixes}
+    return {VERSION, *keys, *redis.scan_iter("encoderguard:*", _READS_AT_ONCE)}
+
+
+def write_snapshot(writes: Any, snapshot: Snapshot) -> None:
+    """Queue the commands that store a snapshot in an empty ledger, in the transaction `writes`."""
+    writes.set(VERSION, FORMAT_VERSION)
+    for account in snapshot.accounts:
+        writes.hset(f"{ACCOUNT}{account.slot}", mapping=account_fields(account))
+        writes.hset(SLOTS_BY_NAME, account.name, account.slot)
+        if account.key_hash:
+            writes.hset(SLOTS_BY_KEY, account.key_hash, account.slot)
+    for grant in snapshot.slot_grants:
+        writes.rpush(SLOT_GRANTS, json.dumps(grant)).sadd(TAKEN_SLOTS, grant.slot)
+    for slot, day, model, registration, images in snapshot.purchases:
+        writes.hset(f"{PURCHASES}{slot}", purchase_field(day, model, registration), images)
+    for served in snapshot.registrations:
+        writes.hset(REGISTRATIONS, served.id, json.dumps(served))
+    for slot, key, request, free_repeats, expires_at in snapshot.receipts:
+        name = f"{RECEIPT}{slot}:{key}"
+        writes.hset(name, mapping={"request": request, "free_repeats": free_repeats})
+        writes.expireat(name, int(expires_at))
+    for slot, grid, buckets in snapshot.coverage:
+        digits = "".join(f"{byte:08b}"[::-1] for byte in bytes.fromhex(buckets))
+        writes.hset(f"{COVERAGE}{slot}", grid, digits)
+    for restore in snapshot.restores:
+        writes.rpush(RESTORES, json.dumps(restore))
+    if snapshot.noise_secret:
+        writes.set(NOISE_SECRET, snapshot.noise_secret)
 
 
 def _read_by_account(redis: Any, prefixes: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:

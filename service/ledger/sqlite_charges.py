@@ -94,8 +94,8 @@ def _is_free_repeat(database: Connection, lease: Lease) -> bool:
     if lease.receipt is None:
         return False
     if lease.attempt == "first":
-        emptied = f"SELECT 1 FROM reservations WHERE {_BY_KEY} AND images = 0"
-        if not database.execute(emptied, _key(lease)).fetchone():
+        emptied = f"SELECT 1 FROM reservations WHERE {_BY_KEY} AND images = 0 AND expires_at > ?"
+        if not database.execute(emptied, (*_key(lease), time())).fetchone():
             return False
     query = (
         "SELECT request, free_repeats FROM receipts WHERE slot = ? AND key = ? AND expires_at > ?"

@@ -1,12 +1,13 @@
 """The ledger in a SQLite file, for one host."""
 
 import logging
+import os
 import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from typing_extensions import override
@@ -42,10 +43,12 @@ class SqliteLedger(Ledger):
     def __init__(self, state: Path) -> None:
         self._path = state / SQLITE_FILE
         self._engine = open_sqlite(self._path, Path(__file__).parent / "migrations")
+        self._opened_file = self._path.stat()
         self._write_lock = threading.Lock()  # SQLite's own wait for a writer sleeps and polls.
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
+        self._require_same_file()
         try:
             with self._engine.raw_connection() as pooled:
                 assert isinstance(pooled.driver_connection, sqlite3.Connection)
@@ -53,6 +56,14 @@ class SqliteLedger(Ledger):
         except sqlite3.DatabaseError as error:
             logger.error("The ledger %s failed: %s.", self._path, error)
             raise LedgerUnavailableError(f"The ledger failed: {error}.") from error
+
+    def _require_same_file(self) -> None:
+        """Refuse to go on with a file that was deleted or replaced, whose charges nobody reads."""
+        with suppress(OSError):
+            if os.path.samestat(self._path.stat(), self._opened_file):
+                return
+        logger.error("The ledger %s was deleted or replaced. Restart the service.", self._path)
+        raise LedgerUnavailableError
 
     @contextmanager
     def _transaction(self, *, is_durable: bool = True) -> Iterator[sqlite3.Connection]:
@@ -101,9 +112,9 @@ class SqliteLedger(Ledger):
             return sqlite_rows.read_snapshot(database)
 
     @override
-    def replace(self, snapshot: Snapshot) -> None:
+    def replace(self, change: Callable[[Snapshot], Snapshot]) -> None:
         with self._transaction() as database:
-            sqlite_rows.write_snapshot(database, snapshot)
+            sqlite_rows.write_snapshot(database, change(sqlite_rows.read_snapshot(database)))
 
     @override
     def ping(self) -> None:

@@ -67,7 +67,7 @@ def empty_ledger(store):
     """The store's ledger, with all that earlier tests left in it removed."""
     ledger = store.open()
     lists = {name: [] for name, field in Snapshot.model_fields.items() if field.is_required()}
-    ledger.replace(Snapshot(**lists | {"noise_secret": None}))
+    ledger.replace(lambda _: Snapshot(**lists | {"noise_secret": None}))
     return ledger
 
 

@@ -48,9 +48,9 @@ class Shop:
         self.port, self.redis_port = free_port(), uses_redis and free_port()
         self.redis = f"redis://127.0.0.1:{self.redis_port}/0" if uses_redis else None
         self.options = ["--redis", self.redis] if uses_redis else ["--state", "store"]
-        self.keys, self.revoked, self.name_by_slot = {}, set(), {}
+        self.keys, self.revoked, self.slot_by_name = {}, set(), {}
         self.owed, self.open_requests, self.retries = Counter(), [], Counter()
-        self.one_answer = {}
+        self.one_answer, self.wrong_names = {}, set()
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{self.port}", timeout=60)
         self.start()
         self.open_account()
@@ -85,10 +85,9 @@ class Shop:
             return self.http.get(path).status_code
 
     def open_account(self):
-        name = f"account {len(self.name_by_slot)}"
+        name = f"account {len(self.slot_by_name)}"
         account = self.cli.json("keys", "create", name, *self.options)
-        assert account["slot"] not in self.name_by_slot
-        self.keys[name], self.name_by_slot[account["slot"]] = account["key"], name
+        self.keys[name], self.slot_by_name[name] = account["key"], account["slot"]
 
     def send_requests(self):
         for name in self.random.choices(sorted(self.keys), k=REQUESTS_PER_EVENT):
@@ -122,25 +121,33 @@ class Shop:
                 return len(images)
         raise AssertionError("The service never answered.")
 
-    def settle(self):
-        """Wait for every answer, and check that each was charged exactly once."""
+    def collect_answers(self):
         while self.open_requests:
             name, request = self.open_requests.pop()
             self.owed[name] += request.result()
+
+    def settle(self):
+        """Wait for every answer, and check that each was charged exactly once."""
+        self.collect_answers()
         ledger = self.ledger()
         wait_until(lambda: self.used() == self.owed, seconds=20)
         for account in ledger.accounts():
             assert sum(each.images for each in ledger.purchases(account.slot)) == account.used
 
     def check_names(self):
-        """Check that each slot names the account whose answers carried it, or else nobody."""
+        """Trace each account's answers, lost or not. Another's name must come with a warning."""
         ledger = self.ledger()
-        for slot, name in self.name_by_slot.items():
-            account = holder_of(ledger, slot).account
-            if name in self.keys and self.owed[name]:
-                assert account.name == name
-            else:
-                assert account is None or account.name == name
+        for name, slot in self.slot_by_name.items():
+            holder = holder_of(ledger, slot)
+            if holder.account and holder.account.name != name:
+                assert any("another account may have held" in each for each in holder.warnings)
+                self.wrong_names.add(holder.account.name)
+            elif self.owed[name] and not self.is_crowded:
+                assert holder.account
+
+    @property
+    def is_crowded(self):
+        return self.mark.slots < 100
 
     def kill(self):
         self.stop()
@@ -184,6 +191,18 @@ class Shop:
         self.go_back_to(self.saved)
         assert all(self.ledger().authenticate(key) is None for key in self.revoked)
 
+    def restore_amid_requests(self):
+        self.settle()
+        self.back_up()
+        self.send_requests()
+        lost = self.cli.json("restore", "shop.backup", *self.options, "--force")["lost"]
+        self.collect_answers()
+        used = self.used()
+        assert self.saved <= used <= self.owed
+        if not self.redis:  # Redis goes on charging between the comparison and the replacement.
+            assert used + Counter(lost["charges"]) >= self.owed
+        self.owed = used
+
     def lose_and_restore(self):
         self.settle()
         self.stop()
@@ -226,18 +245,30 @@ def collect_lines(stream):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("uses_redis", "seed"), [(False, 0), (True, 1)], ids=["sqlite", "redis"])
+@pytest.mark.parametrize(
+    ("uses_redis", "slot_count", "seed"),
+    [(False, 16, 0), (True, 100_000, 1)],
+    ids=["sqlite", "redis"],
+)
 def test_every_answer_is_billed_once_and_no_innocent_is_named(
-    cli, bundle, encoder, monkeypatch, uses_redis, seed
+    cli, bundle, encoder, monkeypatch, uses_redis, slot_count, seed
 ):
     monkeypatch.setattr(slots.secrets, "randbelow", random.Random(seed).randrange)
-    mark = mark_for(encoder, sample_of(encoder, "sample[:400]"), slots=100_000)
+    mark = mark_for(encoder, sample_of(encoder, "sample[:400]"), slots=slot_count)
     Path("r.json").write_text(
         json.dumps({"id": REGISTRATION, "mark": mark.model_dump(mode="json")})
     )
     with ExitStack() as stack:
         shop = Shop(cli, stack, bundle, mark, uses_redis=uses_redis, seed=seed)
-        events = [*EVENTS, "kill", "fail_writes", "back_up", "restore", "restore", "revoke"]
+        events = [
+            *EVENTS,
+            "kill",
+            "fail_writes",
+            "back_up",
+            "restore",
+            "restore_amid_requests",
+            "revoke",
+        ]
         for event in shop.random.sample(events, len(events)):
             print("Event:", event)
             shop.open_account()
@@ -246,7 +277,9 @@ def test_every_answer_is_billed_once_and_no_innocent_is_named(
             shop.settle()
             shop.check_names()
     assert shop.retries["after a fault"] > 0
-    for slot, name in shop.name_by_slot.items():
+    # Among 16 slots a lost one is sure to be given again, and so the warning is put to the test.
+    assert bool(shop.wrong_names) == shop.is_crowded
+    for name, slot in shop.slot_by_name.items():
         if name in shop.one_answer:
             images, answers = shop.one_answer[name]
             sample = Sample.of(images, encoder.embed(images), mark.basis.preprocessing)

@@ -3,7 +3,6 @@
 import threading
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,9 +11,14 @@ from arbitrator.limits import Limits
 from encoderguard.terminal.application import new_command_group
 from encoderguard.terminal.options import AsJson, Device
 from encoderguard.terminal.output import show, table
-from workbench.cli.shared_options import Database, Host, Port, State, server_option
-
-_DEFAULT_STATE = Path("~/.encoderguard/arbitrator")
+from workbench.cli.shared_options import (
+    DEFAULT_ARBITRATOR_STATE,
+    Database,
+    Host,
+    Port,
+    State,
+    server_option,
+)
 
 commands = new_command_group("Run the third party that settles claims.")
 key_commands = new_command_group("Manage the keys of the parties who may file claims.")
@@ -70,7 +74,7 @@ def serve(
     *,
     host: Host = "127.0.0.1",
     port: Port = 8001,
-    state: State = _DEFAULT_STATE,
+    state: State = DEFAULT_ARBITRATOR_STATE,
     database: Database = None,
     with_worker: Annotated[
         bool,
@@ -130,7 +134,7 @@ def serve(
 @commands.command()
 def worker(
     *,
-    state: State = _DEFAULT_STATE,
+    state: State = DEFAULT_ARBITRATOR_STATE,
     database: Database = None,
     name: Annotated[
         str | None,
@@ -166,7 +170,7 @@ def worker(
 
 @commands.command()
 def workers(
-    *, state: State = _DEFAULT_STATE, database: Database = None, as_json: AsJson = False
+    *, state: State = DEFAULT_ARBITRATOR_STATE, database: Database = None, as_json: AsJson = False
 ) -> None:
     """List the workers that are running, and any that stopped in the middle of a job.
 
@@ -186,7 +190,7 @@ def workers(
 def hand_over(
     name: Annotated[str, typer.Argument(metavar="WORKER", help="The name that `workers` lists.")],
     *,
-    state: State = _DEFAULT_STATE,
+    state: State = DEFAULT_ARBITRATOR_STATE,
     database: Database = None,
     force: Annotated[
         bool, typer.Option("--force", help="Hand over even if the worker is running.")
@@ -209,7 +213,7 @@ def hand_over(
 def create(
     party: Party,
     *,
-    state: State = _DEFAULT_STATE,
+    state: State = DEFAULT_ARBITRATOR_STATE,
     database: Database = None,
     as_json: AsJson = False,
 ) -> None:
@@ -231,7 +235,7 @@ def create(
 def rotate(
     party: Party,
     *,
-    state: State = _DEFAULT_STATE,
+    state: State = DEFAULT_ARBITRATOR_STATE,
     database: Database = None,
     as_json: AsJson = False,
 ) -> None:

@@ -9,7 +9,13 @@ import typer
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from service.settings import DEFAULT_STATE
-from workbench.cli.shared_options import Database, Redis, State
+from workbench.cli.shared_options import (
+    DEFAULT_ARBITRATOR_STATE,
+    Database,
+    Redis,
+    State,
+    server_option,
+)
 
 
 def backup(
@@ -41,7 +47,10 @@ def backup(
 def restore(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The file that `backup` wrote.")],
     *,
-    state: State = DEFAULT_STATE,
+    state: Annotated[
+        Path | None,
+        server_option("state", "The server's folder. By default, its usual one.", metavar="DIR"),
+    ] = None,
     redis: Redis = None,
     database: Database = None,
     force: Annotated[
@@ -51,19 +60,28 @@ def restore(
 ) -> None:
     """Restore a service's ledger or an arbitrator, and say what may have been lost since.
 
-    A service may go on running. An arbitrator and its workers must be stopped.
+    A service whose ledger still exists may go on running. An arbitrator must be stopped.
 
     \b
     Example:
       encoderguard restore service.backup --state service --force
     """
+    from encoderguard.storage.backups import open_backup
     from workbench.operations import backups
 
-    restored = backups.restore(file, backups.Stores(state, redis, database), force=force)
-    manifest, ledger = restored.manifest, restored.ledger
-    fields = manifest.model_dump(mode="json") | {"notes": restored.notes}
+    with open_backup(file) as opened:
+        manifest = opened.manifest
+        usual = DEFAULT_STATE if "service" in manifest.servers else DEFAULT_ARBITRATOR_STATE
+        stores = backups.Stores((state or usual).expanduser(), redis, database)
+        restored = backups.restore(opened, stores, force=force)
+    ledger = restored.ledger
+    fields = manifest.model_dump(mode="json") | {
+        "state": str(stores.state),
+        "notes": restored.notes,
+    }
     if ledger:
         fields |= {"accounts": ledger.accounts, "lost": ledger.losses and asdict(ledger.losses)}
     servers, made_at = " and the ".join(manifest.servers), f"{manifest.made_at:%Y-%m-%d %H:%M:%S}"
-    text = [f"Restored the {servers} as of {made_at} UTC.", *restored.notes]
+    place = "Redis" if redis else stores.state
+    text = [f"Restored the {servers} in {place}, as of {made_at} UTC.", *restored.notes]
     show(fields, text, as_json=as_json)

@@ -12,6 +12,7 @@ from arbitrator.dataset_inference.outcomes import (
     InferenceSettings,
 )
 
+DEFAULT_ARBITRATOR_STATE = Path("~/.encoderguard/arbitrator")
 INFERENCE_DEFAULTS = InferenceSettings()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from arbitrator.storage.backups import back_up_arbitrator, has_arbitrator, restore_arbitrator
 from encoderguard.errors import EncoderGuardError
-from encoderguard.storage.backups import Manifest, Server, new_backup, open_backup
+from encoderguard.storage.backups import Backup, Manifest, Server, new_backup
 from encoderguard.storage.files import check_output_file
 from service.ledger import has_ledger
 from service.ledger.backups import (
@@ -32,7 +32,6 @@ class Stores:
 class Restored:
     """The outcome of a restore."""
 
-    manifest: Manifest
     ledger: RestoredLedger | None
     notes: list[str]
     """Sentences on what may have been lost since the backup, and on what to do about it."""
@@ -61,20 +60,18 @@ def back_up(stores: Stores, out: Path, *, force: bool) -> tuple[Manifest, dict[s
     return backup.manifest, counts
 
 
-def restore(path: Path, stores: Stores, *, force: bool) -> Restored:
-    """Restore everything in the backup at `path` into the stores."""
-    ledger, notes = None, []
-    with open_backup(path) as backup:
-        servers = backup.manifest.servers
-        _refuse_unused_options(stores, servers, f"{path} holds")
-        if "service" in servers:
-            check_restorable(backup, stores.state, stores.redis, force=force)
-        if "arbitrator" in servers:
-            notes += restore_arbitrator(backup, stores.state, stores.database, force=force)
-        if "service" in servers:
-            ledger = restore_ledger(backup, stores.state, stores.redis)
-            notes += _describe_losses(ledger)
-    return Restored(backup.manifest, ledger, notes)
+def restore(backup: Backup, stores: Stores, *, force: bool) -> Restored:
+    """Restore everything in a backup into the stores."""
+    ledger, notes, servers = None, [], backup.manifest.servers
+    _refuse_unused_options(stores, servers, "The backup holds")
+    if "service" in servers:
+        check_restorable(backup, stores.state, stores.redis, force=force)
+    if "arbitrator" in servers:
+        notes += restore_arbitrator(backup, stores.state, stores.database, force=force)
+    if "service" in servers:
+        ledger = restore_ledger(backup, stores.state, stores.redis)
+        notes += _describe_losses(ledger)
+    return Restored(ledger, notes)
 
 
 def _refuse_unused_options(stores: Stores, servers: Sequence[Server], subject: str) -> None:
@@ -85,12 +82,13 @@ def _refuse_unused_options(stores: Stores, servers: Sequence[Server], subject: s
 
 
 def _describe_losses(ledger: RestoredLedger) -> Iterator[str]:
-    if ledger.damaged_file:
-        yield f"The ledger that was there is damaged, and was moved to {ledger.damaged_file}."
+    if ledger.replaced_file:
+        yield f"The ledger that was there is kept in {ledger.replaced_file}, which is a secret."
     if (losses := ledger.losses) is None:
         yield (
             "Accounts, charges and changes of limits from after the backup are lost. "
-            "A key that was revoked or rotated since then works again: revoke or rotate it now."
+            "A key that was revoked or rotated since then works again: revoke or rotate it now. "
+            "Restart any service that is still running on the lost ledger."
         )
         return
     if losses.accounts:
@@ -105,6 +103,11 @@ def _describe_losses(ledger: RestoredLedger) -> Iterator[str]:
         yield f"Lost later changes to the limits of: {_listed(losses.changed_limits)}."
     if losses.kept_keys:
         yield f"Keys that were revoked or rotated since then stay so: {_listed(losses.kept_keys)}."
+    if losses.returned:
+        yield (
+            "These accounts are back after an earlier restore, and any key of theirs that was "
+            f"revoked or rotated since the backup works again: {_listed(losses.returned)}."
+        )
     yield (
         "That comparison is with the ledger that was replaced. If an earlier loss took changes "
         "from it too, check that every key that should be revoked still is."

@@ -4,6 +4,7 @@ import json
 import shutil
 import stat
 import zipfile
+from concurrent.futures import wait
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ from tests.harness.ledgers import (
     serve,
 )
 from tests.harness.processes import redis_server
+from tests.harness.service import error_of
 
 
 def fill(ledger):
@@ -86,6 +88,7 @@ def test_a_restore_says_what_it_lost_and_keeps_revocations_and_slots(cli, store,
         "charges": {"thief": 500, "buyer": 500},
         "changed_limits": ["buyer"],
         "kept_keys": ["revoked", "rotated"],
+        "returned": [],
     }
     assert [ledger.authenticate(key) for key in (revoked, rotated, thief_key)] == [None] * 3
     assert ledger.authenticate(new_key).name == "rotated"
@@ -93,9 +96,61 @@ def test_a_restore_says_what_it_lost_and_keeps_revocations_and_slots(cli, store,
     with pytest.raises(AccountGoneError):
         ledger.commit(open_request)
     assert opened(ledger, "thief") >= 4
-    assert_names(holder_of(ledger, slot), None, "`restore` removed, called thief")
-    buy(ledger, "buyer")
-    assert "lacks the purchases" in holder_of(ledger, ledger.account("buyer").slot).warnings[-1]
+    assert_names(holder_of(ledger, slot), None, "belonged to an account called thief")
+    warnings = "the chance is", "No purchase by buyer", "lacks the purchases"
+    assert_names(holder_of(ledger, ledger.account("buyer").slot), "buyer", *warnings)
+
+    (replaced,) = Path(restored["state"]).glob("replaced-ledger-*.backup")
+    undone = cli.json("restore", replaced, *store.options, "--force")
+    assert undone["lost"]["returned"] == ["thief"]
+    assert ledger.authenticate(thief_key).used == 500
+    for path in replaced.parent.glob("replaced-*"):
+        path.unlink()
+
+
+def test_a_key_that_is_revoked_during_a_restore_stays_so(store, empty_ledger, background):
+    key, revoking = empty_ledger.create("acme"), []
+
+    def revoke_meanwhile(snapshot):
+        if not revoking:
+            revoking.append(background(other.revoke, "acme"))
+            wait(revoking, timeout=60 if store.redis else 0.2)  # SQLite makes the writer wait.
+        return snapshot
+
+    other = store.open()
+    empty_ledger.replace(revoke_meanwhile)
+    revoking[0].result()
+    assert empty_ledger.authenticate(key) is None
+
+
+def test_a_backup_from_before_the_registration_was_served_names_with_warnings(cli):
+    slot = opened(open_ledger(Path("state")), "thief")
+    cli.json("backup", "--out", "a.backup")
+    cli.json("restore", "a.backup", "--state", "new")
+    ledger, warnings = open_ledger(Path("new")), ["no record of", "No purchase", "was restored"]
+    assert_names(holder_of(ledger, slot), "thief", *warnings)
+    assert_names(holder_of(ledger, slot, is_chosen=False), None, "no record of serving")
+
+
+def test_a_service_stops_serving_from_a_ledger_that_was_deleted(cli, serving):
+    http = serving(open_ledger(Path("state").absolute())).customer("acme")
+    cli.json("backup", "--out", "a.backup")
+    shutil.rmtree("state")
+    assert "Restart any service" in cli.text("restore", "a.backup")
+    for route in ("/readyz", "/v1/usage"):
+        assert error_of(http.get(route), 503)["code"] == "ledger_unavailable"
+
+
+def test_a_backup_goes_to_its_own_servers_usual_folder(cli, monkeypatch, tmp_path):
+    monkeypatch.delenv("ENCODERGUARD_STATE")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for file, server in (
+        ("service-1.backup", "service"),
+        ("arbitrator-backup-1.zip", "arbitrator"),
+    ):
+        folder = tmp_path / ".encoderguard" / server
+        assert f"the {server} in {folder}," in cli.text("restore", FIXTURES / file)
+        assert any(folder.glob("*.sqlite"))
 
 
 def test_an_older_ledger_does_not_revive_a_key_that_the_backup_has_revoked(cli):
@@ -134,15 +189,17 @@ def test_what_a_killed_service_left_does_not_override_a_restore(cli, main_file):
         Path("killed/ledger.sqlite").write_bytes(b"rubbish" * 1000)
     cli.json("restore", "a.backup", "--state", "killed", "--force")
     assert [each.name for each in open_ledger(Path("killed")).accounts()] == ["early"]
-    assert any(Path("killed").glob("*.damaged-*")) == (main_file == "damaged")
+    assert any(Path("killed").glob("*.damaged")) == (main_file == "damaged")
 
 
-def test_a_restore_leaves_other_keys_in_redis(cli, tmp_path):
+def test_a_restore_needs_no_dangerous_command_and_leaves_other_keys_in_redis(cli, tmp_path):
     with redis_server(tmp_path) as redis, Redis.from_url(redis.url) as client:
-        cli.json("restore", FIXTURES / "service-1.backup", "--redis", redis.url)
         client.set("theirs", 1)
-        cli.json("restore", FIXTURES / "service-1.backup", "--redis", redis.url, "--force")
+        client.execute_command("ACL SETUSER default -@dangerous")
+        for _ in range(2):
+            cli.json("restore", FIXTURES / "service-1.backup", "--redis", redis.url, "--force")
         assert client.get("theirs") == b"1"
+        assert_is_the_frozen_ledger(open_ledger(tmp_path, redis.url))
 
 
 def test_mistakes_are_refused_and_change_nothing(cli):

@@ -65,19 +65,25 @@ def test_a_name_comes_with_a_warning_once_reuse_is_likelier_than_the_level(empty
         buy(empty_ledger, name)
     assert_names(holder_of(empty_ledger, slots[8]), "account 8")
     assert_names(holder_of(empty_ledger, slots[9]), "account 9", "the chance is up to 1.0%")
-    assert_names(holder_of(empty_ledger, slots[10]), None, "bought nothing")
+    assert_names(holder_of(empty_ledger, slots[10]), None, "no recorded purchase")
 
 
 def test_a_ledger_from_before_the_records_names_only_with_warnings(tmp_path):
     with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
         database.executescript((FIXTURES / "ledger-0003.sql").read_text())
     ledger = open_ledger(tmp_path)
-    assert_names(holder_of(ledger, 0), "acme", "given in order", "No purchase by acme")
+    assert_names(
+        holder_of(ledger, 0),
+        "acme",
+        "no record of serving",
+        "given in order",
+        "No purchase by acme",
+    )
     assert holder_of(ledger, 0).unrecorded_images == 4
-    assert_names(holder_of(ledger, 1), None, "bought nothing")
+    assert_names(holder_of(ledger, 1), None, "no recorded purchase")
     assert_names(holder_of(ledger, 0, is_chosen=False), None, "no record of serving")
     assert_names(holder_of(ledger, 0, registered=DAY), None, "no record of serving")
     serve(ledger)
-    assert_names(holder_of(ledger, 0, registered=DAY), None, "bought nothing")
+    assert_names(holder_of(ledger, 0, registered=DAY), None, "no recorded purchase")
     buy(ledger, "gone")
     assert_names(holder_of(ledger, 1, is_chosen=False), "gone", "given in order")
