@@ -1,7 +1,7 @@
 """The routes of the arbitrator's API."""
 
 import asyncio
-import tempfile
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -19,12 +19,23 @@ from arbitrator.verdicts.report import render_report
 from encoderguard.api.application import binary_body, new_application
 from encoderguard.api.request_checks import key_holder
 from encoderguard.errors import ApiError
+from encoderguard.storage.temporary import temporary_file
 
 _MAX_JSON_BYTES = 64 << 10
 _MAX_RECORD_BYTES = 32 << 20
 _MAX_SILENCE_SECONDS = 300
+_REQUESTS_AT_ONCE = 8  # For each party, so that one cannot take all of the 40 shared threads.
 
-Party = Annotated[str, Depends(key_holder)]
+
+async def _party_in_turn(
+    request: Request, party: Annotated[str, Depends(key_holder)]
+) -> AsyncIterator[str]:
+    """Yield the caller's party once it has a free place, which it keeps until it is answered."""
+    async with request.app.state.places_by_party[party]:
+        yield party
+
+
+Party = Annotated[str, Depends(_party_in_turn)]
 
 
 def _read_chunks(file: IO[bytes]) -> Iterator[bytes]:
@@ -34,7 +45,7 @@ def _read_chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _zip_response(write: Callable[[IO[bytes]], None]) -> StreamingResponse:
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it has been sent
+    file = temporary_file()  # It is closed when it has been sent.
     write(file)
     return StreamingResponse(_read_chunks(file), media_type="application/zip")
 
@@ -78,6 +89,9 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     zip_body, json_body = binary_body("application/zip"), binary_body("application/json")
 
     app.router.dependencies.append(Depends(_report_full_disk))
+    app.state.places_by_party = defaultdict(partial(asyncio.Semaphore, _REQUESTS_AT_ONCE))
+    # Few encoders can be checked at once, and a party's uploads may take only one of those places.
+    checks_by_party: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def receive(
         party: str, request: Request, accept: Callable[[Path], AnyUpload]
@@ -89,7 +103,8 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
             chunks = request.stream()
             while chunk := await _next_chunk(chunks):
                 await run_in_threadpool(incoming.write, chunk)
-            return await run_in_threadpool(incoming.store, accept)
+            async with checks_by_party[party]:
+                return await run_in_threadpool(incoming.store, accept)
 
     @app.post("/v1/datasets", status_code=201, openapi_extra=zip_body)
     async def upload_dataset(party: Party, request: Request) -> schemas.Dataset:

@@ -4,6 +4,7 @@ The rule behind every verdict is that the owner commits first, and only then doe
 draw the split or the key that a test relies on.
 """
 
+import logging
 from dataclasses import asdict
 from typing import IO
 
@@ -25,9 +26,11 @@ from arbitrator.suspects.remote.answer_store import zip_answers
 from arbitrator.suspects.remote.hosts import allowed_endpoint
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.api.client import checked_key
-from encoderguard.errors import ApiError, EncoderGuardError
+from encoderguard.errors import ApiError, EncoderGuardError, summarise_error
 from encoderguard.fingerprint.detection.outcomes import TEST_NAME
 from encoderguard.images.archives import zip_images
+
+logger = logging.getLogger(__name__)
 
 
 class Arbitrator:
@@ -65,6 +68,12 @@ class Arbitrator:
         """Delete an upload of any kind, and return it with the number of bytes that were freed."""
         with self._registry.records(party) as records:
             upload = records.get_upload(upload_id)
+            if dependants := _resting_on(records, upload.id):
+                message = (
+                    f"Every claim on {', '.join(dependants)} needs this dataset. To give them up "
+                    f"for good, run `encoderguard delete-pool {upload.id}`."
+                )
+                raise ApiError(409, "dataset_in_use", message)
             size = self._uploads.size(upload.id)
             self._delete(records, upload)
         return schemas.StoredUpload(id=upload.id, created_at=upload.created_at, bytes=size)
@@ -72,9 +81,8 @@ class Arbitrator:
     def _delete(self, records: PartyRecords, upload: AnyUpload) -> AnyUpload:
         _require_unused(records, upload)
         self._uploads.delete(upload.id)
-        for entry in (*records.all(schemas.Enrolment), *records.all(schemas.Registration)):
-            if upload.id in records.dataset_ids(entry):
-                self.context.delete_cached(entry.id)
+        for entry_id in _resting_on(records, upload.id):
+            self.context.delete_cached(entry_id)
         return records.update(upload, deleted_at=upload.deleted_at or schemas.now())
 
     def enrol(self, party: str, request: schemas.EnrolmentRequest) -> schemas.Enrolment:
@@ -97,8 +105,18 @@ class Arbitrator:
                 **asdict(draw_split(groups, secret)),
             )
             records.add(enrolment)
-        self._queue.enqueue(party, enrolment)
+        self._queue_references(party, enrolment)
         return enrolment
+
+    def _queue_references(self, party: str, entry: schemas.Entry) -> None:
+        """Queue the training of an entry's references, which its first claim does otherwise.
+
+        A failure is only logged, since the try has counted and the party must get its reply.
+        """
+        try:
+            self._queue.enqueue(party, entry)
+        except Exception as error:
+            logger.warning("%s was not queued: %s", entry.id, summarise_error(error))
 
     def write_training_set(self, party: str, enrolment_id: str, file: IO[bytes]) -> None:
         """Write the images that the owner may train on to `file`, as a zip."""
@@ -144,7 +162,7 @@ class Arbitrator:
             records.add(registration)
             key = derive_key(self.context.secret, records, registration) if basis else None
         if own_split:
-            self._queue.enqueue(party, registration)
+            self._queue_references(party, registration)
         return schemas.IssuedRegistration(**dict(registration), key=key)
 
     def exposure(self, party: str, request: schemas.ClaimRequest) -> schemas.Exposure:
@@ -157,6 +175,7 @@ class Arbitrator:
             records.require_datasets(registration)
             if not isinstance(request.suspect, schemas.RemoteSuspect):
                 records.get(schemas.UploadedEncoder, request.suspect)
+                records.require_models(request)
                 return schemas.Exposure(images=0, queries=0)
         allowed_endpoint(request.suspect, self._limits.suspect_hosts)
         images = images_by_role(self.context, party, registration)
@@ -233,6 +252,12 @@ class Arbitrator:
         return job
 
 
+def _resting_on(records: PartyRecords, dataset_id: str) -> list[str]:
+    """Return the ids of the enrolments and registrations that need a dataset."""
+    entries = (*records.all(schemas.Enrolment), *records.all(schemas.Registration))
+    return [entry.id for entry in entries if dataset_id in records.dataset_ids(entry)]
+
+
 def _require_unused(records: PartyRecords, upload: schemas.Upload) -> None:
     """Refuse to delete what an open job needs, or what claims on a registration would need.
 
@@ -250,8 +275,9 @@ def _require_unused(records: PartyRecords, upload: schemas.Upload) -> None:
         datasets = records.dataset_ids(registration)
         if not any(records.get(schemas.Dataset, each).deleted_at for each in datasets):
             message = (
-                f"Every claim on {registration.id} needs this {upload.kind}. To give that "
-                f"registration up for good, first delete its images, {datasets[0]}."
+                f"Every claim on {registration.id} needs this {upload.kind}. It can be deleted "
+                f"after `encoderguard delete-pool {datasets[0]}`, which ends for good the use of "
+                f"{', '.join(_resting_on(records, datasets[0]))}."
             )
             raise ApiError(409, f"{upload.kind}_in_use", message)
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import httpx
 import numpy as np
 
 from arbitrator.claims.committed_images import CommittedImages, images_by_role
@@ -13,7 +14,7 @@ from arbitrator.context import Context
 from arbitrator.dataset_inference.observation import Observation, observe
 from arbitrator.schemas import Claim, Registration, RemoteSuspect
 from arbitrator.suspects.current_job import current_job
-from arbitrator.suspects.remote.answer_store import AnswerStore, UnusableAnswersError
+from arbitrator.suspects.remote.answer_store import AnswerStore, UnusableAnswersError, has_answers
 from arbitrator.suspects.remote.client import RemoteApi
 from arbitrator.suspects.remote.hosts import allowed_endpoint
 from arbitrator.verdicts.verdict import RemoteAnswers
@@ -22,7 +23,10 @@ from encoderguard.embeddings import require_informative
 from encoderguard.errors import ApiError, EncoderError
 from encoderguard.progress import Progress, silent
 from encoderguard.seeds import derive_seed
+from encoderguard.storage.files import write_atomically
 
+_AS_GIVEN_FILE = "url-as-given.v1"
+"""An empty file beside a claim's answers, which says that no route is added to its URL."""
 _IMAGES_PER_REQUEST = 32
 # APIs refuse a request that holds too many images with one of these.
 _TOO_MANY_IMAGES_STATUSES = (400, 413, 422)
@@ -49,10 +53,10 @@ def run_uploaded_suspect(
     selections = {role: Selection.draw(committed) for role, committed in images.items()}
 
     def after_each_batch(_: str, done: int, total: int) -> None:
-        current_job.get().note_answer()
         progress("Scoring the suspect", done, total)
 
     with context.uploads.encoder(upload_id, "The suspect") as suspect:
+        current_job.get().note_answer()  # Even its error could tell the party about the images.
         observations = {
             role: observe(suspect, selection.committed.views, after_each_batch, selection.rows)
             for role, selection in selections.items()
@@ -82,7 +86,6 @@ def query_remote_suspect(
     """Return an API's answers to the selected images, after asking for any that are not stored."""
     suspect = claim.request.suspect
     assert isinstance(suspect, RemoteSuspect)
-    endpoint = allowed_endpoint(suspect, context.limits.suspect_hosts)
     observations, digest = {}, hashlib.sha256()
     for role, (store, order) in _query_all(context, claim, selections, progress).items():
         per_image = selections[role].committed.views.per_image
@@ -95,7 +98,7 @@ def query_remote_suspect(
     except EncoderError as error:
         raise UnusableAnswersError(str(error)) from error
     remote = RemoteAnswers(
-        url=str(endpoint),
+        url=str(_endpoint(context, claim)),
         model=suspect.model,
         format=suspect.format,
         sha256=digest.hexdigest(),
@@ -108,10 +111,36 @@ def _query_all(
     context: Context, claim: Claim, selections: Mapping[str, Selection], progress: Progress
 ) -> dict[str, tuple[AnswerStore, Indices]]:
     """Ask the claim's API for what is not stored. Return each role's answers, and their order."""
-    suspect, first_claim_id = claim.request.suspect, claim.first_claim_id
+    folder, endpoint = context.answers_folder(claim.first_claim_id), _endpoint(context, claim)
+    try:
+        return _query_at(endpoint, context, claim, selections, progress)
+    except ApiError as error:
+        if error.status not in (404, 405) or has_answers(folder):
+            raise
+        # The path that was taken for a prefix may be a route with an unusual name.
+        write_atomically(folder / _AS_GIVEN_FILE, b"")
+        if (as_given := _endpoint(context, claim)) == endpoint:
+            raise
+    return _query_at(as_given, context, claim, selections, progress)
+
+
+def _endpoint(context: Context, claim: Claim) -> httpx.URL:
+    """Return the URL at which a claim's API is queried."""
+    suspect = claim.request.suspect
     assert isinstance(suspect, RemoteSuspect)
-    endpoint = allowed_endpoint(suspect, context.limits.suspect_hosts)
-    answers = {}
+    as_given = (context.answers_folder(claim.first_claim_id) / _AS_GIVEN_FILE).exists()
+    return allowed_endpoint(suspect, context.limits.suspect_hosts, as_given=as_given)
+
+
+def _query_at(
+    endpoint: httpx.URL,
+    context: Context,
+    claim: Claim,
+    selections: Mapping[str, Selection],
+    progress: Progress,
+) -> dict[str, tuple[AnswerStore, Indices]]:
+    suspect, first_claim_id, answers = claim.request.suspect, claim.first_claim_id, {}
+    assert isinstance(suspect, RemoteSuspect)
     with RemoteApi(endpoint, suspect, context.suspect_keys.get(claim.id), current_job.get()) as api:
         for number, (role, selection) in enumerate(selections.items()):
             store = AnswerStore(context.answers_folder(first_claim_id) / str(number))

@@ -26,7 +26,7 @@ def amend_for_restore(rows: Rows, replaced: Sequence[Rows], made_at: datetime) -
     rotated, ended = _keep_newest_keys(rows, same), _end_open_claims_on_apis(rows)
     sentences = [
         f"The arbitrator is back at {made_at:%Y-%m-%d %H:%M:%S %Z}. Any later party, upload, "
-        "enrolment, registration or claim is lost, and any dataset that was deleted since is back.",
+        "enrolment, registration or claim is lost, and any upload that was deleted since is back.",
         "A lost enrolment or registration must be made again, and gets a new split or key. "
         "No claim can rest on the lost one. Verdicts that the parties have saved still verify.",
         *_describe_known_losses(rows, same),
@@ -42,7 +42,11 @@ def amend_for_restore(rows: Rows, replaced: Sequence[Rows], made_at: datetime) -
             f"{ended} open claim(s) against an API ended as failed, since a backup holds no key "
             "to an API. Submitting such a claim again resumes it."
         )
-    return [*sentences, "Every later verdict discloses this restore."]
+    return [
+        *sentences,
+        "Every later verdict discloses this restore. An earlier release cannot read such a "
+        "verdict, so tell the parties to upgrade.",
+    ]
 
 
 def _may_be_same_arbitrator(rows: Rows, other: Rows) -> bool:

@@ -18,8 +18,10 @@ AnyUpload = TypeVar("AnyUpload", bound=Upload)
 
 @dataclass
 class PartySpace:
-    """The room that one party's uploads take. Only the arbitrator's one server receives uploads,
-    so its memory is enough to know those that are arriving."""
+    """The room that one party's uploads take.
+
+    The arbitrator has one server, so its memory is enough to know the uploads that are arriving.
+    """
 
     party: str
     registry: Registry

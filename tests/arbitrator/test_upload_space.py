@@ -138,13 +138,15 @@ def test_what_a_registration_or_a_job_needs_is_not_deleted(
         registration.encoder, Party.new(arbitrator, "one who deletes")
     )
     assert "is not the id of an upload" in refusal(registration.id)
-    assert f"first delete its images, {registration.probes}" in refusal(registration.encoder)
+    for needed in (registration.encoder, registration.probes):
+        assert f"delete-pool {registration.probes}" in refusal(needed)
     competitor.gate.clear()
     claim = party.submit(registration.id, api)
-    assert f"{claim} is using this dataset" in refusal(registration.probes)
+    deleting = "delete-pool", registration.probes, *party.options
+    assert f"{claim} is using this dataset" in cli.refusal(*deleting)
     party.client.cancel(claim)
-    for each in (registration.probes, registration.encoder):
-        party.client.delete_upload(each)
+    cli.json(*deleting)
+    party.client.delete_upload(registration.encoder)
     assert party.client.list_uploads().used_bytes == 0
 
 

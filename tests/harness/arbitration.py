@@ -108,7 +108,7 @@ class Competitor(ThreadingHTTPServer):
         """Ignore broken connections, since tests kill their clients."""
 
     def answer(self, path, body):
-        if path == "/embeddings" and body.get("modality") == "image":
+        if path in ("/embeddings", "/vectorize") and body.get("modality") == "image":
             texts = [item.removeprefix("data:image/png;base64,") for item in body["input"]]
         elif path == "/v1/embeddings" and body.get("model"):
             texts = [item["image"] for item in body["input"]]

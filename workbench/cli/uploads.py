@@ -42,7 +42,7 @@ def delete(
 ) -> None:
     """Delete a dataset, encoder, basis or adapter at an arbitrator, for good.
 
-    Verdicts stay valid, and tries are still counted. No claim can rest on a deleted dataset.
+    Verdicts stay valid, and tries are still counted. What a registration needs is refused.
 
     \b
     Example:

@@ -29,10 +29,11 @@ def parse_host(entry: str) -> tuple[str, int | None]:
     raise EncoderGuardError(f"Write --suspect-host as HOST or HOST:PORT, not as {entry!r}.")
 
 
-def _endpoint_of(suspect: RemoteSuspect) -> httpx.URL:
+def _endpoint_of(suspect: RemoteSuspect, as_given: bool) -> httpx.URL:
     """Return the URL to post images to.
 
-    A URL that names a route is taken as it is, and any other gets its format's route.
+    A URL that names a route is taken as it is, and any other gets its format's route. With
+    `as_given`, every path is taken for a route unless it is empty or ends in /v1.
     """
     url = None
     with suppress(httpx.InvalidURL, UnicodeError):
@@ -55,17 +56,19 @@ def _endpoint_of(suspect: RemoteSuspect) -> httpx.URL:
         raise ApiError(400, "invalid_url", message, param="suspect")
     has_version = suspect.format != "infinity"
     names_route = _EMBEDDING_ROUTE.search(path) or (has_version and _AFTER_VERSION.search(path))
-    if not names_route:
+    if not (names_route or (as_given and path and not path.endswith("/v1"))):
         path += "/v1/embeddings" if has_version and not path.endswith("/v1") else "/embeddings"
     return url.copy_with(raw_path=path.encode())
 
 
-def allowed_endpoint(suspect: RemoteSuspect, hosts: Iterable[str]) -> httpx.URL:
+def allowed_endpoint(
+    suspect: RemoteSuspect, hosts: Iterable[str], *, as_given: bool = False
+) -> httpx.URL:
     """Return the URL to post the suspect's images to, or refuse it if `hosts` does not list it.
 
     A host that is listed without a port is allowed only on its scheme's default port.
     """
-    url = _endpoint_of(suspect)
+    url = _endpoint_of(suspect, as_given)
     default = _DEFAULT_PORTS[url.scheme]
     wanted = url.host, default if url.port is None else url.port
     if wanted not in [(host, port or default) for host, port in map(parse_host, hosts)]:

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from arbitrator import schemas
 from arbitrator.context import Context
@@ -11,6 +12,7 @@ from arbitrator.jobs.earlier_claims import add_missing_histories
 from arbitrator.limits import Limits
 from arbitrator.storage.registry import new_id
 from arbitrator.suspects.remote.answer_store import AnswerStore
+from tests.harness.samples import LINEAR_WEIGHTS, onnx_bundle
 
 URL = "http://a.example/v1/embeddings"  # It is only stored, and never queried.
 NOT_FOUND = 404, {}, b"No such route"
@@ -34,6 +36,21 @@ def test_a_claim_that_failed_after_any_answer_counts(party, registration, compet
     assert party.finished(party.submit(registration.id, api))["status"] == "failed"
     verdict = party.finished(party.submit(registration.id, registration.encoder))["result"]
     assert verdict["counts"]["suspects"] == 2
+
+
+def test_a_bundle_that_fails_on_the_committed_images_counts(party, registration, tmp_path):
+    """The bundle passes the check of its upload, and fails on any batch of more than 20."""
+    nodes = [
+        helper.make_node("Shape", ["x"], ["batch"], end=1),
+        helper.make_node("Gather", ["zeros", "batch"], ["zero"]),
+        helper.make_node("Flatten", ["x"], ["f"]),
+        helper.make_node("MatMul", ["f", "w"], ["z"]),
+        helper.make_node("Add", ["z", "zero"], ["y"]),
+    ]
+    weights = {"w": LINEAR_WEIGHTS, "zeros": np.zeros(21, np.float32)}
+    suspect = party.upload("/v1/encoders", onnx_bundle(tmp_path / "b", nodes, weights)).json()
+    assert party.finished(party.submit(registration.id, suspect["id"]))["status"] == "failed"
+    assert party.counted_suspects() == 1
 
 
 @pytest.fixture(scope="module")

@@ -144,6 +144,12 @@ def test_a_wrong_route_gets_advice_on_the_url_and_none_to_try_again(
     assert "resumes" not in refusal
 
 
+def test_a_route_with_an_unusual_name_is_found(party, registration, competitor, api):
+    url = f"{competitor.url}/vectorize"
+    claim = party.finished(party.submit(registration.id, api | {"url": url}))
+    assert claim["result"]["remote"]["url"] == url
+
+
 @pytest.mark.parametrize("start", [TRICKLING_HEADER, TRICKLING_BODY])
 def test_an_answer_that_trickles_is_given_up(competitor, api, monkeypatch, start):
     monkeypatch.setattr(RemoteApi, "patience_seconds", 1)
