@@ -58,7 +58,9 @@ class CachingEncoder(Encoder):
     def _engine(self) -> Engine:
         # Exporting a `tiny` encoder to ONNX would take longer than all of its answers.
         is_tiny = isinstance(self._encoder, TorchEncoder) and self.spec.architecture == "tiny"
-        settings = EngineSettings(self._folder, runtime="torch" if is_tiny else "auto")
+        settings = EngineSettings(
+            self._folder, runtime="torch" if is_tiny else "auto", precision="fp32"
+        )
         return start_engine(self._encoder, settings)
 
     def _embed_uncached(self, pixels: Pixels) -> Floats:

@@ -80,8 +80,8 @@ def reproduce(
 
     `data` holds the `NAME=DATA` of each dataset. Steps that are already done are not repeated.
     """
+    is_on_cpu = resolve_device(settings.device).type == "cpu"  # It also applies a CPU quota.
     out, cores = settings.out, torch.get_num_threads()
-    is_on_cpu = resolve_device(settings.device).type == "cpu"
     jobs = jobs or (min(cores, _MAX_DEFAULT_JOBS) if is_on_cpu else 1)
     threads = max(1, cores // jobs)
     check_output_file(out / "steps" / "any", force=True)
