@@ -2,13 +2,13 @@
 
 import argparse
 import json
-import os
 import secrets
 import tempfile
 import timeit
 from functools import partial
 from pathlib import Path
 
+import joblib
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
@@ -100,7 +100,7 @@ def main() -> None:
         first = [FingerprintStage(mark), AdapterStage(adapter, is_marked_next=False)]
         for stage in (*first, *build_defences(defences, context)):
             seconds = seconds_for_one(encoder, stage, photos)
-            share = seconds * np.median(rates) / (os.cpu_count() or 1)
+            share = seconds * np.median(rates) / joblib.cpu_count()
             print(
                 f"{stage.name}, one image: {1000 * seconds:.2f} ms, {share:.2%} of the cores' time"
             )

@@ -1,13 +1,13 @@
 """EncoderGuard and LitServe in turn, on the same model and photos."""
 
 import argparse
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import cycle
 
 import httpx
+import joblib
 import numpy as np
 
 from benchmarks import servers
@@ -24,7 +24,7 @@ _TUNING_ROUNDS = 3
 
 def tune_litserve(model: str, bodies: Sequence[bytes], seconds: float) -> dict[str, Start]:
     """Find LitServe's best settings for throughput and for one client, and add an ONNX variant."""
-    cores = os.cpu_count() or 1
+    cores = joblib.cpu_count()
     candidates: dict[str, Start] = {}
     for workers in sorted({1, min(2, cores), min(8, cores)}):  # In groups, to fit in memory.
         layout = ("--workers", workers, "--threads", cores // workers)

@@ -25,7 +25,7 @@ class EngineSettings:
     calibration: str | None = None
     """The images that int8 is calibrated on, as `load_images` takes them."""
     threads: int | None = None
-    """The number of cores to use, or None for all of them."""
+    """The number of cores to use, or None for all that a container's CPU quota allows."""
     max_batch: int | None = None
     """The most images in one run of the encoder, or None to choose by a trial."""
 
@@ -43,7 +43,10 @@ class EngineSettings:
         if self.device not in ("auto", "cpu") and (
             self.precision == "int8" or self.runtime == "onnx"
         ):
-            raise EncoderGuardError("int8 and --engine onnx run on the CPU. Use --device cpu.")
+            raise EncoderGuardError(
+                "int8 and --engine onnx run on the CPU. Use --device cpu, or leave them out. "
+                "An ONNX bundle needs no --engine to run on a GPU."
+            )
 
 
 @dataclass(frozen=True)

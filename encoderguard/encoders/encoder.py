@@ -36,7 +36,7 @@ class Encoder(ABC):
         embeddings = encoder.embed(load_images("photos"))  # N × encoder.spec.dimension
 
     `spec` describes the architecture and the preprocessing, `name` is what error messages call the
-    encoder, and `device` is the device of its PyTorch network, or the CPU for an ONNX encoder.
+    encoder, and `device` is the device that it was loaded for.
     """
 
     weights_file: str

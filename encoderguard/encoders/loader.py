@@ -32,6 +32,8 @@ def load_encoder(
     `device` is `auto`, `cpu`, `cuda` or `cuda:N`. `name` is what error messages call the encoder,
     and defaults to `encoder`. Raises `EncoderError` if the encoder is missing or broken, or is a
     file that can hold code. `encoderguard import` makes a bundle from such a checkpoint.
+
+    Using a GPU turns TF32 off and deterministic algorithms on, for the whole process.
     """
     location = os.fspath(encoder)
     loaded = _open(location, name or location, resolve_device(device))

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from encoderguard.errors import EncoderError
 
-# Layers draw their initial weights from torch's one global generator.
-_initialisation_lock = threading.RLock()
+# Layers draw their initial weights, and what they drop out, from torch's global generators.
+_generator_lock = threading.RLock()
 
 
 @contextmanager
@@ -19,9 +19,28 @@ def seeded_initialisation(seed: int) -> Iterator[None]:
 
     The state of torch's global generator is restored afterwards.
     """
-    with _initialisation_lock, torch.random.fork_rng(devices=[]):
+    with _generator_lock, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+@contextmanager
+def seeded_dropout(seed: int, device: torch.device) -> Iterator[None]:
+    """Make the layers that run on `device` inside the block draw what they drop out from `seed`.
+
+    The states of torch's global generators are restored afterwards.
+    """
+    with seeded_initialisation(seed):
+        if device.type != "cuda":
+            yield
+            return
+        generator = torch.cuda.default_generators[device.index]
+        state = generator.get_state()
+        generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            generator.set_state(state)
 
 
 def output_width(network: nn.Module, input_size: int) -> int:

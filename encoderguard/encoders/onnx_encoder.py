@@ -1,7 +1,9 @@
 """Encoders that ONNX Runtime runs. Their architecture can be anything that exports to ONNX."""
 
+import logging
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,37 +13,51 @@ import torch
 from typing_extensions import override
 
 from encoderguard.arrays import Floats, Pixels
+from encoderguard.devices import onnx_cuda_options
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.spec import EncoderSpec
-from encoderguard.errors import EncoderError, reported_as
+from encoderguard.errors import EncoderError, reported_as, summarise_error
 from encoderguard.images.preprocessing import Preprocessing
+
+logger = logging.getLogger(__name__)
+
+_CPU = torch.device("cpu")
+_CUDA_PROVIDER = "CUDAExecutionProvider"
 
 
 class OnnxNetwork:
     """An ONNX Runtime session that embeds batches of scaled and cropped images.
 
     The graph's first input is normalised float32 N×3×H×W, and its first output is N×d.
-    Several threads may call the network at once.
+    Several threads may call the network at once. It runs on `device`, or fails to start.
     """
 
     def __init__(
         self,
         model: bytes,
         preprocessing: Preprocessing,
-        device: torch.device | None = None,
+        device: torch.device = _CPU,
         *,
         threads: int | None = None,
     ) -> None:
         providers: list[Any] = ["CPUExecutionProvider"]
-        has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-        if has_cuda and device is not None and device.type == "cuda":
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
         options = onnxruntime.SessionOptions()
+        if device.type == "cuda":
+            if _CUDA_PROVIDER not in onnxruntime.get_available_providers():
+                raise RuntimeError("this ONNX Runtime has no CUDA provider")
+            providers.insert(0, (_CUDA_PROVIDER, onnx_cuda_options(device)))
+            options.use_deterministic_compute = True
         options.log_severity_level = 4  # Fatal only: errors are reported through exceptions.
         options.intra_op_num_threads = threads or torch.get_num_threads()
         # Threads that went on spinning after a run would take the cores that decode images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.session = onnxruntime.InferenceSession(model, options, providers=providers)
+        # ONNX Runtime's own fallback would move to the CPU, and say so on standard output.
+        self.session = onnxruntime.InferenceSession(
+            model, options, providers=providers, enable_fallback=False
+        )
+        if device.type == "cuda" and _CUDA_PROVIDER not in self.session.get_providers():
+            raise RuntimeError("ONNX Runtime cannot load the libraries of its CUDA provider")
+        self.device = device
         self._input = self.session.get_inputs()[0]
         mean, std = (np.reshape(v, (3, 1, 1)) for v in (preprocessing.mean, preprocessing.std))
         self._scale = (1 / (255 * std)).astype(np.float32)
@@ -70,16 +86,26 @@ class OnnxNetwork:
 
 
 class OnnxEncoder(Encoder):
-    """An encoder that is stored as one self-contained ONNX model."""
+    """An encoder that is stored as one self-contained ONNX model.
+
+    If ONNX Runtime cannot use the GPU, the network runs on the CPU, with a warning. `device` stays
+    the GPU, so that whatever is trained on the encoder's answers is trained there.
+    """
 
     weights_file = "model.onnx"
 
     def __init__(self, spec: EncoderSpec, model: bytes, *, name: str, device: torch.device) -> None:
-        super().__init__(spec, name, torch.device("cpu"))
+        super().__init__(spec, name, device)
         self._model = model
         with reported_as(EncoderError, f"Cannot load the ONNX model of {name}"):
             require_self_contained(onnx.load_model_from_string(model))
-            self.network = OnnxNetwork(model, spec.preprocessing, device)
+            try:
+                self.network = OnnxNetwork(model, spec.preprocessing, device)
+            except Exception as error:
+                if device.type == "cpu":
+                    raise
+                self.network = OnnxNetwork(model, spec.preprocessing)
+                _warn_of_cpu(name, str(device), summarise_error(error))
 
     @override
     def weights(self) -> bytes:
@@ -96,6 +122,14 @@ class OnnxEncoder(Encoder):
     @override
     def _identifying_bytes(self) -> Iterator[bytes]:
         yield self._model
+
+
+@cache  # One warning is enough for an encoder that a command builds several times.
+def _warn_of_cpu(name: str, device: str, cause: str) -> None:
+    logger.warning(
+        f"{name} is an ONNX bundle, and runs on the CPU instead of {device}: {cause}. "
+        "To use the GPU, replace onnxruntime with an onnxruntime-gpu for your version of CUDA."
+    )
 
 
 def nested_messages(message: Any) -> Iterator[Any]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from encoderguard.arrays import Indices
+from encoderguard.encoders.networks import seeded_dropout
 from encoderguard.errors import DataError, EncoderGuardError
 from encoderguard.progress import Progress
 from encoderguard.seeds import derive_seed
@@ -84,7 +85,7 @@ def fit(
     # a last batch of one example.
     batches = min(math.ceil(examples / schedule.batch_size), examples // 2)
     steps = batches * schedule.epochs
-    saved_at = -math.inf
+    saved_at, device = -math.inf, next(model.parameters()).device
     model.train()
     for epoch in range(first_epoch, schedule.epochs):
         generator = torch.Generator().manual_seed(derive_seed(training.seed, "epoch", epoch))
@@ -92,7 +93,8 @@ def fit(
         for step, batch in enumerate(np.array_split(order, batches), start=epoch * batches):
             for group in optimiser.param_groups:
                 group["lr"] = schedule.rate_at((step + 0.5) / steps)
-            loss = batch_loss(batch, generator)
+            with seeded_dropout(derive_seed(training.seed, "dropout", step), device):
+                loss = batch_loss(batch, generator)
             if not loss.isfinite():
                 raise EncoderGuardError(
                     f"Training diverged in epoch {epoch + 1}: the loss is {loss.item()}. "

@@ -46,7 +46,8 @@ def train_simclr(
         input_size: The side of the network's input, in pixels. By default it is the
             architecture's own, or that of the images if they are smaller.
         seed: Fixes the first weights, the order of the images and their augmentation.
-        device: "auto", "cpu", "cuda" or "cuda:N".
+        device: "auto", "cpu", "cuda" or "cuda:N". Using a GPU turns TF32 off and deterministic
+            algorithms on, for the whole process.
         checkpoint: Where to keep the run's state, so that the same call resumes after a break.
         progress: Called with the name of a stage, the units of work done, and their total.
     """

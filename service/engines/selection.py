@@ -34,13 +34,10 @@ logger = logging.getLogger(__name__)
 
 def prepare_device(settings: EngineSettings) -> str:
     """Set torch up for serving, and return the device that the encoder is to be loaded on."""
-    if settings.threads:
-        torch.set_num_threads(settings.threads)
     needs_cpu = settings.precision == "int8" or settings.runtime == "onnx"
     device = resolve_device("cpu" if needs_cpu else settings.device)
-    if device.type == "cuda":
-        # By default convolutions round their inputs to ten bits, far outside fp32's tolerance.
-        torch.backends.cudnn.allow_tf32 = False
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
     return str(device)
 
 
@@ -123,8 +120,8 @@ def _start_onnx_bundle(encoder: OnnxEncoder, settings: EngineSettings) -> Engine
             "Leave out --engine and --precision."
         )
     network, images = encoder.network, trial_images(encoder.spec.preprocessing.input_size)
-    if "CUDAExecutionProvider" in network.session.get_providers():
-        engine = _basic_engine(network, encoder, settings, "onnx", "cuda")
+    if network.device.type == "cuda":
+        engine = _basic_engine(network, encoder, settings, "onnx", str(network.device))
     else:
         one_thread = fastest_one_thread_network(encoder.weights(), encoder)
         engine = _onnx_engine(network, one_thread, encoder, settings)

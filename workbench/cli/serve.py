@@ -72,7 +72,10 @@ def serve(
         Path, server_option("cache", "Where exported and int8 models are kept.", metavar="DIR")
     ] = DEFAULT_CACHE,
     threads: Annotated[
-        int | None, server_option("threads", "Cores to use. By default, all.", min=1, max=1024)
+        int | None,
+        server_option(
+            "threads", "Cores to use. By default all, or a container's CPU quota.", min=1, max=1024
+        ),
     ] = None,
     max_batch: Annotated[
         int | None,
