@@ -95,6 +95,7 @@ def load(spec: EncoderSpec, tensors: Mapping[str, Tensor], name: str, *, strict:
             config=config,
             state_dict=dict(tensors),
             dtype=torch.float32,
+            use_kernels=False,  # On a GPU it would fetch compiled code from Hugging Face.
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # Reported below, with the weight's name.
         )
