@@ -10,6 +10,7 @@ x-gpu: &gpu
 
 services:
   bootstrap: *gpu
+  register: *gpu
   service: *gpu
   arbitrator: *gpu
   worker: *gpu

@@ -25,6 +25,9 @@ x-arbitration: &arbitration
   ENCODERGUARD_DATABASE: &database postgresql://arbitrator:${POSTGRES_PASSWORD:-arbitrator}@postgres:5432/arbitrator
   ENCODERGUARD_SUSPECT_HOST: ${SUSPECT_HOSTS:-}
 
+# An adapter is committed with the encoder, so answers with and without one need a registration each.
+x-registration: &registration registration/${EMMA:+emma-}registration.json
+
 services:
   postgres:
     image: postgres:17-alpine
@@ -35,9 +38,10 @@ services:
       POSTGRES_DB: arbitrator
     volumes:
       - postgres:/var/lib/postgresql/data
+    networks: [records]
     healthcheck:
       # Over TCP, since while the image sets itself up it answers on its socket alone.
-      test: [CMD, pg_isready, --host=127.0.0.1, --port=5432]
+      test: [CMD, pg_isready, --host=127.0.0.1, --port=5432, -U, arbitrator, -d, arbitrator]
       interval: 2s
       timeout: 2s
       retries: 30
@@ -48,6 +52,7 @@ services:
     restart: unless-stopped
     volumes:
       - redis:/data
+    networks: [ledger]
     healthcheck:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
       interval: 2s
@@ -69,6 +74,7 @@ services:
         [ -s keys/customer.key ] ||
           encoderguard keys create customer --budget ${BUDGET:-5000} > keys/customer.key ||
           encoderguard keys rotate customer > keys/customer.key
+        cp keys/customer.key customer/customer.key
         [ -s keys/owner.key ] ||
           encoderguard arbitrator keys create owner --state arbitrator > keys/owner.key ||
           encoderguard arbitrator keys rotate owner --state arbitrator > keys/owner.key
@@ -78,11 +84,34 @@ services:
     volumes:
       - encoder:/data/encoder
       - keys:/data/keys
+      - customer:/data/customer
       - arbitrator:/data/arbitrator
+    networks: [default, ledger, records]
     depends_on:
       redis:
         condition: service_healthy
       postgres:
+        condition: service_healthy
+
+  # Registers the encoder with the arbitrator, unless that is done, and exits.
+  register:
+    <<: *encoderguard
+    command:
+      - sh
+      - -ec
+      - >-
+        [ -f "$$REGISTRATION" ] ||
+        ENCODERGUARD_KEY=$$(cat keys/owner.key)
+        exec encoderguard register encoder --data 'sample[0:${PROBES:-4000}]'
+        ${EMMA:+--emma encoder/emma} --url http://arbitrator:8001 --out "$$REGISTRATION"
+    environment:
+      REGISTRATION: *registration
+    volumes:
+      - encoder:/data/encoder:ro
+      - keys:/data/keys:ro
+      - registration:/data/registration
+    depends_on:
+      arbitrator:
         condition: service_healthy
 
   service:
@@ -92,15 +121,18 @@ services:
       ENCODERGUARD_HOST: 0.0.0.0
       ENCODERGUARD_PORT: "8000"
       ENCODERGUARD_EMMA: ${EMMA:+encoder/emma}
+      ENCODERGUARD_REGISTRATION: *registration
       ENCODERGUARD_REDIS: redis://redis:6379/0
     ports:
       - 127.0.0.1:${SERVICE_PORT:-8000}:8000
     volumes:
       - encoder:/data/encoder:ro
+      - registration:/data/registration:ro
+    networks: [default, ledger]
     depends_on:
       redis:
         condition: service_healthy
-      bootstrap:
+      register:
         condition: service_completed_successfully
 
   arbitrator:
@@ -114,6 +146,7 @@ services:
       - 127.0.0.1:${ARBITRATOR_PORT:-8001}:8001
     volumes:
       - arbitrator:/data/arbitrator
+    networks: [default, records]
     depends_on:
       bootstrap:
         condition: service_completed_successfully
@@ -126,6 +159,7 @@ services:
     scale: ${WORKERS:-1}
     volumes:
       - arbitrator:/data/arbitrator
+    networks: [default, records]
     depends_on:
       arbitrator:
         condition: service_healthy
@@ -137,21 +171,57 @@ services:
       - sh
       - -ec
       - >-
-        ENCODERGUARD_KEY=$$(cat keys/customer.key)
+        ENCODERGUARD_KEY=$$(cat customer/customer.key)
         exec python -P -m attacker_client --url http://service:8000
         --queries 'sample[4000:]' --budget ${QUERIES:-4000} --epochs ${EPOCHS:-30}
-        --out thief --force
+        --out thief/${EMMA:+emma-}copy --force
     volumes:
-      - keys:/data/keys:ro
+      - customer:/data/customer:ro
       - thief:/data/thief
     depends_on:
       service:
         condition: service_healthy
+
+  # The owner's claim against the thief's copy.
+  claim:
+    <<: *encoderguard
+    profiles: [claim]
+    command:
+      - sh
+      - -ec
+      - >-
+        ENCODERGUARD_KEY=$$(cat keys/owner.key)
+        exec encoderguard claim "$$REGISTRATION" thief/${EMMA:+emma-}copy --url http://arbitrator:8001
+        --out case --force
+    environment:
+      REGISTRATION: *registration
+      ENCODERGUARD_REDIS: redis://redis:6379/0
+    volumes:
+      - keys:/data/keys:ro
+      - registration:/data/registration:ro
+      - thief:/data/thief:ro
+      - case:/data/case
+    networks: [default, ledger]
+    depends_on:
+      redis:
+        condition: service_healthy
+      worker:
+        condition: service_started
+
+# A container that names no network is on `default` alone, and so reaches neither database.
+networks:
+  ledger:
+    internal: true
+  records:
+    internal: true
 
 volumes:
   postgres:
   redis:
   encoder:
   keys:
+  registration:
+  case:
   arbitrator:
+  customer:
   thief:
