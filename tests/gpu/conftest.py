@@ -19,7 +19,7 @@ def pytest_report_header():
 
 
 @pytest.fixture
-def default_torch_settings(monkeypatch):
+def default_torch_settings():
     """Start from the settings that using a GPU changes, and return to them afterwards."""
 
     def reset():
@@ -37,7 +37,6 @@ def pretend(default_torch_settings, monkeypatch):
     """Pretend GPUs, in this process and in those that it starts."""
     folder = Path(pretend_gpu.__file__).parent
     monkeypatch.setenv("PYTHONPATH", f"{folder}{os.pathsep}{folder.parents[2]}", os.pathsep)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pretend_gpu.pretend_gpus():
         yield
 

@@ -48,7 +48,7 @@ def test_a_stricter_setting_of_the_users_stays(gpu):
 
 def test_a_seed_fixes_dropout_on_the_gpu(gpu):
     def dropped(seed):
-        with seeded_dropout(seed, torch.device(gpu)):
+        with seeded_dropout(seed, resolve_device(gpu)):
             return torch.dropout(torch.ones(64, device=gpu), 0.5, train=True).tolist()
 
     assert dropped(1) == dropped(1) != dropped(2)

@@ -29,6 +29,13 @@ def test_a_mistake_about_devices_fails_in_any_thread(gpu, mistake):
         pool.submit(MISTAKES[mistake], torch.ones(2, 2).to(gpu)).result()
 
 
+def test_the_fused_optimiser_refuses_a_gradient_in_another_layout(gpu):
+    weight = nn.Parameter(torch.ones(2, 3, device=gpu))
+    weight.grad = torch.ones(3, 2, device=gpu).T
+    with pytest.raises(RuntimeError, match="layout"):
+        torch.optim.AdamW([weight], fused=True).step()
+
+
 def test_gradients_are_on_the_device_of_their_weights(gpu):
     layer = nn.Linear(2, 2).to(gpu)
     layer(torch.ones(3, 2, device=gpu)).sum().backward()

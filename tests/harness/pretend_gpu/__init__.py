@@ -90,6 +90,13 @@ def _attribute(getter, tensor):
     return answers[name] if name in answers else _placed(getter(tensor), device)
 
 
+def _require_one_layout(weights, gradients, averages, squares, *_):
+    """Refuse what CUDA's fused optimiser refuses: a weight whose state is laid out otherwise."""
+    for tensors in zip(weights, gradients, averages, squares, strict=True):
+        if len({each.squeeze().stride() for each in tensors}) > 1:
+            raise RuntimeError("A weight, its gradient and its averages differ in layout on cuda")
+
+
 class _CudaRules(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
@@ -113,6 +120,8 @@ class _CudaRules(TorchFunctionMode):
                 raise TypeError(f"A tensor on {device} cannot become an array. Copy it to the CPU.")
             if kwargs.get("generator") is not None:
                 raise RuntimeError(f"{name} got a generator of the CPU for a tensor on {device}")
+            if name == "_fused_adamw_":
+                _require_one_layout(*args)
         return _placed(function(*args, **kwargs), device)
 
 
@@ -140,7 +149,7 @@ def pretend_gpus():
     with pytest.MonkeyPatch.context() as patch, _CudaRules():
         patch.setattr(threading.Thread, "start", start_under_the_rules)
         patch.setattr(torch.cuda, "device_count", lambda: GPU_COUNT)
-        patch.setattr(torch.cuda, "get_device_name", lambda device: "a pretend GPU")
+        patch.setattr(torch.cuda, "get_device_name", lambda device=None: "a pretend GPU")
         patch.setattr(torch.cuda, "default_generators", (torch.default_generator,) * GPU_COUNT)
         forget_gpus()
         try:
