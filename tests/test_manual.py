@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from encoderguard import load_images
+from service.ledger import open_ledger
 from tests.harness.processes import free_port, running, unavailable
 from tests.harness.samples import encode, write_files
 
@@ -57,7 +58,8 @@ def test_the_readmes_recipes_and_a_claim_with_curl(tmp_path, bundle):
     assert len(embedding["data"][0]["embedding"]) == 128
     assert [each["defence"] for each in audit["trials"]] == ["none", "noise", "emma", "coverage"]
     assert verdict["verdict"] == "stolen"
-    assert [each["slot"] for each in verdict["traced"]] == [0]
+    (acme,) = open_ledger(tmp_path / "state/service").accounts()
+    assert [each["slot"] for each in verdict["traced"]] == [acme.slot]
     assert leak["status"] == "done"
     assert leak["result"]["match"] is not None
 

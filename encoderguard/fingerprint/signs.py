@@ -8,12 +8,16 @@ import numpy as np
 from encoderguard.arrays import Floats
 
 _DOMAIN = b"encoderguard fingerprint 1\n"
+_SIGNS_OF_BYTE = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1).astype(
+    np.float32
+)
 
 
 def _signs(key: str, purpose: str, count: int) -> Floats:
     stream = hashlib.shake_256(_DOMAIN + bytes.fromhex(key) + purpose.encode("ascii"))
-    bits = np.unpackbits(np.frombuffer(stream.digest(math.ceil(count / 8)), np.uint8), count=count)
-    return 1 - 2 * bits.astype(np.float32)
+    content = np.frombuffer(stream.digest(math.ceil(count / 8)), np.uint8)
+    signs: Floats = _SIGNS_OF_BYTE.take(content, axis=0).ravel()[:count]
+    return signs
 
 
 def common_signs(key: str, count: int) -> Floats:

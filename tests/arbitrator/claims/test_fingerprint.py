@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import shutil
 import stat
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.signs import common_signs
 from encoderguard.progress import silent
-from service.ledger import open_ledger
+from service.ledger import open_ledger, slots
 from tests.harness.adapters import adapter_for
 from tests.harness.arbitration import FIXTURES, files_holding
 from tests.harness.marks import marked, sample_of
@@ -52,7 +53,8 @@ class Reseller:
 
 
 @pytest.mark.slow
-def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bundle):
+def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bundle, monkeypatch):
+    monkeypatch.setattr(slots.secrets, "randbelow", random.Random(0).randrange)
     finished = cli.run("register", bundle, "--data", PROBES, "--out", "r.json", *party.options)
     assert "600 of the 600 images will go to the arbitrator" in finished.err
     assert all(word in finished.out for word in ("mean cosine 0.99", "recall@10 0.9", "points)"))
@@ -287,7 +289,7 @@ def test_a_copy_from_behind_an_adapter_is_convicted_and_so_is_an_exempt_accounts
     assert "is for another adapter" in cli.refusal(*serving)
 
     ledger = open_ledger(Path("shop"))
-    keys = [ledger.create(name) for name in ("ordinary", "exempt")]
+    keys = [ledger.create(name, slot=slot) for slot, name in enumerate(("ordinary", "exempt"))]
     ledger.exempt("exempt")
     queries = ["--queries", "sample[2000:]", "--budget", 600, "--batch-size", 32, "--epochs", 20]
     with service_in_thread(encoder, ledger, batch_size=256, mark=mark, adapter=adapter) as service:
