@@ -38,6 +38,7 @@ os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get(
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(trylast=True)  # After any deselection, so that the quick tests keep their order.
 def pytest_collection_modifyitems(items):
     """Run the files with slow tests first, so that no worker is left alone with one at the end."""
     slow_files = {item.path for item in items if item.get_closest_marker("slow")}

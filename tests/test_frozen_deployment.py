@@ -38,6 +38,7 @@ def test_the_bundle_keeps_its_identity_and_its_embeddings():
     assert_gives(encoder.embed(load_images("sample[:4]")), "clean")
 
 
+@pytest.mark.slow
 def test_a_customer_keeps_its_key_its_budget_and_its_answers(cli):
     serving = ["--encoder", "encoder", "--registration", "registration.json", "--state", "service"]
     with (

@@ -131,6 +131,7 @@ def test_bad_uploads_are_explained_and_not_kept(cli, party, arbitrator, tmp_path
     wait_until(lambda: set((arbitrator.state / "uploads").iterdir()) == before)
 
 
+@pytest.mark.slow
 def test_a_party_reaches_only_its_own_entries(cli, party, arbitrator, registered, bundle):
     stranger = Party.new(arbitrator, "stranger")
     claim = cli.json("claim", "registration.json", bundle, *party.options)["claim"]
@@ -190,6 +191,7 @@ def test_a_partys_key_can_be_replaced(cli, arbitrator):
     assert registry.authenticate(new) == "acme"
 
 
+@pytest.mark.slow
 def test_a_deleted_pool_is_gone_and_still_counted(cli, party, arbitrator, registered, bundle):
     verdict = cli.json("claim", "registration.json", bundle, *party.options)
     (pool,) = party.http.get("/v1/datasets").json()["data"]
@@ -241,6 +243,7 @@ def test_the_operator_caps_each_count(cli, party, registered, tmp_path):
     assert "--max-suspects" in cli.refusal(*command)
 
 
+@pytest.mark.slow
 def test_without_an_enrolment_or_a_fingerprint_only_a_match_can_be_found(cli, party, bundle):
     register = ["register", bundle, "--out", "registration.json", *party.options]
     for options, cause in [

@@ -74,6 +74,7 @@ def test_a_thief_trains_on_what_it_has_and_buys_the_rest_after_a_top_up(cli, new
     assert thief.paid == 100
 
 
+@pytest.mark.slow
 def test_a_kill_between_the_charge_and_the_answer_costs_nothing_more(cli, new_thief, tmp_path):
     thief, charged = new_thief(allowance=80), threading.Event()
 

@@ -27,6 +27,7 @@ def start_service(classifier, tmp_path):
         yield start
 
 
+@pytest.mark.slow
 def test_a_near_tie_stops_knockoff_nets_and_not_the_adaptive_thieves(
     cli, start_service, classifier
 ):

@@ -4,6 +4,7 @@ import stat
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from encoderguard import load_images
 from encoderguard.classifiers.head import accuracy
@@ -11,6 +12,7 @@ from encoderguard.defences.emma.transition import Transition
 from tests.harness.samples import pixels_of
 
 
+@pytest.mark.slow
 def test_emma_keeps_to_the_stated_loss_on_other_images(cli, classifier_folder, classifier):
     command = ["emma", classifier_folder, "sample[2000:4000]", "--out", "t", "--effort", 0.05]
     finished = cli.run(*command, "--max-drop", 4, "--ties", 2)

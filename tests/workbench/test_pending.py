@@ -92,6 +92,7 @@ def unfinished(cli, owner, monkeypatch):
     return owner
 
 
+@pytest.mark.slow
 def test_the_same_command_finishes_an_interrupted_registration(cli, unfinished, bundle):
     assert unfinished.stopped.status == 130
     assert f"kept in {PENDING}. Run the same command again to" in unfinished.stopped.err

@@ -125,6 +125,7 @@ def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bu
     assert leak["match"]["by"] == "identity"
 
 
+@pytest.mark.slow
 def test_an_api_is_traced_within_the_slots_and_convicted_beyond_them(
     cli, party, bundle, competitor, monkeypatch
 ):
@@ -139,6 +140,7 @@ def test_an_api_is_traced_within_the_slots_and_convicted_beyond_them(
         assert [each["slot"] for each in verdict["traced"]] == traced
 
 
+@pytest.mark.slow
 def test_with_an_enrolment_all_three_tests_share_the_level(
     cli, party, registered, bundle, competitor, monkeypatch
 ):
@@ -166,6 +168,7 @@ def register_and_accuse(party, encoder, basis, suspect):
     return issued.key, party.client.claim(issued, suspect, silent)
 
 
+@pytest.mark.slow
 def test_the_reading_never_sees_the_key(party, bundle, other_bundle):
     """A reading taken before two keys exist gives the arbitrator's statistics under both keys."""
     encoder, suspect = load_encoder(bundle), load_encoder(other_bundle)
@@ -182,6 +185,7 @@ def test_the_reading_never_sees_the_key(party, bundle, other_bundle):
     assert len(keys) == 2
 
 
+@pytest.mark.slow
 def test_an_owner_who_suits_the_basis_and_probes_to_the_suspect_gains_nothing(
     party, bundle, other_bundle
 ):
@@ -304,6 +308,7 @@ def test_a_copy_from_behind_an_adapter_is_convicted_and_so_is_an_exempt_accounts
     assert cli.json("claim", "r.json", other_bundle, *party.options)["verdict"] == "inconclusive"
 
 
+@pytest.mark.slow
 def test_an_api_that_is_the_encoder_behind_its_adapter_matches(
     cli, party, bundle, competitor, monkeypatch
 ):

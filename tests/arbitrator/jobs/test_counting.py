@@ -38,6 +38,7 @@ def test_a_claim_that_failed_after_any_answer_counts(party, registration, compet
     assert verdict["counts"]["suspects"] == 2
 
 
+@pytest.mark.slow
 def test_a_bundle_that_fails_on_the_committed_images_counts(party, registration, tmp_path):
     """The bundle passes the check of its upload, and fails on any batch of more than 20."""
     nodes = [

@@ -49,6 +49,7 @@ def test_our_service_gives_what_its_weights_give(
     assert not files_holding(key, arbitrator.state)
 
 
+@pytest.mark.slow
 def test_a_quota_fails_the_claim_and_a_top_up_resumes_it(
     cli, party, registered, service, arbitrator
 ):
@@ -91,6 +92,7 @@ def rows_of(value, count=16):
     return 200, {}, json.dumps({"data": [{"embedding": value}] * count}).encode()
 
 
+@pytest.mark.slow
 def test_each_fault_is_named_and_paid_answers_are_kept(party, registered, competitor, arbitrator):
     suspect = {"url": competitor.url, "format": "infinity"}
     elsewhere = {"Location": f"{competitor.url}/embeddings"}
@@ -185,6 +187,7 @@ def test_a_route_that_gives_no_embeddings_is_refused(path):
         allowed_endpoint(RemoteSuspect(url=f"https://a.example{path}"), ["a.example"])
 
 
+@pytest.mark.slow
 def test_answers_that_cannot_be_mended_are_not_resumed(party, registered, competitor):
     suspect = {"url": competitor.url, "format": "infinity"}
     competitor.fault = lambda number: rows_of([1, 2]) if number > 2 else None
@@ -197,6 +200,7 @@ def test_answers_that_cannot_be_mended_are_not_resumed(party, registered, compet
     )
 
 
+@pytest.mark.slow
 def test_asking_twice_joins_the_open_claim_which_holds_its_pool(party, registered, competitor):
     suspect = {"url": competitor.url, "format": "infinity"}
     competitor.gate.clear()

@@ -107,6 +107,7 @@ def test_onnx_is_judged_unless_it_reaches_outside_itself(cli, party, registered,
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_code_is_refused_with_a_command_that_converts_it(cli, party, registered, tmp_path):
     model = torch.nn.Linear(2, 2)
     torch.save(model, "whole.pt")

@@ -55,6 +55,7 @@ def test_the_signature_is_over_the_documented_bytes():
     assert key.verify(signature, message.encode()) is None
 
 
+@pytest.mark.slow
 def test_verify_takes_the_verdict_however_it_was_saved(cli, party, registered, bundle, arbitrator):
     verdict = cli.json("claim", "registration.json", bundle, "--out", "out", *party.options)
     Path("key.pem").write_bytes(httpx.get(f"{arbitrator.url}/v1/public-key").content)

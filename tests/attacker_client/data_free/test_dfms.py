@@ -7,6 +7,7 @@ from attacker_client.data_free.dfms import Dfms, diversity
 CPU = torch.device("cpu")
 
 
+@pytest.mark.slow
 def test_dfms_is_drawn_to_the_class_that_its_images_lack():
     assert float(diversity(torch.eye(4) * 99)) == pytest.approx(np.log(4))
 

@@ -24,6 +24,7 @@ def test_the_head_gives_a_linear_probes_probabilities(bundle, classes):
     )
 
 
+@pytest.mark.slow
 def test_fine_tuning_beats_the_head_alone_and_leaves_the_encoder_as_it_was(classifier):
     encoder, test = classifier.encoder, load_images("sample[-1000:]")
     before = encoder.embed(test)

@@ -89,7 +89,7 @@ def test_a_damaged_or_unwritable_cache_is_only_slower(tmp_path, caplog):
     file.write_bytes(file.read_bytes()[:-1])
     assert cached(tmp_path, ["a"], lambda: b"again") == b"again"
     assert cached(file / "below a file", ["a"], lambda: b"anyway") == b"anyway"
-    assert "Cannot write to --cache" in caplog.text
+    assert "--cache cannot keep its model" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Requests generated from the service's own OpenAPI schema."""
 
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ CHECKS = [not_a_server_error, response_schema_conformance]
 schemathesis.serializer.alias("application/x-npy", "application/octet-stream")
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(serving, classifier):
     running = serving(classifier=classifier)
     headers = {"Authorization": f"Bearer {running.ledger.create('acme')}"}

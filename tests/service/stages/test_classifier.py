@@ -152,6 +152,7 @@ def test_a_nan_is_not_hidden_by_a_defence(serving, classifier):
     assert error_of(response, 500)["code"] == "encoder_failed"
 
 
+@pytest.mark.slow
 def test_serve_runs_a_classifier_beside_another_encoder(
     cli, other_bundle, classifier_folder, classifier, clean
 ):

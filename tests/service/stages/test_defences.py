@@ -113,6 +113,7 @@ def test_an_adapter_keeps_answers_of_length_one(serving, encoder):
     assert lengths == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_serve_applies_an_adapter_and_a_defence_from_outside_the_package(
     bundle, encoder, clean, plugins, tmp_path
 ):

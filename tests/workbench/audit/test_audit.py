@@ -69,6 +69,7 @@ def test_an_audit_resumes_and_reports_every_defence(cli, bundle, plugins, monkey
         assert EmbeddingsClient(service.url, key).embed(load_images("sample[:1]")[0][None]).any()
 
 
+@pytest.mark.slow
 def test_mistakes_are_refused_before_any_work(cli, bundle):
     for extra, cause in [
         (["--defence", "blur"], "Unknown defence 'blur'"),

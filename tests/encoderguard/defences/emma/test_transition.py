@@ -86,6 +86,7 @@ def test_any_scaled_matrix_is_row_stochastic_and_within_the_stated_loss(count, t
     assert scaled.strength > 0.49 or max_drop < 100
 
 
+@pytest.mark.slow
 def test_learning_sends_the_flow_of_each_class_to_a_few_others(classifier):
     images = load_images("sample[3000:3600]")
     flows = learn_flows(images, classifier.classify(images), 0.2, 0, torch.device("cpu"), silent)

@@ -101,6 +101,7 @@ def test_lightlys_own_resnet_has_no_relu_in_its_sequential(imports):
     imports("saved", expected, *FLAGS, "--stem-padding", 1)
 
 
+@pytest.mark.slow
 def test_import_asks_for_what_the_file_cannot_tell_and_a_check_finds_it(imports, refuses, tmp_path):
     network = resnet(2)
     torch.save(under(backbone=network, projector=projector(512)), "saved.ckpt")

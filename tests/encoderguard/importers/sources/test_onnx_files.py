@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
@@ -24,6 +25,7 @@ class ChannelsLastModel(nn.Module):
         return features.flatten(2).mT, features
 
 
+@pytest.mark.slow
 def test_an_onnx_model_is_imported_with_any_output_and_pooling_and_can_be_served(
     imports, refuses, tmp_path
 ):
