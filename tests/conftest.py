@@ -38,6 +38,12 @@ os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get(
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_itemcollected(item):
+    """Count a test as slow if it needs an arbitrator's process, apart from the protocol's own."""
+    if "arbitrator" in item.fixturenames and item.path.name != "test_protocol.py":
+        item.add_marker("slow")
+
+
 @pytest.hookimpl(trylast=True)  # After any deselection, so that the quick tests keep their order.
 def pytest_collection_modifyitems(items):
     """Run the files with slow tests first, so that no worker is left alone with one at the end."""
