@@ -17,7 +17,6 @@ import httpx
 import psutil
 
 from benchmarks.load import Target
-from service.ledger import open_ledger
 
 _START_SECONDS = 600
 
@@ -80,11 +79,23 @@ def encoderguard(encoder: str, *options: object, checkout: Path | None = None) -
 
     The code is that of `checkout`, or else the installed one.
     """
+    variables = {"PYTHONPATH": str(checkout.absolute())} if checkout else {}
+    program = ["-P", "-m", "workbench"]
     with tempfile.TemporaryDirectory() as state:
-        key = open_ledger(Path(state)).create("benchmark", 10**12)
-        command = ["-P", "-m", "workbench", "serve", "--encoder", encoder, "--state", state]
-        headers = {"Authorization": f"Bearer {key}"}
-        variables = {"PYTHONPATH": str(checkout.absolute())} if checkout else {}
+        # The checkout makes its own ledger, since an earlier release cannot open a later one's.
+        create = [
+            *program,
+            "keys",
+            "create",
+            "benchmark",
+            "--budget",
+            str(10**12),
+            "--state",
+            state,
+        ]
+        key = subprocess.check_output([sys.executable, *create], env=_environment(variables))
+        command = [*program, "serve", "--encoder", encoder, "--state", state]
+        headers = {"Authorization": f"Bearer {key.decode().strip()}"}
         with _running([*command, *options], "/readyz", headers, variables) as server:
             yield server
 
@@ -98,6 +109,12 @@ def litserve(model: str, *options: object) -> Iterator[Server]:
         yield server
 
 
+def _environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return a child's variables, without the user's settings, which could name a real ledger."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("ENCODERGUARD_")}
+    return {**kept, **variables}
+
+
 @contextmanager
 def _running(
     arguments: Sequence[object],
@@ -107,13 +124,9 @@ def _running(
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    # The user's own settings could point the service at a real ledger.
-    env = {
-        name: value for name, value in os.environ.items() if not name.startswith("ENCODERGUARD_")
-    }
     command = [sys.executable, *map(str, arguments), "--port", str(port)]
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, env={**env, **variables})
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=_environment(variables))
         server = Server(f"http://127.0.0.1:{port}", headers, psutil.Process(process.pid))
         try:
             deadline = time.monotonic() + _START_SECONDS
