@@ -98,10 +98,12 @@ class RequestHandler:
         """
         exempt_flag = "!" if account.exempt else ""
         classify_flag = "?" if self.route == "classify" else ""
-        scope, body_hash = f"{self.model.revision}{exempt_flag}{classify_flag}", _sha256(body)
+        scope = f"{self.model.revision}{exempt_flag}{classify_flag}"
         if key:
-            return Receipt(_sha256(f"{scope}:{key}".encode()), body_hash)
-        request_hash = _sha256(f"{scope} {body_hash}".encode())
+            scoped_key = f"{scope}:{key}".encode()
+            return Receipt(hashlib.sha256(scoped_key).hexdigest(), hashlib.sha256(body).hexdigest())
+        # Most requests have no key, and on many CPUs BLAKE2 is twice as fast as SHA-256.
+        request_hash = hashlib.blake2b(body, digest_size=32, key=scope.encode()).hexdigest()
         return Receipt(request_hash, request_hash, "retry" if is_retry else "first")
 
     async def _compute(self, account: Account, parsed: ParsedRequest) -> Response:
@@ -151,7 +153,3 @@ def _is_retry(request: Request) -> bool:
     """Return whether a request says that it is a retry, as OpenAI's clients do with no key."""
     count = request.headers.get("x-stainless-retry-count", "")
     return count.isdecimal() and count.strip("0") != ""
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
