@@ -68,7 +68,7 @@ class Arbitrator:
         """Delete an upload of any kind, and return it with the number of bytes that were freed."""
         with self._registry.records(party) as records:
             upload = records.get_upload(upload_id)
-            if dependants := _resting_on(records, upload.id):
+            if dependants := _dependants_of(records, upload.id):
                 message = (
                     f"Every claim on {', '.join(dependants)} needs this dataset. To give them up "
                     f"for good, run `encoderguard delete-pool {upload.id}`."
@@ -81,7 +81,7 @@ class Arbitrator:
     def _delete(self, records: PartyRecords, upload: AnyUpload) -> AnyUpload:
         _require_unused(records, upload)
         self._uploads.delete(upload.id)
-        for entry_id in _resting_on(records, upload.id):
+        for entry_id in _dependants_of(records, upload.id):
             self.context.delete_cached(entry_id)
         return records.update(upload, deleted_at=upload.deleted_at or schemas.now())
 
@@ -252,7 +252,7 @@ class Arbitrator:
         return job
 
 
-def _resting_on(records: PartyRecords, dataset_id: str) -> list[str]:
+def _dependants_of(records: PartyRecords, dataset_id: str) -> list[str]:
     """Return the ids of the enrolments and registrations that need a dataset."""
     entries = (*records.all(schemas.Enrolment), *records.all(schemas.Registration))
     return [entry.id for entry in entries if dataset_id in records.dataset_ids(entry)]
@@ -277,7 +277,7 @@ def _require_unused(records: PartyRecords, upload: schemas.Upload) -> None:
             message = (
                 f"Every claim on {registration.id} needs this {upload.kind}. It can be deleted "
                 f"after `encoderguard delete-pool {datasets[0]}`, which ends for good the use of "
-                f"{', '.join(_resting_on(records, datasets[0]))}."
+                f"{', '.join(_dependants_of(records, datasets[0]))}."
             )
             raise ApiError(409, f"{upload.kind}_in_use", message)
 

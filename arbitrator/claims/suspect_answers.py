@@ -21,7 +21,7 @@ from arbitrator.verdicts.verdict import RemoteAnswers
 from encoderguard.arrays import Indices
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import ApiError, EncoderError
-from encoderguard.progress import Progress, silent
+from encoderguard.progress import Progress, as_stage, silent
 from encoderguard.seeds import derive_seed
 from encoderguard.storage.files import write_atomically
 
@@ -51,14 +51,11 @@ def run_uploaded_suspect(
 ) -> SuspectAnswers:
     """Run an uploaded encoder on the committed images, in a child process."""
     selections = {role: Selection.draw(committed) for role, committed in images.items()}
-
-    def after_each_batch(_: str, done: int, total: int) -> None:
-        progress("Scoring the suspect", done, total)
-
+    scoring = as_stage(progress, "Scoring the suspect")
     with context.uploads.encoder(upload_id, "The suspect") as suspect:
         current_job.get().note_answer()  # Even its error could tell the party about the images.
         observations = {
-            role: observe(suspect, selection.committed.views, after_each_batch, selection.rows)
+            role: observe(suspect, selection.committed.views, scoring, selection.rows)
             for role, selection in selections.items()
         }
     for observation in observations.values():

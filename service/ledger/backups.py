@@ -55,15 +55,14 @@ def back_up_ledger(backup: Backup, state: Path, redis: str | None) -> int:
     return len(snapshot.accounts)
 
 
-def _read_snapshot(backup: Backup) -> Snapshot:
+def read_snapshot(backup: Backup) -> Snapshot:
     """Return the ledger's snapshot in a backup."""
     with reported_as(EncoderGuardError, "The backup's ledger cannot be read"):
         return Snapshot.parse(backup.archive.read(_MEMBER), "The backup's ledger")
 
 
-def check_restorable(backup: Backup, state: Path, redis: str | None, *, force: bool) -> None:
-    """Refuse a backup whose ledger cannot be read, and without `force` a store that has one."""
-    _read_snapshot(backup)
+def check_restorable(state: Path, redis: str | None, *, force: bool) -> None:
+    """Refuse to restore over a ledger that has accounts or is damaged, unless `force` is set."""
     if force or not (redis or has_ledger(state)):
         return
     if (not redis and _is_damaged(state)) or open_ledger(state, redis).slot_grants():
@@ -73,14 +72,16 @@ def check_restorable(backup: Backup, state: Path, redis: str | None, *, force: b
         )
 
 
-def restore_ledger(backup: Backup, state: Path, redis: str | None) -> RestoredLedger:
-    """Replace the ledger by the backup's in one transaction, even while a service runs on it.
+def restore_ledger(
+    saved: Snapshot, made_at: datetime, state: Path, redis: str | None
+) -> RestoredLedger:
+    """Replace the ledger by a backup's snapshot in one transaction, even while it is in use.
 
     The ledger that is replaced is saved in the state folder. Its later keys stay in force, and so
     does every slot that it gave out.
     """
-    saved, replaced_file, losses = _read_snapshot(backup), None, None
-    restore = Restore(backup.manifest.made_at.timestamp(), time.time())
+    replaced_file, losses = None, None
+    restore = Restore(made_at.timestamp(), time.time())
     stem = state / f"replaced-ledger-{datetime.now(UTC):%Y%m%dT%H%M%S%f}"
     if not redis and has_ledger(state) and _is_damaged(state):
         replaced_file = stem.with_suffix(".damaged")
@@ -119,24 +120,25 @@ def _with_later_changes(saved: Snapshot, replaced: Snapshot, restore: Restore) -
     later_accounts, accounts = _by_identity(replaced), []
     for identity, account in _by_identity(saved).items():
         later = later_accounts.get(identity, account)
-        # Without times, the replaced ledger is taken to be the later, but it revives no key.
         if _key_order(later) >= _key_order(account):
             account = account._replace(key_hash=later.key_hash, key_changed_at=later.key_changed_at)
         if later.other_slots.startswith(account.other_slots):
             account = account._replace(other_slots=later.other_slots)
         accounts.append(account)
     served = {each.id: each for each in (*replaced.registrations, *saved.registrations)}
+    restores = {*saved.restores, *replaced.restores, restore}
     changes = {
         "accounts": accounts,
         "slot_grants": list(dict.fromkeys([*saved.slot_grants, *replaced.slot_grants])),
         "registrations": list(served.values()),
-        "restores": sorted({*saved.restores, *replaced.restores, restore}, key=lambda r: r[1]),
+        "restores": sorted(restores, key=lambda each: each.restored_at),
         "noise_secret": saved.noise_secret or replaced.noise_secret,
     }
     return saved.model_copy(update=changes)
 
 
 def _key_order(account: AccountRow) -> tuple[float, bool]:
+    """Rank an account's key by when it last changed. At equal times a revoked key ranks higher."""
     return account.key_changed_at or 0, account.key_hash is None
 
 

@@ -16,9 +16,9 @@ _UNTRACEABLE_LIMIT = 10**9  # For accounts that come after every traceable slot 
 
 
 def limits_for_new_account(served: Sequence[ServedRegistration]) -> list[int]:
-    """Return the limits below which a new account's slot is drawn, each if the last has no room.
+    """Return rising limits. A new account's slot is drawn below the first that has a free slot.
 
-    The first is the fewest slots among the registrations that were served last.
+    The first limit is the fewest slots among the registrations that were served last.
     """
     known = [each for each in served if each.id != UNKNOWN_REGISTRATION] or served
     since = max((each.served_at for each in known), default=0) - _SERVED_TOGETHER_SECONDS
@@ -44,7 +44,7 @@ def reuse_chance(grants: Sequence[SlotGrant], grant: SlotGrant) -> float:
     if grant.drawn_below is None:
         return 1.0
     earlier = grants[: grants.index(grant) + 1]
-    limits = {each.drawn_below for each in earlier} - {None}
+    limits = {each.drawn_below for each in earlier}
     free = {limit: limit for limit in limits if limit and limit > grant.slot}
     chance = 0.0
     for each in earlier:

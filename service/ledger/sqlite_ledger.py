@@ -28,7 +28,7 @@ from service.ledger.sqlite_rows import Row
 
 logger = logging.getLogger(__name__)
 
-_WRITE_CHECK_BYTES = 1 << 16  # More than a charge writes, so a disk with room for it takes one.
+_WRITE_CHECK_BYTES = 1 << 16  # More than a charge writes, so a charge fits wherever this does.
 
 
 class SqliteLedger(Ledger):

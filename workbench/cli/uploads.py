@@ -42,7 +42,8 @@ def delete(
 ) -> None:
     """Delete a dataset, encoder, basis or adapter at an arbitrator, for good.
 
-    Verdicts stay valid, and tries are still counted. What a registration needs is refused.
+    Verdicts stay valid, and tries are still counted. An upload that a registration
+    needs cannot be deleted.
 
     \b
     Example:

@@ -13,6 +13,7 @@ from service.ledger.backups import (
     RestoredLedger,
     back_up_ledger,
     check_restorable,
+    read_snapshot,
     restore_ledger,
 )
 
@@ -62,14 +63,15 @@ def back_up(stores: Stores, out: Path, *, force: bool) -> tuple[Manifest, dict[s
 
 def restore(backup: Backup, stores: Stores, *, force: bool) -> Restored:
     """Restore everything in a backup into the stores."""
-    ledger, notes, servers = None, [], backup.manifest.servers
+    saved, ledger, notes, servers = None, None, [], backup.manifest.servers
     _refuse_unused_options(stores, servers, "The backup holds")
     if "service" in servers:
-        check_restorable(backup, stores.state, stores.redis, force=force)
+        saved = read_snapshot(backup)
+        check_restorable(stores.state, stores.redis, force=force)
     if "arbitrator" in servers:
         notes += restore_arbitrator(backup, stores.state, stores.database, force=force)
-    if "service" in servers:
-        ledger = restore_ledger(backup, stores.state, stores.redis)
+    if saved:
+        ledger = restore_ledger(saved, backup.manifest.made_at, stores.state, stores.redis)
         notes += _describe_losses(ledger)
     return Restored(ledger, notes)
 
