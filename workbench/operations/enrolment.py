@@ -6,11 +6,10 @@ from pathlib import Path
 from arbitrator.client import ArbitratorClient
 from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import Enrolment, EnrolmentRequest
-from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.images.loader import load_images
 from encoderguard.storage.files import atomic_write, check_output_file
 from encoderguard.storage.records import canonical_hash
-from workbench.operations.pending import Pending
+from workbench.operations.pending import Pending, reporting_unknown_entry
 
 ENROLMENT_FILE = "enrolment.json"
 TRAINING_SET_FILE = "training-set.zip"
@@ -48,15 +47,8 @@ def enrol_images(
         with atomic_write(record) as file:
             file.write(enrolment.to_bytes())
             file.flush()
-            try:
+            with reporting_unknown_entry(client.url, enrolment.id):
                 client.download_training_set(enrolment, training_set)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                raise EncoderGuardError(
-                    f"{client.url} does not know the unfinished {enrolment.id} under this key. "
-                    "Check --url and --key, or delete the .pending file to give it up."
-                ) from error
     return enrolment, len(images)
 
 

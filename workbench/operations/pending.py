@@ -172,6 +172,20 @@ class Pending(Generic[Reply]):
             )
 
 
+@contextmanager
+def reporting_unknown_entry(url: str, entry_id: str) -> Iterator[None]:
+    """Raise a 404 in the block as advice on an unfinished entry that the arbitrator lacks."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        raise EncoderGuardError(
+            f"{url} does not know the unfinished {entry_id} under this key. Check --url "
+            "and --key, or delete the .pending file to give it up."
+        ) from error
+
+
 def pending_file(out: Path) -> Path:
     """Return the file that keeps an arbitrator's reply until the output `out` is written."""
     return out.with_name(f"{out.name}.pending")

@@ -14,7 +14,6 @@ from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, IssuedRegistration, Registration
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.loader import load_encoder
-from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.fingerprint.basis_fit import UnmarkableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
@@ -27,7 +26,7 @@ from encoderguard.storage.files import check_output_file
 from encoderguard.storage.records import canonical_hash, optional_field
 from encoderguard.storage.temporary import temporary_folder
 from workbench.operations.enrolment import TRAINING_SET_FILE, read_enrolment
-from workbench.operations.pending import Pending
+from workbench.operations.pending import Pending, reporting_unknown_entry
 
 logger = logging.getLogger(__name__)
 
@@ -146,16 +145,9 @@ def register_encoder(
 def _require_known(client: ArbitratorClient, issued: IssuedRegistration) -> None:
     """Refuse to finish a registration that this party could not claim at this arbitrator."""
     claim = schemas.ClaimRequest(registration=issued.id, suspect=issued.encoder)
-    try:
+    with reporting_unknown_entry(client.url, issued.id):
         # This route checks a claim, and files none.
         client.post("/v1/exposures", claim, schemas.Exposure)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        raise EncoderGuardError(
-            f"{client.url} does not know the unfinished {issued.id} under this key. Check --url "
-            "and --key, or delete the .pending file to give it up."
-        ) from error
 
 
 def _sample_to_upload(images: ImageSet, description: str, seed: int) -> ImageSet:
