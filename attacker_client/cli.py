@@ -76,6 +76,7 @@ def steal(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Copy an encoder or a classifier through its API. Only for services that you own or may test.
@@ -95,7 +96,7 @@ def steal(
     settings = TheftSettings(
         budget, attack, architecture, input_size, tactics, epochs, batch_size, learning_rate
     )
-    with run_with_progress(seed, device, force) as run:
+    with run_with_progress(seed, device, force, skip_unreadable) as run:
         result = steal_from_url(url, [key, *(other_key or ())], queries, out, settings, run)
     text = (
         f"Trained a copy on {result.queries:,} answers ({result.new_queries:,} new) "

@@ -108,7 +108,11 @@ def steal_from_url(
         logger.warning(
             f"The attack {settings.attack} invents its images, and leaves --queries unused."
         )
-    images = None if is_data_free or data is None else load_images(data)
+    images = (
+        None
+        if is_data_free or data is None
+        else load_images(data, skip_unreadable=run.skip_unreadable)
+    )
     with ExitStack() as stack:
         accounts = [stack.enter_context(EmbeddingsClient(url, key)) for key in keys]
         return steal(accounts, images, out, settings, run)

@@ -38,9 +38,15 @@ class Accuracy:
 def shared_labels(train: ImageSet, test: ImageSet) -> tuple[NDArray[np.str_], NDArray[np.str_]]:
     """Return both sets' labels, or refuse sets on which no probe could be trained and tested.
 
-    The labels are returned as text, so that a folder named "3" and the label 3 are one class.
+    The labels are returned as text, so that a folder named "3" and the label 3 are one class. Two
+    sets that number their classes differently are compared by the classes' names.
     """
     train_labels, test_labels = (images.require_labels().astype(str) for images in (train, test))
+    if train.label_names != test.label_names:
+        train_names, test_names = np.array(train.class_names()), np.array(test.class_names())
+        # Against bare numbers, which share no name with it, a set's own numbers are meant.
+        if (train.label_names and test.label_names) or np.isin(test_names, train_names).any():
+            train_labels, test_labels = train_names, test_names
     if len(set(train_labels)) < 2:
         raise DataError(f"{train.name} holds one class, and a probe needs at least two.")
     if set(train_labels).isdisjoint(test_labels):

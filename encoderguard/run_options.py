@@ -7,7 +7,7 @@ from encoderguard.progress import Progress, silent
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The seed and device of a piece of work, its right to overwrite, and its progress."""
+    """The seed and device of a piece of work, what it may overwrite or skip, and its progress."""
 
     seed: int = 0
     device: str = "auto"
@@ -15,3 +15,5 @@ class RunOptions:
     force: bool = False
     """Whether an earlier output may be overwritten."""
     progress: Progress = silent
+    skip_unreadable: bool = False
+    """Whether images that cannot be read are left out of DATA, with a warning, or are an error."""

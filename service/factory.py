@@ -84,7 +84,9 @@ def load_service(
 def _load_and_assemble(
     offer: Offer, ledger: Ledger, engine: EngineSettings, settings: Settings
 ) -> Service:
-    calibration = None if engine.calibration is None else load_images(engine.calibration)
+    calibration = None
+    if engine.calibration is not None:
+        calibration = load_images(engine.calibration, skip_unreadable=engine.skip_unreadable)
     device, mark, adapter = prepare_device(engine), offer.mark, offer.adapter
     classifier = None
     if offer.classifier is not None:

@@ -28,6 +28,8 @@ class EngineSettings:
     """The number of cores to use, or None for all that a container's CPU quota allows."""
     max_batch: int | None = None
     """The most images in one run of the encoder, or None to choose by a trial."""
+    skip_unreadable: bool = False
+    """Whether calibration images that cannot be read are left out."""
 
     def __post_init__(self) -> None:
         if self.precision == "int8" and self.calibration is None:

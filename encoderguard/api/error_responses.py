@@ -22,7 +22,12 @@ HANDLED_ERRORS = (
     Exception,
 )
 
-_CODES_BY_STATUS = {404: "not_found", 405: "method_not_allowed", 413: "request_too_large"}
+_CODES_BY_STATUS = {
+    404: "not_found",
+    405: "method_not_allowed",
+    413: "request_too_large",
+    415: "unsupported_encoding",
+}
 _INTERNAL_ERROR = "internal_error"
 _TYPES_BY_STATUS = {401: "authentication_error", 429: "rate_limit_error"}
 

@@ -9,6 +9,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from encoderguard.api.compression import GzipReceiver, is_gzipped
 from encoderguard.api.error_responses import error_response
 from encoderguard.errors import ApiError
 
@@ -23,7 +24,10 @@ async def key_holder(request: Request, _: Annotated[object, Depends(_bearer)]) -
 
 @dataclass(frozen=True)
 class RequestChecks:
-    """ASGI middleware that refuses a request to `/v1` with a wrong key or too large a body."""
+    """ASGI middleware that refuses a request to `/v1` with a wrong key or too large a body.
+
+    It also unpacks a gzipped body, which must keep to the limit both packed and unpacked.
+    """
 
     app: ASGIApp
     authenticate: Callable[[str], Awaitable[object | None]]
@@ -43,6 +47,8 @@ class RequestChecks:
         try:
             request.state.caller = await self._identify(request)
             _check_size(int(request.headers.get("content-length", 0)), limit)
+            if is_gzipped(request.headers):
+                receive = GzipReceiver(_limited(receive, limit))
         except (ApiError, HTTPException) as error:
             response = await error_response(request, error)
             await response(scope, receive, send)

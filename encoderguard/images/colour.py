@@ -1,11 +1,14 @@
 """Converting an image in any of Pillow's modes and colour profiles to 8-bit RGB."""
 
 import io
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms
-from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, SAMPLEFORMAT
 
 from encoderguard.arrays import Pixels
 
@@ -14,6 +17,7 @@ from encoderguard.arrays import Pixels
 _MAX_SRGB_SHIFT = 15
 _MAX_PROFILE_BYTES = 8 << 20
 _WHITE_IS_ZERO = 0
+_SIGNED = 2
 
 
 def to_rgb(image: Image.Image) -> Pixels:
@@ -41,18 +45,45 @@ def to_rgb(image: Image.Image) -> Pixels:
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Scale a grey image of more than 8 bits to 8. Pillow's own conversion would clip it at 255."""
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
-    if image.mode == "F":
-        finite = np.nan_to_num(values, posinf=0)
-        # Floats run from 0 to 1 by convention, with highlights above, and from 0 to 255 in Pillow.
-        grey = (finite * 255 if np.median(finite) <= 1 else finite).clip(0, 255).round()
-    else:
-        bits = 12 if tags.get(BITSPERSAMPLE) == (12,) else 16 if values.max() < 1 << 16 else 31
-        grey = values.clip(0) >> (bits - 8)
+    grey = _scale_floats(values) if image.mode == "F" else _scale_integers(values, tags)
     if tags.get(PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:
         grey = 255 - grey
     if "transparency" in image.info:
         grey = np.where(values == image.info["transparency"], 255, grey)
     return Image.fromarray(grey.astype(np.uint8))
+
+
+def _scale_floats(values: NDArray[Any]) -> NDArray[Any]:
+    """Scale floats to 0-255. No format says whether their white is 1, 255 or 65,535.
+
+    Values above white are highlights. White is the least of the three at which clipping them leaves
+    the median alone and keeps half of the brightness, which a mostly black picture also shows.
+    """
+    finite = np.nan_to_num(values, posinf=0).clip(0)
+    median = np.median(finite)
+
+    def brightness(white: int) -> float:
+        return float(finite.clip(max=white).sum(dtype=float))
+
+    fitting = (w for w in (1, 255) if median <= w and 2 * brightness(w) >= brightness(255 * w))
+    white = next(fitting, 65_535)
+    scaled: NDArray[Any] = (finite.clip(max=white) * (255 / white)).round()
+    return scaled
+
+
+def _scale_integers(values: NDArray[Any], tags: Mapping[int, Any]) -> NDArray[Any]:
+    """Scale integers of 12 to 32 bits to 0-255, given the image's TIFF tags if it has any.
+
+    Unsigned 12 and 16 bits span their range. A signed or 32-bit TIFF is only a container, and is
+    taken to hold the least of 8, 16 or all of its bits that its largest value fits in.
+    """
+    bits = 12 if tags.get(BITSPERSAMPLE) == (12,) else 16
+    if tags and values.dtype.kind == "i":
+        is_signed = tags.get(SAMPLEFORMAT) == (_SIGNED,)
+        values = values if is_signed else values.view(np.uint32)  # Pillow has no such mode.
+        fitting = (size for size in (8, 16, 31) if values.max() < 1 << size)
+        bits = next(fitting, 32)
+    return values.clip(0) >> (bits - 8)
 
 
 @lru_cache(maxsize=16)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from encoderguard.arrays import Pixels
 from encoderguard.errors import DataError, reported_as
@@ -49,7 +50,7 @@ def decode_image(content: bytes, name: str) -> Pixels:
     """
     with reported_as(DataError, f"{name} is a corrupt image"):
         image = _open(content, name)
-        image.load()  # Turns a TIFF upright and drops its tag, so it comes before reading that.
+        _load(image, name)  # It turns a TIFF upright and drops its tag, so it comes first.
         quarter_turns, mirrored = _ORIENTATIONS.get(_orientation(image), (0, False))
         pixels = to_rgb(image)
     return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirrored else pixels, quarter_turns))
@@ -79,6 +80,18 @@ def _open(content: bytes, name: str) -> Image.Image:
         raise _too_large(name) from None
     check_image_size(image.height, image.width, name)
     return image
+
+
+def _load(image: Image.Image, name: str) -> None:
+    try:
+        image.load()
+    except OSError as error:
+        if not isinstance(image, JpegImageFile) or "truncated" not in str(error):
+            raise
+        raise DataError(
+            f"{name} is a truncated JPEG: it is corrupt, or lacks only its end marker. Fetch it "
+            "again, or save it again from an editor that shows it whole."
+        ) from error
 
 
 def _orientation(image: Image.Image) -> int:

@@ -22,6 +22,8 @@ Device = Annotated[
     str, typer.Option(envvar="ENCODERGUARD_DEVICE", help="Where to run: auto, cpu, cuda or cuda:N.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite an earlier output.")]
+SKIP_UNREADABLE_HELP = "Leave out the images of DATA that cannot be read, and list them."
+SkipUnreadable = Annotated[bool, typer.Option("--skip-unreadable", help=SKIP_UNREADABLE_HELP)]
 Finish = Annotated[
     Path | None,
     typer.Option(

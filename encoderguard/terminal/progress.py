@@ -44,11 +44,12 @@ def run_with_progress(
     seed: int = 0,
     device: str = "auto",
     force: bool = False,
+    skip_unreadable: bool = False,
     seconds_between_lines: float = _SECONDS_BETWEEN_LINES,
 ) -> Iterator[RunOptions]:
     """Yield the options for a command's work, whose progress is shown until the context ends."""
     with showing_progress(seconds_between_lines) as progress:
-        yield RunOptions(seed, device, force, progress)
+        yield RunOptions(seed, device, force, progress, skip_unreadable)
 
 
 def _progress_as_lines(seconds_between: float) -> Progress:

@@ -4,16 +4,13 @@ from encoderguard.api.schemas import Limits
 from encoderguard.errors import ApiError
 
 
-def too_many_images(count: str, limits: Limits) -> ApiError:
-    """Return the error for a request with too many images. `count` is a number or a phrase."""
-    message = f"The request has {count} images, and the limit is {limits.max_images:,}. Split it."
-    return ApiError(413, "too_many_images", message, param="input")
-
-
 def check_image_count(count: int, limits: Limits) -> None:
     """Refuse a request that has more images than the limit."""
     if count > limits.max_images:
-        raise too_many_images(f"{count:,}", limits)
+        message = (
+            f"The request has {count:,} images, and the limit is {limits.max_images:,}. Split it."
+        )
+        raise ApiError(413, "too_many_images", message, param="input")
 
 
 def check_pixel_total(total: int, limits: Limits) -> None:

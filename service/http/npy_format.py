@@ -11,11 +11,14 @@ from encoderguard.images.decoder import check_image_array, check_image_size
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing
 from service.http.limits import check_image_count, check_pixel_total
+from service.http.request_body import name_wrong_kind
 from service.scheduling.pipeline import ParsedRequest
 
 
 def parse_npy_request(body: bytes, model: ModelCard, preprocessing: Preprocessing) -> ParsedRequest:
     """Parse a body that is an N×H×W×C array of uint8, and check it against the limits."""
+    if not body.startswith(np.lib.format.MAGIC_PREFIX) and (kind := name_wrong_kind(body)):
+        raise DataError(f"The body is {kind}. This route takes the bytes of one .npy array.")
     array = from_npy(body, "The body")
     # Three axes could be several grey images or one in colour, and a wrong guess is charged.
     if array.ndim != 4:

@@ -1,6 +1,7 @@
 """The JSON format of /v1/embeddings and /v1/classify, which follows OpenAI's embeddings API."""
 
 import json
+import re
 from functools import partial
 
 import numpy as np
@@ -26,10 +27,13 @@ from encoderguard.errors import ApiError, summarise_error
 from encoderguard.images.decoder import count_pixels
 from encoderguard.images.image_set import FileSource, ImageSet
 from service.http.base64_images import decode_image_text
-from service.http.limits import check_image_count, check_pixel_total, too_many_images
+from service.http.limits import check_image_count, check_pixel_total
+from service.http.request_body import name_wrong_kind
 from service.scheduling.pipeline import ParsedRequest
 
 _SPARE_COMMAS = 100_000  # How many commas a body may have beyond two for each image allowed.
+_INPUT_OF_NUMBERS = re.compile(rb'"input"\s{0,99}:[\s\[]{1,999}-?\d')
+_EXPECTED_BODY = 'This route takes JSON such as {"input": [IMAGE]}, with each file in base64.'
 
 
 def require_model(name: str | None, model: ModelCard) -> None:
@@ -67,19 +71,45 @@ def parse_json_request(body: bytes, model: ModelCard, route: Route) -> ParsedReq
 
 def _validate_body(body: bytes, limits: Limits) -> EmbeddingsRequest:
     # Millions of tiny values would take seconds and gigabytes to parse.
-    if body.count(b",") > 2 * limits.max_images + _SPARE_COMMAS:
-        raise too_many_images("far too many", limits)
+    if body.count(b",") > (most_values := 2 * limits.max_images + _SPARE_COMMAS):
+        _refuse_wrong_kind(body)
+        _refuse_numbers(body)
+        message = (
+            f"The body has over {most_values:,} JSON values, and a request may have "
+            f"{limits.max_images:,} images. Split it, or leave out the other fields."
+        )
+        raise ApiError(413, "too_many_images", message, param="input")
     try:
         fields = _from_json(body)
     except (ValueError, RecursionError) as error:
+        _refuse_wrong_kind(body)
         raise ApiError(
             400, "invalid_json", f"The body is not JSON: {summarise_error(error)}."
         ) from error
+    if isinstance(fields, dict) and fields and "input" not in fields:
+        present = ", ".join(repr(name[:40]) for name in list(fields)[:5])
+        message = f"The body has {present}, and no 'input'. {_EXPECTED_BODY}"
+        raise ApiError(400, "invalid_request", message, param="input")
     try:
         return EmbeddingsRequest.model_validate(fields)
     except ValidationError as error:
+        _refuse_numbers(body)
         first = error.errors(include_input=False)[0]
         raise RequestValidationError([{**first, "loc": ("body", *first["loc"])}]) from None
+
+
+def _refuse_wrong_kind(body: bytes) -> None:
+    if kind := name_wrong_kind(body):
+        raise ApiError(400, "invalid_json", f"The body is {kind}. {_EXPECTED_BODY}")
+
+
+def _refuse_numbers(body: bytes) -> None:
+    if _INPUT_OF_NUMBERS.search(body):
+        message = (
+            "input holds numbers, such as token ids, and must hold strings. In LangChain, set "
+            "check_embedding_ctx_length=False. Pixels go to the route that ends in /array."
+        )
+        raise ApiError(400, "invalid_request", message, param="input")
 
 
 def _from_json(body: bytes) -> object:

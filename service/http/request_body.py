@@ -1,4 +1,4 @@
-"""Reading a request's body, and noticing a caller who hangs up."""
+"""Reading a request's body, naming one of the wrong kind, and noticing a caller who hangs up."""
 
 import asyncio
 import io
@@ -6,6 +6,7 @@ import io
 from fastapi import Request
 
 from encoderguard.errors import ApiError
+from encoderguard.images.readers.image_files import image_suffix
 from service.scheduling.capacity import Admission
 
 # A body has stalled if fewer than this many bytes of it come in this many seconds.
@@ -52,6 +53,17 @@ async def _receive(request: Request, admission: Admission, deadline: asyncio.Tim
                 return body.getvalue()
             if size - progressed_to >= MIN_PROGRESS_BYTES:
                 progressed_at, progressed_to = clock(), size
+
+
+def name_wrong_kind(body: bytes) -> str | None:
+    """Name the kind of a body that a route cannot parse, if it is one that people often send."""
+    if body.startswith(b"\x1f\x8b"):
+        return "gzipped, but has no header Content-Encoding: gzip"
+    if body.startswith(b"--") and b"content-disposition:" in body[:1024].lower():
+        return "a multipart form"
+    if body.startswith(b"\x93NUMPY"):
+        return "a .npy array, which goes to the route that ends in /array"
+    return "an image file" if image_suffix(body[:16]) else None
 
 
 async def wait_for_disconnect(request: Request) -> None:

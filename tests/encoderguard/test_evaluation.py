@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -30,3 +32,22 @@ def test_labels_that_the_probe_never_saw_get_a_warning(bundle, caplog, test, war
     sets = [ImageSet.from_array(random_images(4), np.array(list(s))) for s in ("aabb", test)]
     evaluate(load_encoder(bundle), *sets)
     assert ("25% of" in caplog.text and "DATA[0::2]" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        ([1, 2], ("bird", "cat", "dog")),
+        ([1, 0], ("dog", "cat")),
+        (["cat", "dog"], ()),
+        ([0, 1], ()),
+    ],
+    ids=["another list", "another order", "folders", "bare numbers"],
+)
+def test_two_sets_classes_are_matched_by_name_where_both_have_names(bundle, labels, names):
+    def labelled(labels, names):
+        images = ImageSet.from_array(random_images(2).repeat(3, 0), np.repeat(labels, 3))
+        return replace(images, label_names=names)
+
+    train, test = labelled([0, 1], ("cat", "dog")), labelled(labels, names)
+    assert evaluate(load_encoder(bundle), train, test).knn == 100

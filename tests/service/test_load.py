@@ -175,6 +175,6 @@ def test_a_request_that_outlasts_the_drain_is_refused_and_costs_nothing(serving,
 
 
 def test_millions_of_json_values_are_refused_unparsed(serving):
-    body = b'{"input": [' + b"0," * 2_000_000  # Unfinished, which only a parser would notice.
+    body = b'{"input": [' + b'"",' * 2_000_000  # Unfinished, which only a parser would notice.
     response = serving().customer("acme").post("/v1/embeddings", content=body)
     assert error_of(response, 413)["code"] == "too_many_images"

@@ -50,6 +50,7 @@ def compare(
     key: Key = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Score how alike two encoders are.
@@ -64,7 +65,10 @@ def compare(
 
     if url and any(map(is_embeddings_file, (first, second))):
         raise EncoderGuardError("An arbitrator compares encoders. For .npy files, leave out --url.")
-    with _client(url, key) as client, run_with_progress(seed, device) as run:
+    with (
+        _client(url, key) as client,
+        run_with_progress(seed, device, skip_unreadable=skip_unreadable) as run,
+    ):
         similarity = compare_encoders(first, second, data, client=client, run=run)
     show(similarity.model_dump(), similarity_table(similarity), as_json=as_json)
 
@@ -91,6 +95,7 @@ def infer(
     key: Key = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Test whether an encoder knows your training images.
@@ -109,7 +114,10 @@ def infer(
     settings = InferenceSettings(
         views=views, references=reference_count, reference_epochs=reference_epochs
     )
-    with _client(url, key) as client, run_with_progress(seed, device) as run:
+    with (
+        _client(url, key) as client,
+        run_with_progress(seed, device, skip_unreadable=skip_unreadable) as run,
+    ):
         result = run_inference(
             suspect, members, held_out, settings, references=reference or (), client=client, run=run
         )

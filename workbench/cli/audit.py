@@ -95,6 +95,7 @@ def audit(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Measure how cheaply an encoder or a classifier is stolen, and what each defence is worth.
@@ -123,7 +124,9 @@ def audit(
     from workbench.audit.runner import REPORT_FILE, estimate_audit, load_inputs, run_audit
 
     # An estimate writes nothing, so a finished audit is not in its way.
-    with run_with_progress(seed, device, force or estimate, seconds_between_lines=60) as run:
+    with run_with_progress(
+        seed, device, force or estimate, skip_unreadable, seconds_between_lines=60
+    ) as run:
         inputs = load_inputs(encoder, (queries, train, test), out, plan, run)
         if estimate:
             estimated = estimate_audit(inputs)

@@ -53,6 +53,7 @@ def emma(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Learn a change that keeps answers useful to customers, and poor to train a copy on.
@@ -70,7 +71,7 @@ def emma(
     settings = AdapterSettings(
         max_drop=max_drop, neighbours=keep_neighbours, adaptive=adaptive, offset=offset
     )
-    with run_with_progress(seed, device, force) as run:
+    with run_with_progress(seed, device, force, skip_unreadable) as run:
         result = fit_emma(encoder, data, out, settings, ties=ties, effort=effort, run=run)
     if isinstance(result, FittedAdapter):
         identity, flag = result.adapter.identity, "--encoder"
@@ -134,6 +135,7 @@ def coverage(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Calibrate the coverage defence, which tells narrow customers from broad thieves.
@@ -146,7 +148,7 @@ def coverage(
     """
     from workbench.operations.defences import calibrate_coverage
 
-    with run_with_progress(seed, device, force) as run:
+    with run_with_progress(seed, device, force, skip_unreadable) as run:
         calibrated = calibrate_coverage(encoder, data, out, queries=queries, run=run)
     grid = calibrated.grid
     lines = [

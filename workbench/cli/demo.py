@@ -22,6 +22,7 @@ def demo(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Serve, steal and arbitrate, end to end, in a few minutes.
@@ -35,6 +36,6 @@ def demo(
     from workbench.demo.summary import describe
 
     out = out or Path(time.strftime("runs/demo-%Y%m%d-%H%M%S"))
-    with run_with_progress(seed, device, force, seconds_between_lines=15) as run:
+    with run_with_progress(seed, device, force, skip_unreadable, seconds_between_lines=15) as run:
         summary = run_demo(data, out, started=started, effort=effort, run=run)
     show(summary.model_dump(mode="json"), describe(summary, out), as_json=as_json)

@@ -27,6 +27,7 @@ def train(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Train an encoder with SimCLR.
@@ -40,7 +41,7 @@ def train(
     from workbench.operations.encoders import train_encoder
 
     schedule = encoderguard.Schedule(epochs, batch_size, learning_rate)
-    with run_with_progress(seed, device, force) as run:
+    with run_with_progress(seed, device, force, skip_unreadable) as run:
         trained = train_encoder(
             data, out, schedule, architecture=architecture, input_size=input_size, run=run
         )
@@ -59,6 +60,7 @@ def embed(
     seed: options.UnusedSeed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Write an encoder's embeddings of some images.
@@ -69,7 +71,7 @@ def embed(
     """
     from workbench.operations.encoders import write_embeddings
 
-    with run_with_progress(device=device, force=force) as run:
+    with run_with_progress(device=device, force=force, skip_unreadable=skip_unreadable) as run:
         embeddings = write_embeddings(encoder, data, out, run=run)
     count, dimension = embeddings.shape
     fields = {"out": str(out), "images": count, "dimension": dimension}
@@ -88,6 +90,7 @@ def evaluate(
     test: Annotated[str, typer.Option(metavar="DATA", help="Labelled images to score.")],
     seed: options.UnusedSeed = 0,
     device: options.Device = "auto",
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Measure an encoder by a linear probe and by kNN, and a classifier by its accuracy.
@@ -98,7 +101,7 @@ def evaluate(
     """
     from workbench.operations.encoders import evaluate_model
 
-    with run_with_progress(device=device) as run:
+    with run_with_progress(device=device, skip_unreadable=skip_unreadable) as run:
         figures = evaluate_model(encoder, train=train, test=test, run=run)
     lines = [f"{_MEASURES[name]}: {value:.1f}%" for name, value in figures.items()]
     show(figures, lines, as_json=as_json)
@@ -126,6 +129,7 @@ def classifier(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Fit a classifier on top of an encoder, from labelled images.
@@ -140,7 +144,7 @@ def classifier(
 
     schedule = encoderguard.Schedule(epochs or _FINE_TUNING_EPOCHS, batch_size, learning_rate)
     fine_tuning = schedule if fine_tune or epochs is not None else None
-    with run_with_progress(seed, device, force) as run:
+    with run_with_progress(seed, device, force, skip_unreadable) as run:
         fitted, images = train_classifier(encoder, data, out, fine_tuning, run=run)
     head, verb = fitted.head, "Fine-tuned" if fine_tuning else "Fitted"
     lines = [

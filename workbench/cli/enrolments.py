@@ -33,6 +33,7 @@ def enrol(
     reference_epochs: ReferenceEpochs = INFERENCE_DEFAULTS.reference_epochs,
     finish: options.Finish = None,
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Before training: have an arbitrator split your images.
@@ -51,7 +52,9 @@ def enrol(
         views=views, references=reference_count, reference_epochs=reference_epochs
     )
     with ArbitratorClient(url, key) as client:
-        enrolment, images = enrol_images(client, data, out, settings, force=force, finish=finish)
+        enrolment, images = enrol_images(
+            client, data, out, settings, force=force, skip_unreadable=skip_unreadable, finish=finish
+        )
     training_set = out / TRAINING_SET_FILE
     training, tested = len(enrolment.training), len(enrolment.members) + len(enrolment.held_out)
     text = [f"Enrolled: {training:,} images to train on, {images - training:,} held out."]

@@ -54,6 +54,7 @@ def launder(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Disguise an encoder as a thief would, to see what a claim survives.
@@ -70,9 +71,12 @@ def launder(
 
     check_bundle_output(out, force=force)
     schedule = encoderguard.Schedule(epochs, batch_size, learning_rate)
+    images = None
+    if fine_tune is not None:
+        images = encoderguard.load_images(fine_tune, skip_unreadable=skip_unreadable)
     recipe = Recipe(
         prune=prune,
-        fine_tune=None if fine_tune is None else (encoderguard.load_images(fine_tune), schedule),
+        fine_tune=None if images is None else (images, schedule),
         linear_map=None if linear_map is None else _read_map(linear_map),
         shuffle=shuffle,
         pad=pad,

@@ -76,6 +76,7 @@ def register(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Before serving: commit your encoder to an arbitrator, and get its fingerprint.
@@ -110,7 +111,10 @@ def register(
         raise EncoderGuardError(
             "--views and --reference-* are for --members. `enrol` fixed its own."
         )
-    with ArbitratorClient(url, key) as client, run_with_progress(seed, device, force) as run:
+    with (
+        ArbitratorClient(url, key) as client,
+        run_with_progress(seed, device, force, skip_unreadable) as run,
+    ):
         registration = register_encoder(
             client,
             encoder,

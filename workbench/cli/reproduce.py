@@ -62,6 +62,7 @@ def reproduce(
     seed: options.Seed = 0,
     device: options.Device = "auto",
     force: options.Force = False,
+    skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Run the papers' experiments and our own, and write their tables and plots.
@@ -88,6 +89,7 @@ def reproduce(
             runner.RunSettings(out, range(seed, seed + seeds), device),
             data=data or [],
             may_download=preset == "paper" if download is None else download,
+            skip_unreadable=skip_unreadable,
             jobs=jobs,
             force=force,
             progress=progress,

@@ -65,6 +65,9 @@ def serve(
         str | None,
         server_option("calibration", "For int8: images like your customers'.", metavar="DATA"),
     ] = None,
+    skip_unreadable: Annotated[
+        bool, server_option("skip-unreadable", options.SKIP_UNREADABLE_HELP)
+    ] = False,
     engine: Annotated[
         Runtime, server_option("engine", "auto is ONNX Runtime on a CPU, if it agrees with torch.")
     ] = "auto",
@@ -125,7 +128,14 @@ def serve(
     from service.server import run_service
 
     engine_settings = EngineSettings(
-        cache.expanduser(), device, engine, precision, calibration, threads, max_batch
+        cache.expanduser(),
+        device,
+        engine,
+        precision,
+        calibration,
+        threads,
+        max_batch,
+        skip_unreadable,
     )
     settings = Settings(
         model_name=model_name,

@@ -32,7 +32,9 @@ def run_demo(data: str, out: Path, *, started: float, effort: float, run: RunOpt
         check_bundle_output(out / bundle, force=run.force)
         for suffix in ("json", "html"):
             check_output_file(out / "verdicts" / f"{suspect}.{suffix}", force=run.force)
-    images = split_images(load_images(data), run.seed, run.progress)
+    images = split_images(
+        load_images(data, skip_unreadable=run.skip_unreadable), run.seed, run.progress
+    )
 
     # Several encoders train at once, and so small a network gains little from more threads.
     threads = min(4, max(1, torch.get_num_threads() // 2))

@@ -32,7 +32,9 @@ def compare_encoders(
         raise EncoderGuardError("Give --data: the images that the .npy file holds embeddings of.")
     images = None
     if len(files) < 2:
-        images = encoderguard.load_images("sample" if data is None else data)
+        images = encoderguard.load_images(
+            "sample" if data is None else data, skip_unreadable=run.skip_unreadable
+        )
     load_encoder = partial(encoderguard.load_encoder, device=run.device)
     if client and images:
         victim, suspect = map(load_encoder, names)
@@ -54,7 +56,10 @@ def run_inference(
     """Test whether a suspect knows the members, at the arbitrator of `client` or else locally."""
     from arbitrator.dataset_inference.inference import infer  # Here, since it imports torch.
 
-    sides = encoderguard.load_images(members), encoderguard.load_images(held_out)
+    sides = (
+        encoderguard.load_images(members, skip_unreadable=run.skip_unreadable),
+        encoderguard.load_images(held_out, skip_unreadable=run.skip_unreadable),
+    )
     encoder, *others = (
         encoderguard.load_encoder(name, device=run.device) for name in (suspect, *references)
     )

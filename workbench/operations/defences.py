@@ -45,7 +45,10 @@ def fit_emma(
                 f"{model} is a classifier. Drop --keep-neighbours, --adaptive and --no-offset."
             )
         check_output_file(out / TRANSITION_FILE, force=run.force)
-        images, classifier = load_images(data), load_classifier(model, device=run.device)
+        images, classifier = (
+            load_images(data, skip_unreadable=run.skip_unreadable),
+            load_classifier(model, device=run.device),
+        )
         matrix = find_transition(
             classifier, images, settings.max_drop, ties or DEFAULT_TIES, effort, seed, progress
         )
@@ -54,7 +57,10 @@ def fit_emma(
     if ties:
         raise EncoderGuardError(f"--ties is for a classifier, and {model} is not one.")
     check_output_file(out / ADAPTER_FILE, force=run.force)
-    images, encoder = load_images(data), load_encoder(model, device=run.device)
+    images, encoder = (
+        load_images(data, skip_unreadable=run.skip_unreadable),
+        load_encoder(model, device=run.device),
+    )
     sample = OwnerSample.of(encoder, images, seed, progress)
     result = find_adapter(sample, settings, effort, seed, encoder.device, progress)
     result.adapter.write(out / ADAPTER_FILE, mode=0o600)
@@ -66,7 +72,10 @@ def calibrate_coverage(
 ) -> Calibration:
     """Write the coverage file `out`, which spares a narrow customer for so many `queries`."""
     check_output_file(out, force=run.force)
-    images, loaded = load_images(data), load_encoder(encoder, device=run.device)
+    images, loaded = (
+        load_images(data, skip_unreadable=run.skip_unreadable),
+        load_encoder(encoder, device=run.device),
+    )
     sample = OwnerSample.of(loaded, images, run.seed, run.progress)
     calibration = calibrate_grid(sample, queries, run.seed)
     calibration.grid.write(out, mode=0o600)

@@ -46,7 +46,10 @@ def train_encoder(
 ) -> TrainedEncoder:
     """Train a SimCLR encoder into the bundle `out`, resuming from any checkpoint there."""
     check_bundle_output(out, force=run.force)
-    images, checkpoint = load_images(data), Checkpoint.in_folder(out, force=run.force)
+    images, checkpoint = (
+        load_images(data, skip_unreadable=run.skip_unreadable),
+        Checkpoint.in_folder(out, force=run.force),
+    )
     with exclusive_use(out, "run"):
         encoder = train_simclr(
             images,
@@ -76,7 +79,10 @@ def train_classifier(
     Without a schedule for `fine_tuning`, the encoder is frozen and only the head is fitted.
     """
     check_classifier_output(out, force=run.force)
-    images, checkpoint = load_images(data), Checkpoint.in_folder(out, force=run.force)
+    images, checkpoint = (
+        load_images(data, skip_unreadable=run.skip_unreadable),
+        Checkpoint.in_folder(out, force=run.force),
+    )
     with exclusive_use(out, "run"):
         loaded = load_encoder(encoder, device=run.device)
         classifier = encoderguard.fit_classifier(
@@ -91,7 +97,7 @@ def train_classifier(
 def write_embeddings(encoder: str, data: str, out: Path, *, run: RunOptions) -> Floats:
     """Save an encoder's N×d embeddings of some images as the `.npy` file `out`, and return them."""
     check_output_file(out, force=run.force)
-    images = load_images(data)
+    images = load_images(data, skip_unreadable=run.skip_unreadable)
     embeddings = load_encoder(encoder, device=run.device).embed(images, run.progress)
     with atomic_write(out) as file:
         np.save(file, embeddings)
@@ -108,8 +114,13 @@ def evaluate_model(
     head = find_head(model)
     if train is None and not head:
         raise EncoderGuardError(f"{model} is no classifier, so give --train to fit a probe on.")
-    train_images = None if train is None else load_images(train)
-    test_images, encoder = load_images(test), load_encoder(model, device=run.device)
+    train_images = (
+        None if train is None else load_images(train, skip_unreadable=run.skip_unreadable)
+    )
+    test_images, encoder = (
+        load_images(test, skip_unreadable=run.skip_unreadable),
+        load_encoder(model, device=run.device),
+    )
     figures = {}
     if head:
         figures["accuracy"] = Classifier(encoder, head).accuracy(test_images, run.progress)

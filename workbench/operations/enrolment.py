@@ -24,6 +24,7 @@ def enrol_images(
     settings: InferenceSettings,
     *,
     force: bool,
+    skip_unreadable: bool = False,
     finish: Path | None = None,
 ) -> tuple[Enrolment, int]:
     """Have an arbitrator split some images, and save the enrolment and its training set in `out`.
@@ -34,7 +35,7 @@ def enrol_images(
     record, training_set = out / ENROLMENT_FILE, out / TRAINING_SET_FILE
     for path in (record, training_set):
         check_output_file(path, force=force)
-    images = load_images(data)
+    images = load_images(data, skip_unreadable=skip_unreadable)
     inputs = canonical_hash([images.hashes(), settings.model_dump(mode="json")])
     pending = Pending(Enrolment, record, inputs, finish)
     with pending.until_written():

@@ -89,14 +89,18 @@ def register_encoder(
     images = probes = sampled_split = None
     if own_split:
         members, held_out, settings = own_split
-        images = load_images(members)
+        images = load_images(members, skip_unreadable=run.skip_unreadable)
         sampled_split = (
             _sample_to_upload(images, "members", run.seed),
-            _sample_to_upload(load_images(held_out), "held-out images", run.seed),
+            _sample_to_upload(
+                load_images(held_out, skip_unreadable=run.skip_unreadable),
+                "held-out images",
+                run.seed,
+            ),
             settings,
         )
     if data:
-        images = load_images(data)
+        images = load_images(data, skip_unreadable=run.skip_unreadable)
         probes = _sample_to_upload(images, "images", run.seed)
 
     client.check_access()

@@ -87,11 +87,12 @@ def _is_sorted_by_class(images: ImageSet) -> bool:
     return bool(0 < np.sum(labels[1:] != labels[:-1]) < len(set(labels)))
 
 
-def _save_with_labels(images: ImageSet, path: Path) -> None:
-    with reported_as(DataError, f"Cannot mix the classes of {images.name}"):
-        pixels, labels = np.stack(list(images)), images.require_labels().astype(str)
+def _save_as_npz(images: ImageSet, path: Path) -> None:
+    with reported_as(DataError, f"Cannot make one array of {images.name}"):
+        pixels = np.stack(list(images))
+    labels = {} if images.labels is None else {"labels": images.labels.astype(str)}
     with atomic_write(path) as file:
-        np.savez(file, allow_pickle=False, images=pixels, labels=labels)
+        np.savez(file, allow_pickle=False, images=pixels, **labels)
 
 
 @dataclass(frozen=True)
@@ -107,19 +108,20 @@ class DatasetPart:
     """The positions in `source` of the part's images."""
 
     @classmethod
-    def read(cls, data: str, folder: Path) -> Self:
+    def read(cls, data: str, folder: Path, *, skip_unreadable: bool = False) -> Self:
         """Read and hash the images at `data`.
 
         Images that are sorted by class are mixed into a file in `folder`, so that every slice has
-        every class.
+        every class. With `skip_unreadable`, the readable images always go to such a file.
         """
-        images = load_images(data)
+        images = load_images(data, skip_unreadable=skip_unreadable)
         labels, hashes = None if images.labels is None else images.class_names(), images.hashes()
         digest = canonical_hash([hashes, labels])
-        if _is_sorted_by_class(images):
-            data = str(folder / f"mixed-{digest[:16]}.npz")
+        if (is_sorted := _is_sorted_by_class(images)) or skip_unreadable:
+            data = str(folder / f"{'mixed' if is_sorted else 'readable'}-{digest[:16]}.npz")
             if not Path(data).exists():
-                _save_with_labels(images.select(np.argsort(hashes, kind="stable")), Path(data))
+                order = np.argsort(hashes, kind="stable") if is_sorted else slice(None)
+                _save_as_npz(images.select(order), Path(data))
             images = load_images(data)
         first, last = int(images.rows[0]), int(images.rows[-1])
         rows = range(first, last + 1, int(images.rows[1]) - first if last > first else 1)
@@ -178,9 +180,15 @@ class DatasetLoader:
     """
 
     def __init__(
-        self, locations: Mapping[str, str], folder: Path, *, may_download: bool = False
+        self,
+        locations: Mapping[str, str],
+        folder: Path,
+        *,
+        may_download: bool = False,
+        skip_unreadable: bool = False,
     ) -> None:
         self._locations, self._folder, self._may_download = dict(locations), folder, may_download
+        self._read = partial(DatasetPart.read, folder=folder, skip_unreadable=skip_unreadable)
         self._part = cache(self._read_part)
 
     def take(
@@ -222,12 +230,12 @@ class DatasetLoader:
         """Read a part. The training images serve as the unlabelled ones where there are none."""
         location = self._locations[name]
         if part == "train":
-            return DatasetPart.read(location, self._folder)
+            return self._read(location)
         if part == "test" and name + _TEST_SUFFIX in self._locations:
-            return DatasetPart.read(self._locations[name + _TEST_SUFFIX], self._folder)
+            return self._read(self._locations[name + _TEST_SUFFIX])
         train = self._part(name, "train")
         try:
-            found = DatasetPart.read(f"{location.removesuffix('#train')}#{part}", self._folder)
+            found = self._read(f"{location.removesuffix('#train')}#{part}")
         except MissingError:
             return train if part == "unlabeled" else None
         # A download that has only its test part is used for training, so it has no test images.

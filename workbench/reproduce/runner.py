@@ -72,6 +72,7 @@ def reproduce(
     *,
     data: Sequence[str],
     may_download: bool,
+    skip_unreadable: bool = False,
     jobs: int | None,
     force: bool,
     progress: Progress,
@@ -85,7 +86,12 @@ def reproduce(
     jobs = jobs or (min(cores, _MAX_DEFAULT_JOBS) if is_on_cpu else 1)
     threads = max(1, cores // jobs)
     check_output_file(out / "steps" / "any", force=True)
-    loader = DatasetLoader(parse_data_options(data), out / "data", may_download=may_download)
+    loader = DatasetLoader(
+        parse_data_options(data),
+        out / "data",
+        may_download=may_download,
+        skip_unreadable=skip_unreadable,
+    )
     designs = _measurable({name: declare(name, ExperimentSetup(preset, loader)) for name in names})
     steps = in_dependency_order(step for design in designs.values() for step in design.steps())
     with (

@@ -55,6 +55,27 @@ def test_deep_grey_is_scaled_and_not_clipped(values, kind):
     assert greys(values, kind) == [0, 128, 255]
 
 
+@pytest.mark.parametrize(
+    ("kind", "white"),
+    [("int32", 255), ("int32", 65535), ("float32", 1), ("float32", 255), ("float32", 65535)],
+)
+@pytest.mark.parametrize("background", [0, 1, 200])
+def test_a_wide_tiff_gives_the_same_greys_on_any_background(kind, white, background):
+    levels = np.full((1, 20_000), background)
+    levels[0, :256] = np.arange(256)
+    assert greys((levels * (white / 255)).astype(kind), "TIFF") == levels[0].tolist()
+
+
+def test_a_few_highlights_do_not_darken_floats_from_0_to_1():
+    values = np.float32([[0.2] * 5000 + [9, 1e9]])
+    assert greys(values, "TIFF") == [51] * 5000 + [255, 255]
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
+def test_a_dark_picture_of_16_bits_stays_dark(kind):
+    assert greys(np.uint16([[0, 255]]), kind) == [0, 0]
+
+
 def test_deep_grey_in_which_zero_is_white_is_inverted():
     assert greys(DEEP, "TIFF", tiffinfo={262: 0}) == [255, 127, 0]
 

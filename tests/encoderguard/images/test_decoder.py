@@ -62,6 +62,13 @@ def test_the_error_for_a_bad_image_names_it(content):
         decode_image(content, "cat.png")
 
 
+@pytest.mark.parametrize("missing", [2, 200])
+def test_a_jpeg_that_ends_early_is_called_truncated_with_a_fix(missing):
+    content = encode(random_images(1, 64, 64)[0], "JPEG", progressive=True)
+    with pytest.raises(DataError, match=r"it is a truncated JPEG: .* end marker\. Fetch it again"):
+        decode_image(content[:-missing], "it")
+
+
 @given(st.sampled_from(["PNG", "JPEG", "GIF", "BMP"]), st.integers(0, 120), st.integers(0, 255))
 def test_a_damaged_file_gives_pixels_or_a_data_error(kind, position, value):
     content = bytearray(encode(IMAGE, kind))
