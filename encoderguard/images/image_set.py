@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ from encoderguard.images.decoder import (
     pixel_hash,
 )
 
+logger = logging.getLogger(__name__)
+
 
 class ImageSource(Protocol):
     """The storage behind an `ImageSet`, which gives one image at a time by its row number."""
@@ -31,10 +34,17 @@ class ImageSource(Protocol):
     def encoded(self, row: int) -> bytes:
         """Return the bytes of the image's original file, or of a PNG if there is no such file."""
 
+    def describe(self, row: int, /) -> str:
+        """Return what messages call the image."""
+
 
 @dataclass(frozen=True)
 class _ArraySource:
     array: Pixels
+    name: str
+
+    def describe(self, row: int) -> str:
+        return f"row {row} of {self.name}"
 
     def pixels(self, row: int) -> Pixels:
         return array_to_rgb(self.array[row])
@@ -75,6 +85,10 @@ class _JoinedSource:
         part, index = self._locate(row)
         return part.encoded(index)
 
+    def describe(self, row: int) -> str:
+        part, index = self._locate(row)
+        return part.describe(index)
+
     def _locate(self, row: int) -> tuple[ImageSet, int]:
         number = bisect_right(self._starts, row) - 1
         return self._parts[number], row - self._starts[number]
@@ -95,9 +109,11 @@ class ImageSet:
     rows: Indices
     """The row of `source` that holds each image."""
     labels: NDArray[Any] | None = None
-    """Each image's label, as an integer or a class name, or None if the set has no labels."""
+    """Each image's label, as an integer or a class name, or None unless every image has one."""
     label_names: tuple[str, ...] = ()
     """The class names that integer labels stand for, if the dataset's file gives them."""
+    partial_labels: NDArray[np.object_] | None = None
+    """If only some images have a label: each image's label, or None. See `labelled`."""
 
     @classmethod
     def from_array(
@@ -116,17 +132,36 @@ class ImageSet:
                     "Give one label for each image."
                 )
             labels = np.array(labels).reshape(-1)
-        return cls(name, _ArraySource(images), np.arange(len(images)), labels)
+        return cls(name, _ArraySource(images, name), np.arange(len(images)), labels)
 
     @classmethod
     def join(cls, parts: Sequence[ImageSet], *, name: str) -> ImageSet:
-        """Concatenate sets, in order. The result has labels only if every part has them."""
+        """Concatenate sets, in order. Classes of one name are one class, whatever their numbers."""
         if len(parts) == 1:
             return replace(parts[0], name=name)
+        joined = cls(name, _JoinedSource(parts), np.arange(sum(map(len, parts))))
+        lists = {part.label_names for part in parts if part._has_any_label()}
+        if len(lists - {()}) > 1 or (any(lists) and any(map(cls._has_text_labels, parts))):
+            classes = [text for part in parts for text in part._class_or_none()]
+            listed = [text for part in parts for text in part.label_names]
+            names = tuple(dict.fromkeys(text for text in listed + classes if text is not None))
+            numbers: dict[str | None, int] = {text: number for number, text in enumerate(names)}
+            return replace(joined, label_names=names).with_labels(list(map(numbers.get, classes)))
+        # Numbers without names can only be compared with other numbers.
+        joined = replace(joined, label_names=lists.pop() if len(lists) == 1 else ())
         known = [part.labels for part in parts if part.labels is not None]
-        labels = np.concatenate(known) if len(known) == len(parts) else None
-        names = parts[0].label_names if len({part.label_names for part in parts}) == 1 else ()
-        return cls(name, _JoinedSource(parts), np.arange(sum(map(len, parts))), labels, names)
+        if len(known) == len(parts):
+            return replace(joined, labels=np.concatenate(known))
+        return joined.with_labels([label for part in parts for label in part._label_or_none()])
+
+    def with_labels(self, labels: Sequence[Any]) -> ImageSet:
+        """Return the same images with these labels, of which None means that an image has none."""
+        missing = sum(label is None for label in labels)
+        return replace(
+            self,
+            labels=None if missing else np.array(labels),
+            partial_labels=np.array(labels, dtype=object) if 0 < missing < len(labels) else None,
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -141,11 +176,18 @@ class ImageSet:
         """Return the bytes of an image's original file, or of a PNG if there is no such file."""
         return self.source.encoded(int(self.rows[index]))
 
+    def describe(self, index: int) -> str:
+        """Return what messages call an image: its file's name, or its row in a file."""
+        return self.source.describe(int(self.rows[index]))
+
     def select(self, which: slice | Indices | Sequence[int]) -> ImageSet:
         """Return the images at a slice or a sequence of indices as a set, with their labels."""
         key = which if isinstance(which, slice) else np.asarray(which, dtype=np.int64)
         labels = None if self.labels is None else self.labels[key]
-        return replace(self, rows=self.rows[key], labels=labels)
+        selected = replace(self, rows=self.rows[key], labels=labels)
+        if self.partial_labels is None:
+            return selected
+        return selected.with_labels(self.partial_labels[key].tolist())
 
     def sample(self, count: int, seed: int) -> ImageSet:
         """Return at most `count` images, drawn at random without replacement and kept in order."""
@@ -162,8 +204,20 @@ class ImageSet:
             first.setdefault(digest, index)
         return first
 
+    def labelled(self) -> ImageSet:
+        """Return the set without its unlabelled images, and warn of them.
+
+        A set in which no image has a label is returned whole, for `require_labels` to refuse.
+        """
+        if self.partial_labels is None:
+            return self
+        logger.warning(f"{self._describe_unlabelled()}. Only the labelled images are used.")
+        return self.select([n for n, label in enumerate(self.partial_labels) if label is not None])
+
     def require_labels(self) -> NDArray[Any]:
-        """Return the labels, or raise `DataError` if the set has none."""
+        """Return the labels, or raise `DataError` unless every image has one."""
+        if self.partial_labels is not None:
+            raise DataError(f"{self._describe_unlabelled()}. Label them, or leave them out.")
         if self.labels is None:
             raise DataError(
                 f"{self.name} has no labels. Put every image in a sub-folder named for its class, "
@@ -174,10 +228,35 @@ class ImageSet:
     def class_names(self) -> list[str]:
         """Return each image's class as text: its name in `label_names`, or else the label itself.
 
-        Raises `DataError` if the set has no labels.
+        Raises `DataError` unless every image has a label.
         """
-        names = dict(enumerate(self.label_names))
-        return [_as_text(names.get(label, label)) for label in self.require_labels().tolist()]
+        self.require_labels()
+        return [text for text in self._class_or_none() if text is not None]
+
+    def class_count(self) -> int:
+        """Return how many different labels the images have, which is 0 for an unlabelled set."""
+        return len(set(self._label_or_none()) - {None})
+
+    def _has_any_label(self) -> bool:
+        return self.labels is not None or self.partial_labels is not None
+
+    def _has_text_labels(self) -> bool:
+        return any(isinstance(label, str) for label in self._label_or_none())
+
+    def _label_or_none(self) -> list[Any]:
+        labels = self.partial_labels if self.labels is None else self.labels
+        return [None] * len(self) if labels is None else list(labels.tolist())
+
+    def _class_or_none(self) -> list[str | None]:
+        names, labels = dict(enumerate(self.label_names)), self._label_or_none()
+        return [None if label is None else _as_text(names.get(label, label)) for label in labels]
+
+    def _describe_unlabelled(self) -> str:
+        missing = [index for index, label in enumerate(self._label_or_none()) if label is None]
+        return (
+            f"{self.name} has no label for {len(missing):,} of its {len(self):,} images, "
+            f"such as {self.describe(missing[0])}"
+        )
 
 
 def _as_text(label: object) -> str:

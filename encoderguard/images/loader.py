@@ -1,6 +1,7 @@
 """Opening an image set from a command's DATA argument, with the reader that suits its files."""
 
 import glob
+import logging
 import os
 import re
 import tarfile
@@ -17,6 +18,9 @@ from encoderguard.images.readers import (
     numpy_files,
     parts,
 )
+from encoderguard.images.unreadable import advising_to_skip, without_unreadable
+
+logger = logging.getLogger(__name__)
 
 SAMPLE_FILE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
 
@@ -27,7 +31,15 @@ _DATA_ARGUMENT = re.compile(
 )
 
 
-def load_images(data: str | os.PathLike[str]) -> ImageSet:
+def load_images(data: str | os.PathLike[str], *, skip_unreadable: bool = False) -> ImageSet:
+    """Open a dataset, and log what it holds."""
+    images = _load(data)
+    images = without_unreadable(images) if skip_unreadable else advising_to_skip(images)
+    logger.info(f"{images.name}: {len(images):,} images in {images.class_count():,} classes.")
+    return images
+
+
+def _load(data: str | os.PathLike[str]) -> ImageSet:
     """Open a dataset as an `ImageSet`, whose images are decoded only when they are needed.
 
     `data` is `sample`, for the bundled Fashion-MNIST images, or a path or glob that names:
