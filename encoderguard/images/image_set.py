@@ -137,6 +137,7 @@ class ImageSet:
     @classmethod
     def join(cls, parts: Sequence[ImageSet], *, name: str) -> ImageSet:
         """Concatenate sets, in order. Classes of one name are one class, whatever their numbers."""
+        parts = [part for part in parts if len(part)] or parts
         if len(parts) == 1:
             return replace(parts[0], name=name)
         joined = cls(name, _JoinedSource(parts), np.arange(sum(map(len, parts))))
@@ -150,7 +151,7 @@ class ImageSet:
         # Numbers without names can only be compared with other numbers.
         joined = replace(joined, label_names=lists.pop() if len(lists) == 1 else ())
         known = [part.labels for part in parts if part.labels is not None]
-        if len(known) == len(parts):
+        if known and len(known) == len(parts):
             return replace(joined, labels=np.concatenate(known))
         return joined.with_labels([label for part in parts for label in part._label_or_none()])
 

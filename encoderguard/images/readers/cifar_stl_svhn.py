@@ -1,7 +1,8 @@
 """Reading CIFAR, STL-10 and SVHN from the files that their makers publish."""
 
+import pickle
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
@@ -10,8 +11,8 @@ import numpy as np
 from encoderguard.errors import DataError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers.cifar_pickle import read_cifar_pickle
-from encoderguard.images.readers.containers import Files
-from encoderguard.images.readers.parts import choose_part, several_datasets
+from encoderguard.images.readers.containers import Files, Opener
+from encoderguard.images.readers.parts import several_datasets
 from encoderguard.images.scratch import map_stream
 
 _Reader: TypeAlias = Callable[[Files, PurePosixPath], ImageSet]
@@ -69,23 +70,30 @@ _READERS: dict[str, _Reader] = {
 }
 
 
-def find_parts(files: Files) -> dict[str, list[tuple[PurePosixPath, _Reader]]]:
-    """Return the files of each part (`train`, `test` and so on), each with its reader.
-
-    The result is empty if the files are not a download of CIFAR, STL-10 or SVHN.
-    """
-    parts: dict[str, list[tuple[PurePosixPath, _Reader]]] = {}
-    for path in files:
-        for pattern, read in _READERS.items():
-            if match := re.fullmatch(pattern, path.name):
-                part = next(filter(None, match.groups())).replace("data", "train")
-                parts.setdefault(part, []).append((path, read))
-    return parts
+def _identify(path: PurePosixPath) -> tuple[str, _Reader] | None:
+    for pattern, read in _READERS.items():
+        if match := re.fullmatch(pattern, path.name):
+            return next(filter(None, match.groups())).replace("data", "train"), read
+    return None
 
 
-def read_part(files: Files, name: str, part: str | None) -> ImageSet:
-    """Read one part of a download, which by default is the only part or else `train`."""
-    chosen = choose_part(find_parts(files), name, part)
-    if len({(path.parent, read) for path, read in chosen}) > 1:
+def find_parts(files: Files) -> dict[PurePosixPath, str]:
+    """Return the files that are of CIFAR, STL-10 or SVHN, each with its part, such as `train`."""
+    found = {path: known[0] for path in files if (known := _identify(path))}
+    # CIFAR-100's names are common words, so such a file counts only if it is a pickle.
+    return {
+        path: part for path, part in found.items() if path.name != part or _is_pickle(files[path])
+    }
+
+
+def _is_pickle(opener: Opener) -> bool:
+    with opener() as stream:
+        return stream.read(1) == pickle.PROTO
+
+
+def read_files(files: Files, paths: Sequence[PurePosixPath], name: str) -> ImageSet:
+    """Read some of the files that `find_parts` found, as one set."""
+    readers = {path: known[1] for path in paths if (known := _identify(path))}
+    if len({(path.parent, read) for path, read in readers.items()}) > 1:
         raise several_datasets(name)
-    return ImageSet.join([read(files, path) for path, read in chosen], name=name)
+    return ImageSet.join([read(files, path) for path, read in readers.items()], name=name)

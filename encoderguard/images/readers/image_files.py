@@ -1,17 +1,16 @@
-"""Reading the image files in a folder or an archive, whose sub-folders are the labels."""
+"""Telling image files from other files, and reading those of a folder or an archive."""
 
 import logging
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from encoderguard.errors import DataError
 from encoderguard.images.image_set import FileSource, ImageSet
 from encoderguard.images.readers.containers import Files, Opener, read_whole
+from encoderguard.images.readers.folders import folder_labels
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +34,17 @@ def image_suffix(content: bytes) -> str | None:
     return next(matches, None)
 
 
+def has_image_suffix(name: str) -> bool:
+    """Return whether a file's name or path ends as an image's does."""
+    return _SUFFIXES.fullmatch(PurePosixPath(name).suffix) is not None
+
+
 def is_image(path: PurePosixPath, opener: Opener) -> bool:
     """Return whether a file is an image, by its suffix or else by its first bytes.
 
     A file that is named as an image counts even if it is damaged, so that the damage is reported.
     """
-    if _SUFFIXES.fullmatch(path.suffix):
+    if has_image_suffix(path.name):
         return True
     try:
         with opener() as stream:
@@ -50,40 +54,34 @@ def is_image(path: PurePosixPath, opener: Opener) -> bool:
 
 
 def read_image_files(files: Files, name: str) -> ImageSet:
-    """Return the images among the files as a set, with one warning about any other files."""
+    """Return every image among the files as a set, whatever the folders and other files are.
+
+    Stored uploads are read this way, so the rows of a given zip must never change.
+    """
     paths = [path for path, opener in files.items() if is_image(path, opener)]
-    others = sorted(files.keys() - set(paths))
     if not paths:
-        if not others:
-            raise DataError(f"{name} is empty: it holds no images.")
-        raise DataError(
-            f"{name} holds no images, only other files such as {others[0]}. "
-            "If one of those is the dataset, name that file."
-        )
-    if others:
+        raise no_images(files, name)
+    if others := sorted(files.keys() - set(paths)):
         logger.warning(
-            "Skipped %d file(s) in %s that are not images, such as %s.",
-            len(others),
-            name,
-            others[0],
+            f"Skipped {len(others):,} file(s) in {name} that are not images, such as {others[0]}."
         )
+    return read_paths(files, paths, name).with_labels(folder_labels(paths))
+
+
+def read_paths(files: Files, paths: Sequence[PurePosixPath], name: str) -> ImageSet:
+    """Return the image files at these paths as a set without labels."""
     source = FileSource(
         read=lambda row: read_whole(files[paths[row]]),
         describe=lambda row: f"{paths[row]} in {name}",
     )
-    return ImageSet(name, source, np.arange(len(paths)), _folder_labels(paths))
+    return ImageSet(name, source, np.arange(len(paths)))
 
 
-def _folder_labels(paths: Sequence[PurePosixPath]) -> NDArray[Any] | None:
-    """Return each file's label, which is its folder at the first level where the folders differ.
-
-    That need not be the top level, since an archive often wraps everything in one folder. There
-    are no labels if any file is outside every folder.
-    """
-    folders = [path.parent.parts for path in paths]
-    depth = min(map(len, folders))
-    if depth == 0:
-        return None
-    differing = (level for level in range(depth) if len({parts[level] for parts in folders}) > 1)
-    level = next(differing, depth - 1)
-    return np.array([parts[level] for parts in folders])
+def no_images(files: Files, name: str) -> DataError:
+    """Return the error for a folder or archive in which no file is an image."""
+    if not files:
+        return DataError(f"{name} is empty: it holds no images.")
+    return DataError(
+        f"{name} holds no images, only other files such as {min(files)}. "
+        "If one of those is the dataset, name that file."
+    )

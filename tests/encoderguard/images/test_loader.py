@@ -47,8 +47,9 @@ def test_hidden_files_are_ignored_and_other_non_images_get_one_warning(folder, c
     assert [record.getMessage()[:14] for record in caplog.records] == ["Skipped 2 file"]
 
 
-def test_a_glob_of_image_files_keeps_no_labels(folder):
-    assert_loads(f"{folder}/*/*.PNG", None)
+@pytest.mark.parametrize("pattern", ["*", "*/", "**", "**/*", "*/*.PNG", "**/*.PNG", "**/**/*"])
+def test_a_glob_gives_each_image_once_with_its_label(folder, pattern):
+    assert_loads(f"{folder}/{pattern}", NAMES)
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
