@@ -37,6 +37,7 @@ _Paths = Sequence[PurePosixPath]
 
 _EVERYTHING_BELOW = re.compile(r"\*\*(/\*)?/?$")
 _TAR_NAME = re.compile(r".+\.(tar(\.(gz|bz2|xz))?|tgz)")
+_SHARD_NAME = re.compile(r"shard|(?<!\d)0\d+\.t")
 _DATA_SUFFIX = re.compile(r"\.(parquet|arrow|tar|tgz|zip|np[yz])\b")
 _IMG2DATASET_RECORD = re.compile(r"\d{5,}(\.parquet|_stats\.json)")
 # More image files than this are a dataset themselves, and not the pictures of a dataset's card.
@@ -291,8 +292,8 @@ def _parquet_layout(listing: Listing, *, has_pictures: bool) -> Layout | None:
 
 def _tar_layout(listing: Listing, *, has_pictures: bool) -> Layout | None:
     paths = [path for path in listing.files if _TAR_NAME.fullmatch(path.name)]
-    if has_pictures:  # Only numbered tars are opened then, since another is likely a large backup.
-        paths = [path for path in paths if re.search(r"(?<!\d)0\d+\.t", path.name)]
+    if has_pictures:  # A tar that is not named as a shard or a part is likely a large backup.
+        paths = [p for p in paths if _SHARD_NAME.search(p.name) or parts.part_word(p.name)]
     return _sharded_layout(listing, "tar shards", paths, _read_tars)
 
 

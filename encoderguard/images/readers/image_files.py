@@ -35,8 +35,8 @@ def image_suffix(content: bytes) -> str | None:
 
 
 def has_image_suffix(name: str) -> bool:
-    """Return whether a file's name or path ends as an image's does."""
-    return _SUFFIXES.fullmatch(PurePosixPath(name).suffix) is not None
+    """Return whether a file's name ends as an image's does."""
+    return _SUFFIXES.fullmatch(name, max(name.rfind("."), 1)) is not None
 
 
 def is_image(path: PurePosixPath, opener: Opener) -> bool:

@@ -21,7 +21,8 @@ _SAMPLE_SUFFIXES = (".cls", ".json", ".txt")
 
 def _keys(path: PurePosixPath) -> tuple[str, str]:
     """Return a file's path without its last suffix, and as WebDataset's key, without any."""
-    return str(path.parent / path.stem), str(path.parent / path.name.split(".")[0])
+    folder = str(path).removesuffix(path.name)
+    return folder + path.stem, folder + path.name.partition(".")[0]
 
 
 def companions(listing: Listing, images: Sequence[PurePosixPath]) -> set[PurePosixPath]:

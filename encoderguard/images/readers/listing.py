@@ -121,8 +121,8 @@ def _folder_files(folder: Path, root: Path, omissions: Omissions) -> Files:
     def enters(sub: Path) -> bool:
         return not _in_system_folder(_relative(sub, root), omissions)
 
-    prefix = _relative(folder, root)
-    return {prefix / path: file for path, file in containers.list_folder(folder, enters).items()}
+    files, prefix = containers.list_folder(folder, enters), _relative(folder, root)
+    return {prefix / path: file for path, file in files.items()} if prefix.parts else files
 
 
 def list_folder(folder: Path, omissions: Omissions) -> Listing:

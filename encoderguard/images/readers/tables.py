@@ -34,10 +34,14 @@ def clean_labels(values: Sequence[Any]) -> list[Any]:
     """
     labels = [None if value == "" or value != value else value for value in values]
     if None in labels:  # pandas turns integers into floats if some are missing.
-        labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]
+        labels = list(map(_whole_number, labels))
     if set(labels) - {None} == {-1, 1}:
         return labels
     return [None if label == -1 else label for label in labels]
+
+
+def _whole_number(label: Any) -> Any:
+    return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 def parse_label(text: str) -> str | int:
@@ -51,6 +55,8 @@ def read_table(opener: Opener, suffix: str, name: str) -> tuple[list[str], list[
     with reported_as(DataError, f"Cannot read {name}"):
         rows = _read_rows(read_whole(opener), suffix.lower(), name)
         columns = list(dict.fromkeys(column for row in rows for column in row))
+    if not rows:
+        raise DataError(f"{name} has no rows.")
     if not (found := path_columns(columns)):
         raise DataError(f"{name} has no column `file_name` among: {', '.join(columns[:10])}.")
     paths = [str(row.get(found[0]) or "").strip() for row in rows]
@@ -59,8 +65,9 @@ def read_table(opener: Opener, suffix: str, name: str) -> tuple[list[str], list[
     values = [row.get(column) for row in rows]
     if any(isinstance(value, list | dict) for value in values):
         raise DataError(f"{name} has lists in its column `{column}`, and not one label in a row.")
-    is_csv = suffix.lower() in (".csv", ".tsv")
-    return paths, clean_labels([parse_label(text or "") for text in values] if is_csv else values)
+    if suffix.lower() in (".csv", ".tsv"):
+        return paths, clean_labels([parse_label(text or "") for text in values])
+    return paths, clean_labels(list(map(_whole_number, values)))
 
 
 def _read_rows(content: bytes, suffix: str, name: str) -> list[dict[str, Any]]:

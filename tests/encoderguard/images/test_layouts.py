@@ -245,6 +245,12 @@ def test_a_part_may_have_any_name_in_the_hubs_layouts(write):
         assert load_images(f"set#{part}").class_names() == [part]
 
 
+@pytest.mark.parametrize("name", ["train.tar", "shard1.tar", "data/000.tar"])
+def test_a_tar_is_not_replaced_by_its_cards_picture(write, name):
+    write({name: tar_of(PETS.class_files()), "card.png": FILES[0]})
+    assert load_images("set").class_names() == PETS.names
+
+
 def test_a_damaged_download_is_not_replaced_by_its_cards_picture(write):
     write({"data/train-00000-of-00001.parquet": b"version https://git-lfs", "card.png": FILES[0]})
     with pytest.raises(DataError, match=r"Cannot read set/data/train-00000-of-00001\.parquet"):
