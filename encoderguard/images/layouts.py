@@ -238,7 +238,7 @@ def _packed_layout(listing: Listing, pictures: int) -> Layout | None:
     finders: list[Callable[[Listing], Layout | None]] = [
         _cifar_layout,
         partial(_parquet_layout, has_pictures=pictures > 0),
-        partial(_tar_layout, has_pictures=pictures > 0),
+        partial(_tar_layout, pictures=pictures),
         _idx_layout,
     ]
     for find in finders:
@@ -290,10 +290,15 @@ def _parquet_layout(listing: Listing, *, has_pictures: bool) -> Layout | None:
     return _sharded_layout(listing, "Parquet files", paths, _read_parquet)
 
 
-def _tar_layout(listing: Listing, *, has_pictures: bool) -> Layout | None:
+def _tar_layout(listing: Listing, *, pictures: int) -> Layout | None:
     paths = [path for path in listing.files if _TAR_NAME.fullmatch(path.name)]
-    if has_pictures:  # A tar that is not named as a shard or a part is likely a large backup.
-        paths = [p for p in paths if _SHARD_NAME.search(p.name) or parts.part_word(p.name)]
+    # Beside image files, a tar is likely their backup or their download, and is slow to count.
+    if pictures > _MAX_CARD_PICTURES:
+        paths = [path for path in paths if _SHARD_NAME.search(path.name) and path.suffix == ".tar"]
+    elif pictures:
+        paths = [
+            path for path in paths if _SHARD_NAME.search(path.name) or parts.part_word(path.name)
+        ]
     return _sharded_layout(listing, "tar shards", paths, _read_tars)
 
 

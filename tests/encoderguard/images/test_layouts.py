@@ -272,6 +272,12 @@ def test_another_file_beside_photos_is_skipped_with_a_warning(write, caplog, oth
     assert warnings_of(caplog)[0].endswith(f"such as {min(other)}.")
 
 
+@pytest.mark.parametrize("name", ["train.tar.gz", "train.parquet"])
+def test_a_damaged_file_beside_many_photos_is_skipped(write, caplog, name):
+    assert len(load_images(write({f"{n}.png": FILES[0] for n in range(21)} | {name: b"x"}))) == 21
+    assert warnings_of(caplog)[0].endswith(f"such as {name}.")
+
+
 def test_a_glob_of_whole_datasets_joins_their_training_parts(write):
     batch = pickle.dumps({"data": np.zeros((1, 3072), np.uint8), "labels": [4]})
     write({f"{name}/{file}": batch for name in "ab" for file in ("data_batch_1", "test_batch")})
