@@ -1,9 +1,10 @@
 """The interface that every encoder has, whether PyTorch or ONNX Runtime runs it."""
 
 import hashlib
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from encoderguard.images.preprocessing import Preprocessing, in_batches
 from encoderguard.images.scratch import scratch_array
 from encoderguard.progress import Progress, silent
 from encoderguard.storage.records import canonical_json
+
+logger = logging.getLogger(__name__)
 
 
 def normalise(images: Tensor, preprocessing: Preprocessing) -> Tensor:
@@ -74,6 +77,11 @@ class Encoder(ABC):
             digest.update(part)
         return digest.hexdigest()
 
+    @cached_property
+    def depends_on_batch(self) -> bool:
+        """Whether an image's embedding changes with the other images that are run beside it."""
+        return False
+
     def embed(
         self, images: ImageSet | list[Pixels] | Pixels, progress: Progress = silent
     ) -> Floats:
@@ -112,10 +120,22 @@ class Encoder(ABC):
     def check(self) -> None:
         """Raise `EncoderError` if the encoder fails on four trial images, or embeds them all alike.
 
-        This refuses a broken encoder before any work is spent on it.
+        This refuses a broken encoder before any work is spent on it. An encoder whose answers
+        depend on their batch gets a warning.
         """
         side = self.spec.preprocessing.input_size
         noise = np.random.default_rng(0).integers(0, 256, (side, side, 3), dtype=np.uint8)
         images = [noise, np.sort(noise, axis=0), np.zeros_like(noise), np.full_like(noise, 255)]
         with reported_as(EncoderError, f"{self.name} does not run on {side}×{side} images"):
             require_informative(self.embed(images), self.name)
+            if self.depends_on_batch:
+                _warn_of_batch_dependence(self.name)
+
+
+@cache  # One warning is enough for an encoder that a command checks several times.
+def _warn_of_batch_dependence(name: str) -> None:
+    logger.warning(
+        f"The answers of {name} depend on their batch, and only `serve` runs each image alone. "
+        "`encoderguard import BUNDLE --out NEW` writes a bundle that always does, "
+        "with a new identity."
+    )

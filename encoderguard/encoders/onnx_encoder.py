@@ -1,10 +1,11 @@
 """Encoders that ONNX Runtime runs. Their architecture can be anything that exports to ONNX."""
 
+import copy
 import logging
 import math
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from encoderguard.arrays import Floats, Pixels
 from encoderguard.devices import onnx_cuda_options
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.trials import FP32_TOLERANCE, one_by_one, relative_distance, trial_images
 from encoderguard.errors import EncoderError, reported_as, summarise_error
 from encoderguard.images.preprocessing import Preprocessing
 
@@ -59,9 +61,20 @@ class OnnxNetwork:
             raise RuntimeError("ONNX Runtime cannot load the libraries of its CUDA provider")
         self.device = device
         self._input = self.session.get_inputs()[0]
+        size = self._input.shape[0]
+        self.fixed_batch_size = size if isinstance(size, int) else None
+        self._set_normalisation(preprocessing)
+
+    def _set_normalisation(self, preprocessing: Preprocessing) -> None:
         mean, std = (np.reshape(v, (3, 1, 1)) for v in (preprocessing.mean, preprocessing.std))
         self._scale = (1 / (255 * std)).astype(np.float32)
         self._shift = (mean / std).astype(np.float32)
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
+        """Return a network that shares this one's session, and normalises images in another way."""
+        network = copy.copy(self)
+        network._set_normalisation(preprocessing)
+        return network
 
     def __call__(self, pixels: Pixels) -> Floats:
         """Return the N×d embeddings of uint8 N×H×W×3 images at the input size."""
@@ -77,8 +90,8 @@ class OnnxNetwork:
         batch = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
         batch *= self._scale
         batch -= self._shift
-        batch_size = self._input.shape[0]
-        if not isinstance(batch_size, int):
+        batch_size = self.fixed_batch_size
+        if batch_size is None:
             return [{self._input.name: batch}]
         runs = math.ceil(len(batch) / batch_size)
         padded = batch[np.arange(runs * batch_size) % len(batch)]
@@ -106,6 +119,19 @@ class OnnxEncoder(Encoder):
                     raise
                 self.network = OnnxNetwork(model, spec.preprocessing)
                 _warn_of_cpu(name, str(device), summarise_error(error))
+
+    @cached_property
+    @override
+    def depends_on_batch(self) -> bool:
+        """Whether trial images get other answers together than alone.
+
+        They do in a graph that is quantised dynamically, or whose batch norms are in training mode.
+        """
+        if self.network.fixed_batch_size == 1:
+            return False
+        images = trial_images(self.spec.preprocessing.input_size)
+        together, alone = self.network(images), one_by_one(self.network, images)
+        return relative_distance(together, alone) > FP32_TOLERANCE
 
     @override
     def weights(self) -> bytes:

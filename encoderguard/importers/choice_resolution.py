@@ -1,15 +1,19 @@
 """Answering a source's open questions: by assuming, by asking the user, or by trying candidates."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from encoderguard.errors import EncoderError
 from encoderguard.importers.choices import Choices, Question, as_flag
+from encoderguard.importers.guess_errors import GuessErrors
 from encoderguard.importers.sources.source import Source
 from encoderguard.importers.verification import Expectation
 from encoderguard.progress import Progress
+
+_Guesses: TypeAlias = dict[str, Any]
 
 _TRIAL_IMAGES = 4
 _MIN_ERROR = 1e-7  # An error this small is float32's own, so no guess can improve on it.
@@ -18,7 +22,9 @@ _MAX_PASSES = 3
 _LARGEST_EFFECT_FIRST = (
     "onnx_output",
     "head",
+    "feature_axis",
     "pool",
+    "leading_tokens",
     "attention_heads",
     "head_activation",
     "max_pool",
@@ -32,6 +38,8 @@ _LARGEST_EFFECT_FIRST = (
     "crop_rounding",
     "unit_length",
 )
+# An ONNX output can be judged only with its best pooling, and one run serves every combination.
+_TRIED_TOGETHER = ("onnx_output", "feature_axis", "pool", "leading_tokens")
 
 
 def fill_in_choices(source: Source, choices: Choices) -> tuple[Choices, list[Question]]:
@@ -61,21 +69,30 @@ def find_by_trying(
 ) -> Choices:
     """Return the choices whose embeddings of the first few images are closest to those expected.
 
-    This varies one open question at a time, and keeps each answer that brings them closer.
+    The first image alone usually settles every question, so the search starts with it.
     """
-    trial = expectation.first(_TRIAL_IMAGES)
-    errors: dict[Choices, float] = {}
+    errors = GuessErrors(source, expectation)
+    best: _Guesses = {}
+    for images in sorted({1, min(_TRIAL_IMAGES, len(expectation.images))}):
+        best = _improve(source, given, best, partial(errors.mean, images=images), progress)
+    choices = fill_in_choices(source, replace(given, **best))[0]
+    # A guess may answer a question that a later guess has closed.
+    unasked = best.keys() - {question.field for question in source.questions(choices)}
+    return replace(choices, **dict.fromkeys(unasked))
 
-    def error_of(guesses: dict[str, Any]) -> float:
-        choices = fill_in_choices(source, replace(given, **guesses))[0]
-        if choices not in errors:
-            try:
-                errors[choices] = trial.compare(source.build(choices)).error
-            except EncoderError:
-                errors[choices] = math.inf  # If the best fails too, its error is raised later.
-        return errors[choices]
 
-    best: dict[str, Any] = {}
+def _improve(
+    source: Source,
+    given: Choices,
+    best: _Guesses,
+    mean_error: Callable[..., float],
+    progress: Progress,
+) -> _Guesses:
+    """Vary one open question at a time, and keep each answer that lowers `GuessErrors.mean`."""
+
+    def error_of(guesses: _Guesses, limit: float = math.inf) -> float:
+        return mean_error(fill_in_choices(source, replace(given, **guesses))[0], limit=limit)
+
     for number in range(1, _MAX_PASSES + 1):
         # A guess can open more questions, so each pass lists the open ones again.
         opened = [question.field for question in fill_in_choices(source, replace(given, **best))[1]]
@@ -84,22 +101,34 @@ def find_by_trying(
         for done, field in enumerate(fields):
             progress(f"Trying settings, pass {number}", done + 1, len(fields))
             for guesses in _variations(source, given, best, field, later=fields[done + 1 :]):
-                if error_of(best) > _MIN_ERROR and error_of(guesses) < error_of(best) - _MIN_GAIN:
+                limit = error_of(best) - _MIN_GAIN
+                if error_of(best) > _MIN_ERROR and error_of(guesses, limit) < limit:
                     best = guesses
         if best == before or error_of(best) <= _MIN_ERROR:
             break
-    return fill_in_choices(source, replace(given, **best))[0]
+    return best
 
 
 def _variations(
-    source: Source, given: Choices, best: dict[str, Any], field: str, later: list[str]
-) -> Iterator[dict[str, Any]]:
+    source: Source, given: Choices, best: _Guesses, field: str, later: list[str]
+) -> Iterator[_Guesses]:
     """Yield the best guesses with each candidate for `field`, with and without the `later` guesses.
 
     Those later guesses may only have been making up for a wrong value of this field.
     """
-    for dropped in ({field}, {field, *later}):
+    together = _TRIED_TOGETHER[_TRIED_TOGETHER.index(field) :] if field in _TRIED_TOGETHER else ()
+    for dropped in ({field, *together}, {field, *together, *later}):
         kept = {name: value for name, value in best.items() if name not in dropped}
-        for question in fill_in_choices(source, replace(given, **kept))[1]:
-            if question.field == field:
-                yield from (kept | {field: value} for value in question.candidates)
+        yield from _combinations(source, given, kept, together or (field,))
+
+
+def _combinations(
+    source: Source, given: Choices, kept: _Guesses, fields: tuple[str, ...]
+) -> Iterator[_Guesses]:
+    """Yield the kept guesses with each combination of candidates for the open ones of `fields`."""
+    opened = fill_in_choices(source, replace(given, **kept))[1]
+    if (question := next((each for each in opened if each.field in fields), None)) is None:
+        yield kept
+        return
+    for value in question.candidates:
+        yield from _combinations(source, given, kept | {question.field: value}, fields)

@@ -17,6 +17,7 @@ NORMALISATIONS = {
     "cifar10-narrow": "0.4914,0.4822,0.4465/0.2023,0.1994,0.201",
     "cifar100": "0.5071,0.4865,0.4409/0.2673,0.2564,0.2762",
     "clip": "0.48145466,0.4578275,0.40821073/0.26862954,0.26130258,0.27577711",
+    "0-255": f"0/{1 / 255}",
 }
 # Common ratios of `input_size` to `resize`: the usual one, timm's others, and torchvision's.
 _CROP_SHARES = (0.875, 0.9, 0.95, 0.965)
@@ -57,19 +58,27 @@ class Choices:
     head_activation: str | None = None
     unit_length: bool | None = None
     onnx_output: str | None = None
+    feature_axis: str | None = None
+    leading_tokens: int | None = None
 
     def answered(self) -> dict[str, Any]:
         """Return the settings that are not open, by name."""
         return {field: value for field, value in asdict(self).items() if value is not None}
 
-    def preprocessing_questions(self, *, like_transformers: bool) -> Iterator[Question]:
+    def preprocessing_questions(
+        self, *, like_transformers: bool, normalisation: Question | None = None
+    ) -> Iterator[Question]:
         """Yield the questions about normalising, scaling and cropping to the chosen input size.
 
         With `like_transformers`, the crop is assumed to be rounded as transformers rounds it.
+        `normalisation` replaces the usual question, for a model that shows its input's range.
         """
         assert self.input_size is not None
-        hint = f"{', '.join(NORMALISATIONS)}, or MEAN/STD; MoCo, SimSiam and DINO use imagenet"
-        yield Question("normalisation", list(NORMALISATIONS), hint)
+        hint = (
+            f"{', '.join(NORMALISATIONS)}, or MEAN/STD; none gives pixels from 0 to 1, "
+            "and MoCo, SimSiam and DINO use imagenet"
+        )
+        yield normalisation or Question("normalisation", list(NORMALISATIONS), hint)
         size = self.input_size
         yield Question("squash", [False, True])
         is_whole = self.squash or size <= _MAX_UNCROPPED_SIZE or size > 384

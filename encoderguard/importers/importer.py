@@ -6,13 +6,14 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.importers.choice_resolution import assume_or_ask, find_by_trying
 from encoderguard.importers.choices import Choices, as_flag
+from encoderguard.importers.sources.checkpoints import CheckpointSource
 from encoderguard.importers.sources.detection import open_source
 from encoderguard.importers.sources.source import Source
 from encoderguard.importers.verification import Agreement, Expectation
 from encoderguard.progress import Progress
 
-# The flags that are accepted without a question, by any source that has questions at all.
-_ALWAYS_UNDERSTOOD = {"arch", "prefix", "position_scaling", "head_activation"}
+# The flags that find the backbone in a checkpoint. No question is asked about them.
+_LOCATING_FLAGS = {"arch", "prefix"}
 
 
 @dataclass(frozen=True)
@@ -37,31 +38,40 @@ def import_checkpoint(
     does not match is refused. Without one, they are assumed, or asked for in an `EncoderError`.
     """
     source, known = open_source(location, given, is_checked=expectation is not None)
+    if not isinstance(source, CheckpointSource):
+        _refuse_flags(source, given, _LOCATING_FLAGS)
     with reported_as(EncoderError, f"Cannot import {location}"):
         if expectation is None:
             choices = assume_or_ask(source, known)
         else:
             choices = find_by_trying(source, known, expectation, progress)
-        _refuse_inapplicable_flags(source, given, choices)
-        encoder = source.build(choices)
+        asked = {question.field for question in source.questions(choices)}
+        _refuse_flags(source, given, given.answered().keys() - asked - _LOCATING_FLAGS)
+        encoder, findings = source.build(choices), source.findings(choices)
+        advice = "which must run in eval mode"
+        if encoder.depends_on_batch:
+            from encoderguard.importers.sources.onnx_graphs import with_each_image_alone
+
+            encoder, advice = with_each_image_alone(encoder), "which must run each image alone"
+            findings["batch"] = "the answers depend on their batch, so each image is run alone"
     encoder.check()
     inferred = [as_flag(f, v) for f, v in choices.answered().items() if f not in given.answered()]
     agreement = expectation.compare(encoder, progress) if expectation else None
     if agreement and agreement.fault:
         closest = f" The closest settings were {' '.join(inferred)}." if inferred else ""
+        if encoder.spec.library != "onnx":
+            advice += ", or export it to ONNX"
         raise EncoderError(
             f"{location} does not match --expect: {agreement.fault}.{closest} Compare them with "
-            "your code, which must run in eval mode, or export it to ONNX. Nothing was written."
+            f"your code, {advice}. Nothing was written."
         )
-    return ImportResult(encoder, source.findings(choices), inferred, agreement)
+    return ImportResult(encoder, findings, inferred, agreement)
 
 
-def _refuse_inapplicable_flags(source: Source, given: Choices, choices: Choices) -> None:
-    """Refuse a flag that has no effect on this source, or the user would believe that it had."""
-    asked = {question.field for question in source.questions(choices)}
-    understood = asked | _ALWAYS_UNDERSTOOD if asked else set()
+def _refuse_flags(source: Source, given: Choices, without_effect: set[str]) -> None:
+    """Refuse a given flag that has no effect, or the user would believe that it had one."""
     for field, value in given.answered().items():
-        if field not in understood:
+        if field in without_effect:
             raise EncoderError(
                 f"{as_flag(field, value)} does not apply to {source.name}. Leave it out."
             )

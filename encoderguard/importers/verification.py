@@ -1,6 +1,7 @@
 """Comparing an imported encoder with embeddings from the user's own code."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,16 @@ class Agreement:
     """The lowest cosine, over the images, between the imported and the expected embedding."""
     length_ratio: float
     """The ratio of an imported embedding's length to the expected one's that is furthest from 1."""
+
+    @classmethod
+    def between(cls, found: Floats, expected: Floats) -> Self:
+        """Measure how closely N×d embeddings match the N×d that were expected."""
+        found, expected = found.astype(np.float64), expected.astype(np.float64)
+        cosines = row_cosines(found, expected).clip(max=1)
+        lengths = np.linalg.norm(found, axis=1).clip(1e-30)
+        expected_lengths = np.linalg.norm(expected, axis=1).clip(1e-30)
+        ratio = float(max(lengths / expected_lengths, key=lambda ratio: abs(ratio - 1)))
+        return cls(len(found), float(cosines.mean()), float(cosines.min()), ratio)
 
     @property
     def error(self) -> float:
@@ -60,10 +71,6 @@ class Expectation:
                 "images. Give one row for each, in the order of their paths."
             )
 
-    def first(self, count: int) -> "Expectation":
-        """Return the expectation for the first `count` images alone."""
-        return Expectation(self.images.select(slice(count)), self.embeddings[:count])
-
     def compare(self, encoder: Encoder, progress: Progress = silent) -> Agreement:
         """Embed the images with the encoder, and measure how closely the embeddings match."""
         if encoder.spec.dimension != self.embeddings.shape[1]:
@@ -71,9 +78,4 @@ class Expectation:
                 f"--expect has dimension {self.embeddings.shape[1]}, and the import "
                 f"{encoder.spec.dimension}. Check --head and --pool."
             )
-        found = encoder.embed(self.images, progress)
-        cosines = row_cosines(found, self.embeddings)
-        lengths = np.linalg.norm(found, axis=1).clip(1e-30)
-        expected_lengths = np.linalg.norm(self.embeddings, axis=1).clip(1e-30)
-        ratio = float(max(lengths / expected_lengths, key=lambda ratio: abs(ratio - 1)))
-        return Agreement(len(found), float(cosines.mean()), float(cosines.min()), ratio)
+        return Agreement.between(encoder.embed(self.images, progress), self.embeddings)

@@ -2,19 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
-import numpy as np
-from PIL import Image
-
-from encoderguard.arrays import Floats, Pixels
+from encoderguard.arrays import Pixels
 from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.trials import (
+    FP32_TOLERANCE,
+    Network,
+    one_by_one,
+    relative_distance,
+    trial_images,
+)
 
-Network: TypeAlias = Callable[[Pixels], Floats]
-"""A function from prepared images, N×S×S×3 at the input size S, to embeddings, N×d."""
+__all__ = [
+    "TOLERANCES",
+    "Engine",
+    "Int8Cost",
+    "Network",
+    "one_by_one",
+    "relative_distance",
+    "require_agreement",
+    "trial_images",
+]
 
 # How far an engine's answer may be from the encoder's own, as a share of that answer's length.
-TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
+TOLERANCES = {"fp32": FP32_TOLERANCE, "fp16": 2e-2}
 
 
 @dataclass(frozen=True)
@@ -45,32 +56,6 @@ class Engine:
     """A hash of whatever decides an int8 engine's answers."""
     cost: Int8Cost | None = None
     """The accuracy that an int8 engine loses."""
-
-
-def trial_images(side: int) -> Pixels:
-    """Return three fixed images, 3×`side`×`side`×3, for checking and timing a network.
-
-    They are patches of colour at three scales, which a network treats more like photos than noise.
-    """
-    random = np.random.default_rng(0)
-    grids = [random.integers(0, 256, (cells, cells, 3), dtype=np.uint8) for cells in (3, 9, 27)]
-    return np.stack([np.asarray(Image.fromarray(grid).resize((side, side))) for grid in grids])
-
-
-def relative_distance(found: Floats, expected: Floats) -> float:
-    """Return the largest distance between matching rows, as a share of the expected row's length.
-
-    It is infinite if the shapes differ, or if `found` is not finite.
-    """
-    if found.shape != expected.shape or not np.isfinite(found).all():
-        return np.inf
-    lengths = np.linalg.norm(expected, axis=1).clip(np.finfo(np.float32).tiny)
-    return float(np.max(np.linalg.norm(found - expected, axis=1) / lengths))
-
-
-def one_by_one(network: Network, images: Pixels) -> Floats:
-    """Return the N×d embeddings of N prepared images, each run in a batch of its own."""
-    return np.concatenate([network(image[None]) for image in images])
 
 
 def require_agreement(network: Network, encoder: Encoder, precision: str) -> None:

@@ -13,18 +13,11 @@ from encoderguard.devices import resolve_device
 from encoderguard.encoders.encoder import Encoder, normalise
 from encoderguard.encoders.onnx_encoder import OnnxEncoder, OnnxNetwork
 from encoderguard.encoders.torch_encoder import TorchEncoder
+from encoderguard.encoders.trials import Network
 from encoderguard.errors import EncoderError, summarise_error
 from encoderguard.images.image_set import ImageSet
 from service.engines.autotune import choose_batch_size, fastest_one_thread_network
-from service.engines.engine import (
-    TOLERANCES,
-    Engine,
-    Network,
-    one_by_one,
-    relative_distance,
-    require_agreement,
-    trial_images,
-)
+from service.engines.engine import Engine, require_agreement
 from service.engines.fast_resize import prepare_quickly
 from service.engines.onnx_export import onnx_model
 from service.settings import EngineSettings
@@ -47,13 +40,19 @@ def start_engine(
     """Start the engine that the settings ask for, or the int8 engine if there is a `calibration`.
 
     Where they leave the choice open, it tries fp16 on CUDA and ONNX Runtime on a CPU, and falls
-    back to torch in fp32.
+    back to torch in fp32. If the encoder's answers depend on their batch, each image is run alone.
     """
     if calibration is not None:
-        return _start_int8(encoder, settings, calibration)
-    if isinstance(encoder, OnnxEncoder):
-        return _start_onnx_bundle(encoder, settings)
-    assert isinstance(encoder, TorchEncoder)
+        engine = _start_int8(encoder, settings, calibration)
+    elif isinstance(encoder, OnnxEncoder):
+        engine = _start_onnx_bundle(encoder, settings)
+    else:
+        assert isinstance(encoder, TorchEncoder)
+        engine = _start_torch_bundle(encoder, settings)
+    return replace(engine, batch_size=1) if encoder.depends_on_batch else engine
+
+
+def _start_torch_bundle(encoder: TorchEncoder, settings: EngineSettings) -> Engine:
     is_cuda = encoder.device.type == "cuda"
     if settings.precision == "fp16" or (is_cuda and settings.precision == "auto"):
         fast = _try_fp16(encoder, settings)
@@ -119,16 +118,11 @@ def _start_onnx_bundle(encoder: OnnxEncoder, settings: EngineSettings) -> Engine
             f"{encoder.name} is an ONNX bundle, which runs in neither torch nor fp16. "
             "Leave out --engine and --precision."
         )
-    network, images = encoder.network, trial_images(encoder.spec.preprocessing.input_size)
+    network = encoder.network
     if network.device.type == "cuda":
-        engine = _basic_engine(network, encoder, settings, "onnx", str(network.device))
-    else:
-        one_thread = fastest_one_thread_network(encoder.weights(), encoder)
-        engine = _onnx_engine(network, one_thread, encoder, settings)
-    if relative_distance(network(images), one_by_one(network, images)) > TOLERANCES["fp32"]:
-        logger.warning("The model's answers depend on their batch, so each image is run alone.")
-        return replace(engine, batch_size=1)
-    return engine
+        return _basic_engine(network, encoder, settings, "onnx", str(network.device))
+    one_thread = fastest_one_thread_network(encoder.weights(), encoder)
+    return _onnx_engine(network, one_thread, encoder, settings)
 
 
 def _onnx_engine(

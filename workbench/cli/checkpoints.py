@@ -58,7 +58,7 @@ def import_(
         str | None,
         _name_option(
             "Pixel normalisation: imagenet, none, half, "
-            "cifar10, cifar10-narrow, cifar100, clip, or MEAN/STD."
+            "cifar10, cifar10-narrow, cifar100, clip, 0-255, or MEAN/STD."
         ),
     ] = None,
     resize: Annotated[
@@ -100,6 +100,14 @@ def import_(
     onnx_output: Annotated[
         str | None, _name_option("The output of an ONNX model that holds the embeddings.")
     ] = None,
+    feature_axis: Annotated[
+        Literal["first", "last"] | None,
+        typer.Option(help="Where an ONNX output has its features: first in N×d×T, last in N×T×d."),
+    ] = None,
+    leading_tokens: Annotated[
+        int | None,
+        _count_option("An ONNX output's class and register tokens, which --pool avg skips.", 0),
+    ] = None,
     seed: options.UnusedSeed = 0,
     force: options.Force = False,
     as_json: options.AsJson = False,
@@ -138,6 +146,8 @@ def import_(
         head_activation=head_activation,
         unit_length=unit_length,
         onnx_output=onnx_output,
+        feature_axis=feature_axis,
+        leading_tokens=leading_tokens,
     )
     expectation = None if check is None or expect is None else (check, expect)
     with run_with_progress(force=force) as run:

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.trials import Network
+from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.importers.choices import Choices, Question
 
 
@@ -24,6 +26,14 @@ class Source(ABC):
     @abstractmethod
     def build(self, choices: Choices) -> Encoder:
         """Build the encoder on the CPU, from choices that answer every question."""
+
+    def trial_network(self, choices: Choices) -> tuple[Preprocessing, Network]:
+        """Return the preprocessing and the network that `build` would give, for trying a guess.
+
+        A source that is slow to build overrides this.
+        """
+        encoder = self.build(choices)
+        return encoder.spec.preprocessing, encoder.embed_prepared
 
     @abstractmethod
     def findings(self, choices: Choices) -> dict[str, str]:

@@ -16,7 +16,8 @@ from service.engines.cache import cached
 from service.engines.engine import TOLERANCES, one_by_one, relative_distance
 from service.engines.selection import start_engine
 from service.settings import EngineSettings
-from tests.harness.samples import pixels_of
+from tests.harness.onnx_models import batch_dependent_bundle
+from tests.harness.samples import linear_onnx_bundle, pixels_of
 
 IMAGES = pixels_of(load_images("sample[-16:]"))
 
@@ -79,6 +80,15 @@ def test_int8_reports_what_it_costs_and_depends_on_its_calibration(encoder, sett
     reordered = start_engine(encoder, settings, calibration.select(slice(None, None, -1)))
     other = start_engine(encoder, settings, load_images("sample[:32]"))
     assert reordered.calibration == engine.calibration != other.calibration
+
+
+@pytest.mark.parametrize("calibration", [None, load_images("sample[:16]")])
+@pytest.mark.parametrize(("write", "size"), [(batch_dependent_bundle, 1), (linear_onnx_bundle, 8)])
+def test_only_a_bundle_that_depends_on_its_batch_is_served_one_image_at_a_time(
+    settings, tmp_path, calibration, write, size
+):
+    encoder = load_encoder(write(tmp_path / "bundle"))
+    assert start_engine(encoder, replace(settings, max_batch=8), calibration).batch_size == size
 
 
 def test_a_damaged_or_unwritable_cache_is_only_slower(tmp_path, caplog):

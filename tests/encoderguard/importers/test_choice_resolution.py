@@ -1,0 +1,74 @@
+"""What `import --check` finds, and how much work it spends on the search."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+from torchvision import transforms
+
+from encoderguard.encoders.torch_encoder import TorchEncoder
+from tests.harness.checkpoints import PHOTOS, checking, own_embeddings, randomised, resnet
+from tests.harness.onnx_models import export
+
+HALF = transforms.Normalize(0.5, 0.5)
+
+
+def recorded(monkeypatch, owner, method):
+    """Return a list that gets the arguments of each call of a method, which still runs."""
+    calls, original = [], getattr(owner, method)
+
+    def record(self, *arguments, **options):
+        calls.append(arguments)
+        return original(self, *arguments, **options)
+
+    monkeypatch.setattr(owner, method, record)
+    return calls
+
+
+def test_an_onnx_search_loads_the_weights_twice_and_runs_few_images(cli, tmp_path, monkeypatch):
+    layer = randomised(nn.Conv2d(3, 24, 8, stride=8)).requires_grad_(False)
+
+    def forward(images):
+        return layer(images).amax((2, 3)), layer(images).relu().flatten(2).transpose(1, 2)
+
+    model = export(forward)
+    expected = own_embeddings(lambda x: forward(x)[1].mean(1), 32, 36, HALF, "bilinear")
+    sessions = recorded(monkeypatch, onnxruntime.InferenceSession, "__init__")
+    runs = recorded(monkeypatch, onnxruntime.InferenceSession, "run")
+    report = cli.json("import", model, "--out", "bundle", *checking(tmp_path, expected))
+    assert report["check"]["least_cosine"] == pytest.approx(1, abs=1e-9)
+    assert sum(len(content) > layer.weight.nbytes for content, *_ in sessions) == 2
+    assert sum(len(feed.get("eg_images", ())) for _, feed in runs) < 50
+
+
+@pytest.mark.slow
+def test_a_checkpoint_search_runs_few_images(cli, tmp_path, monkeypatch):
+    network = resnet(stem_padding=1)
+    torch.save(network.state_dict(), "saved.pt")
+    expected = own_embeddings(lambda x: nn.functional.normalize(network(x)), 32, 36, HALF)
+    flags = ["--input-size", 32, "--stem-padding", 1, "--no-max-pool"]
+    runs = recorded(monkeypatch, TorchEncoder, "_forward")
+    report = cli.json(
+        "import", "saved.pt", "--out", "bundle", *flags, *checking(tmp_path, expected)
+    )
+    assert report["check"]["least_cosine"] == pytest.approx(1, abs=1e-9)
+    assert sum(len(pixels) for (pixels,) in runs) < 40
+
+
+def test_a_setting_that_the_first_image_cannot_show_is_found_from_the_others(cli, tmp_path):
+    layer = randomised(nn.Conv2d(3, 24, 8, stride=8)).requires_grad_(False)
+    model = export(lambda images: layer(images).relu().flatten(1))
+    flags = checking(tmp_path, [])
+    # The square photo becomes the first, and squashing leaves it as it is.
+    squashed = [photo.resize((32, 32)) for photo in (PHOTOS[2], *PHOTOS[:2])]
+    (tmp_path / "photos/2.png").rename(tmp_path / "photos/0-square.png")
+    images = torch.stack([HALF(transforms.ToTensor()(photo)) for photo in squashed])
+    np.save(tmp_path / "expected.npy", layer(images).relu().flatten(1))
+    assert "--squash" in cli.json("import", model, "--out", "bundle", *flags)["settled"]
+
+
+@pytest.mark.parametrize("flag", ["--position-scaling plain", "--head-activation relu"])
+def test_a_checkpoint_refuses_a_flag_that_cannot_affect_it(refuses, flag):
+    torch.save(resnet().state_dict(), "saved.pt")
+    assert f"{flag} does not apply" in refuses("saved.pt", "--normalisation", "none", *flag.split())
