@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -32,21 +33,32 @@ def download(repository: str) -> Path:
 
 
 def read_pretrained(folder: Path, *, name: str, device: torch.device) -> TorchEncoder:
-    """Load a `save_pretrained` folder. Its `config.json` tells which library wrote it."""
+    """Load a `save_pretrained` folder whose weights are safetensors."""
     with reported_as(EncoderError, f"Cannot load {name}"):
-        config = json.loads((folder / "config.json").read_bytes())
         shards = sorted(folder.glob("model*.safetensors"))
         if not shards:
-            raise ValueError("it has no model.safetensors, and pickled weights are never loaded")
+            raise ValueError(
+                "it has no model.safetensors, and pickled weights are never loaded as an encoder; "
+                "`encoderguard import` makes a bundle from a pytorch_model.bin"
+            )
         tensors = {
             key: tensor
             for shard in shards
             for key, tensor in safetensors.torch.load_file(shard).items()
         }
+    return build_pretrained(folder, tensors, name=name, device=device)
+
+
+def build_pretrained(
+    folder: Path, tensors: Mapping[str, torch.Tensor], *, name: str, device: torch.device
+) -> TorchEncoder:
+    """Build a `save_pretrained` folder's model. Its `config.json` tells which library wrote it."""
+    with reported_as(EncoderError, f"Cannot load {name}"):
+        config = json.loads((folder / "config.json").read_bytes())
         if "architecture" in config:
             from encoderguard.encoders import timm_models
 
-            spec, tensors = timm_models.convert(config, tensors)
+            spec, tensors = timm_models.convert(config, tensors, name)
         elif "model_type" in config:
             from encoderguard.encoders import transformers_models
 

@@ -11,7 +11,7 @@ from encoderguard.encoders.spec import HeadLayer
 from encoderguard.errors import EncoderError
 from encoderguard.importers.backbones.search import LocatedBackbone
 from encoderguard.importers.choices import Question
-from encoderguard.importers.state_dicts import Tensors
+from encoderguard.importers.state_dicts import Tensors, without_wrappers
 
 NO_HEAD = "none"
 """The value of `--head` that keeps no head."""
@@ -47,7 +47,7 @@ class ProjectionHead:
 
     def __init__(self, located: LocatedBackbone, names: str) -> None:
         """Chain the comma-separated modules in `names`. Raises `EncoderError` unless they fit."""
-        self.modules = [_full_name(located, name.strip()) for name in names.split(",")]
+        self.modules = [_full_name(located, name) for name in names.split(",")]
         self._layers = [layer for name in self.modules for layer in _layers(located.extras[name])]
         self.input_width, self.width = self._layers[0].shape[-1], self._layers[-1].shape[0]
         pairs = pairwise(self._layers)
@@ -91,8 +91,9 @@ class ProjectionHead:
 def head_question(located: LocatedBackbone) -> Question:
     """Return the question of which head to keep, whose candidates are the modules that fit.
 
-    No head is assumed, unless the backbone is often given one. Then an only module with `proj` in
-    its name is assumed, and the user is asked about any others.
+    A known projection, such as CLIP's, is assumed. Otherwise no head is, unless the backbone is
+    often given one. Then an only module with `proj` in its name is assumed, and the user is asked
+    about any others.
     """
     # DINO's heads end in a weight-normed `last_layer`, and only training uses them.
     names = [n for n, keys in located.extras.items() if not any("last_layer" in k for k in keys)]
@@ -101,6 +102,8 @@ def head_question(located: LocatedBackbone) -> Question:
         with suppress(EncoderError):
             ProjectionHead(located, candidate)
             fitting.append(candidate)
+    if located.projection in fitting:
+        return Question("head", list(dict.fromkeys([located.projection, *fitting, NO_HEAD])))
     if not fitting or not located.backbone.is_often_given_a_head:
         return Question("head", [NO_HEAD, *fitting])
     if len(names) == 1 and "proj" in names[0]:
@@ -110,6 +113,7 @@ def head_question(located: LocatedBackbone) -> Question:
 
 
 def _full_name(located: LocatedBackbone, name: str) -> str:
+    name = without_wrappers(name.strip())
     found = [module for module in located.extras if f".{module}".endswith(f".{name}")]
     if name not in found and len(found) != 1:
         others = ", ".join([*located.extras, NO_HEAD])

@@ -33,6 +33,10 @@ class Backbone(ABC):
     """Whether the weights have the names that the transformers library gives them."""
     is_often_given_a_head = False
     """Whether a head beside the backbone may well be part of the embedding, as with DINOv2."""
+    classifiers: tuple[str, ...] = ()
+    """How the names of the extras start that the architecture itself calls its classifier."""
+    projection: str | None = None
+    """The module among the extras that is known to be part of the embedding, as with CLIP."""
 
     @abstractmethod
     def questions(self, choices: Choices, head_input: int | None) -> Iterator[Question]:
@@ -49,3 +53,7 @@ class Backbone(ABC):
     def head_inputs(self) -> set[int]:
         """Return the widths that the backbone's poolings give, one of which a head must take."""
         return {self.width}
+
+    def caveats(self, choices: Choices) -> dict[str, str]:
+        """Return what the user must know of the backbone besides its description, by subject."""
+        return {}

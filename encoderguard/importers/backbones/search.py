@@ -5,19 +5,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from encoderguard.encoders import timm_models
 from encoderguard.encoders.architectures import ARCHITECTURES
 from encoderguard.errors import EncoderError
 from encoderguard.importers.backbones.backbone import Backbone
 from encoderguard.importers.backbones.named_architectures import NamedArchitecture, NamedBackbone
 from encoderguard.importers.backbones.resnets import RESNET_KEY, ResNet
-from encoderguard.importers.backbones.vits import VIT_KEY, Vit
+from encoderguard.importers.backbones.vits import VIT_KEY, Vit, named_vit
 from encoderguard.importers.choices import Choices
-from encoderguard.importers.state_dicts import Tensors
+from encoderguard.importers.state_dicts import Checkpoint, Tensors, without_wrappers
 
-# The names of the second copy of a backbone, which a training method's own evaluation leaves out.
-_SECOND_COPY = re.compile(r"momentum|encoder_k|key_encoder|student|target|(\b|_)ema(\b|_)")
-# The names of a training method's own state, which is no sign of another architecture.
-_TRAINING_STATE = re.compile(r"queue|center")
+# The names of a second copy of a backbone or of a decoder, which a method's evaluation leaves out.
+_SECOND_COPY = re.compile(r"momentum|encoder_k|key_encoder|student|target|decoder|(\b|_)ema(\b|_)")
+# The names of a training method's own state and layers, which are no sign of another architecture.
+_TRAINING_STATE = re.compile(r"queue|center|decoder|mask_token")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class LocatedBackbone:
     """The dotted paths of the backbones that were not chosen."""
     extras: dict[str, Tensors]
     """The other tensors in the backbone's dictionary, by module. A head would be among them."""
+    projection: str | None
+    """The module of `extras` that is known to be part of the embedding, if any is."""
 
 
 @dataclass(frozen=True)
@@ -46,49 +49,68 @@ class _Copy:
         return self.dictionary + self.prefix
 
 
-def locate_backbone(
-    dictionaries: dict[str, Tensors], choices: Choices, name: str
-) -> LocatedBackbone:
-    """Find the backbone to import, among the dictionaries that `read_checkpoint` returns.
+def locate_backbone(checkpoint: Checkpoint, choices: Choices, name: str) -> LocatedBackbone:
+    """Find the backbone to import in the checkpoint that error messages call `name`.
 
     Of several copies, this takes the one that `--prefix` names, or else the one that the training
     method itself evaluates.
     """
-    copies = _find_copies(dictionaries, choices)
+    dictionaries = checkpoint.dictionaries
+    copies = _find_copies(checkpoint, choices)
     if not copies:
         largest = max(dictionaries.values(), key=len)
         raise EncoderError(
             f"{name} holds no {choices.arch or 'ResNet or ViT'}: its weights have names such as "
-            f"{min(largest)}. Name its timm architecture with --arch, or export it to ONNX."
+            f"{min(largest)}. {_advice(choices.arch)}"
         )
     chosen = _choose(copies, choices.prefix, name)
     tensors, prefix = dictionaries[chosen.dictionary], chosen.prefix
     inside = {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
     backbone = chosen.read(inside)
-    _require_only_heads(backbone, name)
+    _require_only_heads(backbone, name, choices.arch)
     others = [copy.path for copy in copies if copy is not chosen]
     # A copy under no prefix cannot be told from what is beside it.
     taken = tuple(c.prefix for c in copies if c.dictionary == chosen.dictionary and c.prefix)
     outside = {key: t for key, t in tensors.items() if prefix and not key.startswith(taken)}
     extras = {prefix + key: tensor for key, tensor in backbone.extras.items()} | outside
-    return LocatedBackbone(backbone, chosen.path, others, _by_module(extras, prefix))
+    projection = backbone.projection and prefix + backbone.projection
+    return LocatedBackbone(backbone, chosen.path, others, _by_module(extras, prefix), projection)
 
 
-def _find_copies(dictionaries: dict[str, Tensors], choices: Choices) -> list[_Copy]:
+def _advice(arch: str | None) -> str:
+    if arch is None:
+        return "Name its timm architecture with --arch, or export it to ONNX."
+    return f"Give timm's name for the model in the place of --arch {arch}, or export it to ONNX."
+
+
+def _find_copies(checkpoint: Checkpoint, choices: Choices) -> list[_Copy]:
+    """Return the checkpoint's backbones, each with the reader for its layout.
+
+    ResNets and plain ViTs are read by their weights, whichever library named those. Any other
+    architecture is built by the name in `--arch`.
+    """
     arch, copies = choices.arch, []
     is_resnet = arch in ARCHITECTURES and arch != "tiny"
-    is_vit = arch is not None and arch.startswith(("vit", "dino"))
-    named = NamedArchitecture(arch, choices) if arch and not is_resnet and not is_vit else None
-    for dictionary, tensors in dictionaries.items():
-        if named:
-            read = partial(NamedBackbone, architecture=named)
+    named = NamedArchitecture(arch, choices.input_size) if arch and not is_resnet else None
+    is_vit, vit = False, None
+    if named and named.name.startswith(("vit", "dino")):
+        # A name that timm lacks, such as DINO's `vit_small`, says only that the model is a ViT.
+        is_timms = named.name in timm_models.names()
+        vit = named_vit(named.name) if is_timms else None
+        is_vit = vit is not None or not is_timms
+    for dictionary, tensors in checkpoint.dictionaries.items():
+        read: Callable[[Tensors], Backbone]
+        if named and not is_vit:
+            read = partial(NamedBackbone, architecture=named, pool=choices.pool)
             copies += [_Copy(dictionary, prefix, read) for prefix in named.prefixes(tensors)]
         if arch is None or is_resnet:
             for prefix in _prefixes(RESNET_KEY, tensors):
-                copies.append(_Copy(dictionary, prefix, partial(ResNet, architecture=arch)))
+                path = dictionary + prefix
+                read = partial(ResNet, architecture=arch, checkpoint=checkpoint, path=path)
+                copies.append(_Copy(dictionary, prefix, read))
         if arch is None or is_vit:
             for prefix in _prefixes(VIT_KEY, tensors):
-                copies.append(_Copy(dictionary, prefix, partial(Vit, prefix=prefix)))
+                copies.append(_Copy(dictionary, prefix, partial(Vit, prefix=prefix, named=vit)))
     return copies
 
 
@@ -100,7 +122,7 @@ def _choose(copies: list[_Copy], wanted: str | None, name: str) -> _Copy:
     if wanted is None:
         fitting = [copy for copy in copies if not _SECOND_COPY.search(copy.path)] or copies
     else:
-        part = f".{wanted.strip('.')}."
+        part = f".{without_wrappers(wanted.strip('.'))}.".replace("..", ".")
         fitting = [copy for copy in copies if f".{copy.path}" == part]
         fitting = fitting or [copy for copy in copies if part in f".{copy.path}"]
     if len(fitting) != 1:
@@ -109,17 +131,18 @@ def _choose(copies: list[_Copy], wanted: str | None, name: str) -> _Copy:
     return fitting[0]
 
 
-def _require_only_heads(backbone: Backbone, name: str) -> None:
+def _require_only_heads(backbone: Backbone, name: str, arch: str | None) -> None:
     """Refuse a backbone whose extra tensors look like layers of its own, and not like a head.
 
     Dropping a layer from inside the backbone would change every embedding.
     """
-    for module, tensors in _by_module(backbone.extras, "").items():
+    extras = {k: t for k, t in backbone.extras.items() if not k.startswith(backbone.classifiers)}
+    for module, tensors in _by_module(extras, "").items():
         ranks = {tensor.ndim for tensor in tensors.values()}
         if (max(ranks) > 2 or "norm_pre" in module) and not _TRAINING_STATE.search(module):
             raise EncoderError(
                 f"{name} has the unexpected weight {next(iter(tensors))} in its backbone. "
-                "Name its timm architecture with --arch, or export it to ONNX."
+                f"{_advice(arch)}"
             )
 
 

@@ -14,14 +14,16 @@ _RENAMES = [
     (r"^embeddings\.", ""),
     (r"^register_tokens", "reg_token"),
     (r"^layernorm\.", "norm."),
-    (r"^encoder\.layer\.", "blocks."),
+    (r"^(encoder\.layer|layers)\.", "blocks."),
+    (r"\.layernorm_before\.", ".norm1."),
+    (r"\.layernorm_after\.", ".norm2."),
     (r"\.attention\.(attention\.query|q_proj)\.", ".attn.q."),
     (r"\.attention\.(attention\.key|k_proj)\.", ".attn.k."),
     (r"\.attention\.(attention\.value|v_proj)\.", ".attn.v."),
     (r"\.attention\.(output\.dense|o_proj)\.", ".attn.proj."),
     (r"\.layer_scale(\d)\.lambda1", r".ls\1.gamma"),
-    (r"\.mlp\.(w12|weights_in)\.", ".mlp.fc1."),
-    (r"\.mlp\.(w3|weights_out|down_proj)\.", ".mlp.fc2."),
+    (r"\.(mlp\.(w12|weights_in)|intermediate\.dense)\.", ".mlp.fc1."),
+    (r"\.(mlp\.(w3|weights_out|down_proj)|output\.dense)\.", ".mlp.fc2."),
 ]
 # Each matrix of timm's that joins several layers, with those layers in order.
 _PACKED = {

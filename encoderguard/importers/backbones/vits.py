@@ -1,11 +1,14 @@
-"""Vision transformer backbones: DINO's, MoCo v3's, and DINOv2's in its three layouts."""
+"""Plain vision transformers and DINOv2, in Meta's, timm's or transformers' layout."""
 
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
+from encoderguard.encoders import timm_models
 from encoderguard.encoders.spec import VitShape
 from encoderguard.errors import EncoderError
 from encoderguard.importers.backbones.backbone import Backbone, ConvertedBackbone
@@ -14,7 +17,7 @@ from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.state_dicts import Tensors
 
 VIT_KEY = re.compile(
-    r"(?P<prefix>(.+\.)?)(blocks\.0(\.0)?\.attn\.qkv\.weight|encoder\.layer\.0\.norm1\.weight)"
+    r"(?P<prefix>(.+\.)?)(blocks\.0(\.0)?\.attn\.qkv\.weight|embeddings\.cls_token)"
 )
 """Matches the name of a weight that every ViT has, and captures the ViT's prefix."""
 
@@ -23,20 +26,68 @@ _POSITION_SCALINGS = ("offset", "antialiased", "plain")
 _USUAL = {192: (12, 3), 384: (12, 6), 768: (12, 12), 1024: (24, 16), 1280: (32, 16), 1536: (40, 24)}
 _EMBEDDING_KEYS = ("cls_token", "pos_embed", "patch_embed.proj.weight")
 _DINOV2_INPUT_SIZE = 518
+# The classes of the layers, and the names of the weights, that a `VitShape` can describe.
+_PLAIN_LAYER = re.compile(
+    r"VisionTransformer|PatchEmbed|Conv2d|Sequential|Block|Attention|Linear|LayerNorm|LayerScale"
+    r"|Mlp|GELU|GluMlp|SiLU|Dropout|DropPath|Identity"
+)
+_PLAIN_WEIGHT = re.compile(
+    r"cls_token|reg_token|pos_embed"
+    r"|(patch_embed\.proj|norm|blocks\.\d+\.(norm\d|ls\d|attn\.(qkv|proj)|mlp\.fc\d))\.\w+"
+)
+
+
+@dataclass(frozen=True)
+class NamedVit:
+    """The sizes of one of timm's named models that is a plain ViT."""
+
+    name: str
+    width: int
+    patch_size: int
+    depth: int
+    attention_heads: int
+
+
+def named_vit(architecture: str) -> NamedVit | None:
+    """Return the sizes of a timm model, or None if it has a layer or pooling that `Vit` lacks."""
+    with torch.device("meta"):
+        model = timm_models.build_as_published(architecture)
+    layers, weights = list(model.modules()), model.state_dict()
+    is_plain = (
+        all(_PLAIN_LAYER.fullmatch(type(layer).__name__) for layer in layers)
+        and all(getattr(layer, "eps", 1e-6) == 1e-6 for layer in layers)
+        and all(_PLAIN_WEIGHT.fullmatch(key) for key in weights)
+        and weights.keys() >= {*_EMBEDDING_KEYS, "patch_embed.proj.bias", "norm.weight"}
+        and model.global_pool == "token"
+    )
+    if not is_plain:
+        return None
+    width, _, patch_size, _ = weights["patch_embed.proj.weight"].shape
+    heads = model.blocks[0].attn.num_heads
+    return NamedVit(architecture, width, patch_size, len(model.blocks), heads)
 
 
 class Vit(Backbone):
     """A vision transformer, whose weights have Meta's, timm's or transformers' names."""
 
-    def __init__(self, tensors: Tensors, prefix: str) -> None:
+    def __init__(self, tensors: Tensors, prefix: str, named: NamedVit | None) -> None:
         self._tensors, self.extras = split_vit(tensors)
         for key in (*_EMBEDDING_KEYS, "blocks.0.mlp.fc1.weight", "blocks.0.mlp.fc2.weight"):
             if key not in self._tensors:
-                raise EncoderError(f"The ViT has a missing weight: {key}.")
+                raise EncoderError(
+                    f"The ViT has a missing weight: {key}. If it is another kind of ViT, "
+                    "give timm's name for it with --arch, or export it to ONNX."
+                )
         self._is_moco = "base_encoder" in prefix
         self.has_transformers_layout = any(key.startswith("embeddings.") for key in tensors)
         self._has_meta_layout = "mask_token" in tensors
         self.width, _, self._patch_size, _ = self._tensors["patch_embed.proj.weight"].shape
+        if named and (named.width, named.patch_size) != (self.width, self._patch_size):
+            raise EncoderError(
+                f"The ViT has a width of {self.width} and patches of {self._patch_size}, where "
+                f"{named.name} has {named.width} and {named.patch_size}. Leave --arch out."
+            )
+        self._named = named
         blocks = [int(key.split(".")[1]) for key in self._tensors if key.startswith("blocks.")]
         self._depth = 1 + max(blocks)
         self._registers = self._tensors["reg_token"].shape[1] if "reg_token" in self._tensors else 0
@@ -57,8 +108,10 @@ class Vit(Backbone):
 
     def questions(self, choices: Choices, head_input: int | None) -> Iterator[Question]:
         """Yield the questions about the input size, the pooling and the transformer's shape."""
+        # With timm's name for the model, and its names for the weights, timm's habits are assumed.
+        is_timms = self._named and not (self._has_meta_layout or self.has_transformers_layout)
         native = self._grid * self._patch_size
-        if native == _DINOV2_INPUT_SIZE:
+        if native == _DINOV2_INPUT_SIZE and not is_timms:
             hint = "Meta's and transformers' code use 224, and timm's 518"
             yield Question("input_size", [224, native], hint)
         else:
@@ -71,11 +124,13 @@ class Vit(Backbone):
             yield Question("pool", ["cls+avg"])
         else:
             pools = ["cls", "avg"] if head_input else ["cls", "avg", "cls+avg"]
-            yield Question("pool", pools, f"{', '.join(pools)}; cls is usual")
+            yield Question("pool", pools, None if is_timms else f"{', '.join(pools)}; cls is usual")
         yield from self._shape_questions()
 
     def _shape_questions(self) -> Iterator[Question]:
         depth, heads = _USUAL.get(self.width, (self._depth, None))
+        if self._named:
+            depth, heads = self._named.depth, self._named.attention_heads
         hint = f"it has {self._depth} blocks where {depth} are usual, so some may be missing"
         yield Question("depth", [self._depth], hint if self._depth < depth else None)
         possible = [count for count in range(1, 33) if self.width % count == 0]
@@ -114,10 +169,13 @@ class Vit(Backbone):
             qkv_bias=any(key.endswith("qkv.bias") for key in self._tensors),
             registers=self._registers,
         )
+        pooling = "cls" if choices.pool == "token" else choices.pool  # `token` is timm's word.
+        if pooling == "avg" and "fc_norm.weight" in self._tensors:
+            pooling = "avg-then-norm"
         fields = {
             "library": "timm",
             "architecture": "vit",
-            "pooling": choices.pool,
+            "pooling": pooling,
             "dimension": self.width * (2 if choices.pool == "cls+avg" else 1),
             "vit": shape,
         }

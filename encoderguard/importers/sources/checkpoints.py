@@ -75,6 +75,7 @@ class CheckpointSource(Source):
         dropped = [*copies, *(module for module in self._located.extras if module not in kept)]
         return {
             "backbone": self._backbone.description,
+            **self._backbone.caveats(choices),
             "prefix": self._located.prefix.removesuffix(".") or "none",
             "head": ", ".join(kept) or "none",
             "dropped": ", ".join(dropped) or "nothing",

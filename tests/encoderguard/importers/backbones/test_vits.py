@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -73,6 +74,52 @@ def test_metas_layout_drops_its_training_heads_and_scales_positions_its_own_way(
     report = imports("saved.pth", expected, *FLAGS, "--input-size", 56, "--pool", "avg")
     assert report["detected"]["prefix"] == "teacher.backbone"
     assert report["detected"]["dropped"] == "dino_head"
+
+
+@pytest.mark.parametrize("decoder", ["decoder_", "decoder."])
+def test_a_masked_autoencoders_decoder_is_dropped(imports, decoder):
+    model, other = (randomised(VisionTransformer(56, **SHAPE)) for _ in range(2))
+    tensors = {decoder + key: tensor for key, tensor in other.state_dict().items()}
+    torch.save({"model": model.state_dict() | tensors}, "saved.pth")
+    report = imports("saved.pth", own_embeddings(model, 56), *FLAGS, "--pool", "cls")
+    assert "decoder" in report["detected"]["dropped"]
+
+
+def test_compiled_blocks_are_imported_under_a_prefix_that_names_a_wrapper(imports):
+    model = randomised(VisionTransformer(56, **SHAPE))
+    expected = own_embeddings(model, 56)
+    model.blocks = nn.Sequential(*(nn.ModuleDict({"_orig_mod": block}) for block in model.blocks))
+    torch.save(under(_orig_mod=model), "saved.pth")
+    imports("saved.pth", expected, *FLAGS, "--pool", "cls", "--prefix", "_orig_mod")
+
+
+def transformers_vit():
+    """Save a ViT classifier in the folder `saved`, and return it."""
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 14}
+    config = transformers.ViTConfig(
+        image_size=56, intermediate_size=48, initializer_range=0.2, **sizes
+    )
+    model = randomised(transformers.ViTForImageClassification(config))
+    model.save_pretrained("saved")
+    return model
+
+
+@pytest.mark.parametrize("names", ["in memory", "as published"])
+def test_transformers_vit_is_imported_from_its_state_dict(imports, names):
+    model = transformers_vit()
+    published = safetensors.torch.load_file("saved/model.safetensors")
+    torch.save(model.state_dict() if names == "in memory" else published, "saved.pt")
+    expected = own_embeddings(lambda images: model.vit(images).last_hidden_state[:, 0], 56)
+    imports("saved.pt", expected, *FLAGS, "--pool", "cls")
+
+
+def test_a_saved_folder_with_pickled_weights_gives_the_same_bundle(cli):
+    transformers_vit()
+    transformers.ViTImageProcessor(size={"height": 56, "width": 56}).save_pretrained("saved")
+    identity = load_encoder("saved").identity
+    torch.save(safetensors.torch.load_file("saved/model.safetensors"), "saved/pytorch_model.bin")
+    Path("saved/model.safetensors").unlink()
+    assert cli.json("import", "saved", "--out", "bundle")["identity"] == identity
 
 
 def test_moco_v3s_small_vit_has_twelve_heads_and_missing_blocks_are_noticed(imports, refuses):
