@@ -71,7 +71,7 @@ def test_a_transformers_pooling_is_told_by_its_weights_or_given(imports, pooling
     [
         (["--arch", "test_vit", "--pool", "avg"], "--pool avg does not fit these weights"),
         (["--arch", "test_vit", "--pool", "cls+avg"], "--pool cls+avg does not fit"),
-        (["--arch", "test_vit2"], "the --arch and the --input-size that the model was made with"),
+        (["--arch", "test_vit2"], "unexpected weight cls_token"),
         (["--arch", "test_resnet"], "in the place of --arch test_resnet"),
         (["--arch", "vit_tiny_patch16_224"], "vit_tiny_patch16_224 has 192 and 16"),
     ],
@@ -79,6 +79,12 @@ def test_a_transformers_pooling_is_told_by_its_weights_or_given(imports, pooling
 def test_flags_that_do_not_fit_the_weights_are_refused(refuses, flags, cause):
     torch.save(timm.create_model("test_vit").state_dict(), "saved.pt")
     assert cause in refuses("saved.pt", "--normalisation", "imagenet", *flags)
+
+
+def test_weights_of_other_shapes_are_refused_with_the_flags_to_check(refuses):
+    torch.save(small("test_convnext").state_dict(), "saved.pt")
+    message = refuses("saved.pt", *FLAGS, "--arch", "test_convnext2")
+    assert "the --arch and the --input-size that the model was made with" in message
 
 
 @pytest.mark.slow
