@@ -83,7 +83,8 @@ def _scale_integers(values: NDArray[Any], tags: Mapping[int, Any]) -> NDArray[An
         values = values if is_signed else values.view(np.uint32)  # Pillow has no such mode.
         fitting = (size for size in (8, 16, 31) if values.max() < 1 << size)
         bits = next(fitting, 32)
-    return values.clip(0) >> (bits - 8)
+    scaled: NDArray[Any] = values.clip(0) >> (bits - 8)
+    return scaled
 
 
 @lru_cache(maxsize=16)

@@ -41,23 +41,37 @@ def load_images(data: str | os.PathLike[str], *, skip_unreadable: bool = False) 
     What was found is logged in one line, and what was left out in warnings. Raises `DataError` if
     the dataset is missing, empty or damaged.
     """
-    name = os.fspath(data)
+    whole, rows, layouts, omissions = _open_whole(os.fspath(data))
+    omissions.warn()
+    if len(whole) == 0:
+        raise DataError(f"{whole.name} is empty: it holds no images.")
+    images = whole.select(rows)
+    if len(images) == 0:
+        raise DataError(
+            f"The slice in {whole.name} is empty: {without_slice(whole.name)} has "
+            f"{len(whole):,} images."
+        )
+    # Skipping follows slicing, so that an image is in the same slice with and without it.
+    images = without_unreadable(images) if skip_unreadable else advising_to_skip(images)
+    logger.info(_summary(images, len(whole), layouts))
+    return images
+
+
+def reopen_images(data: str | os.PathLike[str]) -> ImageSet:
+    """Open a dataset that `load_images` has reported on, or that we wrote, and log nothing."""
+    whole, rows, _, _ = _open_whole(os.fspath(data))
+    return whole.select(rows)
+
+
+def _open_whole(name: str) -> tuple[ImageSet, slice, list[Layout], Omissions]:
+    """Return the images that DATA names before its slice, the slice, and how they were read."""
     location, part, rows = _parse(name)
     omissions = Omissions(location)
     with reported_as(DataError, f"Cannot read {location}"):
         layouts = find_layouts(str(SAMPLE_FILE) if location == "sample" else location, omissions)
         chosen = [layout.choose(part, omissions) for layout in layouts]
         whole = ImageSet.join([layout.read_all() for layout in chosen], name=name)
-    omissions.warn()
-    if len(whole) == 0:
-        raise DataError(f"{name} is empty: it holds no images.")
-    images = whole.select(rows)
-    if len(images) == 0:
-        raise DataError(f"The slice in {name} is empty: {location} has {len(whole):,} images.")
-    # Skipping follows slicing, so that an image is in the same slice with and without it.
-    images = without_unreadable(images) if skip_unreadable else advising_to_skip(images)
-    logger.info(_summary(images, len(whole), chosen))
-    return images
+    return whole, rows, chosen, omissions
 
 
 def without_slice(data: str) -> str:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 DATA_HELP = (
-    "A folder, zip or tar of images; a .npy, .npz, Parquet or IDX file; a CIFAR, SVHN or STL-10 "
-    "download; or `sample`. End it with [a:b] or [a:b:step] for a slice."
+    "A folder, glob, zip or tar of images; WebDataset shards; a .npy, .npz, Parquet or IDX file; a "
+    "CIFAR, SVHN or STL-10 download; or `sample`. Add #test for a part, and [a:b:step] for a slice."
 )
 ENCODER_HELP = "A bundle folder or a zip of one, a save_pretrained folder, or hf:OWNER/NAME."
 

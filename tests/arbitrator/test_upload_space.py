@@ -1,6 +1,7 @@
 """The cap on a party's uploads, freeing room, and uploads that do not reach the disk whole."""
 
 import asyncio
+import gzip
 import io
 import sqlite3
 import zipfile
@@ -75,6 +76,12 @@ def test_a_full_party_is_refused_until_it_frees_room(cli, party, arbitrator, for
     assert f"of {CAP:,} bytes are used" in cli.text("uploads", "list", *party.options)
     assert cli.json("uploads", "delete", stored[0], *party.options) == listed["data"][0]
     assert upload(party, form(body)).status_code == 201
+
+
+def test_a_gzipped_upload_takes_the_room_of_its_unpacked_bytes(party):
+    packed, header = gzip.compress(dataset_of(LARGE)), {"Content-Encoding": "gzip"}
+    sent = [party.http.post("/v1/datasets", content=packed, headers=header) for _ in range(4)]
+    assert [each.status_code for each in sent] == [201, 201, 201, 403]
 
 
 def test_the_cap_is_exact_and_counts_a_datasets_hashes(party, arbitrator):

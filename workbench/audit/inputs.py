@@ -30,9 +30,10 @@ class AuditInputs:
         self, model: str, data: Sequence[str], plan: Plan, out: Path, run: RunOptions
     ) -> None:
         self.model, self.plan, self.out, self.progress = model, plan, out, run.progress
-        self.queries, self.train, self.test = (
+        self.queries, train, test = (
             load_images(each, skip_unreadable=run.skip_unreadable) for each in data
         )
+        self.train, self.test = train.labelled(), test.labelled()
         self.encoder = load_encoder(model, device=run.device)
         self.head = find_head(model)
         """The classifier's head, or None if the model is an encoder."""

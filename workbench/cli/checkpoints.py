@@ -109,6 +109,7 @@ def import_(
         _count_option("An ONNX output's class and register tokens, which --pool avg skips.", 0),
     ] = None,
     seed: options.UnusedSeed = 0,
+    skip_unreadable: options.SkipUnreadable = False,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -150,7 +151,7 @@ def import_(
         leading_tokens=leading_tokens,
     )
     expectation = None if check is None or expect is None else (check, expect)
-    with run_with_progress(force=force) as run:
+    with run_with_progress(force=force, skip_unreadable=skip_unreadable) as run:
         imported = import_encoder(checkpoint, out, choices, check=expectation, run=run)
     encoder, agreement = imported.encoder, imported.agreement
     lines = [f"{subject.capitalize()}: {found}" for subject, found in imported.findings.items()]

@@ -27,7 +27,10 @@ def import_encoder(
     `check` is some images, and a `.npy` file of the embeddings that the bundle must give for them.
     """
     check_bundle_output(out, force=run.force)
-    expectation = Expectation(load_images(check[0]), load_embeddings(check[1])) if check else None
+    expectation = None
+    if check:
+        images = load_images(check[0], skip_unreadable=run.skip_unreadable)
+        expectation = Expectation(images, load_embeddings(check[1]))
     imported = import_checkpoint(checkpoint, choices, expectation, run.progress)
     save_bundle(imported.encoder, out, force=True)
     return imported

@@ -18,6 +18,7 @@ from encoderguard.classifiers.head import find_head
 from encoderguard.encoders.bundle import check_bundle_output, save_bundle
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import EncoderGuardError
+from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import atomic_write, check_output_file, exclusive_use
@@ -46,10 +47,8 @@ def train_encoder(
 ) -> TrainedEncoder:
     """Train a SimCLR encoder into the bundle `out`, resuming from any checkpoint there."""
     check_bundle_output(out, force=run.force)
-    images, checkpoint = (
-        load_images(data, skip_unreadable=run.skip_unreadable),
-        Checkpoint.in_folder(out, force=run.force),
-    )
+    images = load_images(data, skip_unreadable=run.skip_unreadable)
+    checkpoint = Checkpoint.in_folder(out, force=run.force)
     with exclusive_use(out, "run"):
         encoder = train_simclr(
             images,
@@ -79,10 +78,8 @@ def train_classifier(
     Without a schedule for `fine_tuning`, the encoder is frozen and only the head is fitted.
     """
     check_classifier_output(out, force=run.force)
-    images, checkpoint = (
-        load_images(data, skip_unreadable=run.skip_unreadable),
-        Checkpoint.in_folder(out, force=run.force),
-    )
+    images = _load_labelled(data, run)
+    checkpoint = Checkpoint.in_folder(out, force=run.force)
     with exclusive_use(out, "run"):
         loaded = load_encoder(encoder, device=run.device)
         classifier = encoderguard.fit_classifier(
@@ -114,16 +111,15 @@ def evaluate_model(
     head = find_head(model)
     if train is None and not head:
         raise EncoderGuardError(f"{model} is no classifier, so give --train to fit a probe on.")
-    train_images = (
-        None if train is None else load_images(train, skip_unreadable=run.skip_unreadable)
-    )
-    test_images, encoder = (
-        load_images(test, skip_unreadable=run.skip_unreadable),
-        load_encoder(model, device=run.device),
-    )
+    train_images = None if train is None else _load_labelled(train, run)
+    test_images, encoder = _load_labelled(test, run), load_encoder(model, device=run.device)
     figures = {}
     if head:
         figures["accuracy"] = Classifier(encoder, head).accuracy(test_images, run.progress)
     if train_images is not None:
         figures |= asdict(encoderguard.evaluate(encoder, train_images, test_images, run.progress))
     return figures
+
+
+def _load_labelled(data: str | Path, run: RunOptions) -> ImageSet:
+    return load_images(data, skip_unreadable=run.skip_unreadable).labelled()

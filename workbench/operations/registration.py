@@ -20,7 +20,7 @@ from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_PROBES, MarkCost, QualityLimits
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.loader import load_images
+from encoderguard.images.loader import load_images, reopen_images
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file
 from encoderguard.storage.records import canonical_hash, optional_field
@@ -169,4 +169,4 @@ def _training_set(
         if not (path := folder / TRAINING_SET_FILE).is_file():
             path = scratch / TRAINING_SET_FILE
             client.download_training_set(enrolment, path)
-        yield load_images(path)
+        yield reopen_images(path)

@@ -20,7 +20,7 @@ from encoderguard.errors import (
     summarise_error,
 )
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.loader import load_images, without_slice
+from encoderguard.images.loader import load_images, reopen_images, without_slice
 from encoderguard.storage.files import atomic_write
 from encoderguard.storage.records import canonical_hash
 from workbench.reproduce.description import Described
@@ -78,7 +78,7 @@ class ImageSlice(Described):
 
     def load(self) -> ImageSet:
         """Read the slice's images."""
-        return load_images(self.data)
+        return reopen_images(self.data)
 
 
 def _is_sorted_by_class(images: ImageSet) -> bool:
@@ -122,7 +122,7 @@ class DatasetPart:
             if not Path(data).exists():
                 order = np.argsort(hashes, kind="stable") if is_sorted else slice(None)
                 _save_as_npz(images.select(order), Path(data))
-            images = load_images(data)
+            images = reopen_images(data)
         first, last = int(images.rows[0]), int(images.rows[-1])
         rows = range(first, last + 1, int(images.rows[1]) - first if last > first else 1)
         return cls(digest, labels is not None, without_slice(data), rows)

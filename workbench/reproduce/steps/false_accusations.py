@@ -23,7 +23,7 @@ from arbitrator.dataset_inference.views import Views
 from encoderguard.arrays import Pixels
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.loader import load_images
+from encoderguard.images.loader import reopen_images
 from encoderguard.storage.files import atomic_write
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
@@ -108,7 +108,7 @@ class PoolStep(TrainingSetStep):
 
     def load(self, context: StepContext) -> tuple[Splits, Views]:
         """Return the source of the pool's splits, and the views of the images that they test."""
-        splits = Splits(load_images(self.training_set(context)))
+        splits = Splits(reopen_images(self.training_set(context)))
         return splits, Views(splits.tested, self.settings.views, context.seed)
 
     @override

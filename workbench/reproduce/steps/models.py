@@ -11,7 +11,7 @@ from attacker_client.laundering.recipe import Recipe
 from encoderguard.defences.emma.settings import DEFAULT_MAX_DROP, AdapterSettings
 from encoderguard.images.archives import zip_images
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.loader import load_images
+from encoderguard.images.loader import reopen_images
 from encoderguard.importers.choices import Choices
 from encoderguard.storage.files import atomic_write
 from encoderguard.training.loop import Schedule
@@ -108,7 +108,9 @@ class TrainStep(ModelStep):
         images, options = self.images, self.options
         data = images.data if isinstance(images, ImageSlice) else images.training_set(context)
         if self.extra_images:
-            joined = ImageSet.join([load_images(data), self.extra_images.load()], name="The images")
+            joined = ImageSet.join(
+                [reopen_images(data), self.extra_images.load()], name="The images"
+            )
             with atomic_write(data := self.folder(context) / "images.zip") as file:
                 zip_images(joined, file)
         schedule = Schedule(options["epochs"], options["batch_size"], options["learning_rate"])
