@@ -16,6 +16,7 @@ MAX_DIMENSION = 65_536
 # The version of the format that introduced each optional field. A new field must default to None,
 # which an encoder's identity leaves out. Otherwise the identities of existing encoders change.
 _VERSION_OF_FIELD = {"stem": 2, "vit": 2, "head_layers": 2, "unit_length": 2, "mapped_from": 3}
+_VERSION_OF_TORCH_FILTERS = 4
 
 
 class Stem(Frozen):
@@ -66,7 +67,7 @@ class EncoderSpec(Record):
 
     description = "an encoder's description"
     error_type = EncoderError
-    newest_version = 3
+    newest_version = 4
 
     library: Library
     """The library that builds the backbone."""
@@ -100,7 +101,14 @@ class EncoderSpec(Record):
         The version is part of an encoder's identity, so it must not be higher than necessary.
         """
         used = [since for name, since in _VERSION_OF_FIELD.items() if fields.get(name) is not None]
-        return cls(**fields | {"format_version": max(used, default=1)})
+        spec = cls(**fields | {"format_version": max(used, default=1)})
+        return spec.with_preprocessing(spec.preprocessing)
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
+        """Return the spec with another preprocessing, and a format version that can hold it."""
+        needed = _VERSION_OF_TORCH_FILTERS if preprocessing.scales_with_torch else 1
+        version = max(needed, self.format_version)
+        return self.model_copy(update={"preprocessing": preprocessing, "format_version": version})
 
     @model_validator(mode="after")
     def _refuse_inapplicable_fields(self) -> Self:

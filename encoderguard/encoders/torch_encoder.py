@@ -95,7 +95,7 @@ class TorchEncoder(Encoder):
         """Return a copy that takes another input size, with no margin cropped after scaling."""
         sizes = {"input_size": input_size, "resize": input_size}
         preprocessing = self.spec.preprocessing.model_copy(update=sizes)
-        spec = self.spec.model_copy(update={"preprocessing": preprocessing})
+        spec = self.spec.with_preprocessing(preprocessing)
         tensors = dict(self.stored_tensors())
         resized = TorchEncoder.from_tensors(spec, tensors, name=self.name, device=self.device)
         resized.check()

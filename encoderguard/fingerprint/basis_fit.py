@@ -49,7 +49,8 @@ def fit_basis(sample: Sample, preprocessing: Preprocessing, seed: int) -> Basis:
 
     common, slot = _amplitudes(variances[:components], features, len(directions))
     return Basis(
-        preprocessing=preprocessing,
+        # The pixel statistics are too coarse to tell torch's filters from Pillow's.
+        preprocessing=preprocessing.by_pillow(),
         unit_length=has_unit_length(sample.embeddings),
         embedding_mean=sample.embeddings.mean(axis=0, dtype=np.float64),
         embedding_whitening=(axes / np.sqrt(variances))[:, :components],

@@ -16,8 +16,11 @@ from encoderguard.storage.records import Frozen
 
 MAX_INPUT_SIZE = 2048
 Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIZE)]
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+Interpolation = Literal[
+    "nearest", "bilinear", "bicubic", "lanczos", "torch-bilinear", "torch-bicubic"
+]
 
+_TORCH = "torch-"
 # Past this aspect ratio, scaling the whole image before the crop could take gigabytes.
 _MAX_SCALED_ASPECT = 16
 _PIXELS_PER_BATCH = 16 * 224 * 224
@@ -38,7 +41,7 @@ class Preprocessing(Frozen):
     resize_mode: Literal["shorter_side", "squash"] = "shorter_side"
     """`shorter_side` scales that side to `resize` and keeps the aspect. `squash` scales both."""
     interpolation: Interpolation = "bicubic"
-    """The Pillow filter that scales the image."""
+    """The filter that scales the image: Pillow's, or with `torch-` torch's antialiased one."""
     crop_rounding: Literal["nearest", "down"] = "nearest"
     """How the crop's offset is rounded: `nearest` as in torchvision, `down` as in transformers."""
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
@@ -57,6 +60,21 @@ class Preprocessing(Frozen):
         """Return the default preprocessing, which scales to `size` and crops to a square of it."""
         return cls(input_size=size, resize=size)
 
+    @property
+    def scales_with_torch(self) -> bool:
+        """Whether torch scales the images, as in torchvision and transformers, and not Pillow."""
+        return self.interpolation.startswith(_TORCH)
+
+    def by_pillow(self) -> Self:
+        """Return the same preprocessing with Pillow's filter, whose pixels are nearly the same."""
+        return self.model_copy(update={"interpolation": self.interpolation.removeprefix(_TORCH)})
+
+    def by_torch(self) -> Self:
+        """Return the same preprocessing with torch's faster filter, if torch has such a filter."""
+        if self.interpolation not in ("bilinear", "bicubic"):
+            return self
+        return self.model_copy(update={"interpolation": _TORCH + self.interpolation})
+
     def leaves_alone(self, height: int, width: int) -> bool:
         """Return whether `prepare` would leave an image of this size unchanged."""
         return height == width == self.input_size == self.resize
@@ -69,15 +87,19 @@ class Preprocessing(Frozen):
             return image
         scaled_height, scaled_width = self.scaled_size(height, width)
         left, top = self.margin(scaled_width), self.margin(scaled_height)
-        picture = Image.fromarray(image)
-        resample = Image.Resampling[self.interpolation.upper()]
-        if max(scaled_width, scaled_height) > _MAX_SCALED_ASPECT * self.resize:
+        is_too_long = max(scaled_width, scaled_height) > _MAX_SCALED_ASPECT * self.resize
+        name = self.interpolation.removeprefix(_TORCH)
+        if self.scales_with_torch and not is_too_long:
+            scaled = _scale_with_torch(image, scaled_height, scaled_width, name)
+            return np.ascontiguousarray(scaled[top : top + size, left : left + size])
+        picture, resample = Image.fromarray(image), Image.Resampling[name.upper()]
+        if is_too_long:
             across, down = width / scaled_width, height / scaled_height
             right, bottom = min(width, (left + size) * across), min(height, (top + size) * down)
             box = (left * across, top * down, right, bottom)
             return np.asarray(picture.resize((size, size), resample, box))
-        scaled = picture.resize((scaled_width, scaled_height), resample)
-        return np.asarray(scaled.crop((left, top, left + size, top + size)))
+        picture = picture.resize((scaled_width, scaled_height), resample)
+        return np.asarray(picture.crop((left, top, left + size, top + size)))
 
     def scaled_size(self, height: int, width: int) -> tuple[int, int]:
         """Return the height and width to which an image is scaled before it is cropped."""
@@ -101,6 +123,15 @@ class Preprocessing(Frozen):
             prepared[index] = self.prepare(image)
             progress("Reading images", index + 1, len(images))
         return prepared
+
+
+def _scale_with_torch(image: Pixels, height: int, width: int, mode: str) -> Pixels:
+    import torch  # Most users of this module never need it, and it takes seconds to import.
+
+    planes = torch.from_numpy(np.require(image, requirements=["C", "W"])).permute(2, 0, 1)[None]
+    scaled = torch.nn.functional.interpolate(planes, (height, width), mode=mode, antialias=True)
+    pixels: Pixels = scaled[0].permute(1, 2, 0).numpy()
+    return pixels
 
 
 def in_batches(prepared: Iterator[Pixels]) -> Iterator[Pixels]:

@@ -84,7 +84,7 @@ class Choices:
         is_whole = self.squash or size <= _MAX_UNCROPPED_SIZE or size > 384
         cropped = [math.floor(size / share) for share in _CROP_SHARES]
         yield Question("resize", [size, *cropped] if is_whole else [*cropped, size])
-        yield Question("interpolation", ["bicubic", "bilinear"])
+        yield Question("interpolation", ["bicubic", "bilinear", "torch-bicubic", "torch-bilinear"])
         roundings = ["down", "nearest"] if like_transformers else ["nearest", "down"]
         yield Question("crop_rounding", roundings)
 

@@ -66,8 +66,9 @@ def import_(
     ] = None,
     squash: Annotated[bool | None, _switch_option("Scale both sides to --resize.")] = None,
     interpolation: Annotated[
-        Literal["nearest", "bilinear", "bicubic", "lanczos"] | None,
-        typer.Option(help="The filter that resizes images."),
+        Literal["nearest", "bilinear", "bicubic", "lanczos", "torch-bilinear", "torch-bicubic"]
+        | None,
+        typer.Option(help="The filter that resizes images: Pillow's, or torch's."),
     ] = None,
     crop_rounding: Annotated[
         Literal["nearest", "down"] | None,

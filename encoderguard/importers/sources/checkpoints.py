@@ -48,7 +48,7 @@ class CheckpointSource(Source):
         """Build the encoder. Trying another preprocessing does not load the weights again."""
         preprocessing = choices.preprocessing()
         loaded = self._load(choices.without_preprocessing())
-        spec = loaded.spec.model_copy(update={"preprocessing": preprocessing})
+        spec = loaded.spec.with_preprocessing(preprocessing)
         return TorchEncoder(spec, loaded.network, name=self.name, device=loaded.device)
 
     def _load_uncached(self, choices: Choices) -> TorchEncoder:

@@ -73,7 +73,7 @@ class OnnxSource(Source):
     def build(self, choices: Choices) -> OnnxEncoder:
         """Build the encoder, with nodes appended to the graph that pool its output to N×d."""
         output = self._output(choices)
-        spec = EncoderSpec(
+        spec = EncoderSpec.of(
             library="onnx",
             architecture=Path(self.name).stem,
             pooling=choices.pool or "none",

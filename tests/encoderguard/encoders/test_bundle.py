@@ -7,8 +7,9 @@ import pytest
 import safetensors.numpy
 import torch
 
-from encoderguard import EncoderGuardError, load_encoder, save_bundle
+from encoderguard import EncoderGuardError, load_encoder, load_images, save_bundle
 from encoderguard.errors import EncoderError
+from tests.harness.arbitration import FIXTURES
 from tests.harness.disks import contents_of, files_limited_to
 from tests.harness.samples import (
     altered_bundle,
@@ -54,6 +55,14 @@ def test_the_identity_is_the_documented_hash(bundle):
     for name, array in sorted(safetensors.numpy.load_file(bundle / "model.safetensors").items()):
         content += canonical([name, str(array.dtype), array.shape]) + array.tobytes()
     assert load_encoder(bundle).identity == hashlib.sha256(content).hexdigest()
+
+
+def test_a_frozen_bundle_of_version_4_keeps_its_identity_and_its_embeddings():
+    encoder = load_encoder(FIXTURES / "bundle-4")
+    expected = json.loads((FIXTURES / "bundle-4/expected.json").read_text())
+    assert encoder.identity == expected["identity"]
+    found = encoder.embed(load_images("sample[:2]"))
+    np.testing.assert_allclose(found, expected["embeddings"], atol=1e-4)
 
 
 def test_a_zip_as_a_mac_makes_it_is_the_same_encoder(bundle, tmp_path):
@@ -124,7 +133,7 @@ def test_weights_must_fit_exactly(bundle, tmp_path, change, cause):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"format_version": 4, "novelty": 1}, "format version 4.*Upgrade"),
+        ({"format_version": 99, "novelty": 1}, "format version 99.*Upgrade"),
         ({"dimension": 64}, "says dimension 64"),
         ({"dimension": "many"}, "dimension: Input should be"),
         ({"architecture": "huge"}, "no architecture 'huge'"),

@@ -6,7 +6,9 @@ import pytest
 import torch
 from torch import nn
 from torchvision import transforms
+from torchvision.transforms import v2
 
+from encoderguard import load_encoder
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from tests.harness.checkpoints import PHOTOS, checking, own_embeddings, randomised, resnet
 from tests.harness.onnx_models import export
@@ -66,6 +68,20 @@ def test_a_setting_that_the_first_image_cannot_show_is_found_from_the_others(cli
     images = torch.stack([HALF(transforms.ToTensor()(photo)) for photo in squashed])
     np.save(tmp_path / "expected.npy", layer(images).relu().flatten(1))
     assert "--squash" in cli.json("import", model, "--out", "bundle", *flags)["settled"]
+
+
+@pytest.mark.parametrize("mode", ["bicubic", "bilinear"])
+def test_images_that_torchvision_scaled_as_tensors_are_matched_exactly(cli, tmp_path, mode):
+    layer = randomised(nn.Conv2d(3, 24, 1)).requires_grad_(False)
+    model = export(lambda images: layer(images).sin().flatten(1)[:, ::7])
+    scale = v2.Resize((32, 32), v2.InterpolationMode(mode))
+    images = HALF(torch.stack([scale(v2.functional.to_image(photo)) for photo in PHOTOS]) / 255)
+    expected = layer(images).sin().flatten(1)[:, ::7]
+    flags = ["--interpolation", f"torch-{mode}"] * (mode == "bilinear")
+    report = cli.json("import", model, "--out", "bundle", *flags, *checking(tmp_path, expected))
+    spec = load_encoder("bundle").spec
+    assert report["check"]["least_cosine"] == pytest.approx(1, abs=1e-9)
+    assert (spec.preprocessing.interpolation, spec.format_version) == (f"torch-{mode}", 4)
 
 
 @pytest.mark.parametrize("flag", ["--position-scaling plain", "--head-activation relu"])
