@@ -111,6 +111,7 @@ def cli(capsys, monkeypatch, tmp_path):
         logging.getLogger, ("encoderguard", "service", "attacker_client", "arbitrator", "workbench")
     ):
         package.handlers, package.propagate = [], True
+        package.setLevel(logging.NOTSET)
 
 
 @pytest.fixture
