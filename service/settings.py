@@ -30,6 +30,8 @@ class EngineSettings:
     """The most images in one run of the encoder, or None to choose by a trial."""
     skip_unreadable: bool = False
     """Whether calibration images that cannot be read are left out."""
+    fast_jpeg: bool = False
+    """Whether large JPEGs are scaled down as they are decoded, which changes answers slightly."""
 
     def __post_init__(self) -> None:
         if self.precision == "int8" and self.calibration is None:

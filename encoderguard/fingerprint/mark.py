@@ -16,6 +16,7 @@ from encoderguard.errors import EncoderGuardError, reported_as, require_same_ide
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.settings import MAX_SLOTS, Key
 from encoderguard.fingerprint.signs import common_signs, slot_signs
+from encoderguard.storage.record_arrays import Array
 from encoderguard.storage.records import Record, optional_field
 
 logger = logging.getLogger(__name__)
@@ -51,10 +52,15 @@ class Mark(Record):
     """All that the service needs to mark answers. It is the secret part of a registration."""
 
     description = "a registration's mark"
+    newest_version = 2
 
     encoder_identity: str
     adapter_identity: str | None = optional_field()
     """The identity of the adapter that changes the answers before they are marked, if any."""
+    identifying_answers: Array | None = optional_field(repr=False)
+    """The encoder's answers to `identifying_images`, 3×d, before any adapter. From version 2."""
+    from_api: bool | None = optional_field()
+    """True if an API was registered. `encoder_identity` then hashes answers, and not weights."""
     slots: int = Field(ge=1, le=MAX_SLOTS)
     """How many slots the arbitrator can trace."""
     key: Key = Field(repr=False)

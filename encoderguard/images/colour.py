@@ -31,8 +31,7 @@ def to_rgb(image: Image.Image) -> Pixels:
         alpha, image = image.getchannel("A"), image.convert(image.mode.removesuffix("A"))
     if image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
-    has_profile = isinstance(profile, bytes) and len(profile) <= _MAX_PROFILE_BYTES
-    if has_profile and (transform := _transform_to_srgb(profile, image.mode)):
+    if transform := _profile_transform(profile, image.mode):
         image = transform.apply(image)
     if image.mode != "RGB":
         image = image.convert("RGB")
@@ -40,6 +39,17 @@ def to_rgb(image: Image.Image) -> Pixels:
         image.putalpha(alpha)
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     return np.asarray(image)
+
+
+def applies_profile(image: Image.Image) -> bool:
+    """Return whether `to_rgb` would convert an RGB image through its colour profile."""
+    return _profile_transform(image.info.get("icc_profile"), image.mode) is not None
+
+
+def _profile_transform(profile: object, mode: str) -> ImageCms.ImageCmsTransform | None:
+    if isinstance(profile, bytes) and len(profile) <= _MAX_PROFILE_BYTES:
+        return _transform_to_srgb(profile, mode)
+    return None
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

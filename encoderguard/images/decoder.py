@@ -13,7 +13,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from encoderguard.arrays import Pixels
 from encoderguard.errors import DataError, reported_as
-from encoderguard.images.colour import to_rgb
+from encoderguard.images.colour import applies_profile, to_rgb
 
 MAX_PIXELS = 80_000_000
 MAX_SIDE = 1_000_000  # Scaling takes memory for each row and column, however thin the image.
@@ -43,13 +43,16 @@ warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # About damaged
 PngImagePlugin.MAX_TEXT_CHUNK = 16 << 20  # Editors write more history than Pillow's 1 MiB.
 
 
-def decode_image(content: bytes, name: str) -> Pixels:
+def decode_image(content: bytes, name: str, *, least_side: int | None = None) -> Pixels:
     """Decode an image file's first frame to upright uint8 H×W×3 RGB, with transparency on white.
 
+    With `least_side`, a JPEG is decoded at the smallest of its scales whose sides are that long.
     Raises `DataError`, which calls the image `name`, if the file is corrupt, too large or no image.
     """
     with reported_as(DataError, f"{name} is a corrupt image"):
         image = _open(content, name)
+        if least_side:
+            image.draft(None, (least_side, least_side))
         _load(image, name)  # It turns a TIFF upright and drops its tag, so it comes first.
         quarter_turns, mirrored = _ORIENTATIONS.get(_orientation(image), (0, False))
         pixels = to_rgb(image)
@@ -61,6 +64,23 @@ def count_pixels(content: bytes, name: str) -> int:
     with reported_as(DataError, f"{name} is a corrupt image"):
         image = _open(content, name)
     return image.width * image.height
+
+
+def is_plain_rgb(content: bytes, name: str) -> bool:
+    """Return whether a file is a JPEG or PNG that any reader decodes as `decode_image` does.
+
+    It must be one upright RGB picture, with no transparency and no colour profile to apply.
+    """
+    with reported_as(DataError, f"{name} is a corrupt image"):
+        image = _open(content, name)
+        return (
+            image.format in ("JPEG", "PNG")
+            and image.mode == "RGB"
+            and not getattr(image, "is_animated", False)
+            and not image.has_transparency_data
+            and not applies_profile(image)
+            and _orientation(image) not in _ORIENTATIONS
+        )
 
 
 def check_image_size(height: int, width: int, name: str) -> None:

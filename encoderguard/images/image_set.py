@@ -61,10 +61,12 @@ class FileSource:
     """A function that returns the bytes of the file in a row."""
     describe: Callable[[int], str]
     """A function that returns what error messages call the file in a row."""
+    least_jpeg_side: int | None = None
+    """The size in pixels down to which a JPEG may be scaled as it is decoded, if at all."""
 
     def pixels(self, row: int) -> Pixels:
         """Read the file in this row, and decode it to uint8 H×W×3 RGB."""
-        return decode_image(self.encoded(row), self.describe(row))
+        return decode_image(self.encoded(row), self.describe(row), least_side=self.least_jpeg_side)
 
     def encoded(self, row: int) -> bytes:
         """Return the bytes of the file in this row, or raise `DataError` if it is unreadable."""

@@ -56,6 +56,8 @@ class Engine:
     """A hash of whatever decides an int8 engine's answers."""
     cost: Int8Cost | None = None
     """The accuracy that an int8 engine loses."""
+    least_jpeg_side: int | None = None
+    """With `--fast-jpeg`, the size in pixels down to which a JPEG is scaled as it is decoded."""
 
 
 def require_agreement(network: Network, encoder: Encoder, precision: str) -> None:

@@ -49,6 +49,10 @@ def start_engine(
     else:
         assert isinstance(encoder, TorchEncoder)
         engine = _start_torch_bundle(encoder, settings)
+    if settings.fast_jpeg:
+        preprocessing = encoder.spec.preprocessing
+        prepare = partial(prepare_quickly, preprocessing)
+        engine = replace(engine, prepare=prepare, least_jpeg_side=preprocessing.resize)
     return replace(engine, batch_size=1) if encoder.depends_on_batch else engine
 
 

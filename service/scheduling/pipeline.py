@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from fastapi import Response
 from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.images.decoder import MAX_PIXELS
-from encoderguard.images.image_set import ImageSet
+from encoderguard.images.image_set import FileSource, ImageSet
 from service.ledger.interface import Account
 from service.scheduling.batcher import Batcher
 from service.scheduling.fair_queue import FairQueue
@@ -106,7 +106,11 @@ class Pipeline:
         self, account: Account, route: Route, request: ParsedRequest, part: slice
     ) -> Floats:
         def decode() -> Pixels:
-            return np.stack([self.engine.prepare(image) for image in request.images.select(part)])
+            images = request.images.select(part)
+            if (side := self.engine.least_jpeg_side) and isinstance(images.source, FileSource):
+                source = replace(images.source, least_jpeg_side=side)
+                images = replace(images, source=source)
+            return np.stack([self.engine.prepare(image) for image in images])
 
         async with self._images_in_flight.take(account.slot, part.stop - part.start):
             if request.prepared is None:

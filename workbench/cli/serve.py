@@ -71,6 +71,9 @@ def serve(
     engine: Annotated[
         Runtime, server_option("engine", "auto is ONNX Runtime on a CPU, if it agrees with torch.")
     ] = "auto",
+    fast_jpeg: Annotated[
+        bool, server_option("fast-jpeg", "Decode large JPEGs at a smaller scale, nearly exactly.")
+    ] = False,
     cache: Annotated[
         Path, server_option("cache", "Where exported and int8 models are kept.", metavar="DIR")
     ] = DEFAULT_CACHE,
@@ -136,6 +139,7 @@ def serve(
         threads,
         max_batch,
         skip_unreadable,
+        fast_jpeg,
     )
     settings = Settings(
         model_name=model_name,

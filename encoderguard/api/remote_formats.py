@@ -1,0 +1,156 @@
+"""The routes, requests and answers of other servers' embedding APIs.
+
+The gateway, the arbitrator and the attacker client all speak to such servers through this file.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import httpx
+import numpy as np
+import pybase64
+from pydantic_core import from_json, to_json
+
+from encoderguard.api.routes import RemoteFormat
+from encoderguard.arrays import Floats
+from encoderguard.errors import EncoderGuardError
+from encoderguard.texts import Truncation
+
+MAX_DIMENSION = 65_536
+
+_ROUTES: dict[RemoteFormat, str] = {
+    "encoderguard": "/v1/embeddings",
+    "infinity": "/embeddings",
+    "jina": "/v1/embeddings",
+    "cohere": "/v2/embed",
+}
+# The last parts of a path that name a route, and so are no prefix under which an API is served.
+_EMBEDDING_ROUTE = re.compile(
+    r"/(embed(dings?)?([_-]images?)?|images?[_-]embed(dings?)?|encode|predict|infer|invocations)$"
+    r"|:\w+$"
+)
+_OTHER_ROUTE = re.compile(r"/(array|classify|rerank|completions|v\d+/(models|usage))$")
+_AFTER_VERSION = re.compile(r"/v\d+/[^/]+$")
+
+TRUNCATIONS: dict[RemoteFormat, tuple[Truncation, ...]] = {
+    "encoderguard": ("end", "start", "none"),
+    "infinity": ("end",),
+    "jina": ("end", "none"),
+    "cohere": ("end", "start", "none"),
+}
+"""What each format can be asked to do with a text that is too long."""
+
+
+def embedding_route(url: httpx.URL, form: RemoteFormat, *, as_given: bool = False) -> httpx.URL:
+    """Return the URL to post to, or raise `ValueError` if `url` names a route of another kind.
+
+    A URL that names a route is taken as it is, and any other gets its format's route. With
+    `as_given`, every path is taken for a route unless it is empty or ends in the API's version.
+    """
+    path = url.raw_path.decode().rstrip("/")
+    if other := _OTHER_ROUTE.search(path):
+        raise ValueError(
+            f"ends in {other[0]}, which gives no embeddings in the format {form}. "
+            "Give the API's address alone, or its route for embeddings."
+        )
+    version, _, last = _ROUTES[form].rpartition("/")
+    has_version = path.endswith(version or "/v1")
+    names_route = _EMBEDDING_ROUTE.search(path) or (version and _AFTER_VERSION.search(path))
+    if not (names_route or (as_given and path and not has_version)):
+        path += f"/{last}" if has_version else _ROUTES[form]
+    return url.copy_with(raw_path=path.encode())
+
+
+def endpoint_of(url: str, form: RemoteFormat) -> httpx.URL:
+    """Return the URL to post to, for an address that the user typed, or refuse the address."""
+    try:
+        parsed = httpx.URL(url.strip())
+        if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
+            raise ValueError("is not a URL. Write it as http://HOST:PORT.")
+        if parsed.userinfo or parsed.query:
+            raise ValueError("may hold no password or query. Give a key by its own option.")
+        return embedding_route(parsed.copy_with(fragment=None), form)
+    except (httpx.InvalidURL, ValueError) as error:
+        cause = (
+            error if type(error) is ValueError else "is not a URL. Write it as http://HOST:PORT."
+        )
+        raise EncoderGuardError(f"The server's address {cause}") from None
+
+
+def image_request(form: RemoteFormat, files: Sequence[bytes], model: str | None) -> bytes:
+    """Return the JSON body that asks for the embeddings of JPEG or PNG files."""
+    encoded = list(map(pybase64.b64encode_as_string, files))
+    if form == "jina":
+        return _body({"input": [{"image": image} for image in encoded]}, form, model)
+    kinds = ("png" if file.startswith(b"\x89PNG") else "jpeg" for file in files)
+    uris = list(map("data:image/{};base64,{}".format, kinds, encoded))
+    if form == "cohere":
+        return _body({"images": uris, "input_type": "image"}, form, model)
+    # Without the modality, Infinity would embed each URI as a text, and report no error.
+    return _body({"input": uris, "modality": "image"}, form, model)
+
+
+def text_request(
+    form: RemoteFormat,
+    texts: Sequence[str],
+    model: str | None,
+    truncate: Truncation = "end",
+    input_type: str = "search_query",
+) -> bytes:
+    """Return the JSON body that asks for the embeddings of texts.
+
+    `truncate` must be among the format's `TRUNCATIONS`. Only Cohere's format has an `input_type`.
+    """
+    items = [{"text": text} for text in texts]
+    bodies: dict[RemoteFormat, dict[str, Any]] = {
+        "encoderguard": {"input": items, "truncate": truncate},
+        "infinity": {"input": texts, "modality": "text"},
+        "jina": {"input": items, "truncate": truncate != "none"},
+        "cohere": {"texts": texts, "input_type": input_type, "truncate": truncate.upper()},
+    }
+    return _body(bodies[form], form, model)
+
+
+def _body(fields: dict[str, Any], form: RemoteFormat, model: str | None) -> bytes:
+    if form == "cohere":
+        fields["embedding_types"] = ["float"]
+    elif form != "jina":
+        fields["encoding_format"] = "base64"
+    return to_json(fields if model is None else fields | {"model": model})
+
+
+def parse_answer(form: RemoteFormat, content: bytes, count: int) -> Floats:
+    """Return the N×d embeddings in an answer to `count` inputs. Raises an error for other bodies.
+
+    The values may be NaN or infinite.
+    """
+    answer = from_json(content.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
+    if not isinstance(answer, dict):
+        raise ValueError("its answer is no JSON object")
+    vectors = _cohere_vectors(answer) if form == "cohere" else _openai_vectors(answer)
+    if len(vectors) != count:
+        raise ValueError(f"it did not give one embedding for each of {count} inputs")
+    rows = np.array(
+        [np.frombuffer(pybase64.b64decode(v), "<f4") if isinstance(v, str) else v for v in vectors],
+        dtype=np.float32,
+    )
+    if rows.ndim != 2 or not 0 < rows.shape[1] <= MAX_DIMENSION:
+        raise ValueError(f"each embedding must be 1 to {MAX_DIMENSION:,} numbers")
+    return rows
+
+
+def _openai_vectors(answer: dict[str, Any]) -> list[Any]:
+    if not isinstance(data := answer.get("data"), list):
+        raise ValueError("its answer has no list named data")
+    by_index = {item.get("index", n): item["embedding"] for n, item in enumerate(data)}
+    if by_index.keys() != set(range(len(data))):
+        raise ValueError("it did not give one embedding for each index")
+    return [by_index[index] for index in range(len(data))]
+
+
+def _cohere_vectors(answer: dict[str, Any]) -> list[Any]:
+    by_type = answer.get("embeddings")
+    if not isinstance(by_type, dict) or not isinstance(by_type.get("float"), list):
+        raise ValueError("its answer has no list named embeddings.float")
+    return list(by_type["float"])
