@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from encoderguard.api.application import binary_body, json_body, new_application
 from encoderguard.api.request_checks import key_holder
+from encoderguard.api.routes import Route
 from encoderguard.api.schemas import (
     NPY_MEDIA_TYPE,
     ClassifyResponse,
@@ -19,46 +20,62 @@ from encoderguard.api.schemas import (
     ModelList,
     Usage,
 )
-from service.http.handler import MAX_IDEMPOTENCY_KEY_LENGTH, RequestHandler
-from service.http.openai_format import require_model
+from service.http.cohere_format import CohereRequest, CohereResponse
+from service.http.handler import RequestHandler
+from service.http.receipts import MAX_IDEMPOTENCY_KEY_LENGTH
 from service.ledger.interface import Account
 from service.lifecycle import Service
 from service.monitoring.request_log import RequestLog
+from service.served_model import choose_model
 
 Caller = Annotated[Account, Depends(key_holder)]
 
 # The routes that take images read these headers themselves, and declare them only for OpenAPI.
 # FastAPI's dependencies would take a tenth of the event loop's time.
 _IDEMPOTENCY_KEY_SCHEMA = {"type": "string", "maxLength": MAX_IDEMPOTENCY_KEY_LENGTH}
-_OPENAPI_HEADERS = {
-    "security": [{"HTTPBearer": []}],
-    "parameters": [{"name": "Idempotency-Key", "in": "header", "schema": _IDEMPOTENCY_KEY_SCHEMA}],
-}
+_KEY_PARAMETER = {"name": "Idempotency-Key", "in": "header", "schema": _IDEMPOTENCY_KEY_SCHEMA}
+_MODEL_PARAMETER = {"name": "model", "in": "query", "schema": {"type": "string"}}
+_OPENAPI_HEADERS = {"security": [{"HTTPBearer": []}], "parameters": [_KEY_PARAMETER]}
 
 
 def create_app(service: Service) -> FastAPI:
     """Return the application for a service. The service starts and stops with it."""
-    model = service.model
+    handler = service.handler
     app = new_application(
         "embedding service",
         authenticate=service.billing.authenticate,
-        body_limit=lambda _: model.limits.max_body_bytes,
+        body_limit=lambda _: service.settings.max_body_bytes,
         check_ready=service.check_ready,
         lifespan=lambda _: service.lifespan(),
     )
 
-    _add_image_routes(app, service.handlers["embeddings"], "embed", EmbeddingsResponse)
-    if "classify" in service.handlers:
-        _add_image_routes(app, service.handlers["classify"], "classify", ClassifyResponse)
+    _add_image_routes(app, handler, "embeddings", "embed", EmbeddingsResponse)
+    if any(model.card.classes for model in service.models):
+        _add_image_routes(app, handler, "classify", "classify", ClassifyResponse)
+
+    @app.post(
+        "/embeddings",
+        response_model=EmbeddingsResponse,
+        openapi_extra=json_body(EmbeddingsRequest) | _OPENAPI_HEADERS,
+    )
+    async def embed_as_infinity(request: Request) -> Response:
+        return await handler.answer_openai(request, "embeddings")
+
+    @app.post(
+        "/v2/embed",
+        response_model=CohereResponse,
+        openapi_extra=json_body(CohereRequest) | _OPENAPI_HEADERS,
+    )
+    async def embed_as_cohere(request: Request) -> Response:
+        return await handler.answer_cohere(request)
 
     @app.get("/v1/models")
     async def models(_: Caller) -> ModelList:
-        return ModelList(data=[model])
+        return ModelList(data=[model.card for model in service.models])
 
     @app.get("/v1/models/{name:path}")
     async def one_model(name: str, _: Caller) -> ModelCard:
-        require_model(name, model)
-        return model
+        return choose_model(service.models, name, "embeddings").card
 
     @app.get("/v1/usage")
     async def usage(account: Caller) -> Usage:
@@ -74,25 +91,27 @@ def create_app(service: Service) -> FastAPI:
 
 
 def _add_image_routes(
-    app: FastAPI, handler: RequestHandler, name: str, response_model: type[BaseModel]
+    app: FastAPI, handler: RequestHandler, route: Route, name: str, response_model: type[BaseModel]
 ) -> None:
     """Add /v1/ROUTE for JSON and /v1/ROUTE/array for `.npy`, under `name` in OpenAPI."""
 
     @app.post(
-        f"/v1/{handler.route}",
+        f"/v1/{route}",
         name=name,
         response_model=response_model,
         openapi_extra=json_body(EmbeddingsRequest) | _OPENAPI_HEADERS,
     )
     async def answer_json(request: Request) -> Response:
-        return await handler.answer_json(request)
+        return await handler.answer_openai(request, route)
 
     @app.post(
-        f"/v1/{handler.route}/array",
+        f"/v1/{route}/array",
         name=f"{name}_array",
         response_class=Response,
         responses={200: {"content": {NPY_MEDIA_TYPE: {}}}},
-        openapi_extra=binary_body(NPY_MEDIA_TYPE) | _OPENAPI_HEADERS,
+        openapi_extra=binary_body(NPY_MEDIA_TYPE)
+        | _OPENAPI_HEADERS
+        | {"parameters": [_KEY_PARAMETER, _MODEL_PARAMETER]},
     )
     async def answer_npy(request: Request) -> Response:
-        return await handler.answer_npy(request)
+        return await handler.answer_npy(request, route)

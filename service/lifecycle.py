@@ -2,19 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from encoderguard.api.routes import Route
 from encoderguard.api.schemas import ModelCard
+from encoderguard.errors import ApiError
 from service.billing import Billing
-from service.engines.engine import Engine
 from service.http.handler import RequestHandler
 from service.ledger.errors import LedgerUnavailableError
 from service.monitoring.metrics import Metrics
 from service.replicas import Replicas
-from service.scheduling.pipeline import Pipeline
+from service.served_model import ServedModel
 from service.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -26,19 +25,17 @@ MAX_MAINTENANCE_INTERVAL = 2  # In seconds.
 class Service:
     """The parts of one replica of the service, as `factory.assemble_service` builds them."""
 
-    model: ModelCard
+    models: Sequence[ServedModel]
     settings: Settings
-    handlers: Mapping[Route, RequestHandler]
-    pipelines: Sequence[Pipeline]
-    """The served encoder's pipeline, and then the classifier's if that has another encoder."""
+    handler: RequestHandler
     billing: Billing
     replicas: Replicas
     metrics: Metrics
 
     @property
-    def engine(self) -> Engine:
-        """The engine that runs the served encoder."""
-        return self.pipelines[0].engine
+    def model(self) -> ModelCard:
+        """The description of the first model, which a request that names none is for."""
+        return self.models[0].card
 
     @property
     def maintenance_interval(self) -> float:
@@ -46,9 +43,25 @@ class Service:
         return min(MAX_MAINTENANCE_INTERVAL, self.settings.lease_seconds / 3)
 
     async def check_ready(self) -> str | None:
-        """Raise if the ledger takes no write, and warn if replicas' revisions differ."""
+        """Raise if the ledger takes no write or no model can answer. Warn of lesser faults."""
         await self.billing.ping()
-        return self.replicas.warning
+        upstreams = {model.card.id: model.upstream for model in self.models if model.upstream}
+        warnings = [self.replicas.warning]
+        for name, upstream in upstreams.items():
+            if fault := await upstream.readiness_fault():
+                warnings.append(f"The model {name!r} cannot answer: {fault.code}.")
+                if len(warnings) > len(self.models):
+                    raise ApiError(503, fault.code, "No model's server is ready.")
+        return " ".join(filter(None, warnings)) or None
+
+    def record_registrations(self) -> None:
+        """Record the served registrations in the ledger. This call waits for the ledger.
+
+        A new account's slot is drawn among those of the last one, so the smallest comes last.
+        """
+        marks = [model.offer.mark for model in self.models if model.offer.mark]
+        for mark in sorted(marks, key=lambda mark: -mark.slots):
+            self.billing.record_registration(mark)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -61,14 +74,15 @@ class Service:
         await maintenance
         with suppress(LedgerUnavailableError):
             await self.replicas.withdraw()
-        for pipeline in self.pipelines:
-            pipeline.close()
+        await self.handler.close()
+        for model in self.models:
+            for pipeline in model.pipelines:
+                pipeline.close()
 
     def begin_draining(self) -> None:
         """Give open requests `drain_seconds` to finish. It must be called on the event loop."""
         logger.info("Stopping. Open requests have %d s to finish.", self.settings.drain_seconds)
-        for handler in self.handlers.values():
-            handler.give_up_after(self.settings.drain_seconds)
+        self.handler.give_up_after(self.settings.drain_seconds)
 
     async def _maintain_until(self, stopping: asyncio.Event) -> None:
         while not stopping.is_set():
@@ -77,12 +91,11 @@ class Service:
             await self._maintain()
 
     async def _maintain(self) -> None:
-        """Renew this replica's leases, and the ledger's entries for it and its registration."""
+        """Renew this replica's leases, and the ledger's entries for it and its registrations."""
         try:
             await self.billing.maintain_leases()
             await self.replicas.announce()
-            if mark := self.handlers["embeddings"].mark:
-                await asyncio.to_thread(self.billing.record_registration, mark)
+            await asyncio.to_thread(self.record_registrations)
         except LedgerUnavailableError:
             pass  # The ledger has logged the cause, and /readyz reports it.
         except Exception:

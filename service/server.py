@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from encoderguard.api.listener import Listener
-from encoderguard.defences.emma.loader import load_emma
-from encoderguard.fingerprint.mark import Mark
 from service.ledger import open_ledger
+from service.model_options import ModelOptions
 from service.monitoring.logs import structured_logs
-from service.settings import EngineSettings, Settings
+from service.offer import Offer
+from service.settings import DEFAULT_CACHE, Settings
 
 if TYPE_CHECKING:
-    from service.factory import Offer
     from service.lifecycle import Service
 
 # The server outlives the drain by this long, to send unfinished requests their refusals.
@@ -23,38 +22,33 @@ _SECONDS_TO_REFUSE = 5
 
 
 def run_service(
+    models: Sequence[ModelOptions],
     *,
-    encoder: str | None = None,
-    classifier: str | None = None,
-    registration: Path | None = None,
-    emma: Path | None = None,
-    defences: Sequence[str] = (),
-    engine: EngineSettings,
     settings: Settings,
     host: str,
     port: int,
     state: Path,
     redis: str | None = None,
+    cache: Path = DEFAULT_CACHE,
+    threads: int | None = None,
     log_level: str = "info",
-    on_ready: Callable[[str, "Service", "Offer"], None],
+    on_ready: Callable[[str, "Service"], None],
 ) -> None:
     """Load the models, and answer requests until SIGINT or SIGTERM.
 
-    Just before the first request, `on_ready` gets the URL, the service and what it offers.
+    Just before the first request, `on_ready` gets the URL and the service.
     """
     with _sigterm_as_success(), structured_logs(log_level):
-        mark = Mark.of_registration(registration.expanduser()) if registration else None
-        adapter, transition = load_emma(emma)
+        offered = [(options, Offer.read(options)) for options in models]
         listener, ledger = Listener(host, port), open_ledger(state, redis)
 
         # Imported this late so that a wrong file or a busy port is reported before torch loads.
         from service.app import create_app
-        from service.factory import Offer, load_service
+        from service.factory import load_service
 
-        offer = Offer(encoder, classifier, mark, adapter, transition, defences)
-        service = load_service(offer, ledger, engine, settings)
+        service = load_service(offered, ledger, settings, cache=cache.expanduser(), threads=threads)
         app = create_app(service)
-        on_ready(listener.url, service, offer)
+        on_ready(listener.url, service)
         seconds = settings.drain_seconds + _SECONDS_TO_REFUSE
         listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
 

@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from encoderguard.api.routes import RemoteFormat
 from encoderguard.errors import EncoderGuardError
 
 Precision = Literal["auto", "fp32", "fp16", "int8"]
 Runtime = Literal["auto", "onnx", "torch"]
 
+DEFAULT_MODEL = "default"
+"""The name of a model that was given none, by which customers also reach the first model."""
 DEFAULT_STATE = Path("~/.encoderguard/service")
 DEFAULT_CACHE = Path("~/.cache/encoderguard")
 
@@ -54,10 +57,23 @@ class EngineSettings:
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The model's public name, and the limits on requests, on the queue and on waiting."""
+class UpstreamSettings:
+    """The server that a gateway stands in front of. The fields are `serve`'s options."""
 
-    model_name: str = "default"
+    url: str
+    format: RemoteFormat = "encoderguard"
+    model: str | None = None
+    key: str | None = field(default=None, repr=False)
+    connections: int = 4
+    """The most requests that are open at once."""
+    max_batch: int = 32
+    """The most inputs in one request."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The limits on requests, on the queue and on waiting, which all models share."""
+
     max_images: int = 256
     max_body_bytes: int = 1 << 27
     max_request_pixels: int = 1_000_000_000

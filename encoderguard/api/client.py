@@ -55,7 +55,7 @@ class ApiClient:
             base_url=self.url,
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(self.patience_seconds, connect=10),
-            trust_env=base.host not in _LOOPBACK,  # No proxy can reach this machine's loopback.
+            trust_env=uses_proxies(base),
         )
         self._has_answered = False
 
@@ -163,6 +163,11 @@ class ApiClient:
             return ApiError(status, "unknown", message, headers=response.headers)
         message = f"{self.url} answered {status}: {detail.message}"
         return ApiError(status, detail.code, message, param=detail.param, headers=response.headers)
+
+
+def uses_proxies(url: httpx.URL) -> bool:
+    """Return whether the environment's proxies apply. None can reach this machine's loopback."""
+    return url.host not in _LOOPBACK
 
 
 def checked_key(key: str) -> str:

@@ -1,4 +1,4 @@
-"""The checks of key and size that a request to `/v1` passes before its body is read."""
+"""The checks of key and size that a request to the API passes before its body is read."""
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from encoderguard.api.compression import GzipReceiver, is_gzipped
 from encoderguard.api.error_responses import error_response
 from encoderguard.errors import ApiError
 
+_API_PATHS = ("/v1/", "/v2/", "/embeddings")
+
 # This checks nothing. It only makes the OpenAPI schema mention the key.
 _bearer = HTTPBearer(auto_error=False)
 
@@ -24,7 +26,7 @@ async def key_holder(request: Request, _: Annotated[object, Depends(_bearer)]) -
 
 @dataclass(frozen=True)
 class RequestChecks:
-    """ASGI middleware that refuses a request to `/v1` with a wrong key or too large a body.
+    """ASGI middleware that refuses a request to the API with a wrong key or too large a body.
 
     It also unpacks a gzipped body, which must keep to the limit both packed and unpacked.
     """
@@ -40,7 +42,7 @@ class RequestChecks:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Check a request, and either refuse it or pass it on to the application."""
         path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
-        if scope["type"] != "http" or not path.startswith("/v1/") or path in self.public:
+        if scope["type"] != "http" or not path.startswith(_API_PATHS) or path in self.public:
             await self.app(scope, receive, send)
             return
         request, limit = Request(scope), self.body_limit(path)

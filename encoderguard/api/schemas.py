@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from pydantic import (
+    AliasChoices,
     BaseModel,
     Field,
     PositiveInt,
@@ -36,22 +37,47 @@ class ErrorBody(BaseModel):
 
 
 class ImageInput(BaseModel):
-    """One image, as a data URI or bare base64."""
+    """One image, as a data URI, bare base64, or a URL on a host that the owner lists."""
 
-    image: str
+    image: str = Field(validation_alias=AliasChoices("image", "bytes", "url"))
+
+
+class TextInput(BaseModel):
+    """One text, for a model with a text tower."""
+
+    text: str
+
+
+Input = str | ImageInput | TextInput
+NumberType = Literal["float", "int8", "uint8", "binary", "ubinary"]
+"""What an embedding's values are. The last two are its signs, packed eight to a number."""
+EmbeddingType = Literal[NumberType, "base64"]
+"""A `NumberType`, or float32 values in base64."""
 
 
 class EmbeddingsRequest(BaseModel):
-    """The images to embed or classify, in the form of OpenAI's embeddings request."""
+    """The inputs to embed or classify, in the form of OpenAI's embeddings request.
 
-    input: str | ImageInput | Annotated[list[str | ImageInput], Field(fail_fast=True)] = Field(
-        description="One image or a list. Each is a data URI, bare base64, or {'image': either}."
+    It also has the fields that Infinity, Jina and Voyage add to that form.
+    """
+
+    input: Input | Annotated[list[Input], Field(fail_fast=True)] = Field(
+        description="One input or a list. Each is a string, {'image': ...} or {'text': ...}."
     )
     model: str | None = None
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = None
     user: str | None = None
-    modality: Literal["image"] | None = None
+    modality: Literal["image"] | Literal["text"] | None = None
+    output_dimension: int | None = Field(None, description="The same as dimensions.")
+    normalized: bool | None = Field(None, validation_alias=AliasChoices("normalized", "normalize"))
+    embedding_type: (
+        EmbeddingType | Annotated[list[EmbeddingType], Field(min_length=1, max_length=1)] | None
+    ) = None
+    output_dtype: NumberType | None = None
+    truncate: bool | Literal["end", "start", "none", "END", "START", "NONE"] | None = Field(
+        None, validation_alias=AliasChoices("truncate", "truncation")
+    )
 
     @field_validator("input", mode="wrap")
     @classmethod
@@ -60,11 +86,12 @@ class EmbeddingsRequest(BaseModel):
         try:
             return validate(value)
         except ValidationError:
-            raise ValueError("each image must be a string of base64, or {'image': that}") from None
+            forms = "each image must be a string or {'image': ...}, and each text {'text': ...}"
+            raise ValueError(forms) from None
 
 
 class Embedding(BaseModel):
-    """One image's embedding, as numbers or as float32 in base64."""
+    """One input's embedding, as numbers or as float32 in base64."""
 
     object: Literal["embedding"] = "embedding"
     index: int
@@ -72,7 +99,7 @@ class Embedding(BaseModel):
 
 
 class ImageCount(BaseModel):
-    """The number of images in a request, as OpenAI's `usage`. One image counts as one token."""
+    """The number of inputs in a request, as OpenAI's `usage`. An image or a text is one token."""
 
     prompt_tokens: int
     total_tokens: int
@@ -116,7 +143,7 @@ class Limits(BaseModel):
 
 
 class ModelCard(BaseModel):
-    """The description of the served model.
+    """The description of a served model.
 
     `dimension` is the length of an embedding, and `input_size` the side of the model's input in
     pixels. `revision` changes with the weights, the defences, and whatever else shapes the answers.
@@ -131,6 +158,8 @@ class ModelCard(BaseModel):
     limits: Limits
     revision: str
     classes: list[str] | None = optional_field(description="Given if /v1/classify is served.")
+    dimensions: list[int] | None = optional_field(description="Given if shorter ones are sold.")
+    embeds_text: bool | None = optional_field(description="Given if texts are embedded too.")
 
 
 class ModelList(BaseModel):

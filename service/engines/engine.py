@@ -1,9 +1,11 @@
 """The description of an engine, and the check that its answers are close to the encoder's own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from encoderguard.arrays import Pixels
+import numpy as np
+
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.trials import (
     FP32_TOLERANCE,
@@ -12,6 +14,8 @@ from encoderguard.encoders.trials import (
     relative_distance,
     trial_images,
 )
+from encoderguard.images.image_set import FileSource, ImageSet
+from service.engines.interface import Inputs
 
 __all__ = [
     "TOLERANCES",
@@ -58,6 +62,17 @@ class Engine:
     """The accuracy that an int8 engine loses."""
     least_jpeg_side: int | None = None
     """With `--fast-jpeg`, the size in pixels down to which a JPEG is scaled as it is decoded."""
+
+    def load(self, items: ImageSet) -> Inputs:
+        """Decode images, and scale and crop them to the input size."""
+        if self.least_jpeg_side and isinstance(items.source, FileSource):
+            source = replace(items.source, least_jpeg_side=self.least_jpeg_side)
+            items = replace(items, source=source)
+        return Inputs(np.stack([self.prepare(image) for image in items]))
+
+    def run(self, inputs: Inputs, *, is_alone: bool) -> Floats:
+        """Return a batch's N×d embeddings, on every core if no other batch is under way."""
+        return ((is_alone and self.all_core_network) or self.network)(inputs.array)
 
 
 def require_agreement(network: Network, encoder: Encoder, precision: str) -> None:

@@ -1,13 +1,9 @@
-"""Decoding the base64 text or data URI that stands for an image file in a JSON request."""
+"""Decoding the base64 text that stands for an image file in a JSON request."""
 
 import re
 
 import pybase64
 
-from encoderguard.errors import ApiError
-from encoderguard.images.readers.image_files import image_suffix
-
-_URL = re.compile(r"[a-z][a-z0-9+.-]{0,20}://", re.IGNORECASE)
 # The lines that certutil and PEM writers put around base64.
 _ARMOUR = re.compile(r"-----(BEGIN|END) [A-Z ]{1,40}-----")
 _URL_SAFE_TO_STANDARD = str.maketrans("-_", "+/", " \t\r\n")
@@ -17,28 +13,7 @@ _PERCENT_ESCAPES = {f"%{ord(c):02{case}}": c for c in "+/= \r\n" for case in "xX
 _MAX_PIECES = 100_000
 
 
-def decode_image_text(text: str, name: str) -> bytes:
-    """Return the image file that `text` encodes, or raise an error that calls it `name`."""
-    text = text.removeprefix("\ufeff").strip()
-    if _URL.match(text):
-        message = f"{name} is a URL, and this service fetches none. Send the image as base64."
-        raise ApiError(400, "url_not_supported", message, param="input")
-    is_data_uri = text[:5].lower() == "data:"
-    content = _decode(text.partition(",")[2] if is_data_uri else text)
-    if content is None and is_data_uri:
-        message = f"{name} is a data URI whose content is not valid base64."
-        raise ApiError(400, "invalid_image", message, param="input")
-    # Plain words are often valid base64 too, so bare base64 must begin as an image file does.
-    if content is None or not (is_data_uri or image_suffix(content)):
-        message = (
-            f"{name} is text or a corrupt image, and this service embeds only images. "
-            "Send an image file as base64, or as a data URI."
-        )
-        raise ApiError(400, "invalid_image", message, param="input")
-    return content
-
-
-def _decode(payload: str) -> bytes | None:
+def decode_base64(payload: str) -> bytes | None:
     """Return the bytes that base64 text encodes, or None if it is not base64."""
     try:
         return pybase64.b64decode(payload, validate=True)

@@ -2,126 +2,169 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from fastapi import Request, Response
 
 from encoderguard.api.routes import Route
-from encoderguard.api.schemas import ROUTE_CODE, ModelCard
+from encoderguard.api.schemas import ROUTE_CODE, EmbeddingsRequest
+from encoderguard.arrays import Floats
 from encoderguard.errors import ApiError
-from encoderguard.fingerprint.mark import Mark
-from encoderguard.images.preprocessing import Preprocessing
+from encoderguard.images.image_set import ImageSet
 from service.billing import Billing
+from service.http.cohere_format import parse_cohere_request
+from service.http.image_urls import ImageFetcher
 from service.http.npy_format import parse_npy_request
-from service.http.openai_format import parse_json_request
+from service.http.openai_format import parse_openai_request
+from service.http.parsed_request import ImageFile, ParsedRequest
+from service.http.receipts import Attempt
 from service.http.request_body import disconnected_error, read_body, wait_for_disconnect
 from service.ledger.interface import Account, Receipt
-from service.scheduling.capacity import QueueCapacity
-from service.scheduling.pipeline import ParsedRequest, Pipeline
+from service.scheduling.capacity import Admission, QueueCapacity
+from service.scheduling.decoding_threads import DecodingThreads
+from service.scheduling.pipeline import Work
+from service.served_model import ServedModel, choose_model
 
-MAX_IDEMPOTENCY_KEY_LENGTH = 255
+Result = TypeVar("Result")
 
 # Up to these sizes, a body is hashed and a response is written on the event loop, since that costs
 # little more than waking a thread.
 _MAX_INLINE_BYTES = 1 << 20
 _MAX_INLINE_VALUES = 1 << 15
+_JSON_FIELDS = EmbeddingsRequest.model_fields.keys() - {"model", "user"}
+
+
+@dataclass(frozen=True)
+class _CheckedRequest:
+    """A request whose images are all at hand and within the limits, so that it can be reserved."""
+
+    parsed: ParsedRequest
+    images: Work[ImageSet] | None
+    receipt: Receipt
 
 
 @dataclass(frozen=True)
 class RequestHandler:
-    """Answers the requests to one route, /v1/embeddings or /v1/classify, in either format.
+    """Answers the requests for embeddings and classifications, in every format and for every model.
 
     Middleware has already authenticated the caller, whose account is `request.state.caller`.
     """
 
-    route: Route
-    preprocessing: Preprocessing
-    pipeline: Pipeline
-    model: ModelCard
+    models: Sequence[ServedModel]
+    threads: DecodingThreads
     queue: QueueCapacity
     billing: Billing
-    mark: Mark | None = None
-    """The mark that this route's answers carry, if any."""
+    _fetcher: ImageFetcher = field(default_factory=ImageFetcher, init=False)
     _drain_ended: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
-    async def answer_json(self, request: Request) -> Response:
+    async def answer_openai(self, request: Request, route: Route) -> Response:
         """Answer a request in OpenAI's format."""
-        parse = partial(parse_json_request, model=self.model, route=self.route)
-        return await self._answer(request, parse, may_parse_inline=False)
+        parse = partial(parse_openai_request, models=self.models, route=route)
+        return await self._answer(request, Attempt.of(request, route), parse)
 
-    async def answer_npy(self, request: Request) -> Response:
+    async def answer_cohere(self, request: Request) -> Response:
+        """Answer a request in Cohere's format."""
+        parse = partial(parse_cohere_request, models=self.models)
+        return await self._answer(request, Attempt.of(request, "embeddings", is_cohere=True), parse)
+
+    async def answer_npy(self, request: Request, route: Route) -> Response:
         """Answer a request whose body is a `.npy` array."""
-        parse = partial(parse_npy_request, model=self.model, preprocessing=self.preprocessing)
+        model = choose_model(self.models, request.query_params.get("model"), route)
+        if unknown := sorted(request.query_params.keys() & _JSON_FIELDS):
+            message = f"This route gives whole float32 answers. For {unknown[0]}, use /v1/{route}."
+            raise ApiError(400, "unsupported_field", message, param=unknown[0])
+        parse = partial(parse_npy_request, model=model, route=route)
         # Parsing an array looks at no image, so a small one needs no thread.
-        return await self._answer(request, parse, may_parse_inline=True)
+        return await self._answer(request, Attempt.of(request, route), parse, may_parse_inline=True)
 
     def give_up_after(self, seconds: float) -> None:
         """Refuse the requests that are unfinished after `seconds`, and charge them nothing."""
         asyncio.get_running_loop().call_later(seconds, self._drain_ended.set)
 
+    async def close(self) -> None:
+        """Stop the decoding threads, and close the connections to the hosts of images."""
+        await self._fetcher.close()
+        self.threads.close()
+
     async def _answer(
-        self, request: Request, parse: Callable[[bytes], ParsedRequest], *, may_parse_inline: bool
+        self,
+        request: Request,
+        attempt: Attempt,
+        parse: Callable[[bytes], ParsedRequest],
+        *,
+        may_parse_inline: bool = False,
     ) -> Response:
-        account: Account = request.state.caller
-        if account.route not in (None, self.route):
+        account, route = attempt.account, attempt.route
+        if account.route not in (None, route):
             message = f"This account may use /v1/{account.route} alone."
             raise ApiError(403, ROUTE_CODE, message)
-        slot, idempotency_key = account.slot, _idempotency_key(request)
+        with self.queue.admit(account.slot) as admission:
+            checked = await self._read(request, attempt, admission, parse, may_parse_inline)
+            model, count = checked.parsed.model, len(checked.parsed)
+            mark = model.offer.mark if route == "embeddings" else None
+            registration = mark.registration if mark else ""
+            async with self.billing.charge(
+                account.slot, count, checked.receipt, model.card.id, registration
+            ):
+                if mark:
+                    account = await self.billing.make_traceable(account, mark)
+                work = self._compute(account, route, checked)
+                return await self._unless_interrupted(request, work)
 
-        def parse_and_hash(body: bytes) -> tuple[ParsedRequest, Receipt]:
-            return parse(body), self._receipt(account, idempotency_key, _is_retry(request), body)
+    async def _read(
+        self,
+        request: Request,
+        attempt: Attempt,
+        admission: Admission,
+        parse: Callable[[bytes], ParsedRequest],
+        may_parse_inline: bool,
+    ) -> _CheckedRequest:
+        """Read and parse the body, and fetch any images. The body may be large, and is dropped."""
+        slot, body = attempt.account.slot, await read_body(request, admission)
 
-        with self.queue.admit(slot) as admission:
-            body = await read_body(request, admission)
-            if may_parse_inline and len(body) <= _MAX_INLINE_BYTES:
-                parsed, receipt = parse_and_hash(body)
-            else:
-                parsed, receipt = await self.pipeline.in_thread(slot, partial(parse_and_hash, body))
-            del body  # The body may be large, and the wait for the engine long.
-            count = request.state.images = len(parsed.images)
-            admission.hold_images(count)
-            registration = self.mark.registration if self.mark else ""
-            async with self.billing.charge(slot, count, receipt, self.model.id, registration):
-                if self.mark:
-                    account = await self.billing.make_traceable(account, self.mark)
-                return await self._unless_interrupted(request, self._compute(account, parsed))
+        def check(parsed: ParsedRequest, content: bytes) -> _CheckedRequest:
+            return _CheckedRequest(parsed, parsed.images(), attempt.receipt(parsed.model, content))
 
-    def _receipt(self, account: Account, key: str | None, is_retry: bool, body: bytes) -> Receipt:
-        """Return the hashes that identify a repeat of a request, by its key or else by its body.
+        def parse_and_check() -> tuple[ParsedRequest, _CheckedRequest | None]:
+            parsed = parse(body)
+            return parsed, None if parsed.has_urls else check(parsed, body)
 
-        A repeat is free only if it gets the same answer. So either is hashed with the revision,
-        the account's exemption and the route. Ledgers store that hash, so its input cannot change.
-        """
-        exempt_flag = "!" if account.exempt else ""
-        classify_flag = "?" if self.route == "classify" else ""
-        scope = f"{self.model.revision}{exempt_flag}{classify_flag}"
-        if key:
-            scoped_key = f"{scope}:{key}".encode()
-            return Receipt(hashlib.sha256(scoped_key).hexdigest(), hashlib.sha256(body).hexdigest())
-        # Most requests have no key, and on many CPUs BLAKE2 is twice as fast as SHA-256.
-        request_hash = hashlib.blake2b(body, digest_size=32, key=scope.encode()).hexdigest()
-        return Receipt(request_hash, request_hash, "retry" if is_retry else "first")
+        if may_parse_inline and len(body) <= _MAX_INLINE_BYTES:
+            parsed, checked = parse_and_check()
+        else:
+            parsed, checked = await self.threads.run(slot, parse_and_check)
+        request.state.images = len(parsed)
+        admission.hold_images(len(parsed))
+        if checked:
+            return checked
+        hold = _holder_of_fetched_bytes(admission, len(body), parsed.model)
+        fetched = await self._unless_interrupted(
+            request, self._fetcher.fetch_all(parsed, slot, hold)
+        )
+        # A URL can give another image next time, whose answer must not be a free repeat.
+        return await self.threads.run(slot, lambda: check(fetched, body + _hash_files(fetched)))
 
-    async def _compute(self, account: Account, parsed: ParsedRequest) -> Response:
-        """Run a request's images through the pipeline, and write the response."""
-        answers = await self.pipeline.answer(account, self.route, parsed)
+    async def _compute(self, account: Account, route: Route, checked: _CheckedRequest) -> Response:
+        """Run a request's inputs through the model's pipelines, and write the response."""
+        parsed = checked.parsed
+        answers = await _answer_inputs(account, route, checked)
         is_finite = np.isfinite(answers).all(axis=1)
         if not is_finite.all():
-            message = (
-                f"The encoder returned NaN for image {is_finite.argmin()}. Nothing was charged."
-            )
+            row = int(is_finite.argmin())
+            kind = "text" if parsed.items and parsed.is_text[row] else "image"
+            message = f"The encoder returned NaN for {kind} {row}. Nothing was charged."
             raise ApiError(500, "encoder_failed", message, headers={"x-should-retry": "false"})
         if answers.size <= _MAX_INLINE_VALUES:
             return parsed.write_response(answers)
-        return await self.pipeline.in_thread(account.slot, lambda: parsed.write_response(answers))
+        return await self.threads.run(account.slot, lambda: parsed.write_response(answers))
 
     async def _unless_interrupted(
-        self, request: Request, work: Coroutine[Any, Any, Response]
-    ) -> Response:
+        self, request: Request, work: Coroutine[Any, Any, Result]
+    ) -> Result:
         """Await `work`, but cancel it and raise if the caller hangs up or the drain ends first."""
         answered = asyncio.create_task(work)
         disconnected = asyncio.create_task(wait_for_disconnect(request))
@@ -141,15 +184,41 @@ class RequestHandler:
         return response
 
 
-def _idempotency_key(request: Request) -> str | None:
-    key = request.headers.get("idempotency-key")
-    if key and len(key) > MAX_IDEMPOTENCY_KEY_LENGTH:
-        message = f"Idempotency-Key is longer than {MAX_IDEMPOTENCY_KEY_LENGTH} characters."
-        raise ApiError(400, "invalid_request", message, param="idempotency-key")
-    return key
+async def _answer_inputs(account: Account, route: Route, checked: _CheckedRequest) -> Floats:
+    """Return the N×d answers to a request's images and texts, in the request's order."""
+    parsed, model, parts = checked.parsed, checked.parsed.model, []
+    # The texts go first, since one that is too long would waste the work on the images.
+    if model.text_pipeline and (texts := parsed.texts()):
+        parts.append(await model.text_pipeline.answer(account, route, texts))
+    if checked.images:
+        parts.append(await model.image_pipelines[route].answer(account, route, checked.images))
+    if len(parts) == 1:
+        return parts[0]
+    answers, is_text = (
+        np.empty((len(parsed), parts[0].shape[1]), np.float32),
+        np.array(parsed.is_text),
+    )
+    answers[is_text], answers[~is_text] = parts
+    return answers
 
 
-def _is_retry(request: Request) -> bool:
-    """Return whether a request says that it is a retry, as OpenAI's clients do with no key."""
-    count = request.headers.get("x-stainless-retry-count", "")
-    return count.isdecimal() and count.strip("0") != ""
+def _holder_of_fetched_bytes(
+    admission: Admission, size: int, model: ServedModel
+) -> Callable[[int], None]:
+    """Return a function that counts fetched bytes as a part of a body of `size` bytes."""
+    limit = model.card.limits.max_body_bytes
+
+    def hold(more: int) -> None:
+        nonlocal size
+        size += more
+        if size > limit:
+            message = f"With its fetched images, the request is over {limit:,} bytes. Split it."
+            raise ApiError(413, "request_too_large", message, param="input")
+        admission.hold_bytes(size)
+
+    return hold
+
+
+def _hash_files(request: ParsedRequest) -> bytes:
+    files = (item.content for item in request.items if isinstance(item, ImageFile))
+    return b"".join(hashlib.sha256(file).digest() for file in files)

@@ -4,18 +4,20 @@ import numpy as np
 from fastapi import Response
 
 from encoderguard.api.npy import from_npy, to_npy
-from encoderguard.api.schemas import NPY_MEDIA_TYPE, ModelCard
+from encoderguard.api.routes import Route
+from encoderguard.api.schemas import NPY_MEDIA_TYPE
 from encoderguard.arrays import Floats
 from encoderguard.errors import DataError
 from encoderguard.images.decoder import check_image_array, check_image_size
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import Preprocessing
 from service.http.limits import check_image_count, check_pixel_total
+from service.http.parsed_request import ParsedRequest
 from service.http.request_body import name_wrong_kind
-from service.scheduling.pipeline import ParsedRequest
+from service.scheduling.pipeline import Work
+from service.served_model import ServedModel
 
 
-def parse_npy_request(body: bytes, model: ModelCard, preprocessing: Preprocessing) -> ParsedRequest:
+def parse_npy_request(body: bytes, model: ServedModel, route: Route) -> ParsedRequest:
     """Parse a body that is an N×H×W×C array of uint8, and check it against the limits."""
     if not body.startswith(np.lib.format.MAGIC_PREFIX) and (kind := name_wrong_kind(body)):
         raise DataError(f"The body is {kind}. This route takes the bytes of one .npy array.")
@@ -27,13 +29,14 @@ def parse_npy_request(body: bytes, model: ModelCard, preprocessing: Preprocessin
         )
     check_image_array(array, "The body")
     count, height, width, channels = array.shape
-    check_image_count(count, model.limits)
+    check_image_count(count, model.card.limits)
     check_image_size(height, width, "Each image")
-    check_pixel_total(count * height * width, model.limits)
-    is_prepared = preprocessing.leaves_alone(height, width) and channels in (1, 3)
-    prepared = np.broadcast_to(array, (count, height, width, 3)) if is_prepared else None
-    pixel_counts = [height * width] * count
-    return ParsedRequest(ImageSet.from_array(array), pixel_counts, _write_response, prepared)
+    check_pixel_total(count * height * width, model.card.limits)
+    preprocessing, prepared = model.preprocessing.get(route), None
+    if preprocessing and preprocessing.leaves_alone(height, width) and channels in (1, 3):
+        prepared = np.broadcast_to(array, (count, height, width, 3))
+    work = Work(ImageSet.from_array(array).select, [height * width] * count, prepared)
+    return ParsedRequest(model, _write_response, array=work)
 
 
 def _write_response(embeddings: Floats) -> Response:

@@ -1,145 +1,145 @@
 """The JSON format of /v1/embeddings and /v1/classify, which follows OpenAI's embeddings API."""
 
-import json
-import re
-from functools import partial
+from collections.abc import Sequence
+from typing import Any, cast
 
-import numpy as np
-import pybase64
 from fastapi import Response
-from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic_core import to_json
 
 from encoderguard.api.routes import Route
-from encoderguard.api.schemas import (
-    Classification,
-    ClassifyResponse,
-    Embedding,
-    EmbeddingsRequest,
-    EmbeddingsResponse,
-    ImageCount,
-    Limits,
-    ModelCard,
-)
+from encoderguard.api.schemas import EmbeddingsRequest, EmbeddingType, ImageInput, Input, TextInput
 from encoderguard.arrays import Floats
-from encoderguard.errors import ApiError, summarise_error
-from encoderguard.images.decoder import count_pixels
-from encoderguard.images.image_set import FileSource, ImageSet
-from service.http.base64_images import decode_image_text
-from service.http.limits import check_image_count, check_pixel_total
-from service.http.request_body import name_wrong_kind
-from service.scheduling.pipeline import ParsedRequest
+from encoderguard.errors import ApiError
+from encoderguard.texts import Truncation
+from service.engines.interface import TextOptions
+from service.http.input_strings import read_image, read_string, read_text
+from service.http.json_body import parse_fields, refuse_fields, validate_fields
+from service.http.limits import check_image_count
+from service.http.parsed_request import Item, ParsedRequest, ResponseWriter, checked_dimension
+from service.served_model import ServedModel, choose_model
+from service.stages.output_shape import encode_rows, shorten
 
-_SPARE_COMMAS = 100_000  # How many commas a body may have beyond two for each image allowed.
-_INPUT_OF_NUMBERS = re.compile(rb'"input"\s{0,99}:[\s\[]{1,999}-?\d')
 _EXPECTED_BODY = 'This route takes JSON such as {"input": [IMAGE]}, with each file in base64.'
+_INPUT_KEYS = ("image", "bytes", "url", "text")
+# A field that changes no local answer, but would change that of an upstream of this format.
+_FIELD_OF_UPSTREAM = {"jina": "task", "cohere": "input_type"}
 
 
-def require_model(name: str | None, model: ModelCard) -> None:
-    """Refuse a request for another model than the one served. None and "default" both mean it."""
-    if name is not None and name not in ("default", model.id):
-        message = f"There is no model {name[:100]!r}. Use {model.id!r}, or leave it out."
-        raise ApiError(404, "model_not_found", message, param="model")
-
-
-def parse_json_request(body: bytes, model: ModelCard, route: Route) -> ParsedRequest:
-    """Parse a JSON body, and check it against the limits by reading each image's header."""
-    request = _validate_body(body, model.limits)
-    require_model(request.model, model)
-    classes = model.classes if route == "classify" else None
-    dimension = len(classes) if classes else model.dimension
-    if request.dimensions not in (None, dimension):
-        message = f"This model gives {dimension} dimensions, and cannot give another number."
-        raise ApiError(400, "invalid_dimensions", message, param="dimensions")
-    items = request.input if isinstance(request.input, list) else [request.input]
-    if not items:
-        raise ApiError(400, "invalid_input", "input is empty. Send an image.", param="input")
-    check_image_count(len(items), model.limits)
-    name = "input[{}]".format
-    files, pixel_counts, total = [], [], 0
-    for row, item in enumerate(items):
-        files.append(decode_image_text(item if isinstance(item, str) else item.image, name(row)))
-        pixel_counts.append(count_pixels(files[row], name(row)))
-        total += pixel_counts[row]
-        check_pixel_total(total, model.limits)
-    images = ImageSet("input", FileSource(files.__getitem__, name), np.arange(len(files)))
-    as_base64 = request.encoding_format == "base64"
-    write_response = partial(_write_response, model=model.id, classes=classes, as_base64=as_base64)
-    return ParsedRequest(images, pixel_counts, write_response)
-
-
-def _validate_body(body: bytes, limits: Limits) -> EmbeddingsRequest:
-    # Millions of tiny values would take seconds and gigabytes to parse.
-    if body.count(b",") > (most_values := 2 * limits.max_images + _SPARE_COMMAS):
-        _refuse_wrong_kind(body)
-        _refuse_numbers(body)
-        message = (
-            f"The body has over {most_values:,} JSON values, and a request may have "
-            f"{limits.max_images:,} images. Split it, or leave out the other fields."
-        )
-        raise ApiError(413, "too_many_images", message, param="input")
-    try:
-        fields = _from_json(body)
-    except (ValueError, RecursionError) as error:
-        _refuse_wrong_kind(body)
-        raise ApiError(
-            400, "invalid_json", f"The body is not JSON: {summarise_error(error)}."
-        ) from error
+def parse_openai_request(body: bytes, models: Sequence[ServedModel], route: Route) -> ParsedRequest:
+    """Parse a JSON body, and check its fields against the model that it names."""
+    limits = models[0].card.limits
+    fields = parse_fields(body, limits, _EXPECTED_BODY)
     if isinstance(fields, dict) and fields and "input" not in fields:
         present = ", ".join(repr(name[:40]) for name in list(fields)[:5])
         message = f"The body has {present}, and no 'input'. {_EXPECTED_BODY}"
         raise ApiError(400, "invalid_request", message, param="input")
-    try:
-        return EmbeddingsRequest.model_validate(fields)
-    except ValidationError as error:
-        _refuse_numbers(body)
-        first = error.errors(include_input=False)[0]
-        raise RequestValidationError([{**first, "loc": ("body", *first["loc"])}]) from None
-
-
-def _refuse_wrong_kind(body: bytes) -> None:
-    if kind := name_wrong_kind(body):
-        raise ApiError(400, "invalid_json", f"The body is {kind}. {_EXPECTED_BODY}")
-
-
-def _refuse_numbers(body: bytes) -> None:
-    if _INPUT_OF_NUMBERS.search(body):
-        message = (
-            "input holds numbers, such as token ids, and must hold strings. In LangChain, set "
-            "check_embedding_ctx_length=False. Pixels go to the route that ends in /array."
-        )
-        raise ApiError(400, "invalid_request", message, param="input")
-
-
-def _from_json(body: bytes) -> object:
-    """Parse JSON with pydantic's fast parser, or with Python's for byte-order marks and UTF-16."""
-    try:
-        return from_json(body, cache_strings=False)
-    except ValueError:
-        return json.loads(body)
-
-
-def _write_response(
-    rows: Floats, *, model: str, classes: list[str] | None, as_base64: bool
-) -> Response:
-    """Write N×d embeddings as JSON, or N×K probabilities if the K `classes` are given."""
-
-    def encode(row: Floats) -> list[float] | str:
-        if as_base64:
-            return pybase64.b64encode_as_string(row.astype("<f4").tobytes())
-        values: list[float] = row.tolist()
-        return values
-
-    usage = ImageCount(prompt_tokens=len(rows), total_tokens=len(rows))
-    answer: EmbeddingsResponse | ClassifyResponse
-    if classes:
-        labelled = [
-            Classification(index=index, label=classes[row.argmax()], probabilities=encode(row))
-            for index, row in enumerate(rows)
-        ]
-        answer = ClassifyResponse(data=labelled, classes=classes, model=model, usage=usage)
+    request = validate_fields(fields, EmbeddingsRequest, body)
+    model = choose_model(models, request.model, route)
+    if model.upstream and (field := _FIELD_OF_UPSTREAM.get(model.upstream.format)):
+        refuse_fields(fields, [field])
+    inputs = request.input if isinstance(request.input, list) else [request.input]
+    if not inputs:
+        raise ApiError(400, "invalid_input", "input is empty. Send an image.", param="input")
+    check_image_count(len(inputs), limits)
+    _refuse_mixed_inputs(fields["input"])
+    if route == "classify":
+        write_response = _classification_writer(request, fields, model)
+        model = model.for_images_alone()
     else:
-        data = [Embedding(index=index, embedding=encode(row)) for index, row in enumerate(rows)]
-        answer = EmbeddingsResponse(data=data, model=model, usage=usage)
-    return Response(answer.model_dump_json(), media_type="application/json")
+        write_response = _embeddings_writer(request, model)
+    options = TextOptions(_truncation(request.truncate))
+    items = [
+        _read_input(each, f"input[{row}]", request.modality, model, options)
+        for row, each in enumerate(inputs)
+    ]
+    return ParsedRequest(model, write_response, items)
+
+
+def _refuse_mixed_inputs(given: Any) -> None:
+    for row, each in enumerate(given if isinstance(given, list) else [given]):
+        if isinstance(each, dict) and sum(bool(each.get(key)) for key in _INPUT_KEYS) > 1:
+            message = f"input[{row}] holds more than one image or text. Send each by itself."
+            raise ApiError(400, "invalid_input", message, param="input")
+
+
+def _truncation(value: bool | str | None) -> Truncation:
+    if isinstance(value, str):
+        return cast(Truncation, value.lower())
+    return "none" if value is False else "end"
+
+
+def _read_input(
+    given: Input, name: str, modality: str | None, model: ServedModel, options: TextOptions
+) -> Item:
+    if modality == "text" and model.text_pipeline is None:
+        message = "modality is text, and this model embeds only images."
+        raise ApiError(400, "text_not_supported", message, param="modality")
+    if isinstance(given, str):
+        if modality == "image":
+            return read_image(given, name, model)
+        return (read_text if modality else read_string)(given, name, model, options)
+    if modality not in (None, "text" if isinstance(given, TextInput) else "image"):
+        message = f"modality is {modality}, and {name} is not. Leave modality out."
+        raise ApiError(400, "invalid_input", message, param="modality")
+    if isinstance(given, ImageInput):
+        return read_image(given.image, name, model)
+    return read_text(given.text, name, model, options)
+
+
+def _embedding_type(request: EmbeddingsRequest) -> EmbeddingType:
+    """Return the type that three fields can each ask for. Integers never come in base64.
+
+    OpenAI's clients ask for base64 unbidden, and would decode any string as float32.
+    """
+    listed = request.embedding_type
+    named = {listed[0] if isinstance(listed, list) else listed, request.output_dtype} - {None}
+    if len(named) > 1 and named != {"base64", "float"}:
+        message = "embedding_type and output_dtype ask for different types. Give one."
+        raise ApiError(400, "invalid_request", message, param="output_dtype")
+    if integers := named - {"base64", "float"}:
+        return cast(EmbeddingType, integers.pop())
+    return "base64" if "base64" in (*named, request.encoding_format) else "float"
+
+
+def _embeddings_writer(request: EmbeddingsRequest, model: ServedModel) -> ResponseWriter:
+    if request.dimensions and request.output_dimension not in (None, request.dimensions):
+        message = "dimensions and output_dimension differ. Give one."
+        raise ApiError(400, "invalid_dimensions", message, param="output_dimension")
+    wanted = request.dimensions or request.output_dimension
+    dimension, kind = checked_dimension(wanted, model, "dimensions"), _embedding_type(request)
+    normalise = model.normalises(dimension) if request.normalized is None else request.normalized
+
+    def write(rows: Floats) -> Response:
+        vectors = encode_rows(shorten(rows, dimension, normalise=normalise), kind)
+        data = [{"object": "embedding", "index": n, "embedding": v} for n, v in enumerate(vectors)]
+        return _response(model, data)
+
+    return write
+
+
+def _classification_writer(
+    request: EmbeddingsRequest, fields: dict[str, Any], model: ServedModel
+) -> ResponseWriter:
+    classes, kind = model.card.classes or [], _embedding_type(request)
+    if {request.dimensions, request.output_dimension} - {None, 0, len(classes)}:
+        message = f"This model gives {len(classes)} dimensions, and cannot give another number."
+        raise ApiError(400, "invalid_dimensions", message, param="dimensions")
+    types = [] if kind in ("float", "base64") else ["embedding_type", "output_dtype"]
+    refuse_fields(fields, ["normalized", "normalize", *types])
+
+    def write(rows: Floats) -> Response:
+        labelled = zip(rows.argmax(axis=1), encode_rows(rows, kind), strict=True)
+        data = [
+            {"object": "classification", "index": n, "label": classes[top], "probabilities": row}
+            for n, (top, row) in enumerate(labelled)
+        ]
+        return _response(model, data, classes=classes)
+
+    return write
+
+
+def _response(model: ServedModel, data: list[dict[str, Any]], **more: Any) -> Response:
+    """Write an `EmbeddingsResponse` or a `ClassifyResponse`, without pydantic's slow checks."""
+    usage = {"prompt_tokens": len(data), "total_tokens": len(data)}
+    answer = {"object": "list", "data": data, **more, "model": model.card.id, "usage": usage}
+    return Response(to_json(answer), media_type="application/json")

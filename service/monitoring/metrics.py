@@ -24,7 +24,15 @@ class Metrics:
             buckets=[2**power for power in range(9)],
             registry=self.registry,
         )
+        self._gauge_readers: dict[str, list[Callable[[], float]]] = {}
 
     def add_gauge(self, name: str, description: str, read: Callable[[], float]) -> None:
-        """Add the gauge `encoderguard_NAME`, whose value is `read()` at each scrape."""
-        Gauge(f"encoderguard_{name}", description, registry=self.registry).set_function(read)
+        """Add the gauge `encoderguard_NAME`, whose value is `read()` at each scrape.
+
+        If several models add one gauge, it shows the largest of their values.
+        """
+        readers = self._gauge_readers.setdefault(name, [])
+        readers.append(read)
+        if len(readers) == 1:
+            gauge = Gauge(f"encoderguard_{name}", description, registry=self.registry)
+            gauge.set_function(lambda: max(each() for each in readers))

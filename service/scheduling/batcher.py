@@ -1,4 +1,4 @@
-"""Dynamic batching: images from many requests go through the engine and the stages together."""
+"""Dynamic batching: inputs from many requests go through the engine and the stages together."""
 
 import logging
 import threading
@@ -8,13 +8,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError
-from service.engines.engine import Engine, Network
+from service.engines.interface import BatchEngine, EngineUnavailableError, Inputs
 from service.ledger.errors import LedgerUnavailableError
 from service.ledger.interface import Account
 from service.stages.stage import Batch, Stage, run_stages
@@ -24,11 +25,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Job:
-    """Some of one request's prepared images, which go into a batch together."""
+    """Some of one request's inputs, which go into a batch together."""
 
     account: Account
     route: Route
-    pixels: Pixels
+    inputs: Inputs
     result: Future[Floats] = field(default_factory=Future)
 
 
@@ -41,7 +42,7 @@ class Batcher:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: BatchEngine[Any],
         stages: Mapping[Route, Sequence[Stage]],
         on_batch: Callable[[int], None],
     ) -> None:
@@ -58,24 +59,25 @@ class Batcher:
         for worker in self._workers:
             worker.start()
 
-    def submit(self, account: Account, route: Route, pixels: Pixels) -> Future[Floats]:
-        """Queue at most one batch of prepared images, N×S×S×3, and return a future of N answers.
+    def submit(self, account: Account, route: Route, inputs: Inputs) -> Future[Floats]:
+        """Queue at most one batch of N inputs, and return a future of N answers.
 
-        Cancelling the future drops the images, if no worker has taken them yet.
+        Cancelling the future drops the inputs, if no worker has taken them yet.
         """
-        job = _Job(account, route, pixels)
+        job = _Job(account, route, inputs)
         with self._changed:
             self._queues_by_slot.setdefault(account.slot, deque()).append(job)
             self._changed.notify()
         return job.result
 
     def close(self) -> None:
-        """Stop the workers, after the batches that they are running."""
+        """Stop the workers, after the batches that they are running in this process."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
-        for worker in self._workers:
-            worker.join()
+        if self.engine.runtime != "upstream":  # An upstream that hangs must not delay the exit.
+            for worker in self._workers:
+                worker.join()
 
     def _work(self) -> None:
         while not self._is_closed:
@@ -85,7 +87,7 @@ class Batcher:
                 is_alone = not self._busy_workers and not self._queues_by_slot
                 self._busy_workers += 1
             if jobs:
-                self._run(jobs, (is_alone and self.engine.all_core_network) or self.engine.network)
+                self._run(jobs, is_alone)
             with self._changed:
                 self._busy_workers -= 1
 
@@ -94,7 +96,7 @@ class Batcher:
         jobs, free_places = [], self.engine.batch_size
         while self._queues_by_slot:
             slot, queue = next(iter(self._queues_by_slot.items()))
-            if len(queue[0].pixels) > free_places:
+            if len(queue[0].inputs) > free_places:
                 break
             job = queue.popleft()
             self._queues_by_slot.move_to_end(slot)
@@ -102,24 +104,25 @@ class Batcher:
                 del self._queues_by_slot[slot]
             if job.result.set_running_or_notify_cancel():
                 jobs.append(job)
-                free_places -= len(job.pixels)
+                free_places -= len(job.inputs)
         return jobs
 
-    def _run(self, jobs: list[_Job], network: Network) -> None:
+    def _run(self, jobs: list[_Job], is_alone: bool) -> None:
         """Run jobs as one batch, and settle their futures.
 
         If the batch fails, each job is run again alone, so an error reaches only its own request.
         """
         jobs = sorted(jobs, key=attrgetter("route"))
         try:
-            pixels = jobs[0].pixels if len(jobs) == 1 else np.concatenate([j.pixels for j in jobs])
-            embeddings = network(pixels)
-            if len(embeddings) != len(pixels):
+            inputs = Inputs.join([job.inputs for job in jobs])
+            embeddings = self.engine.run(inputs, is_alone=is_alone)
+            if len(embeddings) != len(inputs):
                 raise ValueError(
-                    f"{len(embeddings)} embeddings came back for {len(pixels)} images."
+                    f"{len(embeddings)} embeddings came back for {len(inputs)} inputs."
                 )
-            answers = list(self._apply_stages(jobs, pixels, embeddings))
-        except LedgerUnavailableError as error:  # Retrying each job would repeat the same wait.
+            answers = list(self._apply_stages(jobs, inputs.array, embeddings))
+        except (LedgerUnavailableError, EngineUnavailableError) as error:
+            # Retrying each job would repeat the same wait.
             for job in jobs:
                 job.result.set_exception(error)
             return
@@ -128,9 +131,9 @@ class Batcher:
                 jobs[0].result.set_exception(_as_api_error(error))
                 return
             for job in jobs:
-                self._run([job], network)
+                self._run([job], is_alone)
             return
-        self._on_batch(len(pixels))
+        self._on_batch(len(inputs))
         for job, answer in zip(jobs, answers, strict=True):
             job.result.set_result(answer)
 
@@ -141,7 +144,7 @@ class Batcher:
         start = 0
         for route, group in groupby(jobs, attrgetter("route")):
             route_jobs = list(group)
-            counts = [len(job.pixels) for job in route_jobs]
+            counts = [len(job.inputs) for job in route_jobs]
             slots = np.repeat([job.account.slot for job in route_jobs], counts)
             exempt = np.repeat([job.account.exempt for job in route_jobs], counts)
             rows = slice(start, start + len(slots))

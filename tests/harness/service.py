@@ -6,7 +6,7 @@ import socket
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import httpx
 
@@ -15,6 +15,8 @@ from service.app import create_app
 from service.engines.engine import Engine
 from service.factory import assemble_service
 from service.lifecycle import Service
+from service.model_assembly import LocalModel
+from service.offer import Offer
 from service.settings import Settings
 from tests.harness.processes import wait_until
 from tests.harness.samples import encode
@@ -79,7 +81,7 @@ class RunningService:
 
     def wait_for_jobs(self, count):
         """Wait until at least this many parts of requests are queued for the engine."""
-        queues = self.service.pipelines[0]._batcher._queues_by_slot
+        queues = self.service.models[0].pipelines[0]._batcher._queues_by_slot
         wait_until(lambda: sum(map(len, list(queues.values()))) >= count)
 
 
@@ -91,14 +93,10 @@ def service_in_thread(
     *,
     network=None,
     batch_size=4,
-    mark=None,
-    adapter=None,
-    defences=(),
     classifier=None,
-    transition=None,
-    **settings,
+    **options,
 ):
-    """Serve an encoder on a free loopback port. Other keywords are fields of `Settings`."""
+    """Serve an encoder on a free loopback port. Other keywords are `Offer`'s or `Settings`'."""
     engine = engine or Engine(
         encoder.spec.preprocessing.prepare,
         network or encoder.embed_prepared,
@@ -109,17 +107,21 @@ def service_in_thread(
         1,
     )
     held = HeldNetwork(engine.network)
-    service = assemble_service(
-        encoder,
-        ledger,
-        Settings(**settings),
-        lambda _: replace(engine, network=held, all_core_network=None),
-        classifier=classifier,
-        mark=mark,
-        adapter=adapter,
-        transition=transition,
-        defences=defences,
+    model = LocalModel(
+        encoder, lambda _: replace(engine, network=held, all_core_network=None), classifier
     )
+    offer = Offer(**{f.name: options.pop(f.name) for f in fields(Offer) if f.name in options})
+    with models_in_thread([(model, offer)], ledger, **options) as running:
+        try:
+            yield replace(running, network=held)
+        finally:
+            held.gate.set()
+
+
+@contextmanager
+def models_in_thread(offered, ledger, **settings):
+    """Serve pairs of a loaded model and its offer on a free loopback port."""
+    service = assemble_service(offered, ledger, Settings(**settings))
     app, listener, loop = create_app(service), Listener("127.0.0.1", 0), Future()
 
     async def noting_the_start(scope, receive, send):
@@ -131,10 +133,7 @@ def service_in_thread(
         await app(scope, receive, noting)
 
     with listener.serving_in_thread(noting_the_start):
-        try:
-            yield RunningService(listener.url, ledger, held, service, loop.result(60))
-        finally:
-            held.gate.set()
+        yield RunningService(listener.url, ledger, None, service, loop.result(60))
 
 
 @contextmanager

@@ -22,6 +22,8 @@ from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 from service.engines.engine import Engine
 from service.factory import assemble_service
 from service.ledger.sqlite_ledger import SqliteLedger
+from service.model_assembly import LocalModel
+from service.offer import Offer
 from service.settings import Settings
 from service.stages.defences.context import DefenceContext
 from workbench.audit.records import Setting
@@ -73,17 +75,9 @@ def local_service(
         stack.callback(_SERVICE_LOGGER.setLevel, _SERVICE_LOGGER.level)
         _SERVICE_LOGGER.setLevel(logging.ERROR)
         ledger = context.ledger
-        service = assemble_service(
-            encoder,
-            ledger,
-            _SETTINGS,
-            lambda _: engine,
-            classifier=Classifier(encoder, head) if head else None,
-            mark=mark,
-            adapter=adapter,
-            transition=transition,
-            defences=setting.defences,
-        )
+        model = LocalModel(encoder, lambda _: engine, Classifier(encoder, head) if head else None)
+        offer = Offer(mark=mark, adapter=adapter, transition=transition, defences=setting.defences)
+        service = assemble_service([(model, offer)], ledger, _SETTINGS)
         url = stack.enter_context(service_in_thread(service))
 
         def open_account(budget: int | None) -> EmbeddingsClient:

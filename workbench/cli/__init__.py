@@ -55,7 +55,7 @@ for command in (
     enrolments.delete_pool,
     reproduce.reproduce,
 ):
-    commands.command()(command)
+    commands.command(cls=serve.ServeCommand if command is serve.serve else None)(command)
 commands.command("import")(checkpoints.import_)
 commands.add_typer(keys.commands, name="keys")
 commands.add_typer(uploads.commands, name="uploads")

@@ -1,31 +1,50 @@
 """The `serve` command, which runs the embedding service."""
 
-from dataclasses import asdict
+from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
+from typer.core import TyperCommand
+from typing_extensions import override
+
+from encoderguard.api.routes import RemoteFormat
+from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal import options
-from encoderguard.terminal.output import show
+from service.model_options import read_models
 from service.settings import (
     DEFAULT_CACHE,
+    DEFAULT_MODEL,
     DEFAULT_STATE,
-    EngineSettings,
     Precision,
     Runtime,
     Settings,
 )
+from workbench.cli.serve_summary import announce
 from workbench.cli.shared_options import Host, Port, Redis, State, server_option
-
-if TYPE_CHECKING:
-    from service.factory import Offer
-    from service.lifecycle import Service
 
 _DEFENCE_HELP = (
     "noise:SHARE, round:DECIMALS, top-k:K, coverage:FILE, coverage-warning:FILE, or your own as "
     "MODULE:OBJECT. For a classifier: random-noise:SHARE, reverse-sigmoid:BETA, top-label, or "
     "on-probabilities:MODULE:OBJECT. Repeat it to stack them, in that order."
 )
+
+
+_ONE_MODEL_OPTIONS = ("encoder", "classifier", "upstream", "registration", "emma", "config")
+
+
+class ServeCommand(TyperCommand):
+    """A command that refuses a second model on its command line, which would replace the first."""
+
+    @override
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        counts = Counter(each.name for each in self.make_parser(ctx).parse_args(list(args))[2])
+        if repeated := [name for name in _ONE_MODEL_OPTIONS if counts[name] > 1]:
+            raise EncoderGuardError(
+                f"--{repeated[0]} is given more than once. To serve several models, list them "
+                "all in the one file of --config."
+            )
+        return super().parse_args(ctx, args)
 
 
 def serve(
@@ -36,6 +55,30 @@ def serve(
     classifier: Annotated[
         str | None,
         server_option("classifier", "A classifier to serve at /v1/classify.", metavar="DIR"),
+    ] = None,
+    upstream: Annotated[
+        str | None,
+        server_option("upstream", "Stand in front of the server at this address.", metavar="URL"),
+    ] = None,
+    upstream_format: Annotated[
+        RemoteFormat | None,
+        server_option("upstream-format", "The upstream's format. By default encoderguard."),
+    ] = None,
+    upstream_model: Annotated[
+        str | None, server_option("upstream-model", "The model to ask it for.", metavar="NAME")
+    ] = None,
+    upstream_key: Annotated[
+        str | None, server_option("upstream-key", "Your key for the upstream.", metavar="KEY")
+    ] = None,
+    upstream_connections: Annotated[
+        int | None,
+        server_option(
+            "upstream-connections", "The most open requests to it. By default 4.", min=1, max=256
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        server_option("config", "Serve each [[model]] of this file.", metavar="FILE.toml"),
     ] = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
@@ -56,7 +99,19 @@ def serve(
     ] = None,
     model_name: Annotated[
         str, server_option("model-name", "The model's name, as customers see it.")
-    ] = Settings.model_name,
+    ] = DEFAULT_MODEL,
+    dimensions: Annotated[
+        str | None,
+        server_option(
+            "dimensions", "Shorter embeddings that customers may ask for.", metavar="N,N"
+        ),
+    ] = None,
+    image_host: Annotated[
+        list[str] | None,
+        server_option(
+            "image-host", "Fetch image URLs from this host. Repeat it.", metavar="HOST[:PORT]"
+        ),
+    ] = None,
     device: options.Device = "auto",
     precision: Annotated[
         Precision, server_option("precision", "auto is fp16 on CUDA, and fp32 on a CPU.")
@@ -127,22 +182,35 @@ def serve(
     \b
     Example:
       encoderguard serve --encoder hf:timm/resnet18.a1_in1k --port 8000
+      encoderguard serve --upstream http://127.0.0.1:7997 --upstream-format infinity
+      encoderguard serve --config models.toml
     """
     from service.server import run_service
 
-    engine_settings = EngineSettings(
-        cache.expanduser(),
-        device,
-        engine,
-        precision,
-        calibration,
-        threads,
-        max_batch,
-        skip_unreadable,
-        fast_jpeg,
-    )
+    given = {
+        "name": model_name,
+        "encoder": encoder,
+        "classifier": classifier,
+        "upstream": upstream,
+        "upstream_format": upstream_format,
+        "upstream_model": upstream_model,
+        "upstream_key": upstream_key,
+        "upstream_connections": upstream_connections,
+        "registration": registration,
+        "emma": emma,
+        "defence": defence or (),
+        "dimensions": dimensions or (),
+        "image_host": image_host or (),
+        "device": device,
+        "precision": precision,
+        "calibration": calibration,
+        "skip_unreadable": skip_unreadable,
+        "engine": engine,
+        "fast_jpeg": fast_jpeg,
+        "max_batch": max_batch,
+    }
+    models = read_models(config, given)
     settings = Settings(
-        model_name=model_name,
         max_images=max_images,
         max_body_bytes=max_body_bytes,
         max_request_pixels=max_request_pixels,
@@ -152,77 +220,14 @@ def serve(
         drain_seconds=drain_seconds,
     )
     run_service(
-        encoder=encoder,
-        classifier=classifier,
-        registration=registration,
-        emma=emma,
-        defences=defence or (),
-        engine=engine_settings,
+        models,
         settings=settings,
         host=host,
         port=port,
         state=state,
         redis=redis,
+        cache=cache,
+        threads=threads,
         log_level=log_level,
-        on_ready=partial(_announce, as_json=as_json),
+        on_ready=partial(announce, options=models, as_json=as_json),
     )
-
-
-def _announce(url: str, service: "Service", offer: "Offer", *, as_json: bool) -> None:
-    """Print the service's address, engine and protections, and warn of gaps in them."""
-    from service.stages.defences.catalogue import defences_for_route
-
-    ledger = service.billing.ledger
-    accounts = ledger.accounts() if offer.mark or offer.classifier else []
-    engine, revision = service.engine, service.model.revision
-    lines = [
-        f"Serving {offer.encoder or offer.classifier} on {url}",
-        f"Engine: {engine.runtime}, {engine.precision}, on {engine.device}. Revision: {revision}.",
-    ]
-    if cost := engine.cost:
-        lines.append(
-            f"Cosine to fp32 on {cost.images} held-out calibration images: "
-            f"mean {cost.mean_cosine:.4f}, least {cost.least_cosine:.4f}."
-        )
-    if slots := offer.mark and offer.mark.slots:
-        marked = "embedding" if offer.classifier else "answer"
-        lines.append(
-            f"Every {marked} is marked. {len(accounts):,} account(s), and {slots:,} slots."
-        )
-        if sum(grant.slot < slots for grant in ledger.slot_grants()) >= slots:
-            lines.append(
-                "Every slot is taken. To trace other accounts, register with more --slots."
-            )
-    defences = defences_for_route(offer.defences, "embeddings")
-    if offer.adapter:
-        defences.insert(0, "emma")
-    if defences:
-        scope = " of embeddings" if offer.classifier else ""
-        lines.append(f"Defences{scope}, for all but exempt accounts: {', '.join(defences)}.")
-    classifier_defences = defences_for_route(offer.defences, "classify")
-    if offer.transition:
-        classifier_defences.insert(0, "emma")
-    if classes := service.model.classes:
-        listed = ", ".join(classifier_defences)
-        defended = f"Defences: {listed}." if listed else "It has no defence."
-        lines.append(f"/v1/classify answers with {len(classes):,} classes. {defended}")
-    if classifier_defences and (
-        unlimited := sum(not (a.route or a.revoked or a.exempt) for a in accounts)
-    ):
-        lines.append(
-            f"{unlimited:,} account(s) may also buy embeddings, which give the classifier away. "
-            "Limit them with `keys route`."
-        )
-    fields = {
-        "url": url,
-        "engine": engine.runtime,
-        "precision": engine.precision,
-        "device": engine.device,
-        "revision": revision,
-        "cost": cost and asdict(cost),
-        "slots": slots,
-        "defences": defences,
-        "classes": classes,
-        "classifier_defences": classifier_defences,
-    }
-    show(fields, lines, as_json=as_json)

@@ -11,8 +11,9 @@ from arbitrator.server import run_arbitrator
 from encoderguard.api.listener import Listener
 from service.app import create_app
 from service.lifecycle import Service
+from service.model_options import ModelOptions
 from service.server import run_service
-from service.settings import EngineSettings, Settings
+from service.settings import Settings
 from workbench.runtime.processes import Children
 
 _HOST, _ANY_FREE_PORT = "127.0.0.1", 0
@@ -38,17 +39,17 @@ def start_service(
     emma: Path | None = None,
 ) -> str:
     """Start the embedding service in a child process that logs as `name`, and return its URL."""
-    serve = partial(
-        _run_service,
+    model = ModelOptions(
         encoder=encoder and str(encoder),
         classifier=classifier and str(classifier),
         registration=registration,
         emma=emma,
+        device=device,
         # Exporting a small encoder to ONNX would take longer than all of its answers.
-        engine=EngineSettings(device=device, runtime="torch", precision="fp32"),
-        settings=Settings(),
-        state=state,
+        engine="torch",
+        precision="fp32",
     )
+    serve = partial(_run_service, models=[model], settings=Settings(), state=state)
     return children.start_server(name, serve)
 
 

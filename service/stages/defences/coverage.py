@@ -11,7 +11,7 @@ import numpy as np
 
 from encoderguard.arrays import Floats
 from encoderguard.defences.coverage.grid import CoverageGrid
-from encoderguard.errors import EncoderGuardError, require_same_identity
+from encoderguard.errors import EncoderGuardError
 from service.monitoring.metrics import Metrics
 from service.stages.defences.context import DefenceContext, hash_identity
 from service.stages.defences.keyed_noise import keyed_noise
@@ -34,10 +34,7 @@ class CoverageWarning:
                 f"The defence {self.name}:FILE takes the file that `encoderguard coverage` writes."
             )
         self.grid = grid = CoverageGrid.read(Path(value).expanduser())
-        advice = "Run `coverage` for this one."
-        require_same_identity(
-            value, "encoder", grid.encoder_identity, context.encoder_identity, advice
-        )
+        context.require_made_for(value, grid.encoder_identity, len(grid.mean), "coverage")
         self.identity = ""  # A warning changes no answer, and so leaves the revision alone.
         self._coverage: dict[int, float] = {}
         """The coverage, by slot, of each account that this replica has served, unless exempt."""

@@ -14,7 +14,7 @@ URIS = [f"data:image/png;base64,{as_base64(image)}" for image in IMAGES]
 
 @pytest.fixture
 def running(serving):
-    return serving(model_name="acme/encoder")
+    return serving(name="acme/encoder")
 
 
 def client_of(running, key, **options):

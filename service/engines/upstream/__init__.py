@@ -1,0 +1,1 @@
+"""The gateway's engines, which have a server of the owner's compute the embeddings."""

@@ -1,0 +1,107 @@
+"""The engines that pass images and texts on to an upstream server."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter, methodcaller
+
+import numpy as np
+
+from encoderguard.api.remote_formats import TRUNCATIONS
+from encoderguard.arrays import Floats, Pixels
+from encoderguard.errors import ApiError, DataError
+from encoderguard.images.decoder import encode_png, is_plain_rgb
+from encoderguard.images.image_set import FileSource, ImageSet
+from encoderguard.images.preprocessing import Preprocessing
+from service.engines.interface import Inputs, Text
+from service.engines.upstream.model import UpstreamModel
+
+# transformers takes a side of 1 or 3 pixels for the channels, and scales a strip to gigabytes.
+# Either can stop a server for good.
+_MIN_SIDE, _MAX_ASPECT = 4, 100
+_MAX_REQUEST_BYTES = 12 << 20  # In base64 this stays under Cohere's limit of 20 MB.
+
+
+@dataclass(frozen=True)
+class _UpstreamEngine:
+    model: UpstreamModel
+    runtime = "upstream"
+
+    @property
+    def batch_size(self) -> int:
+        """The most inputs in one request to the upstream."""
+        return self.model.connection.settings.max_batch
+
+    @property
+    def workers(self) -> int:
+        """How many requests to the upstream may be open at once."""
+        return self.model.connection.settings.connections
+
+
+@dataclass(frozen=True)
+class UpstreamImageEngine(_UpstreamEngine):
+    """A `BatchEngine` that decodes every image, and sends the upstream only RGB JPEGs and PNGs."""
+
+    preprocessing: Preprocessing
+    """How an image is scaled for the fingerprint and the defences. The upstream gets it whole."""
+
+    def load(self, items: ImageSet) -> Inputs:
+        """Decode images. A file that is plain RGB goes on as it is, and any other as a PNG."""
+        prepared, files = [], []
+        for index, pixels in enumerate(items):
+            name = items.describe(index)
+            _check_shape(pixels, name)
+            file = items.encoded(index) if isinstance(items.source, FileSource) else None
+            files.append(file if file and is_plain_rgb(file, name) else encode_png(pixels))
+            prepared.append(self.preprocessing.prepare(pixels))
+        return Inputs(np.stack(prepared), files)
+
+    def run(self, inputs: Inputs, *, is_alone: bool) -> Floats:
+        """Return the upstream's N×d embeddings of a batch."""
+        requests = (methodcaller("embed_files", part) for part in _by_size(inputs.originals))
+        return np.concatenate(list(map(self.model.ask, requests)))
+
+
+@dataclass(frozen=True)
+class UpstreamTextEngine(_UpstreamEngine):
+    """A `BatchEngine` that passes texts on, with those options that the upstream can obey."""
+
+    def load(self, items: Sequence[Text]) -> Inputs:
+        """Refuse texts whose options the upstream's format lacks."""
+        allowed = TRUNCATIONS[self.model.format]
+        for options in {text.options for text in items}:
+            if options.truncate not in allowed:
+                message = f"For this model, truncate can only be {' or '.join(allowed)}."
+                raise ApiError(400, "unsupported_field", message, param="truncate")
+            if options.max_tokens:
+                message = "This model takes no max_tokens. Leave it out."
+                raise ApiError(400, "unsupported_field", message, param="max_tokens")
+        return Inputs(np.empty((len(items), 0)), items)
+
+    def run(self, inputs: Inputs, *, is_alone: bool) -> Floats:
+        """Return the upstream's N×d embeddings of a batch, whose texts may differ in options."""
+        requests = (
+            methodcaller("embed_texts", [text.content for text in texts], options)
+            for options, texts in groupby(inputs.originals, attrgetter("options"))
+        )
+        return np.concatenate(list(map(self.model.ask, requests)))
+
+
+def _check_shape(pixels: Pixels, name: str) -> None:
+    shorter, longer = sorted(pixels.shape[:2])
+    if shorter < _MIN_SIDE or longer > _MAX_ASPECT * shorter:
+        raise DataError(
+            f"{name} is {pixels.shape[1]:,}×{pixels.shape[0]:,} pixels. This model needs sides of "
+            f"{_MIN_SIDE} or more, and neither may be over {_MAX_ASPECT} times the other."
+        )
+
+
+def _by_size(files: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+    """Yield runs of the files that each fit one request. A larger file goes alone."""
+    start = size = 0
+    for index, file in enumerate(files):
+        if size and size + len(file) > _MAX_REQUEST_BYTES:
+            yield files[start:index]
+            start, size = index, 0
+        size += len(file)
+    yield files[start:]
