@@ -25,6 +25,24 @@ class MissingError(DataError):
     """A file, or a part of a dataset, that is absent and not merely damaged."""
 
 
+class TextTooLongError(DataError):
+    """A text that has more tokens than the limit, when the caller asked not to cut it.
+
+    `index` is the text's place in its list, from 0. `tokens` and `limit` include the special
+    tokens. A very long text is not counted to its end, and `tokens` is then a lower bound.
+    """
+
+    def __init__(self, index: int, tokens: int, limit: int, *, is_exact: bool = True) -> None:
+        count = f"{tokens:,}" if is_exact else f"over {tokens:,}"
+        super().__init__(
+            f"Text {index} has {count} tokens, and the limit is {limit:,}. "
+            "Shorten it, or allow truncation."
+        )
+        self.index = index
+        self.tokens = tokens
+        self.limit = limit
+
+
 class EncoderError(EncoderGuardError):
     """An encoder that cannot be loaded, or whose output is unusable."""
 

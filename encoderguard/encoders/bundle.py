@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -13,6 +14,8 @@ import torch
 from encoderguard.encoders.code_files import refuse_code_among
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.text_tower import TEXT_WEIGHTS_FILE, TextTower
+from encoderguard.encoders.tokenisers import TOKENISER_FILES
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.readers.containers import Files, read_whole
@@ -23,11 +26,13 @@ SPEC_FILE = "encoder.json"
 HEAD_FILE = "classifier.json"
 """The file that makes a bundle a classifier."""
 _ONNX_FILE = "model.onnx"
+_TEXT_FILES = (TEXT_WEIGHTS_FILE, *TOKENISER_FILES.values())
 
 
 def check_bundle_output(folder: Path, *, force: bool) -> None:
     """Refuse a folder that is not writable, or that has a bundle's files unless `force` is set."""
-    for name in (SPEC_FILE, TorchEncoder.weights_file, _ONNX_FILE, *_old_bundle_files(folder)):
+    names = (SPEC_FILE, TorchEncoder.weights_file, _ONNX_FILE, *_TEXT_FILES)
+    for name in (*names, *_old_bundle_files(folder)):
         check_output_file(folder / name, force=force)
 
 
@@ -35,9 +40,10 @@ def save_bundle(encoder: Encoder, folder: str | os.PathLike[str], *, force: bool
     """Save an encoder as a bundle, which `load_encoder` and the commands can open.
 
     The folder is made if necessary. It gets `encoder.json`, and the weights as `model.safetensors`
-    or `model.onnx`. `force` replaces a bundle that is there, and deletes its weights and any
-    classifier's head. Other files stay. Raises `EncoderGuardError`, and changes no file, if the
-    folder cannot be written, or if it already has one of those files and `force` is not set.
+    or `model.onnx`. A text tower adds its own weights and its tokenizer. `force` replaces a bundle
+    that is there, and deletes its weights and any text tower or classifier's head. Other files
+    stay. Raises `EncoderGuardError`, and changes no file, if the folder cannot be written, or if it
+    already has one of those files and `force` is not set.
     """
     check_bundle_output(Path(folder), force=force)
     replace_bundle(encoder, Path(folder))
@@ -45,7 +51,7 @@ def save_bundle(encoder: Encoder, folder: str | os.PathLike[str], *, force: bool
 
 def replace_bundle(encoder: Encoder, folder: Path, head: Record | None = None) -> None:
     """Write a bundle, with any classifier's head, in the place of whatever bundle is there."""
-    files = {encoder.weights_file: encoder.weights()}
+    files = _model_files(encoder)
     if head:
         files[HEAD_FILE] = head.to_bytes()
     files[SPEC_FILE] = encoder.spec.to_bytes()  # It comes last, since every reader needs it.
@@ -53,10 +59,18 @@ def replace_bundle(encoder: Encoder, folder: Path, head: Record | None = None) -
     write_together({folder / name: content for name, content in files.items()}, outdated=outdated)
 
 
+def _model_files(encoder: Encoder) -> dict[str, bytes]:
+    """Return the content of the encoder's files by name, without `encoder.json`."""
+    text_files = encoder.text_tower.files() if encoder.text_tower else {}
+    return {encoder.weights_file: encoder.weights(), **text_files}
+
+
 def _old_bundle_files(folder: Path) -> list[str]:
     """Name the weights and head of a bundle in the folder, but no user's file of those names."""
     spec, head = (_json_object(folder / name) for name in (SPEC_FILE, HEAD_FILE))
     names = [_weights_file(spec["library"])] if "library" in spec else []
+    if names and spec.get("text"):
+        names += _TEXT_FILES
     return [*names, HEAD_FILE] if {"encoder_identity", "classes"} <= head.keys() else names
 
 
@@ -76,11 +90,12 @@ def zip_bundle(encoder: Encoder, file: IO[bytes]) -> None:
     """Write the encoder to an open file as a zipped bundle."""
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(SPEC_FILE, encoder.spec.to_bytes())
-        archive.writestr(encoder.weights_file, encoder.weights())
+        for name, content in _model_files(encoder).items():
+            archive.writestr(name, content)
 
 
-def bundle_contents(files: Files, name: str) -> tuple[EncoderSpec, bytes]:
-    """Return a bundle's spec and the bytes of its weights file, without building a network."""
+def bundle_contents(files: Files, name: str) -> tuple[EncoderSpec, dict[str, bytes]]:
+    """Return a bundle's spec and the bytes of its other files by name, and build no network."""
     found = [path for path in files if path.name == SPEC_FILE]
     if len(found) > 1 and PurePosixPath(SPEC_FILE) not in found:
         raise EncoderError(
@@ -104,20 +119,34 @@ def bundle_contents(files: Files, name: str) -> tuple[EncoderSpec, bytes]:
     weights_file = _weights_file(spec.library)
     if spec_path.with_name(weights_file) not in files:
         refuse_code_among(files, name)
-    return spec, read(weights_file)
+    text_files = (TEXT_WEIGHTS_FILE, TOKENISER_FILES[spec.text.tokeniser]) if spec.text else ()
+    return spec, {file_name: read(file_name) for file_name in (weights_file, *text_files)}
 
 
 def build_encoder(
-    spec: EncoderSpec, weights: bytes, *, name: str, device: torch.device, strict: bool = False
+    spec: EncoderSpec,
+    contents: Mapping[str, bytes],
+    *,
+    name: str,
+    device: torch.device,
+    strict: bool = False,
 ) -> Encoder:
-    """Build an encoder from its spec and the bytes of its weights file.
+    """Build an encoder from the spec and the files that `bundle_contents` gave.
 
     With `strict`, unused weights in a transformers model are an error instead of a warning.
     """
+    weights = contents[_weights_file(spec.library)]
     if spec.library == "onnx":
         from encoderguard.encoders.onnx_encoder import OnnxEncoder
 
         return OnnxEncoder(spec, weights, name=name, device=device)
+    text_tower = None
     with reported_as(EncoderError, f"The weights in {name} are damaged"):
         tensors = safetensors.torch.load(weights)
-    return TorchEncoder.from_tensors(spec, tensors, name=name, device=device, strict=strict)
+        if text := spec.text:
+            text_tensors = safetensors.torch.load(contents[TEXT_WEIGHTS_FILE])
+            tokeniser = contents[TOKENISER_FILES[text.tokeniser]]
+            text_tower = TextTower(text, text_tensors, tokeniser, name=name, device=device)
+    return TorchEncoder.from_tensors(
+        spec, tensors, name=name, device=device, strict=strict, text_tower=text_tower
+    )

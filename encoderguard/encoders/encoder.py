@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
 import numpy as np
@@ -13,12 +13,14 @@ from torch import Tensor
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.embeddings import require_finite, require_informative
 from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.text_tower import TEXTS_PER_BATCH, TextTower
 from encoderguard.errors import DataError, EncoderError, reported_as
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, in_batches
 from encoderguard.images.scratch import scratch_array
 from encoderguard.progress import Progress, silent
 from encoderguard.storage.records import canonical_json
+from encoderguard.texts import Truncation
 
 logger = logging.getLogger(__name__)
 
@@ -39,20 +41,32 @@ class Encoder(ABC):
         embeddings = encoder.embed(load_images("photos"))  # N × encoder.spec.dimension
 
     `spec` describes the architecture and the preprocessing, `name` is what error messages call the
-    encoder, and `device` is the device that it was loaded for.
+    encoder, and `device` is the device that it was loaded for. A two-tower model, such as CLIP
+    or SigLIP, also has a `text_tower`, with which `embed_texts` puts texts in the same space.
     """
 
     weights_file: str
     """The name of the file that holds the weights in a bundle."""
 
-    def __init__(self, spec: EncoderSpec, name: str, device: torch.device) -> None:
-        self.spec = spec
+    text_tower: TextTower | None = None
+
+    def __init__(
+        self,
+        spec: EncoderSpec,
+        name: str,
+        device: torch.device,
+        text_tower: TextTower | None = None,
+    ) -> None:
+        # An encoder that is made from another's spec does not inherit its text tower, which would
+        # no longer match the images.
+        self.spec = spec.with_text(text_tower.spec if text_tower else None)
+        self.text_tower = text_tower
         self.name = name
         self.device = device
 
     @abstractmethod
     def weights(self) -> bytes:
-        """Return the weights as a bundle stores them, in the file named by `weights_file`."""
+        """Return the image side's weights as a bundle stores them, in the file `weights_file`."""
 
     @abstractmethod
     def untrained(self, seed: int) -> "Encoder | None":
@@ -74,6 +88,8 @@ class Encoder(ABC):
         """The encoder's SHA-256 in hex, over its spec and weights, however they were saved."""
         digest = hashlib.sha256(canonical_json(self.spec.model_dump(exclude_none=True)))
         for part in self._identifying_bytes():
+            digest.update(part)
+        for part in self.text_tower.identifying_bytes() if self.text_tower else ():
             digest.update(part)
         return digest.hexdigest()
 
@@ -100,6 +116,30 @@ class Encoder(ABC):
             embeddings[done : done + len(batch)] = self.embed_prepared(batch)
             done += len(batch)
             progress("Embedding", done, len(images))
+        return embeddings
+
+    def embed_texts(
+        self, texts: Sequence[str], *, truncate: Truncation = "end", progress: Progress = silent
+    ) -> Floats:
+        """Return the texts' embeddings as a float32 N×d array, in the same space as the images'.
+
+        A text that is too long for the model loses its `end` or its `start`, as `truncate` says,
+        and with `none` it raises `TextTooLongError`. Raises `EncoderError` if the encoder has no
+        text tower, and `DataError` if there are no texts or one is not valid Unicode.
+        """
+        if self.text_tower is None:
+            raise EncoderError(
+                f"{self.name} embeds images only. For text, use a model that has a text tower, "
+                "such as CLIP or SigLIP."
+            )
+        if len(texts) == 0:
+            raise DataError("There are no texts to embed.")
+        tokens = self.text_tower.tokenise(texts, truncate=truncate)
+        embeddings = scratch_array((len(texts), self.spec.dimension), np.float32)
+        for start in range(0, len(texts), TEXTS_PER_BATCH):
+            end = min(start + TEXTS_PER_BATCH, len(texts))
+            embeddings[start:end] = self.text_tower.embed_tokens(tokens[start:end])
+            progress("Embedding texts", end, len(texts))
         return embeddings
 
     def embed_batches(self, batches: Iterable[Pixels]) -> Iterator[Floats]:

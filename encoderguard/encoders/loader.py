@@ -21,7 +21,7 @@ _IMPORT_ADVICE = "`encoderguard import` makes a bundle from a checkpoint or an O
 def load_encoder(
     encoder: str | os.PathLike[str], *, device: str = "auto", name: str | None = None
 ) -> Encoder:
-    """Load an encoder, and check on a few trial images that it runs.
+    """Load an encoder, and check on a few trial inputs that it runs.
 
     `encoder` is one of:
 
@@ -38,6 +38,8 @@ def load_encoder(
     location = os.fspath(encoder)
     loaded = _open(location, name or location, resolve_device(device))
     loaded.check()
+    if loaded.text_tower:
+        loaded.text_tower.check()
     return loaded
 
 

@@ -1,13 +1,15 @@
-"""Seeding, measuring and checking a PyTorch network, whichever library builds it."""
+"""Seeding, measuring, checking and storing a PyTorch network, whichever library builds it."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from encoderguard.errors import EncoderError
+from encoderguard.storage.records import canonical_json
 
 # Layers draw their initial weights, and what they drop out, from torch's global generators.
 _generator_lock = threading.RLock()
@@ -73,3 +75,21 @@ def require_no_faults(name: str, **faults: set[str]) -> None:
                 f"{name} does not fit its architecture: "
                 f"{len(keys)} {fault} weight(s), such as {min(keys)}."
             )
+
+
+def stored_copies(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+    """Yield the name and a CPU copy of each weight as a bundle stores it, in order of name."""
+    for key in sorted(tensors):
+        yield key, tensors[key].cpu().clone(memory_format=torch.contiguous_format)
+
+
+def save_tensors(tensors: Mapping[str, Tensor]) -> bytes:
+    """Return the weights as the content of a safetensors file."""
+    return safetensors.torch.save(dict(stored_copies(tensors)))
+
+
+def identifying_bytes(stored: Iterable[tuple[str, Tensor]]) -> Iterator[bytes]:
+    """Yield what `stored_copies` gave, in the form that an encoder's identity hashes."""
+    for key, tensor in stored:
+        yield canonical_json([key, str(tensor.dtype).removeprefix("torch."), [*tensor.shape]])
+        yield tensor.reshape(-1).view(torch.uint8).numpy().tobytes()

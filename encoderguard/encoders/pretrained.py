@@ -12,9 +12,23 @@ import torch
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
 
+_DESCRIBING_FILES = (
+    "config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "vocab.json",
+    "merges.txt",
+)
 
-def download(repository: str) -> Path:
-    """Download the configuration and safetensors of `OWNER/NAME`, and return their folder."""
+
+def download(repository: str, weights: str = "model*.safetensors") -> Path:
+    """Download the configuration, tokenizer and `weights` of `OWNER/NAME`, into one folder."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
@@ -22,7 +36,7 @@ def download(repository: str) -> Path:
         enable_progress_bars,
     )
 
-    wanted = ["config.json", "preprocessor_config.json", "model*.safetensors"]
+    wanted = [*_DESCRIBING_FILES, weights]
     context = f"Cannot download {repository!r} from Hugging Face"
     with reported_as(EncoderError, context), ExitStack() as afterwards:
         # Outside a terminal, the hub's progress bars would clutter a log.
@@ -53,6 +67,7 @@ def build_pretrained(
     folder: Path, tensors: Mapping[str, torch.Tensor], *, name: str, device: torch.device
 ) -> TorchEncoder:
     """Build a `save_pretrained` folder's model. Its `config.json` tells which library wrote it."""
+    text_tower = None
     with reported_as(EncoderError, f"Cannot load {name}"):
         config = json.loads((folder / "config.json").read_bytes())
         if "architecture" in config:
@@ -60,9 +75,15 @@ def build_pretrained(
 
             spec, tensors = timm_models.convert(config, tensors, name)
         elif "model_type" in config:
-            from encoderguard.encoders import transformers_models
+            from encoderguard.encoders import transformers_models, two_towers
 
-            spec = transformers_models.read_spec(folder, config)
+            if config["model_type"] in transformers_models.TWO_TOWER_TYPES:
+                text_tower = two_towers.read_text_tower(
+                    folder, config, tensors, name=name, device=device
+                )
+                spec, tensors = two_towers.read_image_tower(folder, config, tensors)
+            else:
+                spec = transformers_models.read_spec(folder, config)
         else:
             raise ValueError("its config.json is neither timm's nor transformers'")
-    return TorchEncoder.from_tensors(spec, tensors, name=name, device=device)
+    return TorchEncoder.from_tensors(spec, tensors, name=name, device=device, text_tower=text_tower)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
@@ -10,12 +10,20 @@ from encoderguard.storage.records import Frozen, Record, optional_field
 
 Library = Literal["encoderguard", "torchvision", "timm", "transformers", "onnx"]
 Activation = Literal["relu", "gelu", "silu", "tanh"]
+TokeniserKind = Literal["tokenizers", "sentencepiece"]
 
 MAX_DIMENSION = 65_536
 
 # The version of the format that introduced each optional field. A new field must default to None,
 # which an encoder's identity leaves out. Otherwise the identities of existing encoders change.
-_VERSION_OF_FIELD = {"stem": 2, "vit": 2, "head_layers": 2, "unit_length": 2, "mapped_from": 3}
+_VERSION_OF_FIELD = {
+    "stem": 2,
+    "vit": 2,
+    "head_layers": 2,
+    "unit_length": 2,
+    "mapped_from": 3,
+    "text": 4,
+}
 _VERSION_OF_TORCH_FILTERS = 4
 
 
@@ -57,6 +65,29 @@ class HeadLayer(Frozen):
     """The width of the layer's output."""
 
 
+class TextSpec(Frozen):
+    """Everything about a text tower but its weights and its tokeniser's file."""
+
+    architecture: Literal["clip_text_model", "siglip_text_model"]
+    """transformers' name for the tower's model type."""
+    config: dict[str, Any]
+    """The tower's part of the model's `config.json`."""
+    dimension: int = Field(ge=1, le=MAX_DIMENSION)
+    """The number of values in each embedding, which is the same as for images."""
+    tokeniser: TokeniserKind
+    """The library that reads the tokeniser's file."""
+    max_tokens: int = Field(ge=1, le=8192)
+    """The number of tokens to which every text is padded or cut."""
+    start_tokens: tuple[NonNegativeInt, ...] = Field(max_length=8)
+    """The special tokens that come before each text."""
+    end_tokens: tuple[NonNegativeInt, ...] = Field(max_length=8)
+    """The special tokens that come after each text."""
+    pad_token: NonNegativeInt
+    padding_side: Literal["left", "right"]
+    masks_padding: bool
+    """Whether the padding is hidden from the network. SigLIP was trained to read it."""
+
+
 class EncoderSpec(Record):
     """Everything about an encoder but its weights: architecture, preprocessing and dimension.
 
@@ -93,6 +124,9 @@ class EncoderSpec(Record):
     """Whether the output of the backbone and any head is scaled to length one."""
     mapped_from: int | None = optional_field(ge=1, le=MAX_DIMENSION)
     """The input width of a last affine map, which follows everything else and gives `dimension`."""
+    # A training checkpoint hashes the spec's `repr`, which must therefore stay as it is.
+    text: TextSpec | None = optional_field(repr=False)
+    """The text tower of a two-tower model. All the other fields describe the image tower."""
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
@@ -110,6 +144,11 @@ class EncoderSpec(Record):
         version = max(needed, self.format_version)
         return self.model_copy(update={"preprocessing": preprocessing, "format_version": version})
 
+    def with_text(self, text: TextSpec | None) -> Self:
+        """Return the spec with that text tower or with none, in a version that can hold it."""
+        version = max(_VERSION_OF_FIELD["text"] if text else 1, self.format_version)
+        return self.model_copy(update={"text": text, "format_version": version})
+
     @model_validator(mode="after")
     def _refuse_inapplicable_fields(self) -> Self:
         if self.stem and self.library != "torchvision":
@@ -122,4 +161,8 @@ class EncoderSpec(Record):
             raise ValueError(f"{self.library} takes neither head_layers nor unit_length")
         if self.mapped_from and self.library == "onnx":
             raise ValueError("onnx takes no mapped_from")
+        if self.text and (self.library != "transformers" or self.mapped_from):
+            raise ValueError("only an unmapped transformers model has a text tower")
+        if self.text and self.text.dimension != self.dimension:
+            raise ValueError("its two towers have different dimensions")
         return self

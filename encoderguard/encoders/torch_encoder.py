@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from typing_extensions import override
@@ -13,10 +12,15 @@ from typing_extensions import override
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.architectures import OUTPUT_MAP, build_network
 from encoderguard.encoders.encoder import Encoder, normalise
-from encoderguard.encoders.networks import load_weights
+from encoderguard.encoders.networks import (
+    identifying_bytes,
+    load_weights,
+    save_tensors,
+    stored_copies,
+)
 from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.text_tower import TextTower
 from encoderguard.images.tensors import to_tensor
-from encoderguard.storage.records import canonical_json
 
 
 def move_to_device(network: nn.Module, device: torch.device) -> nn.Module:
@@ -26,7 +30,11 @@ def move_to_device(network: nn.Module, device: torch.device) -> nn.Module:
 
 
 class TorchEncoder(Encoder):
-    """An encoder whose `network` is a PyTorch module, which can be trained further."""
+    """An encoder whose `network` is a PyTorch module, which can be trained further.
+
+    In a two-tower model, `network` is the image tower with its projection. A copy with other
+    weights or another input size has no text tower.
+    """
 
     weights_file = "model.safetensors"
 
@@ -38,13 +46,14 @@ class TorchEncoder(Encoder):
         name: str,
         device: torch.device,
         tensors: Mapping[str, Tensor] | None = None,
+        text_tower: TextTower | None = None,
     ) -> None:
         """Wrap a network, which is moved to `device` and put in eval mode.
 
         `tensors` are the weights as they were stored. They are kept for saving and for the
         identity, because loading may have renamed them or widened their type.
         """
-        super().__init__(spec, name, device)
+        super().__init__(spec, name, device, text_tower)
         self.network = move_to_device(network, device).eval()
         self._tensors = tensors
 
@@ -57,6 +66,7 @@ class TorchEncoder(Encoder):
         name: str,
         device: torch.device,
         strict: bool = False,
+        text_tower: TextTower | None = None,
     ) -> TorchEncoder:
         """Build the network that the spec describes, and load the tensors into it.
 
@@ -67,11 +77,11 @@ class TorchEncoder(Encoder):
         else:
             network = build_network(spec)
             load_weights(network, tensors, name)
-        return cls(spec, network, name=name, device=device, tensors=tensors)
+        return cls(spec, network, name=name, device=device, tensors=tensors, text_tower=text_tower)
 
     @override
     def weights(self) -> bytes:
-        return safetensors.torch.save(dict(self.stored_tensors()))
+        return save_tensors(self._tensors or self.network.state_dict())
 
     @override
     def untrained(self, seed: int) -> TorchEncoder:
@@ -92,9 +102,11 @@ class TorchEncoder(Encoder):
         return TorchEncoder.from_tensors(self.spec, copied, name=self.name, device=self.device)
 
     def at_size(self, input_size: int) -> TorchEncoder:
-        """Return a copy that takes another input size, with no margin cropped after scaling."""
+        """Return the encoder at another input size, with no margin cropped after scaling."""
         sizes = {"input_size": input_size, "resize": input_size}
         preprocessing = self.spec.preprocessing.model_copy(update=sizes)
+        if preprocessing == self.spec.preprocessing:
+            return self
         spec = self.spec.with_preprocessing(preprocessing)
         tensors = dict(self.stored_tensors())
         resized = TorchEncoder.from_tensors(spec, tensors, name=self.name, device=self.device)
@@ -110,15 +122,11 @@ class TorchEncoder(Encoder):
 
     @override
     def _identifying_bytes(self) -> Iterator[bytes]:
-        for key, tensor in self.stored_tensors():
-            yield canonical_json([key, str(tensor.dtype).removeprefix("torch."), [*tensor.shape]])
-            yield tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
+        return identifying_bytes(self.stored_tensors())
 
     def stored_tensors(self) -> Iterator[tuple[str, Tensor]]:
         """Yield the name and a CPU copy of each weight as a bundle stores it, in order of name."""
-        tensors = self._tensors or self.network.state_dict()
-        for key in sorted(tensors):
-            yield key, tensors[key].cpu().clone(memory_format=torch.contiguous_format)
+        return stored_copies(self._tensors or self.network.state_dict())
 
 
 def _output_map_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

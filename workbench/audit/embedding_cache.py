@@ -30,7 +30,7 @@ class CachingEncoder(Encoder):
     """
 
     def __init__(self, encoder: Encoder, folder: Path) -> None:
-        super().__init__(encoder.spec, encoder.name, encoder.device)
+        super().__init__(encoder.spec, encoder.name, encoder.device, encoder.text_tower)
         self._encoder, self.weights_file = encoder, encoder.weights_file
         self._folder = folder / f"{encoder.identity[:16]}.v{FORMAT_VERSION}"
         self._embeddings: dict[str, Floats] = {}

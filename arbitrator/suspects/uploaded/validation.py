@@ -15,6 +15,8 @@ from encoderguard.encoders.architectures import build_network
 from encoderguard.encoders.bundle import build_encoder, bundle_contents
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.spec import EncoderSpec
+from encoderguard.encoders.text_tower import TEXT_WEIGHTS_FILE
+from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
 from encoderguard.images.readers.containers import list_zip
 
@@ -39,9 +41,13 @@ _CONFIG_LIMITS = {
 
 
 def load_checked_encoder(path: Path, name: str, max_parameters: int, device: str) -> Encoder:
-    """Load the zipped bundle at `path`, unless it is broken, brings code or is over a limit."""
+    """Load the zipped bundle at `path`, unless it is broken, brings code or is over a limit.
+
+    The arbitrator embeds no text. So a text tower counts towards the parameters and the identity,
+    but its network is never built and its tokenizer is never parsed.
+    """
     with reported_as(EncoderError, f"Cannot read {name}"):
-        spec, weights = bundle_contents(list_zip(path), name)
+        spec, contents = bundle_contents(list_zip(path), name)
     if spec.dimension > MAX_DIMENSION:
         raise EncoderError(
             f"The limit is {MAX_DIMENSION:,} dimensions, and {name} has {spec.dimension:,}."
@@ -49,15 +55,18 @@ def load_checked_encoder(path: Path, name: str, max_parameters: int, device: str
     if spec.library == "onnx":
         from arbitrator.suspects.uploaded.onnx_validation import check_onnx_model
 
-        parameters = check_onnx_model(weights, name)
+        parameters = check_onnx_model(contents["model.onnx"], name)
     else:
         _check_config(spec.config or {}, name)
-        parameters = max(_check_weights(weights, name), _described_parameters(spec))
+        stored = _check_weights(contents[TorchEncoder.weights_file], name)
+        parameters = max(stored, _described_parameters(spec))
+    if spec.text:
+        parameters += _check_weights(contents[TEXT_WEIGHTS_FILE], name)
     if parameters > max_parameters:
         raise EncoderError(
             f"The limit is {max_parameters:,} parameters, and {name} has {parameters:,}."
         )
-    encoder = build_encoder(spec, weights, name=name, device=resolve_device(device), strict=True)
+    encoder = build_encoder(spec, contents, name=name, device=resolve_device(device), strict=True)
     encoder.check()
     return encoder
 
