@@ -8,7 +8,7 @@ import numpy as np
 from attacker_client.laundering import onnx_encoders, torch_encoders
 from attacker_client.laundering.transforms import OutputMap
 from encoderguard.arrays import Floats
-from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.encoder import Encoder, warn_of_dropped_text_tower
 from encoderguard.encoders.onnx_encoder import OnnxEncoder
 from encoderguard.encoders.spec import MAX_DIMENSION
 from encoderguard.encoders.torch_encoder import TorchEncoder
@@ -56,6 +56,7 @@ class Recipe:
 def launder(encoder: Encoder, recipe: Recipe, seed: int, progress: Progress = silent) -> Encoder:
     """Return a new encoder with the recipe's launderings applied. `seed` fixes their randomness."""
     mapping = _output_map(recipe, encoder.spec.dimension, seed) if recipe.maps_the_output else None
+    warn_of_dropped_text_tower(encoder, "Laundering")
     if isinstance(encoder, TorchEncoder):
         if recipe.prune:
             encoder = torch_encoders.prune(encoder, recipe.prune)

@@ -11,7 +11,7 @@ from encoderguard.arrays import Floats, Indices
 from encoderguard.classifiers.classifier import Classifier
 from encoderguard.classifiers.head import Head
 from encoderguard.embeddings import require_informative
-from encoderguard.encoders.encoder import Encoder, normalise
+from encoderguard.encoders.encoder import Encoder, normalise, warn_of_dropped_text_tower
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import DataError, EncoderError
 from encoderguard.evaluation import fit_probe
@@ -37,7 +37,7 @@ def fit_classifier(
     """Fit a classifier to labelled images, with a linear probe on the embeddings as its head.
 
     With a `fine_tuning` schedule, the head and a copy of the encoder are then trained together.
-    `encoder` itself is left as it was.
+    That copy has no text tower. `encoder` itself is left as it was.
     """
     labels = images.require_labels()
     _, examples, targets = np.unique(labels, return_index=True, return_inverse=True)
@@ -97,6 +97,7 @@ def _fine_tune(
     training: TrainingRun,
 ) -> TorchEncoder:
     """Train the head in place together with a copy of the encoder, and return that copy."""
+    warn_of_dropped_text_tower(encoder, "Fine-tuning")
     tuned = encoder.with_current_weights()
     preprocessing, device = encoder.spec.preprocessing, encoder.device
     network = nn.Sequential(tuned.network, head.to(device))

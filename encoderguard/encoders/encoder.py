@@ -172,6 +172,15 @@ class Encoder(ABC):
                 _warn_of_batch_dependence(self.name)
 
 
+def warn_of_dropped_text_tower(encoder: Encoder, change: str) -> None:
+    """Warn, if the encoder has a text tower, that the result of a `change` to it has none."""
+    if encoder.text_tower:
+        logger.warning(
+            f"{change} changes the image side of {encoder.name} alone, so its text tower would no "
+            "longer match. The result embeds images only."
+        )
+
+
 @cache  # One warning is enough for an encoder that a command checks several times.
 def _warn_of_batch_dependence(name: str) -> None:
     logger.warning(

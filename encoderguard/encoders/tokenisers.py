@@ -15,6 +15,7 @@ TOKENISER_FILES: dict[TokeniserKind, str] = {
 }
 """The name that each kind of file has in a bundle."""
 
+_WORD_START = "▁"
 _WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -41,9 +42,13 @@ def _parse_sentencepiece(content: bytes) -> Tokeniser:
 
     parsed = SentencePieceProcessor()
     parsed.LoadFromSerializedProto(content)
+    # transformers marks the start of the first word itself, behind a prefix that it then removes.
+    prefix = parsed.id_to_piece(parsed.unk_id())
+    prefix_tokens = len(parsed.encode(prefix))
 
     def tokenise(text: str) -> list[int]:
-        words = text.replace("▁", " ").lower().translate(_WITHOUT_PUNCTUATION).split()
-        return list(parsed.encode(" ".join(words)))
+        marked = _WORD_START + text.replace(_WORD_START, " ")
+        words = marked.lower().translate(_WITHOUT_PUNCTUATION).split()
+        return list(parsed.encode(prefix + " ".join(words))[prefix_tokens:])
 
     return tokenise

@@ -42,7 +42,8 @@ POOLING_BY_MODEL_TYPE = {
 _IMAGE_TOWERS = ("clip_vision_model", "siglip_vision_model")
 TWO_TOWER_TYPES = ("clip", "siglip", *_IMAGE_TOWERS)
 """The model types of a two-tower model, and of its image tower if that is saved alone."""
-_NAFLEX_TYPES = ("siglip2", "siglip2_vision_model")
+NAFLEX_TYPES = ("siglip2", "siglip2_vision_model")
+"""The model types of SigLIP 2's NaFlex, which is refused. Its other models are of type `siglip`."""
 
 
 class _Pooled(nn.Module):
@@ -85,7 +86,7 @@ class _PooledText(nn.Module):
 
 def _require_supported(model_type: str, *others: str) -> None:
     """Refuse a model type that is neither a supported vision model's nor one of `others`."""
-    if model_type in _NAFLEX_TYPES:
+    if model_type in NAFLEX_TYPES:
         raise EncoderError(
             "SigLIP 2's NaFlex models are not supported: they keep each image's aspect ratio, and "
             "an encoder takes squares of one size. Use a SigLIP 2 of a fixed resolution, such as "

@@ -1,7 +1,8 @@
 """Reading CLIP, SigLIP and SigLIP 2 from a `save_pretrained` folder, as two separate towers.
 
 The image tower becomes an ordinary transformers encoder, which is also how a folder that holds
-that tower alone is read.
+that tower alone is read. Each tower gets copies of its weights: the tensors of one file share its
+memory, so neither tower could otherwise be freed while the other is in use.
 """
 
 import logging
@@ -55,7 +56,7 @@ def read_image_tower(
         config=fields,
     )
     others = _TEXT_WEIGHTS + _SCORING_WEIGHTS
-    return spec, {key: tensor for key, tensor in tensors.items() if not key.startswith(others)}
+    return spec, {key: tensors[key].clone() for key in tensors if not key.startswith(others)}
 
 
 @quiet()
@@ -100,8 +101,7 @@ def read_text_tower(
         padding_side=tokenizer.padding_side,
         masks_padding="attention_mask" in tokenizer.model_input_names,
     )
-    # The tensors of one file share its memory, so only copies let the image tower be freed.
-    own = {key: tensor.clone() for key, tensor in tensors.items() if key.startswith(_TEXT_WEIGHTS)}
+    own = {key: tensors[key].clone() for key in tensors if key.startswith(_TEXT_WEIGHTS)}
     return TextTower(spec, own, content, name=name, device=device)
 
 

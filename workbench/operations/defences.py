@@ -1,5 +1,6 @@
 """Fitting a defence to an owner's model and images, and saving it for `serve`."""
 
+import logging
 from pathlib import Path
 
 from encoderguard.classifiers.classifier import load_classifier
@@ -16,6 +17,8 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.images.loader import load_images
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file
+
+logger = logging.getLogger(__name__)
 
 
 class FittedAdapter(AdapterResult):
@@ -61,6 +64,11 @@ def fit_emma(
         load_images(data, skip_unreadable=run.skip_unreadable),
         load_encoder(model, device=run.device),
     )
+    if encoder.text_tower:
+        logger.warning(
+            f"{encoder.name} also embeds text, and an adapter changes the image side alone. It "
+            "will spoil search by text, so use it only if customers compare images with images."
+        )
     sample = OwnerSample.of(encoder, images, seed, progress)
     result = find_adapter(sample, settings, effort, seed, encoder.device, progress)
     result.adapter.write(out / ADAPTER_FILE, mode=0o600)

@@ -11,7 +11,7 @@ import torch
 from encoderguard.encoders import pretrained, timm_models
 from encoderguard.encoders.bundle import SPEC_FILE
 from encoderguard.encoders.code_files import is_safetensors
-from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.encoder import Encoder, warn_of_dropped_text_tower
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import EncoderError, reported_as
@@ -24,7 +24,8 @@ from encoderguard.importers.sources.checkpoints import CheckpointSource
 from encoderguard.importers.sources.source import Source
 from encoderguard.importers.state_dicts import Checkpoint, read_checkpoint
 
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_PICKLED_WEIGHTS = "pytorch_model.bin"
+_WEIGHT_FILES = ("model.safetensors", _PICKLED_WEIGHTS)
 _TRANSFORMERS_VITS = ("vit", "vit_msn", "vit_mae", "dinov2", "dinov2_with_registers")
 
 
@@ -35,8 +36,10 @@ class _SelfDescribingSource(Source):
         self.name = encoder.name
         self._encoder = encoder
         self._questions = []
-        if input_size and isinstance(self._encoder, TorchEncoder):
-            self._encoder = self._encoder.at_size(input_size)
+        if input_size and isinstance(encoder, TorchEncoder):
+            self._encoder = encoder.at_size(input_size)
+            if self._encoder is not encoder:
+                warn_of_dropped_text_tower(encoder, "--input-size")
             self._questions = [Question("input_size", [input_size])]
 
     def questions(self, choices: Choices) -> Iterator[Question]:
@@ -47,7 +50,10 @@ class _SelfDescribingSource(Source):
 
     def findings(self, choices: Choices) -> dict[str, str]:
         spec = self._encoder.spec
-        return {"backbone": f"{spec.architecture} from {spec.library}, pooled by {spec.pooling}"}
+        found = {"backbone": f"{spec.architecture} from {spec.library}, pooled by {spec.pooling}"}
+        if spec.text:
+            found["text"] = f"{spec.text.architecture}, for up to {spec.text.max_tokens} tokens"
+        return found
 
 
 def open_source(location: str, given: Choices, *, is_checked: bool) -> tuple[Source, Choices]:
@@ -57,7 +63,10 @@ def open_source(location: str, given: Choices, *, is_checked: bool) -> tuple[Sou
     `is_checked` says whether the import will be compared with expected embeddings.
     """
     if location.startswith("hf:"):
-        path = pretrained.download(location.removeprefix("hf:"))
+        repository = location.removeprefix("hf:")
+        path = pretrained.download(repository)
+        if not any(path.glob("*.safetensors")):
+            path = pretrained.download(repository, _PICKLED_WEIGHTS)
     else:
         path = Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib's raises on an unknown user
     if not location or not path.exists():
@@ -88,7 +97,8 @@ def _open_folder(
     # A self-describing model that is given another size loses its crop. So its weights are
     # converted instead, if a check or a DINOv2's files can tell what the crop should be.
     is_resized = size is not None and not is_checked and not _is_dinov2(config)
-    has_flags = given != Choices() and not is_resized
+    # Only transformers can build a two-tower model, so its weights are never converted.
+    has_flags = given != Choices() and not is_resized and not _has_towers(config)
     with reported_as(EncoderError, f"Cannot import {name}"):
         if has_flags or _needs_converting(weights, config, checkpoint):
             # With flags, the user's code is not timm's own, so a check finds the preprocessing.
@@ -99,6 +109,8 @@ def _open_folder(
         return _SelfDescribingSource(load_encoder(folder, device="cpu", name=name), size), given
     tensors, cpu = checkpoint.dictionaries[""], torch.device("cpu")
     encoder = pretrained.build_pretrained(folder, tensors, name=name, device=cpu)
+    if encoder.text_tower:
+        encoder.text_tower.check()
     return _SelfDescribingSource(encoder, size), given
 
 
@@ -141,6 +153,14 @@ def _config(folder: Path) -> dict[str, Any]:
 
 def _is_timms(config: dict[str, Any]) -> bool:
     return "architecture" in config and "mean" in config.get("pretrained_cfg", config)
+
+
+def _has_towers(config: dict[str, Any]) -> bool:
+    if "model_type" not in config:
+        return False
+    from encoderguard.encoders.transformers_models import NAFLEX_TYPES, TWO_TOWER_TYPES
+
+    return config["model_type"] in TWO_TOWER_TYPES + NAFLEX_TYPES
 
 
 def _is_dinov2(config: dict[str, Any]) -> bool:

@@ -17,12 +17,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import safetensors.torch
 import torch
 from onnx import TensorProto, helper
 
 from arbitrator.limits import Limits
 from arbitrator.suspects.uploaded.isolation import EncoderLauncher
-from encoderguard import load_encoder
+from encoderguard import load_encoder, save_bundle
 from encoderguard.errors import EncoderError
 from tests.harness.processes import wait_until
 from tests.harness.samples import (
@@ -36,6 +37,7 @@ from tests.harness.samples import (
     vit_bundle,
 )
 from tests.harness.service import error_of
+from tests.harness.two_towers import two_tower_folder
 
 
 def refusal(party, folder):
@@ -86,6 +88,34 @@ def test_a_transformers_bundle_is_strict_bounded_and_brings_no_code(party, tmp_p
         )
     extra = altered_bundle(good, tmp_path / "extra", lambda t: t.update(head=torch.ones(1)))
     assert "1 unexpected weight" in refusal(party, extra)
+
+
+@pytest.mark.slow
+def test_a_two_tower_suspect_is_judged_and_both_towers_are_bounded(
+    cli, party, registered, tmp_path
+):
+    saved = two_tower_folder(tmp_path / "saved")
+    verdict = cli.json("claim", "registration.json", saved, *party.options)
+    assert verdict["verdict"] == "inconclusive"
+    assert verdict["suspect_architecture"] == "siglip_vision_model"
+    encoder, folder = load_encoder(saved), tmp_path / "bundle"
+    save_bundle(encoder, folder)
+    assert party.upload("/v1/encoders", folder).json()["identity"] == encoder.identity
+    for weight, cause in [
+        (torch.ones(2_000_000), "limit is 2,000,000 parameters"),
+        (torch.tensor([np.nan]), "holds NaN"),
+    ]:
+        safetensors.torch.save_file({"weight": weight}, folder / "text_model.safetensors")
+        assert cause in refusal(party, folder)
+
+
+@pytest.mark.slow
+def test_an_uploaded_text_tower_is_neither_built_nor_parsed(party, tmp_path):
+    encoder, folder = load_encoder(two_tower_folder(tmp_path / "saved")), tmp_path / "bundle"
+    save_bundle(encoder, folder)
+    (folder / "text_tokenizer.model").write_bytes(b"not a tokenizer")
+    redescribed(folder, text=encoder.spec.text.model_dump() | {"config": {"hidden_size": -1}})
+    assert party.upload("/v1/encoders", folder).json()["identity"] != encoder.identity
 
 
 @pytest.mark.slow

@@ -65,6 +65,16 @@ def test_a_frozen_bundle_of_version_4_keeps_its_identity_and_its_embeddings():
     np.testing.assert_allclose(found, expected["embeddings"], atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+def test_a_frozen_bundle_with_a_text_tower_keeps_its_identity_and_its_embeddings(kind):
+    encoder = load_encoder(FIXTURES / f"bundle-4-text/{kind}.zip")
+    expected = json.loads((FIXTURES / "bundle-4-text/expected.json").read_text())
+    assert encoder.identity == expected[kind]["identity"]
+    images, texts = encoder.embed(load_images("sample[:2]")), encoder.embed_texts(expected["texts"])
+    np.testing.assert_allclose(images, expected[kind]["images"], atol=1e-4)
+    np.testing.assert_allclose(texts, expected[kind]["texts"], atol=1e-4)
+
+
 def test_a_zip_as_a_mac_makes_it_is_the_same_encoder(bundle, tmp_path):
     shutil.copytree(bundle, tmp_path / "all/my encoder")
     shutil.copytree(bundle, tmp_path / "all/__MACOSX/my encoder")
