@@ -57,6 +57,8 @@ class Layout:
     """A function that reads some of the members as one set."""
     is_whole_by_default: bool = False
     """Whether all parts are read if the user names none, and not only the training part."""
+    keeps_minus_one: bool = False
+    """Whether the label -1 is always a class, and never the mark of an image without one."""
 
     def choose(self, wanted: str | None, omissions: Omissions) -> Layout:
         """Return the layout of only the part that is `wanted`, or of the default part."""
@@ -81,7 +83,8 @@ class Layout:
     def read_all(self) -> ImageSet:
         """Read every member, as one set."""
         with reported_as(DataError, f"Cannot read {self.name}"):
-            return self.read(list(self.members))
+            images = self.read(list(self.members))
+        return images if self.keeps_minus_one else tables.resolve_minus_one(images)
 
 
 def find_layouts(pattern: str, omissions: Omissions) -> list[Layout]:
@@ -192,7 +195,7 @@ def _npz_layout(path: Path) -> Layout:
             [numpy_files.read_npz(path, name, str(key)) for key in keys], name=name
         )
 
-    return Layout(name, "a .npz file", arrays, read)
+    return Layout(name, "a .npz file", arrays, read, keeps_minus_one=True)
 
 
 def _layout_of_listing(listing: Listing, container: str = "") -> Layout:
@@ -240,6 +243,7 @@ def _packed_layout(listing: Listing, pictures: int) -> Layout | None:
         partial(_parquet_layout, has_pictures=pictures > 0),
         partial(_tar_layout, pictures=pictures),
         _idx_layout,
+        partial(_zip_layout, pictures=pictures),
     ]
     for find in finders:
         try:
@@ -299,17 +303,35 @@ def _tar_layout(listing: Listing, *, pictures: int) -> Layout | None:
         paths = [
             path for path in paths if _SHARD_NAME.search(path.name) or parts.part_word(path.name)
         ]
-    return _sharded_layout(listing, "tar shards", paths, _read_tars)
+    return _sharded_layout(listing, "tar shards", paths, _read_archives)
 
 
-def _read_tars(listing: Listing, paths: _Paths) -> ImageSet:
+def _zip_layout(listing: Listing, *, pictures: int) -> Layout | None:
+    # Beside many image files, a zip is likely the download from which they were unpacked.
+    if listing.root is None or pictures > _MAX_CARD_PICTURES:
+        return None
+    paths = [
+        path
+        for path in listing.files
+        if path.suffix == ".zip"
+        and (not pictures or parts.part_word(path.name))
+        and any(
+            image_files.has_image_suffix(member.name)
+            for member in listings.list_shard(listing, path).files
+        )
+    ]
+    return _sharded_layout(listing, "zips", paths, _read_archives)
+
+
+def _read_archives(listing: Listing, paths: _Paths) -> ImageSet:
     listed = [listings.list_shard(listing, path) for path in paths]
     # img2dataset writes an empty shard if all of its downloads fail.
     listing.omissions.add("shard", "are empty", (shard.name for shard in listed if not shard.files))
     layouts = [
         _layout_of_listing(shard).choose(None, listing.omissions) for shard in listed if shard.files
     ]
-    images = ImageSet.join([layout.read_all() for layout in layouts], name=listing.title)
+    sets = [layout.read(list(layout.members)) for layout in layouts]
+    images = ImageSet.join(sets, name=listing.title)
     names = [name for layout in layouts for name in folders.folder_labels(list(layout.members))]
     if images.labels is None or len(names) != len(images):
         return images
@@ -342,6 +364,11 @@ def _image_files_layout(listing: Listing, pictures: _Paths) -> Layout:
     def read(paths: _Paths) -> ImageSet:
         label_files.note_shared_samples(listing, paths)
         labels = label_files.find_labels(listing, paths, tree.labels)
+        if len(inner := folders.shared_subfolders(paths, labels)) > 1:
+            listing.omissions.remark(
+                f"Every class folder of {listing.title} has the sub-folders {inner[0]} and "
+                f"{inner[1]}. If those are the classes, name one of the folders that hold them."
+            )
         return image_files.read_paths(listing.files, paths, listing.name).with_labels(labels)
 
     has_default = tree.is_split and parts.find_part(set(filter(None, tree.parts.values())), "train")

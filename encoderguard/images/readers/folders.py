@@ -1,5 +1,6 @@
 """What the folders around image files stand for: parts such as `train`, or classes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -50,10 +51,22 @@ def read_tree(paths: Sequence[PurePosixPath]) -> FolderTree:
     for part in filter(None, set(parts.values())):
         members = [path for path in paths if parts[path] == part]
         # A part of several folders, such as `train_cat` and `train_dog`, keeps them as its classes.
-        start = depth + (len({path.parts[depth] for path in members}) == 1)
+        # Those that differ only by a number, as `train2014` and `train2017` do, are no classes.
+        names = {path.parts[depth] for path in members}
+        start = depth + (len({re.sub(r"(?<=[a-zA-Z])\d+", "", name) for name in names}) == 1)
         inner = [PurePosixPath(*path.parts[start:]) for path in members]
         labels.update(zip(members, folder_labels(inner), strict=True))
     return FolderTree(parts, labels, True)
+
+
+def shared_subfolders(paths: Sequence[PurePosixPath], labels: Sequence[object]) -> list[str]:
+    """Return the sub-folders, other than parts, that each of two or more class folders has."""
+    inner: defaultdict[str, set[str]] = defaultdict(set)
+    for folder, label in set(zip((path.parent.parts for path in paths), labels, strict=True)):
+        if isinstance(label, str) and label in folder:
+            inner[label].update(folder[folder.index(label) + 1 :][:1])
+    shared = set.intersection(*inner.values()) if len(inner) > 1 else set()
+    return sorted(name for name in shared if not is_part_name(name))
 
 
 def _part(folder: _Folder, parents: Mapping[_Folder, Mapping[str, str]], depth: int) -> str | None:

@@ -57,7 +57,7 @@ def find_labels(
     examples = {folders[path]: path for path in paths}
     classes = {name for name, path in examples.items() if name and _is_class(listing, name, path)}
     by_folder = [folders[path] if folders[path] in classes else None for path in paths]
-    listed = _metadata_labels(listing, paths) or _sample_labels(listing, paths, ".cls")
+    listed = _metadata_labels(listing, paths, by_folder) or _sample_labels(listing, paths, ".cls")
     if listed is None and len(classes) < 2:
         listed = _sample_labels(listing, paths, ".json")
     if listed is None:
@@ -87,8 +87,13 @@ def _is_class(listing: Listing, folder: str, image: PurePosixPath) -> bool:
     return not (any(map(listing.find, records)) or listing.name.endswith(f"{folder}.tar"))
 
 
-def _metadata_labels(listing: Listing, paths: Sequence[PurePosixPath]) -> list[Any] | None:
-    """Return the labels that the metadata files above the images give, or None if none does."""
+def _metadata_labels(
+    listing: Listing, paths: Sequence[PurePosixPath], by_folder: Sequence[str | None]
+) -> list[Any] | None:
+    """Return the labels that the metadata files above the images give, or None if none does.
+
+    An image with no such file above it, as in another part, keeps its label in `by_folder`.
+    """
     folders = {
         folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)
     }
@@ -103,7 +108,13 @@ def _metadata_labels(listing: Listing, paths: Sequence[PurePosixPath]) -> list[A
         except DataError as error:
             listing.omissions.remark(f"{str(error).removesuffix('.')}. Its labels are not used.")
     keys = list(map(_comparable, paths))
-    return None if labels.keys().isdisjoint(keys) else list(map(labels.get, keys))
+    if labels.keys().isdisjoint(keys):
+        return None
+    described = {table.parent for table in found}
+    return [
+        name if key not in labels and described.isdisjoint(path.parents) else labels.get(key)
+        for path, key, name in zip(paths, keys, by_folder, strict=True)
+    ]
 
 
 def _read_metadata(

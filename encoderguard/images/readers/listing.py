@@ -83,7 +83,7 @@ class Listing:
 
     @property
     def is_shard(self) -> bool:
-        """Whether the files are those of one tar among several."""
+        """Whether the files are those of one archive among several."""
         return self.is_selection and self.root is None
 
     def find(self, path: PurePosixPath) -> Opener | None:
@@ -164,9 +164,11 @@ def list_tar(path: Path, omissions: Omissions) -> Listing:
 
 
 def list_shard(parent: Listing, path: PurePosixPath) -> Listing:
-    """List the files in one of a listing's tars. They are not copied, where that can be avoided."""
+    """List the files in one of a listing's tars or zips, without copying them if possible."""
     name, remark = parent.name_of(path), parent.omissions.remark
     with reported_as(DataError, f"Cannot read {name}"):
+        if parent.root and path.suffix == ".zip":
+            return replace(list_zip(parent.root / path, parent.omissions), is_selection=True)
         files = containers.list_tar(parent.files[path], name, parent.spool(), remark, in_place=True)
     return replace(_archive_listing(name, files, parent.omissions), is_selection=True)
 

@@ -59,7 +59,7 @@ def _keys(path: Path) -> list[str]:
 def find_parts(path: Path, name: str) -> dict[str, str | None]:
     """Return the names of an `.npz` file's arrays of images, each with its part if it has one.
 
-    They are `images`, the only array, or else names such as `x_train` and `test_images`.
+    They are `images`, the only array, names such as `x_train` and `test_images`, or else `x`.
     """
     keys = _keys(path)
     if "images" in keys or len(keys) == 1:
@@ -67,6 +67,7 @@ def find_parts(path: Path, name: str) -> dict[str, str | None]:
     matches = filter(None, map(_IMAGES_KEY.fullmatch, keys))
     named = {match[0]: match["before"] or match["after"] or "" for match in matches}
     parts: dict[str, str | None] = {key: part for key, part in named.items() if is_part_name(part)}
+    parts = parts or {key: None for key in keys if key in ("x", "X")}
     if not parts:
         raise DataError(
             f"{name} holds the arrays {', '.join(keys)}. "

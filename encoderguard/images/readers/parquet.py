@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import threading
 from bisect import bisect_right
 from collections import Counter
@@ -23,6 +24,7 @@ from encoderguard.images.scratch import map_stream
 
 # The values of the column `status` for an image that img2dataset did not store.
 _FAILURES = ("failed_to_download", "failed_to_resize")
+_IMAGE_COLUMN = re.compile(r"(image|img)(_?bytes|_?data)?|jpe?g|png|webp", re.IGNORECASE)
 
 
 def _open(listing: Listing, path: PurePosixPath) -> pq.ParquetFile:
@@ -134,6 +136,8 @@ def _image_columns(schema: pa.Schema, *, or_paths: bool = True) -> list[str]:
         or pa.types.is_large_binary(field.type)
         or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
     ]
+    # Ids, hashes and masks are bytes too.
+    with_bytes.sort(key=lambda column: not _IMAGE_COLUMN.fullmatch(column))
     texts = (field.name for field in schema if field.type in (pa.string(), pa.large_string()))
     with_paths = tables.path_columns(texts) if or_paths else []
     return [*_features(schema, "Image"), *with_bytes, *with_paths]
@@ -142,7 +146,7 @@ def _image_columns(schema: pa.Schema, *, or_paths: bool = True) -> list[str]:
 def _labels(file: pq.ParquetFile) -> list[Any] | None:
     schema = file.schema_arrow
     described = _features(schema, "ClassLabel")
-    columns = [*described, *(key for key in ("label", "labels") if key in schema.names)]
+    columns = [*described, *tables.label_columns(schema.names)]
     if not columns or pa.types.is_nested(schema.field(columns[0]).type):
         return None
     values = file.read(columns=columns[:1]).column(0).to_pylist()

@@ -44,7 +44,7 @@ def name_parts(names: Iterable[str]) -> dict[str, str]:
 
 
 def shard_parts(paths: Sequence[PurePosixPath]) -> dict[PurePosixPath, str | None]:
-    """Return the part of each Parquet file or tar, from its own name or else from its folder's."""
+    """Return the part of each Parquet file or archive, from its own name or else its folder's."""
     stems = {path: _stem(path.name) for path in paths}
     by_file = name_parts(stems.values())
     by_folder = name_parts(folder for path in paths for folder in path.parent.parts)
@@ -66,7 +66,7 @@ def shard_parts(paths: Sequence[PurePosixPath]) -> dict[PurePosixPath, str | Non
 
 def _stem(name: str) -> str:
     """Return a file's name without its suffixes, or only its start if that is like `train-`."""
-    stem = re.sub(r"\.(parquet|tar|tgz)\b.*", "", name)
+    stem = re.sub(r"\.(parquet|tar|tgz|zip)\b.*", "", name)
     return start if is_part_name(start := stem.split("-")[0]) else stem
 
 

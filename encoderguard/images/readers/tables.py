@@ -19,6 +19,8 @@ from encoderguard.images.readers.listing import Listing
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl")
 _PATH_COLUMN = re.compile(r"(\w+_)?file_?name|(image|img|file)?_?path|image|file", re.IGNORECASE)
 _LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category")
+# What R, NumPy and databases write in a CSV file for a missing number.
+_MISSING_NUMBERS = {"", "na", "nan", "null"}
 
 
 def path_columns(columns: Iterable[str]) -> list[str]:
@@ -27,16 +29,34 @@ def path_columns(columns: Iterable[str]) -> list[str]:
     return sorted(found, key=lambda column: column != "file_name")
 
 
+def label_columns(columns: Iterable[str]) -> list[str]:
+    """Return the columns whose names say that they hold labels, with `label` first."""
+    found = [column for column in columns if column.lower() in _LABEL_COLUMNS]
+    return sorted(found, key=lambda column: _LABEL_COLUMNS.index(column.lower()))
+
+
 def clean_labels(values: Sequence[Any]) -> list[Any]:
     """Return a column's labels, with None for the rows that have none: null, NaN, empty or -1.
 
-    -1 stays a class if the only other label is 1, as in a problem with two classes.
+    -1 stays if there is no other label but 1. The column may be one shard of a dataset, so
+    `resolve_minus_one` decides that case.
     """
     labels = [None if value == "" or value != value else value for value in values]
     if None in labels:  # pandas turns integers into floats if some are missing.
         labels = list(map(_whole_number, labels))
-    if set(labels) - {None} == {-1, 1}:
-        return labels
+    return labels if set(labels) <= {-1, 1, None} else _without_minus_one(labels)
+
+
+def resolve_minus_one(images: ImageSet) -> ImageSet:
+    """Take -1 for no label in a whole dataset, unless its two classes are -1 and 1."""
+    array = images.partial_labels if images.labels is None else images.labels
+    labels = [] if array is None else array.tolist()
+    if -1 not in labels or set(labels) - {None} == {-1, 1}:
+        return images
+    return images.with_labels(_without_minus_one(labels))
+
+
+def _without_minus_one(labels: Sequence[Any]) -> list[Any]:
     return [None if label == -1 else label for label in labels]
 
 
@@ -60,13 +80,16 @@ def read_table(opener: Opener, suffix: str, name: str) -> tuple[list[str], list[
     if not (found := path_columns(columns)):
         raise DataError(f"{name} has no column `file_name` among: {', '.join(columns[:10])}.")
     paths = [str(row.get(found[0]) or "").strip() for row in rows]
-    if not (column := next((column for column in _LABEL_COLUMNS if column in columns), None)):
+    if not (column := next(iter(label_columns(columns)), None)):
         return paths, None
     values = [row.get(column) for row in rows]
     if any(isinstance(value, list | dict) for value in values):
         raise DataError(f"{name} has lists in its column `{column}`, and not one label in a row.")
     if suffix.lower() in (".csv", ".tsv"):
-        return paths, clean_labels([parse_label(text or "") for text in values])
+        values = [parse_label(text or "") for text in values]
+        texts = {value.lower() for value in values if isinstance(value, str)}
+        if texts <= _MISSING_NUMBERS:  # Among names, `NA` may be a class.
+            values = [None if isinstance(value, str) else value for value in values]
     return paths, clean_labels(list(map(_whole_number, values)))
 
 

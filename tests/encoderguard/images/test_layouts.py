@@ -138,6 +138,9 @@ def test_what_is_left_out_gets_one_warning(tmp_path, caplog, writer, suffix, war
         ),
         (["train/a/0.png", "train_extra/b/1.png", "val/a/2.png"], "set#train_extra", ["b"]),
         (["train2017/0.png", "val2017/1.png"], "set#validation", None),
+        (["train2014/0.png", "train2017/1.png", "val2017/2.png"], "set", None),
+        (["train1/a/0.png", "train2/b/1.png", "val/a/2.png"], "set", ["a", "b"]),
+        (["train_0/0.png", "train_1/1.png", "val_0/2.png"], "set", ["train_0", "train_1"]),
         (["test/a/0.png", "val/b/1.png"], "set", ["a", "b"]),
         (["bus/0.png", "car/1.png", "train/2.png"], "set", ["bus", "car", "train"]),
         (["a/test/0.png", "a/train/1.png", "b/train/2.png"], "set", ["a", "a", "b"]),
@@ -195,6 +198,66 @@ def test_a_row_without_a_label_is_no_class(write, labels, classes, expected):
     write({"rows.parquet": parquet_of({"image": FILES[:3], "label": labels}, classes)})
     assert load_images("set/rows.parquet").labelled().class_names() == expected
     assert load_images("set/rows.parquet[:1]").class_names() == expected[:1]
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".tar"])
+@pytest.mark.parametrize(
+    ("shards", "expected"),
+    [([[1, -1], [0, 1]], ["1", "0", "1"]), ([[-1, -1], [1, 1]], ["-1", "-1", "1", "1"])],
+)
+def test_minus_one_means_the_same_in_every_shard(write, suffix, shards, expected):
+    for number, labels in enumerate(shards):
+        samples = {f"{n}.png": FILES[n] for n in (0, 1)}
+        samples |= {f"{n}.cls": b"%d" % label for n, label in enumerate(labels)}
+        table = parquet_of({"image": FILES[:2], "label": labels})
+        write({f"{number}{suffix}": tar_of(samples) if suffix == ".tar" else table})
+    assert load_images("set").labelled().class_names() == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [(["0", "NA", "1", "nan"], ["0", "1"]), (["EU", "NA"], ["EU", "NA"]), (["-1", "-1"], [])],
+)
+def test_a_missing_number_in_a_csv_file_is_no_class(write, cells, expected):
+    rows = "".join(f"{n}.png,{cell}\n" for n, cell in enumerate(cells))
+    write([f"{n}.png" for n in range(len(cells))])
+    images = load_images(write({"metadata.csv": f"file_name,label\n{rows}".encode()})).labelled()
+    assert (images.class_names() if images.class_count() else []) == expected
+
+
+def test_one_parts_metadata_leaves_the_class_folders_of_another(write):
+    write(["train/cat/0.png", "train/dog/1.png", "val/2.png"])
+    write({"val/metadata.csv": b"file_name,label\n2.png,dog\n"})
+    assert load_images("set#all").class_names() == ["cat", "dog", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("inner", "warnings"), [(["cat", "dog"], 1), (["train", "test"], 0), (["images"], 0)]
+)
+def test_class_folders_with_the_same_sub_folders_are_reported(write, caplog, inner, warnings):
+    load_images(write([f"{top}/{name}/0.png" for top in ("train", "holdout") for name in inner]))
+    assert sum("has the sub-folders" in told for told in warnings_of(caplog)) == warnings
+
+
+def test_parquet_columns_are_chosen_by_their_names(write):
+    write({"0.parquet": parquet_of({"mask": FILES[2:4], "img": FILES[:2], "Class": ["a", "b"]})})
+    images = load_images("set")
+    assert np.array_equal(pixels_of(images), IMAGES[:2])
+    assert images.class_names() == ["a", "b"]
+
+
+def test_an_npz_may_hold_x_and_y():
+    np.savez("set.npz", x=IMAGES[:3], y=[-1, 0, 1])
+    assert load_images("set.npz").labels.tolist() == [-1, 0, 1]
+
+
+def test_zips_are_not_replaced_by_their_cards_picture(write, tmp_path):
+    for part, files in [("train", PETS.class_files()), ("test", {"dog/0.png": FILES[0]})]:
+        shutil.make_archive(f"set/data/{part}", "zip", write_files(tmp_path / part, files))
+    shutil.make_archive("set/train_notes", "zip", write_files(tmp_path / "notes", {"a.txt": b"a"}))
+    write({"card.png": FILES[0]})
+    assert load_images("set").class_names() == PETS.names
+    assert load_images("set#test").class_names() == ["dog"]
 
 
 def test_joined_sets_share_the_classes_of_one_name(write):

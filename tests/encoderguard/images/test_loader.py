@@ -182,7 +182,7 @@ def test_a_wrong_array_is_explained(tmp_path, array, cause):
 def test_data_that_is_missing_empty_or_malformed_is_explained(tmp_path, folder):
     (tmp_path / "empty").mkdir()
     write_files(tmp_path, {"docs/notes.txt": b"hello", "nothing": b""})
-    np.savez(tmp_path / "names.npz", x=IMAGES, y=LABELS)
+    np.savez(tmp_path / "names.npz", a=IMAGES, b=LABELS)
     np.savez(tmp_path / "short.npz", images=IMAGES, labels=LABELS[:2])
     causes = {
         "empty": "holds no images",
@@ -190,7 +190,7 @@ def test_data_that_is_missing_empty_or_malformed_is_explained(tmp_path, folder):
         "docs/notes.txt": "not a known kind of DATA",
         "nothing": "not a known kind of DATA",
         "missing": "No file or folder matches",
-        "names.npz": "holds the arrays x, y",
+        "names.npz": "holds the arrays a, b",
         "short.npz": "one label for each image",
         "my pets[9:12]": "has 6 images",
         "my pets#test": "has no parts",
