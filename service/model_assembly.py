@@ -181,6 +181,7 @@ def _start_local(model: LocalModel, offer: Offer) -> _Engines:
         identities["least_jpeg_side"] = str(engine.least_jpeg_side)
     texts = None
     if encoder.text_tower:
+        encoder.text_tower.check()
         batch_size = _TEXT_BATCH_ON_GPU if encoder.device.type == "cuda" else _TEXT_BATCH_ON_CPU
         texts = TextEngine(encoder.text_tower, engine.workers, batch_size)
     preprocessing: dict[Route, Preprocessing] = {"embeddings": encoder.spec.preprocessing}

@@ -7,7 +7,7 @@ import numpy as np
 from encoderguard.encoders.text_tower import TextTower
 
 from encoderguard.arrays import Floats, Indices
-from encoderguard.errors import ApiError, TextTooLongError
+from encoderguard.errors import ApiError, DataError, TextTooLongError
 from service.engines.interface import Inputs, Text
 
 
@@ -40,3 +40,5 @@ class TextEngine:
                 "Shorten it, or let `truncate` cut it."
             )
             raise ApiError(400, "text_too_long", message, param="truncate") from None
+        except DataError as error:
+            raise ApiError(400, "invalid_input", str(error)) from None
