@@ -133,7 +133,7 @@ def assemble_model(
         offer,
         image_pipelines,
         engines.preprocessing,
-        engines.texts and pipeline(engines.texts, {"embeddings": []}),
+        pipeline(engines.texts, {"embeddings": []}) if engines.texts else None,
         None if isinstance(source, LocalModel) else source,
         engines.unit_length,
     )

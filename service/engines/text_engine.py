@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from encoderguard.encoders.text_tower import TextTower
 
 from encoderguard.arrays import Floats, Indices
+from encoderguard.encoders.text_tower import TextTower
 from encoderguard.errors import ApiError, DataError, TextTooLongError
 from service.engines.interface import Inputs, Text
 

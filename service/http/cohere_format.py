@@ -83,7 +83,7 @@ def parse_cohere_request(body: bytes, models: Sequence[ServedModel]) -> ParsedRe
     request = validate_fields(fields, CohereRequest, body)
     model = choose_model(models, request.model, "embeddings")
     dimension = checked_dimension(request.output_dimension, model, "output_dimension")
-    kinds = dict.fromkeys(request.embedding_types or [cast(EmbeddingType, "float")])
+    kinds = dict.fromkeys(request.embedding_types or ["float"])
     items = _read_items(request, model)
     texts = [item.content for item in items if isinstance(item, Text)]
     billed = {"images": len(items) - len(texts), "input_tokens": len(texts)}

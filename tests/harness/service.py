@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 
 import httpx
+import numpy as np
 
 from encoderguard.api.listener import Listener
 from service.app import create_app
@@ -36,6 +37,12 @@ def metric(url, name):
 def used(http):
     """Return the number of images that a customer has been charged for."""
     return http.get("/v1/usage").json()["used"]
+
+
+def embeddings_of(response):
+    """Return the N×d embeddings of a successful response in OpenAI's format."""
+    assert response.status_code == 200, response.text
+    return np.array([item["embedding"] for item in response.json()["data"]])
 
 
 def error_of(response, status):

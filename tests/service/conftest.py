@@ -15,6 +15,7 @@ from service.ledger.interface import SQLITE_FILE
 from service.ledger.rows import Snapshot
 from tests.harness.processes import redis_server
 from tests.harness.service import service_in_thread
+from tests.harness.two_towers import two_tower_folder
 
 _AGE_IN_REDIS = """
 local fields = redis.call('HGETALL', KEYS[1])
@@ -82,12 +83,17 @@ def encoder(bundle):
     return load_encoder(bundle)
 
 
+@pytest.fixture(scope="session")
+def two_towers(tmp_path_factory):
+    return load_encoder(two_tower_folder(tmp_path_factory.mktemp("two towers")))
+
+
 @pytest.fixture
 def serving(encoder, tmp_path):
     """A function that starts a service in this process, by default on a SQLite ledger."""
     with ExitStack() as stack:
 
-        def start(ledger=None, **options):
+        def start(ledger=None, *, encoder=encoder, **options):
             ledger = ledger or open_ledger(tmp_path / "own")
             return stack.enter_context(service_in_thread(encoder, ledger, **options))
 

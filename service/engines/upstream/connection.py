@@ -88,9 +88,12 @@ class UpstreamConnection:
         if not response.is_success:
             raise _refusal(response)
         try:
-            return parse_answer(self.settings.format, response.content, len(items))
+            answers = parse_answer(self.settings.format, response.content, len(items))
         except Exception:
             raise failure(f"does not answer in the format {self.settings.format}") from None
+        if not np.isfinite(answers).all():
+            raise failure("returned NaN or infinite values")
+        return answers
 
 
 def failure(cause: str) -> UpstreamError:

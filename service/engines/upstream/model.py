@@ -151,13 +151,12 @@ class UpstreamModel:
 
     def _try_a_text(self) -> bool:
         try:
-            return (
-                self.connection.embed_texts([_TRIAL_TEXT], TextOptions()).shape[1] == self.dimension
-            )
+            answer = self.connection.embed_texts([_TRIAL_TEXT], TextOptions())
         except UpstreamUnavailableError as error:
             raise EncoderGuardError(f"The upstream {self.name} {error.cause}. Try again.") from None
         except UpstreamError:
             return False
+        return bool(answer.shape[1] == self.dimension)
 
 
 def _expected_answers(found: Floats, mark: Mark | None, name: str) -> Floats:
