@@ -10,7 +10,7 @@ import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
-from pickle import UnpicklingError
+from pickle import FRAME, UnpicklingError
 from typing import Any
 
 import torch
@@ -65,6 +65,8 @@ def load_pickle(path: Path) -> object:
             cause = f"holds a {refused[1]}, and loading that could run code"
         elif "persistent_load of storage" in str(error):  # The older format saves a layer's source.
             cause = "holds a pickled model or layer, and loading that could run code"
+        elif f"Unsupported operand {FRAME[0]}" in str(error):  # Only these protocols have frames.
+            cause = "was saved with a pickle_protocol of 4 or 5, which torch cannot load safely"
         else:
             cause = "is not a checkpoint that can be loaded safely"
     raise EncoderError(f"{path} {cause}. {ADVICE}")

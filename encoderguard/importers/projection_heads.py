@@ -15,6 +15,7 @@ from encoderguard.importers.state_dicts import Tensors, without_wrappers
 
 NO_HEAD = "none"
 """The value of `--head` that keeps no head."""
+_POOLER_KEY = "pooler.dense.weight"
 
 _KNOWN_WEIGHTS = {"weight", "bias", "running_mean", "running_var", "num_batches_tracked"}
 
@@ -48,6 +49,11 @@ class ProjectionHead:
     def __init__(self, located: LocatedBackbone, names: str) -> None:
         """Chain the comma-separated modules in `names`. Raises `EncoderError` unless they fit."""
         self.modules = [_full_name(located, name) for name in names.split(",")]
+        if any(key.endswith(_POOLER_KEY) for name in self.modules for key in located.extras[name]):
+            raise EncoderError(
+                "transformers' pooler ends in a tanh, and --head cannot. "
+                "Give --head none for the class token itself, or export the model to ONNX."
+            )
         self._layers = [layer for name in self.modules for layer in _layers(located.extras[name])]
         self.input_width, self.width = self._layers[0].shape[-1], self._layers[-1].shape[0]
         pairs = pairwise(self._layers)

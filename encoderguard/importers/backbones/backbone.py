@@ -8,6 +8,11 @@ from typing import Any
 from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.state_dicts import Tensors
 
+OTHER_ARCHITECTURE = (
+    "If timm built the model, name its architecture with --arch. Otherwise export it to ONNX."
+)
+"""The advice for weights that fit no architecture that is known without its name."""
+
 
 @dataclass(frozen=True)
 class ConvertedBackbone:

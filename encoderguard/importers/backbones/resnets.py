@@ -7,7 +7,11 @@ from collections.abc import Iterator
 from encoderguard.encoders.architectures import ARCHITECTURES
 from encoderguard.encoders.spec import Stem
 from encoderguard.errors import EncoderError
-from encoderguard.importers.backbones.backbone import Backbone, ConvertedBackbone
+from encoderguard.importers.backbones.backbone import (
+    OTHER_ARCHITECTURE,
+    Backbone,
+    ConvertedBackbone,
+)
 from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.state_dicts import Checkpoint, Tensors
 
@@ -45,7 +49,9 @@ class ResNet(Backbone):
             else:
                 self.extras[key] = tensor
         if "conv1.weight" not in self._tensors:
-            raise EncoderError("The ResNet has a missing weight: conv1.weight, its stem.")
+            raise EncoderError(
+                f"The ResNet has a missing weight: conv1.weight, its stem. {OTHER_ARCHITECTURE}"
+            )
         self._is_cifar = self._tensors["conv1.weight"].shape[-1] == 3
         family = (architecture or self._nearest_family()).removesuffix("-cifar")
         self._architecture = family + ("-cifar" if self._is_cifar else "")

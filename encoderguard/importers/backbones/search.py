@@ -8,7 +8,7 @@ from functools import partial
 from encoderguard.encoders import timm_models
 from encoderguard.encoders.architectures import ARCHITECTURES
 from encoderguard.errors import EncoderError
-from encoderguard.importers.backbones.backbone import Backbone
+from encoderguard.importers.backbones.backbone import OTHER_ARCHITECTURE, Backbone
 from encoderguard.importers.backbones.named_architectures import NamedArchitecture, NamedBackbone
 from encoderguard.importers.backbones.resnets import RESNET_KEY, ResNet
 from encoderguard.importers.backbones.vits import VIT_KEY, Vit, named_vit
@@ -79,8 +79,11 @@ def locate_backbone(checkpoint: Checkpoint, choices: Choices, name: str) -> Loca
 
 def _advice(arch: str | None) -> str:
     if arch is None:
-        return "Name its timm architecture with --arch, or export it to ONNX."
-    return f"Give timm's name for the model in the place of --arch {arch}, or export it to ONNX."
+        return OTHER_ARCHITECTURE
+    return (
+        f"If timm built the model, give timm's name for it in the place of --arch {arch}. "
+        "Otherwise export it to ONNX."
+    )
 
 
 def _find_copies(checkpoint: Checkpoint, choices: Choices) -> list[_Copy]:

@@ -5,6 +5,7 @@ import re
 import torch
 
 from encoderguard.errors import EncoderError
+from encoderguard.importers.backbones.backbone import OTHER_ARCHITECTURE
 from encoderguard.importers.state_dicts import Tensors
 
 _RENAMES = [
@@ -48,6 +49,8 @@ def split_vit(tensors: Tensors) -> tuple[Tensors, Tensors]:
         for key in [key for key in own if first in key]:
             pieces = [key.replace(first, piece) for piece in (first, *others)]
             if missing := [piece for piece in pieces if piece not in own]:
-                raise EncoderError(f"The ViT has a missing weight: {missing[0]}.")
+                raise EncoderError(
+                    f"The ViT has a missing weight: {missing[0]}. {OTHER_ARCHITECTURE}"
+                )
             own[key.replace(first, packed)] = torch.cat([own.pop(piece) for piece in pieces])
     return own, extras

@@ -11,7 +11,11 @@ from torch import Tensor, nn
 from encoderguard.encoders import timm_models
 from encoderguard.encoders.spec import VitShape
 from encoderguard.errors import EncoderError
-from encoderguard.importers.backbones.backbone import Backbone, ConvertedBackbone
+from encoderguard.importers.backbones.backbone import (
+    OTHER_ARCHITECTURE,
+    Backbone,
+    ConvertedBackbone,
+)
 from encoderguard.importers.backbones.vit_names import split_vit
 from encoderguard.importers.choices import Choices, Question
 from encoderguard.importers.state_dicts import Tensors
@@ -74,10 +78,7 @@ class Vit(Backbone):
         self._tensors, self.extras = split_vit(tensors)
         for key in (*_EMBEDDING_KEYS, "blocks.0.mlp.fc1.weight", "blocks.0.mlp.fc2.weight"):
             if key not in self._tensors:
-                raise EncoderError(
-                    f"The ViT has a missing weight: {key}. If it is another kind of ViT, "
-                    "give timm's name for it with --arch, or export it to ONNX."
-                )
+                raise EncoderError(f"The ViT has a missing weight: {key}. {OTHER_ARCHITECTURE}")
         self._is_moco = "base_encoder" in prefix
         self.has_transformers_layout = any(key.startswith("embeddings.") for key in tensors)
         self._has_meta_layout = "mask_token" in tensors
@@ -116,7 +117,8 @@ class Vit(Backbone):
             yield Question("input_size", [224, native], hint)
         else:
             yield Question("input_size", [native, 224])
-        if choices.input_size != native:
+        # At the native size every scaling gives the same positions, so any that is given holds.
+        if choices.input_size != native or choices.position_scaling:
             yield Question("position_scaling", [self._usual_scaling(), *_POSITION_SCALINGS])
         if "fc_norm.weight" in self._tensors:
             yield Question("pool", ["avg-then-norm"])

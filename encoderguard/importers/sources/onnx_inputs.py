@@ -16,7 +16,10 @@ _SIGNED_BYTES = f"{128 / 255}/{1 / 255}"
 # Bytes are divided by 255, 127.5 or a deviation near 58, and pixels from 0 to 1 by 1 at most.
 _MIN_BYTES_DIVISOR = 50
 _MIN_LEVELS = 64  # An integer input that gets fewer levels than this sees a ruined image.
-_KEEP_THE_SCALE = ("Add", "Cast", "Identity", "Reshape", "Sub", "Transpose")
+_KEEP_THE_SCALE = (
+    *("Add", "Cast", "Identity", "Sub"),
+    *("Gather", "Pad", "Reshape", "Resize", "Slice", "Transpose"),  # These only move pixels.
+)
 
 
 class ImageInput:

@@ -120,6 +120,7 @@ def test_a_file_that_is_no_usable_checkpoint_is_refused_with_the_cause(refuses):
     torch.save(nn.Linear(2, 2), "whole.pt")
     torch.save([torch.ones(1)], "list.pt")
     torch.save({"history": collections.defaultdict(list, a=[1])}, "empty.pt")
+    torch.save({"weight": torch.ones(1)}, "framed.pt", pickle_protocol=4)
     torch.export.save(torch.export.export(nn.ReLU(), (torch.ones(1),)), "program.pt2")
     Path("cut.pt").write_bytes(Path("list.pt").read_bytes()[:300])
     Path("pointer.pt").write_text("version https://git-lfs.github.com/spec/v1\n")
@@ -129,6 +130,7 @@ def test_a_file_that_is_no_usable_checkpoint_is_refused_with_the_cause(refuses):
         "whole.pt": "save model.state_dict() alone",
         "list.pt": "holds no named tensors",
         "empty.pt": "holds no named tensors",
+        "framed.pt": "pickle_protocol of 4 or 5",
         "program.pt2": "holds code",
         "cut.pt": "is damaged",
         "pointer.pt": "git lfs pull",

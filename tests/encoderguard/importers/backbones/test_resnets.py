@@ -151,6 +151,6 @@ def test_two_equally_likely_backbones_need_a_prefix(imports, refuses):
 def test_any_timm_architecture_is_imported_by_its_name(imports, refuses):
     network = randomised(timm.create_model("test_convnext", num_classes=5))
     torch.save({"model": under(_orig_mod=network)}, "saved.pth")
-    assert "Name its timm architecture with --arch" in refuses("saved.pth", *FLAGS)
+    assert "name its architecture with --arch" in refuses("saved.pth", *FLAGS)
     network.reset_classifier(0)
     imports("saved.pth", own_embeddings(network, 32), *FLAGS, "--arch", "test_convnext")

@@ -113,6 +113,18 @@ def test_transformers_vit_is_imported_from_its_state_dict(imports, names):
     imports("saved.pt", expected, *FLAGS, "--pool", "cls")
 
 
+def test_transformers_pooler_is_refused_as_a_head_since_its_tanh_would_be_lost(refuses):
+    torch.save(transformers.ViTModel(transformers_vit().config).state_dict(), "saved.pt")
+    assert "ends in a tanh" in refuses("saved.pt", *FLAGS, "--pool", "cls", "--head", "pooler")
+
+
+def test_a_position_scaling_is_accepted_at_the_native_size(imports):
+    model = randomised(VisionTransformer(56, **SHAPE))
+    torch.save(model.state_dict(), "saved.pt")
+    flags = [*FLAGS, "--pool", "cls", "--position-scaling", "plain"]
+    imports("saved.pt", own_embeddings(model, 56), *flags)
+
+
 def test_a_saved_folder_with_pickled_weights_gives_the_same_bundle(cli):
     transformers_vit()
     transformers.ViTImageProcessor(size={"height": 56, "width": 56}).save_pretrained("saved")

@@ -100,6 +100,21 @@ def test_a_graph_that_scales_its_own_pixels_gets_0_to_255(imports, patches, dtyp
     imports(model, from_0_to_1(averaged(patches)), *flags)
 
 
+MOVES = {
+    "resized": lambda images: nn.functional.interpolate(images, size=(16, 16)),
+    "cropped": lambda images: images[:, :, 8:, 8:],
+    "padded": lambda images: nn.functional.pad(images, (4, 4, 4, 4)),
+    "as BGR": lambda images: images[:, [2, 1, 0]],
+}
+
+
+@pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
+def test_a_graph_that_moves_its_pixels_before_dividing_them_gets_0_to_255(imports, patches, move):
+    model = export(lambda images: averaged(patches)(move(images) / 255))
+    expected = from_0_to_1(lambda images: averaged(patches)(move(images)))
+    imports(model, expected, "--normalisation", "none")
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 def test_a_normalisation_that_would_blacken_the_image_is_refused(imports, refuses, patches, dtype):
     model = export(lambda images: averaged(patches)(images.float() * (1 / 255)), dtype=dtype)
