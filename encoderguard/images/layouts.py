@@ -165,7 +165,7 @@ def _layout_of_path(path: Path, omissions: Omissions) -> Layout:
                 beside = {labels: opener} if (opener := alone.find(labels)) else {}
                 return _layout_of_listing(Listing(name, alone.files | beside, omissions))
             case "npz":
-                return _npz_layout(path)
+                return _npz_layout(path, omissions)
             case "npy":
                 return single(
                     "a .npy file", lambda: ImageSet.from_array(numpy_files.map_npy(path), name=name)
@@ -186,9 +186,11 @@ def _layout_of_path(path: Path, omissions: Omissions) -> Layout:
     )
 
 
-def _npz_layout(path: Path) -> Layout:
+def _npz_layout(path: Path, omissions: Omissions) -> Layout:
     name = str(path)
     arrays = {PurePosixPath(key): part for key, part in numpy_files.find_parts(path, name).items()}
+    others = (key for key in numpy_files.image_arrays(path) if PurePosixPath(key) not in arrays)
+    omissions.add("array", "are not read beside its other images", others)
 
     def read(keys: _Paths) -> ImageSet:
         return ImageSet.join(

@@ -1,5 +1,6 @@
 """Importing a checkpoint: opening it, answering its questions, and building and checking it."""
 
+import logging
 from dataclasses import dataclass
 
 from encoderguard.encoders.encoder import Encoder
@@ -11,6 +12,8 @@ from encoderguard.importers.sources.detection import open_source
 from encoderguard.importers.sources.source import Source
 from encoderguard.importers.verification import Agreement, Expectation
 from encoderguard.progress import Progress
+
+logger = logging.getLogger(__name__)
 
 # The flags that find the backbone in a checkpoint. No question is asked about them.
 _LOCATING_FLAGS = {"arch", "prefix"}
@@ -46,7 +49,12 @@ def import_checkpoint(
         else:
             choices = find_by_trying(source, known, expectation, progress)
         asked = {question.field for question in source.questions(choices)}
-        _refuse_flags(source, given, given.answered().keys() - asked - _LOCATING_FLAGS)
+        unused = given.answered().keys() - asked - _LOCATING_FLAGS
+        if isinstance(source, CheckpointSource) and "head_activation" in unused:
+            # Scripts give this flag for every checkpoint, whatever its head.
+            logger.warning(f"--head-activation has no effect: no head of {source.name} needs one.")
+            unused.remove("head_activation")
+        _refuse_flags(source, given, unused)
         encoder, findings = source.build(choices), source.findings(choices)
         advice = "which must run in eval mode"
         if encoder.depends_on_batch:

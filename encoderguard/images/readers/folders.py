@@ -10,6 +10,8 @@ from encoderguard.images.readers.parts import is_part_name, name_parts, standard
 
 # Folders count as a dataset's parts only if they hold more than this share of its images.
 _MIN_SHARE_IN_PARTS = 2 / 3
+# As a part's only folder, as in Tiny ImageNet's `val/images`, these names stand for no class.
+_NO_CLASSES = ("images", "unknown")
 
 _Folder = tuple[str, ...]
 
@@ -55,7 +57,9 @@ def read_tree(paths: Sequence[PurePosixPath]) -> FolderTree:
         names = {path.parts[depth] for path in members}
         start = depth + (len({re.sub(r"(?<=[a-zA-Z])\d+", "", name) for name in names}) == 1)
         inner = [PurePosixPath(*path.parts[start:]) for path in members]
-        labels.update(zip(members, folder_labels(inner), strict=True))
+        found = folder_labels(inner)
+        if len(set(found)) > 1 or found[0] not in _NO_CLASSES:
+            labels.update(zip(members, found, strict=True))
     return FolderTree(parts, labels, True)
 
 

@@ -76,6 +76,11 @@ def find_parts(path: Path, name: str) -> dict[str, str | None]:
     return parts
 
 
+def image_arrays(path: Path) -> list[str]:
+    """Return the names in an `.npz` file that arrays of images usually have."""
+    return list(filter(_IMAGES_KEY.fullmatch, _keys(path)))
+
+
 def read_npz(path: Path, name: str, key: str | None = None) -> ImageSet:
     """Read one of the arrays that `find_parts` names, with its labels.
 
@@ -99,7 +104,7 @@ def read_npz(path: Path, name: str, key: str | None = None) -> ImageSet:
 
 def _label_keys(key: str) -> list[str]:
     """Return the names that the labels of an array of images may have, as `y_test` for `x_test`."""
-    if key == "images" or not (match := _IMAGES_KEY.fullmatch(key)):
+    if not (match := _IMAGES_KEY.fullmatch(key)):
         return ["labels"]
     start, end = match.span("noun")
     return [key[:start] + noun + key[end:] for noun in ("labels", "y", "Y")]

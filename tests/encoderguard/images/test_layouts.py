@@ -438,3 +438,15 @@ def test_a_row_whose_path_is_no_file_is_explained(write, path, cause):
     write({"rows.parquet": parquet_of({"image": [{"bytes": None, "path": path}]})})
     with pytest.raises(DataError, match=f"row 0 of set/rows.parquet holds {cause}"):
         load_images("set/rows.parquet")[0]
+
+
+def test_a_parts_only_folder_is_no_class_if_it_is_called_images(write):
+    write(["train/cat/0.png", "train/dog/1.png", "val/images/2.png", "test/cat/3.png"])
+    assert load_images("set#val").labels is None
+    assert load_images("set#test").class_names() == ["cat"]
+
+
+def test_an_npz_files_other_images_get_a_warning(caplog):
+    np.savez("set.npz", images=IMAGES[:2], y=[4, 5], test_images=IMAGES[2:])
+    assert load_images("set.npz").class_names() == ["4", "5"]
+    assert "such as test_images" in warnings_of(caplog)[0]

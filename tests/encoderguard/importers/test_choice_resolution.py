@@ -84,7 +84,10 @@ def test_images_that_torchvision_scaled_as_tensors_are_matched_exactly(cli, tmp_
     assert (spec.preprocessing.interpolation, spec.format_version) == (f"torch-{mode}", 4)
 
 
-@pytest.mark.parametrize("flag", ["--position-scaling plain", "--head-activation relu"])
-def test_a_checkpoint_refuses_a_flag_that_cannot_affect_it(refuses, flag):
+def test_a_flag_that_cannot_affect_a_checkpoint_is_never_ignored_silently(cli):
     torch.save(resnet().state_dict(), "saved.pt")
-    assert f"{flag} does not apply" in refuses("saved.pt", "--normalisation", "none", *flag.split())
+    command = ["import", "saved.pt", "--normalisation", "none", "--out", "out"]
+    assert "plain does not apply" in cli.refusal(*command, "--position-scaling", "plain")
+    finished = cli.run(*command, "--head-activation", "relu")
+    assert finished.status == 0
+    assert "--head-activation has no effect" in finished.err
