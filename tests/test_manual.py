@@ -10,11 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from sklearn.datasets import load_sample_image
 
 from encoderguard import load_images
 from service.ledger import open_ledger
-from tests.harness.processes import free_port, running, unavailable
+from service.model_options import read_models
+from tests.harness.processes import free_port, running, server, unavailable
 from tests.harness.samples import encode, write_files
+from tests.harness.two_towers import published_siglip
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -71,6 +74,29 @@ def test_the_python_example(tmp_path, monkeypatch, capsys):
     accuracy, cka = capsys.readouterr().out.splitlines()
     assert accuracy.startswith("Accuracy(linear_probe=")
     assert float(cka) == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_the_recipe_fills_a_vector_store_and_searches_it_by_text(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ENCODERGUARD_KEY", open_ledger(tmp_path).create("acme"))
+    photos = {name: load_sample_image(name) for name in ("china.jpg", "flower.jpg")}
+    photos |= {f"{n}.jpg": image for n, image in enumerate(load_images("sample[:4]"))}
+    write_files(tmp_path / "photos", {name: encode(each, "JPEG") for name, each in photos.items()})
+    (recipe,) = examples("docs/embedding-api.md", "python")
+    flags = ["--encoder", f"hf:{published_siglip()}", "--engine", "torch", "--state", "."]
+    with server("serve", *flags) as service:
+        exec(recipe.replace("http://127.0.0.1:8000", service.url), {})
+    assert capsys.readouterr().out.split()[0] == "flower.jpg"
+
+
+def test_the_example_of_a_config_is_valid(tmp_path):
+    (example,) = examples("docs/serving.md", "toml")
+    (tmp_path / "models.toml").write_text(example)
+    assert [each.name for each in read_models(tmp_path / "models.toml", {})] == [
+        "search",
+        "products",
+    ]
 
 
 def anchors_of(page):

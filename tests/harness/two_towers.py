@@ -7,6 +7,10 @@ import tokenizers
 import torch
 import transformers
 
+from encoderguard import EncoderGuardError
+from encoderguard.encoders.pretrained import download
+from tests.harness.processes import unavailable
+
 KINDS = ("siglip", "clip", "siglip2")
 DIMENSION = 32
 MAX_TOKENS = 16
@@ -124,3 +128,12 @@ def _gemma_tokenizer(folder):
         padding_side="right",
         model_input_names=["input_ids"],
     )
+
+
+def published_siglip():
+    """Return the hub's name of a real SigLIP, once its files have been downloaded."""
+    try:
+        download(name := "google/siglip-base-patch16-224")
+    except EncoderGuardError as error:
+        unavailable(str(error))
+    return name
