@@ -51,4 +51,5 @@ def map_output(encoder: TorchEncoder, mapping: OutputMap) -> TorchEncoder:
     tensors[_WEIGHT] = torch.from_numpy(mapping.matrix.T).float()
     tensors[_BIAS] = torch.from_numpy(mapping.offset).float()
     widths = {"mapped_from": len(mapping.matrix), "dimension": mapping.dimension}
-    return _rebuilt(encoder, EncoderSpec.of(**dict(encoder.spec) | widths), tensors)
+    spec = EncoderSpec.of(**dict(encoder.spec.with_text(None)) | widths)
+    return _rebuilt(encoder, spec, tensors)
