@@ -23,6 +23,7 @@ def saved(request, tmp_path_factory):
     return two_tower_folder(tmp_path_factory.mktemp(request.param), request.param)
 
 
+@pytest.mark.slow
 def test_import_keeps_both_towers(cli, saved):
     encoder = load_encoder(saved)
     np.save("mine.npy", encoder.embed(load_images("sample[:4]")))

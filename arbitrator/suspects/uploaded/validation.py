@@ -54,8 +54,9 @@ def load_checked_encoder(path: Path, name: str, max_parameters: int, device: str
         )
     if spec.library == "onnx":
         from arbitrator.suspects.uploaded.onnx_validation import check_onnx_model
+        from encoderguard.encoders.onnx_encoder import OnnxEncoder
 
-        parameters = check_onnx_model(contents["model.onnx"], name)
+        parameters = check_onnx_model(contents[OnnxEncoder.weights_file], name)
     else:
         _check_config(spec.config or {}, name)
         stored = _check_weights(contents[TorchEncoder.weights_file], name)
