@@ -7,7 +7,7 @@ from arbitrator.secret import SECRET_FILE, Secret
 from arbitrator.storage.registry import Registry
 from arbitrator.storage.suspect_keys import SuspectKeys
 from arbitrator.storage.uploads import Uploads
-from arbitrator.suspects.remote.hosts import parse_host
+from arbitrator.suspects.remote.hosts import suspect_hosts
 from arbitrator.suspects.uploaded.isolation import EncoderLauncher
 from arbitrator.verdicts.signatures import Signer
 from encoderguard.errors import EncoderGuardError
@@ -22,8 +22,7 @@ class Context:
     """
 
     def __init__(self, state: Path, database: str | None, limits: Limits, device: str) -> None:
-        for host in limits.suspect_hosts:
-            parse_host(host)  # A malformed host is refused at the start, and not at a claim.
+        suspect_hosts(limits.suspect_hosts)  # A malformed host is refused now, and not at a claim.
         self.state, self.database, self.limits, self.device = state, database, limits, device
         self.registry = Registry(state, database)
         if self.registry.public_key_sha256() and not (state / SECRET_FILE).exists():

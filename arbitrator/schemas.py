@@ -6,7 +6,8 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 from pydantic import Field, field_validator, model_validator
 
 from arbitrator.dataset_inference.outcomes import MAX_REFERENCES, Inference, InferenceSettings
-from arbitrator.verdicts.verdict import ApiFormat, Id, Verdict
+from arbitrator.verdicts.verdict import Id, Verdict
+from encoderguard.api.routes import RemoteFormat
 from encoderguard.errors import reported_as
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.settings import Key
@@ -209,7 +210,7 @@ class RemoteSuspect(Frozen):
 
     url: str = Field(max_length=2000)
     model: str | None = Field(default=None, max_length=200)
-    format: ApiFormat = "encoderguard"
+    format: RemoteFormat = "encoderguard"
     max_queries: int = Field(default=DEFAULT_MAX_QUERIES, ge=1)
 
 

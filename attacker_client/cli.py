@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
+from encoderguard.api.routes import RemoteFormat
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import run_with_progress
@@ -31,7 +32,16 @@ Epochs = Annotated[
 def steal(
     *,
     url: Annotated[str, typer.Option(help="The address of the service to copy.")],
-    key: options.Key,
+    key: Annotated[
+        str | None,
+        typer.Option(envvar="ENCODERGUARD_KEY", help="Your key for the server, if it needs one."),
+    ] = None,
+    form: Annotated[
+        RemoteFormat, typer.Option("--format", help="The format of the server's API.")
+    ] = "encoderguard",
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model to copy, of the server's models.")
+    ] = None,
     queries: Annotated[
         str | None,
         typer.Option(metavar="DATA", help=f"{options.DATA_HELP} maze and dfms need none."),
@@ -81,7 +91,8 @@ def steal(
 ) -> None:
     """Copy an encoder or a classifier through its API. Only for services that you own or may test.
 
-    Run it again with the same --out to resume. No image is paid for twice.
+    Run it again with the same --out to resume. No image is paid for twice, except with a warning:
+    in another --format than encoderguard, an interrupted request must be bought again.
 
     \b
     Example:
@@ -96,8 +107,9 @@ def steal(
     settings = TheftSettings(
         budget, attack, architecture, input_size, tactics, epochs, batch_size, learning_rate
     )
+    keys = [each for each in (key, *(other_key or ())) if each is not None]
     with run_with_progress(seed, device, force, skip_unreadable) as run:
-        result = steal_from_url(url, [key, *(other_key or ())], queries, out, settings, run)
+        result = steal_from_url(url, keys, queries, out, settings, run, form=form, model=model)
     text = (
         f"Trained a copy on {result.queries:,} answers ({result.new_queries:,} new) "
         f"to {result.distinct_images:,} images: {out}"

@@ -14,11 +14,14 @@ from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
 from attacker_client.attacks import copies
 from attacker_client.attacks.catalogue import Attack, find_attack
 from attacker_client.data_free.loop import train_on_inventions
-from attacker_client.queries.answer_store import AnswerStore
+from attacker_client.queries.answer_store import AnswerStore, RemoteSource
 from attacker_client.queries.purchase import Buyer, Purchase, buy_answers
 from attacker_client.queries.selection import choose_queries
+from attacker_client.queries.victims import RemoteVictim, ServiceVictim, Victim
 from encoderguard.api.embeddings_client import EmbeddingsClient
-from encoderguard.api.schemas import ModelCard
+from encoderguard.api.remote_client import RemoteClient
+from encoderguard.api.remote_formats import endpoint_of
+from encoderguard.api.routes import RemoteFormat
 from encoderguard.arrays import Floats
 from encoderguard.classifiers.classifier import Classifier, check_classifier_output
 from encoderguard.classifiers.head import Head
@@ -101,9 +104,24 @@ def steal_from_url(
     out: Path,
     settings: TheftSettings,
     run: RunOptions,
+    *,
+    form: RemoteFormat = "encoderguard",
+    model: str | None = None,
 ) -> Theft:
-    """Copy the model at `url` with the accounts of `keys`, sending the images that `data` names."""
-    is_data_free = find_attack(settings.attack).is_data_free
+    """Copy a model at `url` with the accounts of `keys`, sending the images that `data` names.
+
+    `form` is the format of the server's API, and `model` names one of its models. A server in
+    another format than EncoderGuard's may need no key.
+    """
+    method = find_attack(settings.attack)
+    is_data_free = method.is_data_free
+    if form == "encoderguard" and not keys:
+        raise EncoderGuardError("Give your --key, or the --format of a server that needs none.")
+    if form != "encoderguard" and method.route != "embeddings":
+        raise EncoderGuardError(
+            f"The attack {settings.attack} copies a classifier, and the format {form} gives only "
+            "embeddings. Choose another --attack."
+        )
     if is_data_free and data is not None:
         logger.warning(
             f"The attack {settings.attack} invents its images, and leaves --queries unused."
@@ -114,8 +132,16 @@ def steal_from_url(
         else load_images(data, skip_unreadable=run.skip_unreadable)
     )
     with ExitStack() as stack:
-        accounts = [stack.enter_context(EmbeddingsClient(url, key)) for key in keys]
-        return steal(accounts, images, out, settings, run)
+        if form == "encoderguard":
+            accounts = [stack.enter_context(EmbeddingsClient(url, k, model=model)) for k in keys]
+            return steal(accounts, images, out, settings, run)
+        endpoint = endpoint_of(url, form)
+        clients = [
+            stack.enter_context(RemoteClient(endpoint, form, model, key))
+            for key in [*keys] or [None]
+        ]
+        source = RemoteSource(url=str(endpoint), format=form, model=model)
+        return _steal_from(RemoteVictim(clients, source), images, out, settings, run)
 
 
 def steal(
@@ -130,6 +156,12 @@ def steal(
     `images` may be None for a data-free attack. A second call with the same `out` resumes the
     first. `run.force` replaces a finished copy, but answers that were paid for are always kept.
     """
+    return _steal_from(ServiceVictim(accounts), images, out, settings, run)
+
+
+def _steal_from(
+    victim: Victim, images: ImageSet | None, out: Path, settings: TheftSettings, run: RunOptions
+) -> Theft:
     budget, attack, tactics = settings.budget, settings.attack, settings.tactics
     seed, progress = run.seed, run.progress
     available = len(images) * tactics.views * tactics.repeats if images else budget
@@ -137,26 +169,23 @@ def steal(
     # All that can be refused is refused before anything is paid.
     method, torch_device = find_attack(attack), resolve_device(run.device)
     check_classifier_output(out, force=run.force)
-    model = accounts[0].model()
-    for account in accounts[1:]:
-        account.usage()  # This fails on a wrong key.
-    _check_attack_options(attack, method, model, tactics, budget, schedule.epochs)
+    _check_attack_options(attack, method, victim, tactics, budget, schedule.epochs)
     queries = None
     if not method.is_data_free:
         if images is None:
             raise EncoderGuardError(f"The attack {attack} needs images to send. Give --queries.")
-        queries = choose_queries(images, budget, model, tactics, progress)
-        tactics.require_directions_left(model.dimension, queries.originals[-1] + 1)
+        queries = choose_queries(images, budget, victim.input_size, tactics, progress)
+        tactics.require_directions_left(victim.dimension, queries.originals[-1] + 1)
     # The examples decide the copy's input size. A data-free thief has only the service's to go by.
-    blank = np.zeros((1, model.input_size, model.input_size, 3), np.uint8)
+    blank = np.zeros((1, victim.input_size, victim.input_size, 3), np.uint8)
     examples = ImageSet.from_array(queries.pixels if queries else blank)
     start = copies.InitialCopy.of(
         settings.architecture, examples, settings.input_size, torch_device
     )
 
     with exclusive_use(out, "run"):
-        store = AnswerStore(out / "answers", model, method.route)
-        buyer = Buyer(accounts, model, store)
+        store = AnswerStore(out / "answers", victim.source, method.route)
+        buyer = Buyer(victim, store)
         if queries:
             purchase = buy_answers(buyer, queries, progress)
             # New answers change the data, so an earlier checkpoint could never be resumed.
@@ -166,7 +195,7 @@ def steal(
             cut_off = purchase.cut_off
         else:
             assert method.inventor
-            copy = start.with_new_head(len(model.classes or ()), seed)
+            copy = start.with_new_head(len(victim.classes or ()), seed)
             training = TrainingRun(schedule, seed, progress)
             replay = train_on_inventions(
                 copy, method.inventor, method.objective, buyer, budget, training
@@ -176,19 +205,19 @@ def steal(
             cut_off = replay.cut_off
         if cut_off:
             logger.info("The service cut us off: the budget ended after %d answers.", answered)
-        _save(copy, model.classes if method.route == "classify" else None, out)
+        _save(copy, victim.classes if method.route == "classify" else None, out)
         if queries:  # A data-free theft has no checkpoint, so a file of that name is not its own.
             checkpoint.discard()
     return Theft(str(out), copy.identity, attack, answered, distinct, buyer.bought, cut_off)
 
 
 def _check_attack_options(
-    name: str, attack: Attack, model: ModelCard, tactics: Tactics, budget: int, epochs: int
+    name: str, attack: Attack, victim: Victim, tactics: Tactics, budget: int, epochs: int
 ) -> None:
     """Refuse an attack on a classifier that does not suit the service or the other options."""
     if attack.route == "embeddings":
         return
-    if not model.classes:
+    if not victim.classes:
         raise EncoderGuardError(f"The attack {name} copies a classifier, and the service has none.")
     if tactics.discard_noisy or tactics.drop or tactics.keep or tactics.whiten:
         raise EncoderGuardError(

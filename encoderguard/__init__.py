@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from encoderguard.encoders.loader import load_encoder
     from encoderguard.errors import EncoderGuardError
     from encoderguard.evaluation import evaluate
+    from encoderguard.fingerprint.library import RegistrationMarker, load_marker
     from encoderguard.images.image_set import ImageSet
     from encoderguard.images.loader import load_images
     from encoderguard.similarity.comparison import compare
@@ -24,6 +25,7 @@ __all__ = [
     "Encoder",
     "EncoderGuardError",
     "ImageSet",
+    "RegistrationMarker",
     "Schedule",
     "compare",
     "evaluate",
@@ -31,6 +33,7 @@ __all__ = [
     "load_classifier",
     "load_encoder",
     "load_images",
+    "load_marker",
     "save_bundle",
     "train_simclr",
 ]
@@ -42,6 +45,7 @@ _MODULES = {
     "Encoder": "encoders.encoder",
     "EncoderGuardError": "errors",
     "ImageSet": "images.image_set",
+    "RegistrationMarker": "fingerprint.library",
     "Schedule": "training.loop",
     "compare": "similarity.comparison",
     "evaluate": "evaluation",
@@ -49,6 +53,7 @@ _MODULES = {
     "load_classifier": "classifiers.classifier",
     "load_encoder": "encoders.loader",
     "load_images": "images.loader",
+    "load_marker": "fingerprint.library",
     "save_bundle": "encoders.bundle",
     "train_simclr": "training.simclr",
 }

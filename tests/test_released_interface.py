@@ -57,11 +57,17 @@ RAISED = {
         "arbitrator POST /v1/registrations request .fingerprint.slots: default 1000",
     )
 }
+# What is no longer required, since a server in another format may need no key.
+RELAXED = {
+    "encoderguard steal: requires ['--budget', '--key', '--out', '--url']": (
+        "encoderguard steal: requires ['--budget', '--out', '--url']"
+    )
+}
 
 
 def assert_keeps(name, lines):
     frozen = (FIXTURES / "interface-1" / f"{name}.txt").read_text().splitlines()
-    released = [RAISED.get(line, line) for line in frozen]
+    released = [(RAISED | RELAXED).get(line, line) for line in frozen]
     assert sorted(set(released) - set(lines)) == []
 
 

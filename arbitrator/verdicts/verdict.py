@@ -16,6 +16,7 @@ from arbitrator.dataset_inference.outcomes import (
     InferenceOutcome,
     InferenceSettings,
 )
+from encoderguard.api.routes import RemoteFormat
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
 from encoderguard.similarity.scores import Similarity
 from encoderguard.storage.records import Frozen, Record, optional_field
@@ -24,7 +25,6 @@ VERDICT_FILE = "verdict.json"
 
 Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{24}$")]
 Decision = Literal["stolen", "inconclusive"]
-ApiFormat = Literal["encoderguard", "infinity", "jina"]
 
 
 def verdict_file(file_or_folder: Path) -> Path:
@@ -94,7 +94,7 @@ class RemoteAnswers(Frozen):
 
     url: str
     model: str | None
-    format: ApiFormat
+    format: RemoteFormat
     images: int
     queries: int
     sha256: str

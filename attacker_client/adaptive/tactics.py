@@ -36,9 +36,14 @@ class Tactics:
             )
         return images
 
-    def require_directions_left(self, dimension: int, images: int) -> None:
-        """Refuse a `drop` that would remove every direction from the answers to `images` images."""
-        if self.drop and self.drop >= (directions := min(dimension, images * self.views - 1)):
+    def require_directions_left(self, dimension: int | None, images: int) -> None:
+        """Refuse a `drop` that would remove every direction from the answers to `images` images.
+
+        `dimension` is None if the answers' length is not yet known.
+        """
+        directions = images * self.views - 1
+        directions = min(dimension or directions, directions)
+        if self.drop and self.drop >= directions:
             raise EncoderGuardError(
                 f"--drop-directions {self.drop} leaves nothing of the answers, which vary in at "
                 f"most {directions} directions. Lower it."

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from encoderguard.api.routes import Route
+from encoderguard.api.routes import RemoteFormat, Route
 from encoderguard.api.schemas import ModelCard
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderGuardError, reported_as
@@ -18,7 +18,7 @@ from encoderguard.storage.records import Frozen, Record, optional_field
 class PendingRequest(Frozen):
     """A request that may have been charged, and whose answers may not have arrived.
 
-    If it is sent again under its idempotency key, it is not charged twice.
+    EncoderGuard's service does not charge for it twice, if it is sent again under its key.
     """
 
     idempotency_key: str
@@ -28,31 +28,53 @@ class PendingRequest(Frozen):
     """The position of the paying account among the thief's keys, or None for the first."""
 
 
+class RemoteSource(Frozen):
+    """An API in another format than EncoderGuard's. It has no revision to tell its answers by."""
+
+    url: str
+    """The route that embeds images."""
+    format: RemoteFormat
+    model: str | None
+    """The name of the model that is asked for."""
+
+    def as_options(self) -> str:
+        """Return the options of `steal` that name this API."""
+        model = "" if self.model is None else f" --model {self.model}"
+        return f"--url {self.url} --format {self.format}{model}"
+
+
 class _Index(Record):
     description = "the index of an answer store"
-    newest_version = 3
+    newest_version = 4
 
-    revision: str
-    """The revision of the service that gave the answers."""
+    revision: str | None = optional_field()
+    """The revision of the service that gave the answers, unless `remote` gave them."""
     open_order: PendingRequest | None = None
     """The last request that was noted, unless the service refused it."""
     route: Route | None = optional_field()
     """The route that gave the answers, or None for /v1/embeddings."""
+    remote: RemoteSource | None = optional_field()
+    answering_model: str | None = optional_field()
+    """The model's name in the answers of `remote`, if they give one."""
 
 
 class AnswerStore:
     """A folder with `store.json`, and one `.npz` of `hashes` and `answers` for each request.
 
-    It refuses to open if its answers came from another revision or route of the service.
+    It refuses to open if its answers came from another revision, route or API than `source`.
     """
 
-    def __init__(self, folder: Path, model: ModelCard, route: Route = "embeddings") -> None:
+    def __init__(
+        self, folder: Path, source: ModelCard | RemoteSource, route: Route = "embeddings"
+    ) -> None:
         self.route = route
         self._folder = folder
         self._index_path = folder / "store.json"
-        self._index = _Index(
-            revision=model.revision, route=None if route == "embeddings" else route
-        )
+        if isinstance(source, RemoteSource):
+            self._index = _Index(remote=source)
+        else:
+            stored_route = None if route == "embeddings" else route
+            self._index = _Index(revision=source.revision, route=stored_route)
         self._answers: dict[str, Floats] = {}
         for path in sorted(folder.glob("[0-9a-f]*.npz")):
             with reported_as(EncoderGuardError, f"Cannot read {path}"), np.load(path) as batch:
@@ -60,17 +82,11 @@ class AnswerStore:
         if not self._index_path.exists():
             return
         stored = _Index.read(self._index_path)
-        if (stored.revision, stored.route) == (model.revision, self._index.route):
+        if (difference := _describe_difference(stored, self._index)) is None:
             self._index = stored
-        elif self._answers and stored.route != self._index.route:
-            raise EncoderGuardError(
-                f"{folder} holds answers from /v1/{stored.route or 'embeddings'}, and this attack "
-                f"uses /v1/{route}. They do not mix: choose another --out."
-            )
         elif self._answers:
             raise EncoderGuardError(
-                f"{folder} holds answers from revision {stored.revision}, and the service is at "
-                f"{model.revision}. They do not mix: choose another --out."
+                f"{folder} holds answers from {difference}. They do not mix: choose another --out."
             )
 
     def __contains__(self, name: str) -> bool:
@@ -103,8 +119,25 @@ class AnswerStore:
         """Forget the pending request, which the service refused and so did not charge."""
         self._set_pending(None)
 
-    def save_answers(self, request: PendingRequest, answers: Floats) -> None:
-        """Store the N×d answers to a request."""
+    def save_answers(
+        self, request: PendingRequest, answers: Floats, answering_model: str | None = None
+    ) -> None:
+        """Store the N×d answers to a request, and refuse those that show another model.
+
+        `answering_model` is the model's name in the answers of a `RemoteSource`.
+        """
+        if self._answers:
+            earlier = self._index.answering_model, len(next(iter(self._answers.values())))
+            if earlier != (now := (answering_model, answers.shape[1])):
+                self.cancel_request()
+                raise EncoderGuardError(
+                    f"{self._folder} holds answers from {_describe_model(*earlier)}, and the "
+                    f"server now answers with {_describe_model(*now)}. They do not mix, so the "
+                    f"last {len(answers)} answer(s) were dropped. Choose another --out."
+                )
+        elif answering_model != self._index.answering_model:
+            self._index = self._index.model_copy(update={"answering_model": answering_model})
+            self._set_pending(request)
         with atomic_write(self._folder / f"{request.idempotency_key}.npz") as file:
             np.savez(file, hashes=request.hashes, answers=answers)
         self._answers.update(zip(request.hashes, answers, strict=True))
@@ -127,6 +160,30 @@ class AnswerStore:
         version = 2 if request and request.account else 1
         if self._index.route:
             version = 3
+        if self._index.remote:
+            version = 4
         changes = {"format_version": version, "open_order": request}
         self._index = self._index.model_copy(update=changes)
         self._index.write(self._index_path)
+
+
+def _describe_difference(stored: _Index, wanted: _Index) -> str | None:
+    """Say where stored answers came from and where new ones would, or return None if both agree."""
+    if stored.remote != wanted.remote:
+        earlier, now = (
+            index.remote.as_options() if index.remote else "--format encoderguard"
+            for index in (stored, wanted)
+        )
+        return f"{earlier}, and this run has {now}"
+    if stored.route != wanted.route:
+        earlier, now = (index.route or "embeddings" for index in (stored, wanted))
+        return f"/v1/{earlier}, and this attack uses /v1/{now}"
+    if stored.revision != wanted.revision:
+        return (
+            f"revision {stored.revision}, and the service is at {wanted.revision} for this --model"
+        )
+    return None
+
+
+def _describe_model(name: str | None, dimension: int) -> str:
+    return f"{'a model' if name is None else repr(name[:100])} of {dimension:,} dimensions"

@@ -2,15 +2,13 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from attacker_client.queries.answer_store import AnswerStore, PendingRequest
 from attacker_client.queries.selection import Queries
-from encoderguard.api.embeddings_client import EmbeddingsClient, max_images_per_request
-from encoderguard.api.schemas import QUOTA_CODE, ROUTE_CODE, ModelCard
+from attacker_client.queries.victims import Victim
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import require_finite, require_informative
 from encoderguard.errors import ApiError, EncoderGuardError
@@ -39,8 +37,7 @@ class Purchase:
 class Buyer:
     """Sends queries through one or more accounts, and stores the answers so as to pay only once."""
 
-    accounts: Sequence[EmbeddingsClient]
-    model: ModelCard
+    victim: Victim
     store: AnswerStore
     bought: int = 0
     """The number of queries that this run has paid for. Any other answers were on disk."""
@@ -51,17 +48,14 @@ class Buyer:
         An interrupted request is sent again first. The accounts then take equal shares, and those
         with budget left take what remains.
         """
-        names, request = list(queries.rows), self.store.pending
-        has_account = request and (request.account or 0) < len(self.accounts)
-        if request and has_account and queries.rows.keys() >= set(request.hashes):
-            self._send(request, queries)
-        if self.store.pending and any(name not in self.store for name in names):
-            logger.warning("An interrupted request had images that this run lacks, and is dropped.")
-        share = math.ceil(len(names) / len(self.accounts))
-        for number in range(len(self.accounts)):
+        names, accounts = list(queries.rows), self.victim.account_count
+        if request := self.store.pending:
+            self._resume(request, queries)
+        share = math.ceil(len(names) / accounts)
+        for number in range(accounts):
             self._buy_as(number, names[number * share : (number + 1) * share], queries, progress)
-        if len(self.accounts) > 1:
-            for number in range(len(self.accounts)):
+        if accounts > 1:
+            for number in range(accounts):
                 self._buy_as(number, names, queries, progress)
         answered = [name for name in names if name in self.store]
         if len(answered) < len(names):
@@ -70,7 +64,7 @@ class Buyer:
 
     def affordable_queries(self, budget: int) -> int:
         """Return `budget`, capped at what is paid for already plus what the accounts have left."""
-        remaining = (account.usage().remaining for account in self.accounts)
+        remaining = map(self.victim.remaining, range(self.victim.account_count))
         paid = self.store.count + (len(request.hashes) if (request := self.store.pending) else 0)
         return min(budget, paid + sum(budget if each is None else each for each in remaining))
 
@@ -78,40 +72,48 @@ class Buyer:
         """Refuse to go on with fewer than two answers, which are too few to train on."""
         if answers < 2:
             raise EncoderGuardError(
-                f"The account's budget at {self.accounts[0].url} is spent, and {answers} answer(s) "
+                f"The account's budget at {self.victim.url} is spent, and {answers} answer(s) "
                 "are too few to train on. Use a key with budget remaining."
             )
 
+    def _resume(self, request: PendingRequest, queries: Queries) -> None:
+        """Collect an interrupted request's answers if that is free, or else warn of the cost."""
+        if not self.victim.repeats_are_free:
+            logger.warning(
+                f"A request for {len(request.hashes)} images got no answer, and {self.victim.url} "
+                "may have charged for it. Those that this run needs may be paid for twice."
+            )
+            return
+        has_account = (request.account or 0) < self.victim.account_count
+        if has_account and queries.rows.keys() >= set(request.hashes):
+            self._send(request, queries)
+        if self.store.pending and any(name not in self.store for name in queries.rows):
+            logger.warning("An interrupted request had images that this run lacks, and is dropped.")
+
     def _buy_as(self, account: int, names: list[str], queries: Queries, progress: Progress) -> None:
-        size = max_images_per_request(queries.pixels[0], self.model.limits)
+        size = self.victim.images_per_request(queries.pixels[0])
         names = [name for name in names if name not in self.store]
         done = sum(name in self.store for name in queries.rows)
         while names and size:
             request = self.store.note_request(names[:size], account)
-            if self._send(request, queries):
+            if (smaller_size := self._send(request, queries)) is None:
                 names, done = names[size:], done + len(request.hashes)
-            else:  # The request exceeded the account's budget, so a smaller one is tried.
-                remaining = self.accounts[account].usage().remaining or 0
-                size = max(0, min(len(request.hashes) - 1, remaining))
+            else:
+                size = smaller_size
             progress("Querying", done, len(queries.rows))
 
-    def _send(self, request: PendingRequest, queries: Queries) -> bool:
-        """Send a request and store its answers. Return False if it exceeds the account's budget."""
-        client, pixels = self.accounts[request.account or 0], queries.pixels_to_send(request.hashes)
+    def _send(self, request: PendingRequest, queries: Queries) -> int | None:
+        """Send a request and store its answers. If it is too large, return a size to try next."""
         try:
-            answers = client.ask(self.store.route, pixels, request.idempotency_key)
-        except ApiError as error:
-            if error.code == ROUTE_CODE:
-                raise EncoderGuardError(f"{error} Choose an --attack for that route.") from error
-            if error.code != QUOTA_CODE:
-                raise
+            answers = self.victim.buy(request, queries.pixels_to_send(request.hashes), self.store)
+        except ApiError as refusal:
+            smaller_size = self.victim.smaller_request(request, refusal)
             self.store.cancel_request()
-            return False
-        self.store.save_answers(request, answers)
+            return smaller_size
         self.bought += len(answers)
         # Useless answers are refused at once, before more of them are paid for.
-        require_finite(answers, f"The service at {client.url}")
-        return True
+        require_finite(answers, f"The service at {self.victim.url}")
+        return None
 
 
 def buy_answers(buyer: Buyer, queries: Queries, progress: Progress) -> Purchase:
@@ -122,7 +124,7 @@ def buy_answers(buyer: Buyer, queries: Queries, progress: Progress) -> Purchase:
     buyer.require_enough(len(answered))
     answers = buyer.store.answers(answered)
     if buyer.store.route == "embeddings":  # A classifier may well give every image one label.
-        require_informative(answers, f"The service at {buyer.accounts[0].url}")
+        require_informative(answers, f"The service at {buyer.victim.url}")
     rows = [queries.rows[name] for name in answered]
     views, view_of_answer = np.unique(rows, return_inverse=True)
     sums = np.zeros((len(views), answers.shape[1]), np.float32)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from attacker_client.adaptive.tactics import Tactics
-from encoderguard.api.schemas import ModelCard
 from encoderguard.arrays import Pixels
 from encoderguard.errors import DataError
 from encoderguard.images.augmentation import Augmentation
@@ -53,14 +52,14 @@ class Queries:
 
 
 def choose_queries(
-    images: ImageSet, budget: int, model: ModelCard, tactics: Tactics, progress: Progress
+    images: ImageSet, budget: int, max_side: int, tactics: Tactics, progress: Progress
 ) -> Queries:
-    """Make at most `budget` queries from the first distinct images.
+    """Make at most `budget` queries from the first distinct images, as squares up to `max_side`.
 
     An image's views depend on that image alone, so a later run makes the same ones and does not pay
     for them again.
     """
-    preprocessing = Preprocessing.square(fitting_input_size(images, model.input_size))
+    preprocessing = Preprocessing.square(fitting_input_size(images, max_side))
     wanted = tactics.images_within(budget)
     size, max_images = preprocessing.input_size, min(wanted, len(images))
     pixels = scratch_array((max_images * tactics.views, size, size, 3), np.uint8)

@@ -3,14 +3,16 @@
 The gateway, the arbitrator and the attacker client all speak to such servers through this file.
 """
 
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import httpx
 import numpy as np
 import pybase64
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.arrays import Floats
@@ -18,6 +20,10 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.texts import Truncation
 
 MAX_DIMENSION = 65_536
+IMAGES_PER_REQUEST = 32
+"""How many images to try in one request, to an API that does not state its limits."""
+TOO_MANY_IMAGES_STATUSES = (400, 413, 422)
+"""The statuses with which APIs refuse a request that holds too many images."""
 
 _ROUTES: dict[RemoteFormat, str] = {
     "encoderguard": "/v1/embeddings",
@@ -55,6 +61,8 @@ def embedding_route(url: httpx.URL, form: RemoteFormat, *, as_given: bool = Fals
             "Give the API's address alone, or its route for embeddings."
         )
     version, _, last = _ROUTES[form].rpartition("/")
+    if form == "cohere" and path.endswith("/v1"):  # Cohere's route is /v2/embed, beside /v1.
+        path = path.removesuffix("/v1") + version
     has_version = path.endswith(version or "/v1")
     names_route = _EMBEDDING_ROUTE.search(path) or (version and _AFTER_VERSION.search(path))
     if not (names_route or (as_given and path and not has_version)):
@@ -62,20 +70,27 @@ def embedding_route(url: httpx.URL, form: RemoteFormat, *, as_given: bool = Fals
     return url.copy_with(raw_path=path.encode())
 
 
+def parse_address(url: str) -> httpx.URL | None:
+    """Return an http or https URL, parsed, or None if the text is no such URL."""
+    with suppress(httpx.InvalidURL, UnicodeError):
+        parsed = httpx.URL(url.strip())
+        if parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) < 65536:
+            return parsed
+    return None
+
+
 def endpoint_of(url: str, form: RemoteFormat) -> httpx.URL:
     """Return the URL to post to, for an address that the user typed, or refuse the address."""
-    try:
-        parsed = httpx.URL(url.strip())
-        if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
-            raise ValueError("is not a URL. Write it as http://HOST:PORT.")
-        if parsed.userinfo or parsed.query:
-            raise ValueError("may hold no password or query. Give a key by its own option.")
-        return embedding_route(parsed.copy_with(fragment=None), form)
-    except (httpx.InvalidURL, ValueError) as error:
-        cause = (
-            error if type(error) is ValueError else "is not a URL. Write it as http://HOST:PORT."
+    if (parsed := parse_address(url)) is None:
+        raise EncoderGuardError("The server's address is not a URL. Write it as http://HOST:PORT.")
+    if parsed.userinfo or parsed.query:
+        raise EncoderGuardError(
+            "The server's address may hold no password or query. Give a key by its own option."
         )
-        raise EncoderGuardError(f"The server's address {cause}") from None
+    try:
+        return embedding_route(parsed.copy_with(fragment=None), form)
+    except ValueError as error:
+        raise EncoderGuardError(f"The server's address {error}") from None
 
 
 def image_request(form: RemoteFormat, files: Sequence[bytes], model: str | None) -> bytes:
@@ -100,14 +115,17 @@ def text_request(
 ) -> bytes:
     """Return the JSON body that asks for the embeddings of texts.
 
-    `truncate` must be among the format's `TRUNCATIONS`. Only Cohere's format has an `input_type`.
+    Raises `ValueError` unless `truncate` is among the format's `TRUNCATIONS`. Only Cohere's format
+    has an `input_type`.
     """
+    if truncate not in TRUNCATIONS[form]:
+        raise ValueError(f"The format {form} cannot be asked for the truncation {truncate!r}.")
     items = [{"text": text} for text in texts]
     bodies: dict[RemoteFormat, dict[str, Any]] = {
         "encoderguard": {"input": items, "truncate": truncate},
-        "infinity": {"input": texts, "modality": "text"},
+        "infinity": {"input": list(texts), "modality": "text"},
         "jina": {"input": items, "truncate": truncate != "none"},
-        "cohere": {"texts": texts, "input_type": input_type, "truncate": truncate.upper()},
+        "cohere": {"texts": list(texts), "input_type": input_type, "truncate": truncate.upper()},
     }
     return _body(bodies[form], form, model)
 
@@ -117,36 +135,43 @@ def _body(fields: dict[str, Any], form: RemoteFormat, model: str | None) -> byte
         fields["embedding_types"] = ["float"]
     elif form != "jina":
         fields["encoding_format"] = "base64"
-    return to_json(fields if model is None else fields | {"model": model})
+    # A stored claim may repeat a request under its idempotency key, and a service refuses a known
+    # key with other bytes. So the spacing and the order of the fields must not change.
+    return json.dumps(fields if model is None else fields | {"model": model}).encode()
 
 
 def parse_answer(form: RemoteFormat, content: bytes, count: int) -> Floats:
-    """Return the N×d embeddings in an answer to `count` inputs. Raises an error for other bodies.
+    """Return the N×d embeddings in an answer to `count` inputs. The values may be NaN or infinite.
 
-    The values may be NaN or infinite.
+    Any other body raises `ValueError`, with a message that quotes nothing of that body.
     """
-    answer = from_json(content.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
+    return parse_answer_and_model(form, content, count)[0]
+
+
+def parse_answer_and_model(
+    form: RemoteFormat, content: bytes, count: int, max_dimension: int = MAX_DIMENSION
+) -> tuple[Floats, str | None]:
+    """Return what `parse_answer` does, and the model's name if the answer gives one."""
+    try:
+        answer = from_json(content.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
+    except ValueError:
+        answer = None
     if not isinstance(answer, dict):
         raise ValueError("its answer is no JSON object")
     vectors = _cohere_vectors(answer) if form == "cohere" else _openai_vectors(answer)
     if len(vectors) != count:
         raise ValueError(f"it did not give one embedding for each of {count} inputs")
-    rows = np.array(
-        [np.frombuffer(pybase64.b64decode(v), "<f4") if isinstance(v, str) else v for v in vectors],
-        dtype=np.float32,
-    )
-    if rows.ndim != 2 or not 0 < rows.shape[1] <= MAX_DIMENSION:
-        raise ValueError(f"each embedding must be 1 to {MAX_DIMENSION:,} numbers")
-    return rows
+    model = answer.get("model")
+    return _as_rows(vectors, max_dimension), model if isinstance(model, str) else None
 
 
 def _openai_vectors(answer: dict[str, Any]) -> list[Any]:
     if not isinstance(data := answer.get("data"), list):
         raise ValueError("its answer has no list named data")
-    by_index = {item.get("index", n): item["embedding"] for n, item in enumerate(data)}
-    if by_index.keys() != set(range(len(data))):
-        raise ValueError("it did not give one embedding for each index")
-    return [by_index[index] for index in range(len(data))]
+    with suppress(AttributeError, KeyError, TypeError):
+        by_index = {item.get("index", n): item["embedding"] for n, item in enumerate(data)}
+        return [by_index[index] for index in range(len(data))]
+    raise ValueError("it did not give one embedding for each index")
 
 
 def _cohere_vectors(answer: dict[str, Any]) -> list[Any]:
@@ -154,3 +179,18 @@ def _cohere_vectors(answer: dict[str, Any]) -> list[Any]:
     if not isinstance(by_type, dict) or not isinstance(by_type.get("float"), list):
         raise ValueError("its answer has no list named embeddings.float")
     return list(by_type["float"])
+
+
+def _as_rows(vectors: list[Any], max_dimension: int) -> Floats:
+    """Stack N vectors, each a list of numbers or float32 in base64, as N×d."""
+    with suppress(OverflowError, TypeError, ValueError), np.errstate(over="ignore"):
+        decoded = [
+            np.frombuffer(pybase64.b64decode(vector), "<f4") if isinstance(vector, str) else vector
+            for vector in vectors
+        ]
+        rows = np.array(decoded, dtype=np.float32)
+        if rows.ndim == 2 and 0 < rows.shape[1] <= max_dimension:
+            return rows
+    raise ValueError(
+        f"each embedding must be 1 to {max_dimension:,} numbers, and all of one length"
+    )

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shutil
 import sqlite3
 import threading
@@ -12,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+import numpy as np
 
 from arbitrator.client import ArbitratorClient
 from arbitrator.storage.registry import Registry
@@ -87,7 +89,11 @@ def files_holding(text, folder):
 
 
 class Competitor(ThreadingHTTPServer):
-    """Infinity's API at /embeddings, and Jina's at /v1/embeddings. Answers have length one."""
+    """Infinity's API at /embeddings, Jina's at /v1/embeddings, and Cohere's at /v2/embed.
+
+    Answers have length one. A request may hold `max_images`, and `credit` pays for that many more
+    images. A text is embedded as `image_of_text` is.
+    """
 
     def __init__(self, encoder):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -102,26 +108,60 @@ class Competitor(ThreadingHTTPServer):
         """
         self.requests, self.images, self.fault = [], [], lambda number: None
         self.bodies, self.hang_ups = [], 0
+        self.max_images, self.credit, self.model = 20, float("inf"), "clip"
         self.gate.set()
 
     def handle_error(self, *_):
         """Ignore broken connections, since tests kill their clients."""
 
     def answer(self, path, body):
-        if path in ("/embeddings", "/vectorize") and body.get("modality") == "image":
-            texts = [item.removeprefix("data:image/png;base64,") for item in body["input"]]
-        elif path == "/v1/embeddings" and body.get("model"):
-            texts = [item["image"] for item in body["input"]]
-        else:
+        if (inputs := _inputs_of(path, body)) is None:
             return 404, {}, b'{"detail": "Not Found"}'
-        if len(texts) > 20:
-            return 413, {}, b'{"detail": "At most 20 inputs"}'
-        images = [decode_image(base64.b64decode(text), "input") for text in texts]
+        if len(inputs) > self.max_images:
+            return _TOO_MANY.get(path, 422), {}, b'{"detail": "Too many inputs"}'
+        if len(inputs) > self.credit:
+            return _NO_CREDIT if path == "/v1/embeddings" else (402, {}, b'{"message": "Pay"}')
+        images = [
+            image_of_text(item["text"])
+            if "text" in item
+            else decode_image(base64.b64decode(item["image"]), "input")
+            for item in inputs
+        ]
         self.images += images
+        self.credit -= len(images)
         rows = self.encoder.embed(images)
         rows /= (rows**2).sum(axis=1, keepdims=True) ** 0.5
-        data = [{"index": index, "embedding": row.tolist()} for index, row in enumerate(rows)]
-        return 200, {}, json.dumps({"data": data[::-1]}).encode()
+        vectors = rows.tolist()
+        if path == "/v2/embed":
+            return 200, {}, json.dumps({"id": "1", "embeddings": {"float": vectors}}).encode()
+        if body.get("encoding_format") == "base64":
+            vectors = [base64.b64encode(row.astype("<f4").tobytes()).decode() for row in rows]
+        data = [{"index": index, "embedding": vector} for index, vector in enumerate(vectors)]
+        return 200, {}, json.dumps({"model": self.model, "data": data[::-1]}).encode()
+
+
+_TOO_MANY = {"/v1/embeddings": 413, "/v2/embed": 400}
+_NO_CREDIT = 403, {}, b'{"detail": "Insufficient balance", "code": "AUTHZ_INSUFFICIENT_BALANCE"}'
+
+
+def image_of_text(text):
+    return np.random.default_rng(list(text.encode())).integers(0, 256, (28, 28, 3), np.uint8)
+
+
+def _inputs_of(path, body):
+    """Return a request's inputs in Jina's form, or None if it is not in its path's format."""
+    if path in ("/embeddings", "/vectorize") and "modality" in body:
+        kind, items = body["modality"], body["input"]
+    elif path == "/v1/embeddings" and body.get("model"):
+        return body["input"]
+    elif path == "/v2/embed" and body.get("model") and body.get("embedding_types") == ["float"]:
+        kind = "image" if body["input_type"] == "image" else "text"
+        items = body[f"{kind}s"]
+    else:
+        return None
+    if kind == "text":
+        return [{"text": text} for text in items]
+    return [{"image": re.fullmatch(r"data:image/(png|jpeg);base64,(.+)", i)[2]} for i in items]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -142,6 +182,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
+    def do_GET(self):
+        self.send_error(404)
+
     def trickle(self, start):
         with suppress(ConnectionError):
             self.wfile.write(start)
@@ -157,7 +200,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def competitor_serving(encoder):
     with Competitor(encoder) as competitor:
-        threading.Thread(target=competitor.serve_forever, daemon=True).start()
+        threading.Thread(target=competitor.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield competitor
         finally:

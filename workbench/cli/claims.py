@@ -53,7 +53,9 @@ def claim(
     ] = None,
     suspect_format: Annotated[
         str | None,
-        typer.Option(help="The API's format: encoderguard (the default), infinity or jina."),
+        typer.Option(
+            help="The API's format: encoderguard (the default), infinity, jina or cohere."
+        ),
     ] = None,
     max_queries: Annotated[
         int | None,

@@ -1,5 +1,6 @@
-"""Claims on an API: our own service, and stand-ins for Infinity and Jina."""
+"""Claims on an API: our own service, and stand-ins for Infinity, Jina and Cohere."""
 
+import gzip
 import hashlib
 import io
 import json
@@ -12,9 +13,9 @@ import pytest
 from arbitrator.schemas import RemoteSuspect
 from arbitrator.suspects.current_job import current_job
 from arbitrator.suspects.remote.client import RemoteApi
-from arbitrator.suspects.remote.hosts import allowed_endpoint, parse_host
+from arbitrator.suspects.remote.hosts import allowed_endpoint, suspect_hosts
 from encoderguard import load_images
-from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
+from encoderguard.errors import ApiError, EncoderError, EncoderGuardError, UnreachableError
 from encoderguard.images.decoder import pixel_hash
 from tests.harness.arbitration import TRICKLING_BODY, TRICKLING_HEADER, files_holding
 from tests.harness.processes import free_port, wait_until
@@ -69,9 +70,9 @@ def test_a_quota_fails_the_claim_and_a_top_up_resumes_it(
 
 
 @pytest.mark.slow
-def test_infinity_and_jina_are_asked_in_a_fresh_secret_order(cli, party, registered, competitor):
+def test_other_formats_are_asked_in_a_fresh_secret_order(cli, party, registered, competitor):
     pool, orders = load_images("sample[:80]").hashes(), []
-    for number, api in enumerate(("infinity", "jina"), start=1):
+    for number, api in enumerate(("infinity", "jina", "cohere"), start=1):
         competitor.reset()
         options = ["--suspect-format", api, "--suspect-model", "clip", *party.options]
         verdict = cli.json("claim", "registration.json", competitor.url, *options)
@@ -164,6 +165,25 @@ def test_an_answer_that_trickles_is_given_up(competitor, api, monkeypatch, start
         wait_until(lambda: competitor.hang_ups)
 
 
+def embed_one(competitor, api):
+    suspect = RemoteSuspect(**api)
+    endpoint = allowed_endpoint(suspect, [competitor.host])
+    with RemoteApi(endpoint, suspect, None, current_job.get()) as client:
+        return client.embed(np.zeros((1, 8, 8, 3), np.uint8), "key")
+
+
+def test_an_embedding_is_held_to_the_arbitrators_own_limit(competitor, api):
+    competitor.fault = lambda _: rows_of([1] * 8193, 1)
+    with pytest.raises(EncoderError, match="1 to 8,192 numbers"):
+        embed_one(competitor, api)
+
+
+def test_a_compressed_answer_is_read(competitor, api):
+    content = gzip.compress(rows_of([1, 2], 1)[2])
+    competitor.fault = lambda _: (200, {"Content-Encoding": "gzip"}, content)
+    assert embed_one(competitor, api).tolist() == [[1, 2]]
+
+
 @pytest.mark.parametrize(
     ("path", "api", "route"),
     [
@@ -174,6 +194,7 @@ def test_an_answer_that_trickles_is_given_up(competitor, api, monkeypatch, start
         ("/embedding-service", "encoderguard", "/embedding-service/v1/embeddings"),
         ("/v1/openai", "infinity", "/v1/openai/embeddings"),
         ("/api/v1", "encoderguard", "/api/v1/embeddings"),
+        ("/v1", "cohere", "/v2/embed"),
     ],
 )
 def test_a_route_is_added_only_to_a_url_that_names_none(path, api, route):
@@ -220,7 +241,7 @@ def test_mistakes_in_a_claim_on_an_api_are_refused_before_anything_is_sent(
         ([f"http://127.0.0.1:{free_port()}"], "--suspect-host 127.0.0.1:"),
         ([f"{competitor.url}?key=1"], "no password, query or fragment"),
         ([competitor.url, "--max-queries", 199], "at least 200"),
-        ([competitor.url, "--suspect-format", "other"], "'infinity' or 'jina'"),
+        ([competitor.url, "--suspect-format", "other"], "'jina' or 'cohere'"),
         ([competitor.url, "--suspect-key", "two words"], "characters that no key has"),
         ([bundle, "--max-queries", 500], "for a suspect that is an API"),
     ]:
@@ -258,4 +279,4 @@ def test_only_a_listed_host_and_port_is_allowed(url, api, hosts, endpoint):
 )
 def test_a_host_that_would_never_match_is_explained(entry):
     with pytest.raises(EncoderGuardError, match="HOST or HOST:PORT"):
-        parse_host(entry)
+        suspect_hosts([entry])
