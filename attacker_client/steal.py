@@ -136,9 +136,9 @@ def steal_from_url(
             accounts = [stack.enter_context(EmbeddingsClient(url, k, model=model)) for k in keys]
             return steal(accounts, images, out, settings, run)
         endpoint = endpoint_of(url, form)
+        keys_or_none: Sequence[str | None] = keys or [None]
         clients = [
-            stack.enter_context(RemoteClient(endpoint, form, model, key))
-            for key in [*keys] or [None]
+            stack.enter_context(RemoteClient(endpoint, form, model, k)) for k in keys_or_none
         ]
         source = RemoteSource(url=str(endpoint), format=form, model=model)
         return _steal_from(RemoteVictim(clients, source), images, out, settings, run)

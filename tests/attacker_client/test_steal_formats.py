@@ -79,6 +79,17 @@ def test_a_thief_spends_exactly_its_credit_and_goes_on_after_a_top_up(cli, compe
     assert "twice" not in finished.err
 
 
+@pytest.mark.parametrize("form", ["infinity", "jina"])
+@pytest.mark.slow
+def test_our_own_service_sells_its_whole_budget_in_another_format(cli, encoder, tmp_path, form):
+    ledger = open_ledger(tmp_path / "ledger")
+    with service_in_thread(encoder, ledger, max_images=7) as service:
+        key = ["--key", ledger.create("thief", 23)]
+        result = cli.json(*command(f"{service.url}/v1", *key, form=form, model="default"))
+    assert (result["queries"], result["cut_off"]) == (23, True)
+    assert ledger.account("thief").used == 23
+
+
 def test_accounts_share_the_queries(cli, competitor):
     cli.json(*command(competitor.url, "--key", "a", "--other-key", "b", budget=20))
     assert competitor.requests == ["Bearer a", "Bearer b"]
