@@ -10,7 +10,10 @@ from threadpoolctl import ThreadpoolController
 
 from encoderguard.api.schemas import Limits
 from encoderguard.classifiers.classifier import load_classifier
+from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.loader import load_encoder
+from encoderguard.errors import EncoderGuardError
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.images.decoder import MAX_PIXELS
 from encoderguard.images.loader import load_images
 from encoderguard.storage.records import canonical_hash
@@ -58,7 +61,13 @@ def _load(
     options: ModelOptions, offer: Offer, cache: Path, threads: int | None
 ) -> LocalModel | UpstreamModel:
     if upstream := options.upstream_settings():
+        if offer.mark:  # The upstream itself is held to the mark by its answers.
+            _require_registered(offer.mark, offer.mark.encoder_identity, offer.adapter)
         return UpstreamModel(upstream, offer.mark)
+    if offer.mark and offer.mark.from_api:
+        raise EncoderGuardError(
+            "The registration is for an API. Serve that with --upstream, or register this encoder."
+        )
     engine, calibration, classifier = options.engine_settings(cache, threads), None, None
     if engine.calibration is not None:
         calibration = load_images(engine.calibration, skip_unreadable=engine.skip_unreadable)
@@ -69,8 +78,14 @@ def _load(
         encoder = classifier.encoder
     else:
         encoder = load_encoder(options.encoder or "", device=device)
+    if offer.mark:
+        _require_registered(offer.mark, encoder.identity, offer.adapter)
     engine_for = partial(start_engine, settings=engine, calibration=calibration)
     return LocalModel(encoder, engine_for, classifier)
+
+
+def _require_registered(mark: Mark, encoder_identity: str, adapter: Adapter | None) -> None:
+    mark.require_made_for(encoder_identity, adapter.identity if adapter else None)
 
 
 def assemble_service(

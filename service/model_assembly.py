@@ -141,24 +141,14 @@ def assemble_model(
 
 def _check_offer(offer: Offer, context: DefenceContext, *, has_classifier: bool) -> None:
     """Refuse an offer that was made for another model, or that the model cannot meet."""
-    identity, dimension = context.encoder_identity, context.dimension
     need_classifier = defences_for_route(offer.defences, "classify")
     if not has_classifier and (offer.transition or need_classifier):
         first = "The transition matrix" if offer.transition else need_classifier[0]
         raise EncoderGuardError(f"{first} changes a classifier's answers. Add --classifier.")
-    if max(offer.dimensions, default=0) > dimension:
+    if max(offer.dimensions, default=0) > (dimension := context.dimension):
         raise EncoderGuardError(f"--dimensions cannot be more than the model's {dimension:,}.")
-    mark, adapter = offer.mark, offer.adapter
-    if adapter:
+    if adapter := offer.adapter:
         context.require_made_for("The adapter", adapter.encoder_identity, adapter.dimension, "emma")
-    if mark and mark.from_api and identity:
-        raise EncoderGuardError(
-            "The registration is for an API. Serve that with --upstream, or register this encoder."
-        )
-    if mark:
-        mark.require_made_for(
-            identity or mark.encoder_identity, adapter.identity if adapter else None
-        )
 
 
 def _adapter_and_fingerprint(offer: Offer) -> list[Stage]:

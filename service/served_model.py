@@ -53,6 +53,7 @@ def choose_model(models: Sequence[ServedModel], name: str | None, route: Route) 
         if name in (None, DEFAULT_MODEL, model.card.id):
             return model
     names = " or ".join(repr(model.card.id) for model in on_route)
-    kind = "classifier" if route == "classify" else "model"
-    message = f"There is no {kind} {(name or '')[:100]!r}. Use {names}, or leave it out."
+    message = (
+        f"There is no model {(name or '')[:100]!r} on this route. Use {names}, or leave it out."
+    )
     raise ApiError(404, "model_not_found", message, param="model")

@@ -74,7 +74,7 @@ def test_the_classify_route_is_for_the_models_that_have_a_classifier(
     with models_in_thread(offered, open_ledger(tmp_path)) as running:
         http = running.customer("acme")
         assert ask(http, None, "/v1/classify").json()["model"] == "b"
-        assert "no classifier 'a'" in error_of(ask(http, "a", "/v1/classify"), 404)["message"]
+        assert "no model 'a' on this" in error_of(ask(http, "a", "/v1/classify"), 404)["message"]
 
 
 CONFIG = """

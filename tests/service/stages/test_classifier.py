@@ -175,7 +175,7 @@ def test_serve_refuses_classifier_options_that_do_not_fit(
     transition.model_copy(update={"classifier_identity": "other"}).write(Path("e/transition.json"))
     ours = ["--classifier", classifier_folder]
     for options, cause in [
-        ([], "Give --encoder, or --classifier"),
+        ([], "Give --encoder, --classifier"),
         (["--classifier", bundle], "has no classifier.json"),
         (["--encoder", bundle, "--emma", "e"], "Add --classifier"),
         (["--encoder", bundle, "--defence", "top-label"], "Add --classifier"),
