@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Annotated
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, FastAPI, Query, Request
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from fastapi.responses import HTMLResponse, Response, StreamingResponse
 
 from arbitrator import schemas
+from arbitrator.limits import MAX_VIEW_SIZE
 from arbitrator.protocol import Arbitrator
+from arbitrator.storage import probe_answers
 from arbitrator.storage.full_disk import reporting_full_disk
 from arbitrator.storage.upload_space import AnyUpload
 from arbitrator.verdicts.report import render_report
@@ -76,6 +78,7 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     body_limits = {
         "/v1/datasets": upload_limit,
         "/v1/encoders": upload_limit,
+        "/v1/answers": min(upload_limit, probe_answers.MAX_BODY_BYTES),
         "/v1/bases": min(upload_limit, _MAX_RECORD_BYTES),
         "/v1/adapters": min(upload_limit, _MAX_RECORD_BYTES),
     }
@@ -122,6 +125,12 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     async def upload_encoder(party: Party, request: Request) -> schemas.UploadedEncoder:
         return await receive(party, request, uploads.accept_encoder)
 
+    @app.post("/v1/answers", status_code=201, openapi_extra=binary_body("application/x-npy"))
+    async def upload_answers(
+        party: Party, request: Request, side: Annotated[int, Query(ge=1, le=MAX_VIEW_SIZE)]
+    ) -> schemas.UploadedAnswers:
+        return await receive(party, request, partial(uploads.accept_answers, side=side))
+
     @app.post("/v1/bases", status_code=201, openapi_extra=json_body)
     async def upload_basis(party: Party, request: Request) -> schemas.UploadedBasis:
         return await receive(party, request, uploads.accept_basis)
@@ -149,6 +158,10 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     @app.post("/v1/registrations", status_code=201)
     def register(party: Party, request: schemas.RegistrationRequest) -> schemas.IssuedRegistration:
         return arbitrator.register(party, request)
+
+    @app.get("/v1/registrations/{registration_id}")
+    def get_registration(party: Party, registration_id: str) -> schemas.Registration:
+        return registry.get(party, schemas.Registration, registration_id)
 
     @app.post("/v1/claims", status_code=202)
     def claim(party: Party, request: schemas.ClaimSubmission) -> schemas.Claim:

@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
@@ -14,6 +15,8 @@ from arbitrator import schemas
 from arbitrator.dataset_inference.outcomes import Inference, InferenceSettings
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.api.client import ApiClient, ResponseModel
+from encoderguard.api.npy import to_npy
+from encoderguard.arrays import Floats
 from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.images.archives import zip_images
@@ -49,6 +52,16 @@ def _kind_of(entry_id: str, kinds: Mapping[str, Kind], what: str) -> Kind:
     return kinds[parts[1]]
 
 
+@dataclass(frozen=True)
+class ProbeAnswers:
+    """A model's answers to N distinct probes, which a registration can commit in its place."""
+
+    embeddings: Floats
+    """The N×d answers, in the probes' order."""
+    side: int
+    """The side, in pixels, of the squares that `Preprocessing.square` made of the probes."""
+
+
 class ArbitratorClient(ApiClient):
     """One party's client of an arbitrator. Its methods upload what they need, and wait for jobs."""
 
@@ -71,6 +84,12 @@ class ArbitratorClient(ApiClient):
         write = partial(zip_bundle, encoder)
         return self._upload("/v1/encoders", write, schemas.UploadedEncoder).id
 
+    def upload_answers(self, answers: ProbeAnswers) -> str:
+        """Upload a model's answers to the probes, and return their id."""
+        path, headers = f"/v1/answers?side={answers.side}", {"Content-Type": "application/x-npy"}
+        response = self.request("POST", path, content=to_npy(answers.embeddings), headers=headers)
+        return self.parse(response, schemas.UploadedAnswers).id
+
     def upload_adapter(self, adapter: "Adapter") -> str:
         """Upload an EMMA adapter, and return its id."""
         return self.post("/v1/adapters", adapter, schemas.UploadedAdapter).id
@@ -92,7 +111,7 @@ class ArbitratorClient(ApiClient):
 
     def upload_commitment(
         self,
-        encoder: "Encoder",
+        encoder: "Encoder | ProbeAnswers",
         enrolment: schemas.Enrolment | None,
         level: float,
         *,
@@ -106,7 +125,9 @@ class ArbitratorClient(ApiClient):
         `own_split` is the members, the held-out images and the settings of their tests.
         """
         return schemas.RegistrationRequest(
-            encoder=self.upload_encoder(encoder),
+            encoder=self.upload_answers(encoder)
+            if isinstance(encoder, ProbeAnswers)
+            else self.upload_encoder(encoder),
             enrolment=enrolment.id if enrolment else None,
             probes=self.upload_images(probes) if probes else None,
             members=self.upload_images(own_split[0]) if own_split else None,
@@ -160,7 +181,7 @@ class ArbitratorClient(ApiClient):
         return self.get("/v1/uploads", schemas.UploadList)
 
     def delete_upload(self, upload_id: str) -> schemas.StoredUpload:
-        """Delete a dataset, encoder, basis or adapter, and return it with the bytes freed."""
+        """Delete an upload of any kind, and return it with the bytes freed."""
         _kind_of(upload_id, schemas.UPLOAD_KINDS, "an upload")
         return self.parse(self.request("DELETE", f"/v1/uploads/{upload_id}"), schemas.StoredUpload)
 

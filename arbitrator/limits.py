@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 MAX_IMAGES = 100_000
 MAX_DIMENSION = 8_192
+MAX_VIEW_SIZE = 224
+"""The largest side, in pixels, of the squares that a suspect is shown."""
 
 
 @dataclass(frozen=True)

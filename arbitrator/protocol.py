@@ -32,6 +32,8 @@ from encoderguard.images.archives import zip_images
 
 logger = logging.getLogger(__name__)
 
+EncoderOrAnswers = schemas.UploadedEncoder | schemas.UploadedAnswers
+
 
 class Arbitrator:
     """The operations behind the routes. Each acts for one party, and reaches only its entries.
@@ -133,7 +135,7 @@ class Arbitrator:
         with self._registry.records(party) as records:
             records.require_datasets(request)
             probes = records.get(schemas.Dataset, request.probes) if request.probes else None
-            encoder = records.get(schemas.UploadedEncoder, request.encoder)
+            encoder = _committed_encoder(records, request, probes)
             basis = _committed_basis(records, request, encoder)
             adapter = _committed_adapter(records, request, encoder)
             tests = [TEST_NAME] if basis else []
@@ -142,9 +144,10 @@ class Arbitrator:
         if probes:
             _require_enough_images(probes.distinct_images, "probes")
         registration = schemas.Registration(
-            format_version=4 if adapter else 3 if basis else 2,
+            format_version=6 if request.commits_answers else 4 if adapter else 3 if basis else 2,
             id=new_id(schemas.Registration),
             encoder_identity=encoder.identity,
+            answers_only=request.commits_answers or None,
             adapter_identity=adapter.identity if adapter else None,
             probes_sha256=probes.sha256 if probes else None,
             basis_sha256=basis.sha256 if basis else None,
@@ -282,8 +285,23 @@ def _require_unused(records: PartyRecords, upload: schemas.Upload) -> None:
             raise ApiError(409, f"{upload.kind}_in_use", message)
 
 
+def _committed_encoder(
+    records: PartyRecords, request: schemas.RegistrationRequest, probes: schemas.Dataset | None
+) -> EncoderOrAnswers:
+    if not (request.commits_answers and probes):
+        return records.get(schemas.UploadedEncoder, request.encoder)
+    answers = records.get(schemas.UploadedAnswers, request.encoder)
+    if not answers.images == probes.images == probes.distinct_images:
+        message = (
+            f"There are {answers.images:,} answers for {probes.images:,} probes, of which "
+            f"{probes.distinct_images:,} are distinct. Give distinct probes, and one answer each."
+        )
+        raise ApiError(400, "invalid_request", message, param="encoder")
+    return answers
+
+
 def _committed_basis(
-    records: PartyRecords, request: schemas.RegistrationRequest, encoder: schemas.UploadedEncoder
+    records: PartyRecords, request: schemas.RegistrationRequest, encoder: EncoderOrAnswers
 ) -> schemas.UploadedBasis | None:
     if request.fingerprint is None:
         return None
@@ -298,12 +316,14 @@ def _committed_basis(
 
 
 def _committed_adapter(
-    records: PartyRecords, request: schemas.RegistrationRequest, encoder: schemas.UploadedEncoder
+    records: PartyRecords, request: schemas.RegistrationRequest, encoder: EncoderOrAnswers
 ) -> schemas.UploadedAdapter | None:
     if request.adapter is None:
         return None
     adapter = records.get(schemas.UploadedAdapter, request.adapter)
-    if (adapter.encoder_identity, adapter.dimension) != (encoder.identity, encoder.dimension):
+    # Answers do not show which weights gave them. No bound on a verdict rests on this check.
+    is_foreign = not request.commits_answers and adapter.encoder_identity != encoder.identity
+    if is_foreign or adapter.dimension != encoder.dimension:
         message = "The adapter is for another encoder. Run `emma` for this one."
         raise ApiError(400, "invalid_request", message, param="adapter")
     return adapter

@@ -69,6 +69,19 @@ class UploadedEncoder(Upload):
     dimension: int
 
 
+class UploadedAnswers(Upload):
+    """A model's uploaded answers to the probes, which a registration commits in its place."""
+
+    kind = "answers"
+
+    identity: str
+    """The hash of the answers and of `side`."""
+    images: int
+    dimension: int
+    side: int
+    """The side, in pixels, of the squares that were answered. A suspect is shown the same ones."""
+
+
 class UploadedBasis(Upload):
     """An uploaded basis for a fingerprint."""
 
@@ -89,7 +102,8 @@ class UploadedAdapter(Upload):
 
 
 UPLOAD_KINDS: dict[str, type[Upload]] = {
-    kind.kind: kind for kind in (Dataset, UploadedEncoder, UploadedBasis, UploadedAdapter)
+    kind.kind: kind
+    for kind in (Dataset, UploadedEncoder, UploadedAnswers, UploadedBasis, UploadedAdapter)
 }
 
 
@@ -145,6 +159,7 @@ class RegistrationRequest(Frozen):
     """What an owner commits before it serves an encoder."""
 
     encoder: Id
+    """An uploaded encoder, or the uploaded answers that stand in for one."""
     enrolment: Id | None = None
     probes: Id | None = optional_field()
     """The dataset that a suspect is shown. By default it is shown the enrolment or the split."""
@@ -164,8 +179,15 @@ class RegistrationRequest(Frozen):
         """The ids of the two datasets of the owner's own split, members first, if it has one."""
         return [dataset for dataset in (self.members, self.held_out) if dataset]
 
+    @property
+    def commits_answers(self) -> bool:
+        """Whether answers to the probes are committed, and no weights."""
+        return self.encoder.startswith(f"{UploadedAnswers.kind}_")
+
     @model_validator(mode="after")
     def _require_images(self) -> Self:
+        if self.commits_answers and not self.probes:
+            raise ValueError("answers need the probes that they answer, and take no enrolment")
         if (self.members is None) != (self.held_out is None):
             raise ValueError("a split of your own needs both members and held_out")
         if self.settings and not self.members:
@@ -182,11 +204,14 @@ class Registration(Entry, RegistrationRequest):
 
     kind = "registration"
     description = "a registration"
-    newest_version = 4
+    newest_version = 6
 
     format_version: int = 2
-    """The version is 2, or 3 with a fingerprint, or 4 with an adapter."""
+    """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 6 with answers only."""
     encoder_identity: str
+    """The identity of the uploaded encoder, or of the uploaded answers."""
+    answers_only: Literal[True] | None = optional_field()
+    """Present if answers were committed in place of an encoder."""
     adapter_identity: str | None = optional_field()
     probes_sha256: str | None = optional_field()
     tests: list[str]

@@ -7,7 +7,7 @@ from arbitrator.context import Context
 from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.pool import Pool
 from arbitrator.dataset_inference.views import Views
-from arbitrator.schemas import Enrolment, Registration
+from arbitrator.schemas import Enrolment, Registration, UploadedAnswers
 from arbitrator.secret import Secret
 from arbitrator.storage.registry import PartyRecords
 from arbitrator.storage.restores import entry_secret
@@ -41,6 +41,8 @@ class CommittedImages:
     """The secret seed of the views, the references and every draw among these images."""
     entry_id: str
     """The id of the enrolment or the registration that committed the images."""
+    side: int | None = None
+    """The side, in pixels, of the squares that a suspect is shown, if the owner committed one."""
 
     @property
     def queries_per_image(self) -> int:
@@ -50,7 +52,7 @@ class CommittedImages:
     @cached_property
     def views(self) -> Views:
         """The images' plain and augmented views, which are the same for every encoder."""
-        return Views(self.images, self.queries_per_image - 1, self.seed)
+        return Views(self.images, self.queries_per_image - 1, self.seed, self.side)
 
 
 def images_by_role(
@@ -67,8 +69,11 @@ def images_by_role(
     elif registration.probes:
         seed = context.secret.derive("probes", registration.id).as_seed()
         probes = context.uploads.images(registration.probes)
-        distinct = probes.select(list(probes.distinct().values()))
-        by_role[PROBES] = CommittedImages(distinct, None, seed, registration.id)
+        if registration.answers_only:  # Such probes are distinct, and row i answers probe i.
+            side = context.registry.get(party, UploadedAnswers, registration.encoder).side
+        else:
+            probes, side = probes.select(list(probes.distinct().values())), None
+        by_role[PROBES] = CommittedImages(probes, None, seed, registration.id, side)
     if own_split := own_split_images(context, registration):
         by_role[OWN_SPLIT] = own_split
     return by_role

@@ -35,10 +35,11 @@ def reach_verdict(
     counts = records.count_tries()
     decision, log10_p = decide(findings.tests.values(), registration.level)
     log10_p_all_tries = bonferroni(log10_p, counts.tries)
-    fields = dict(findings) | {"format_version": max(2, registration.format_version)}
+    format_version = max(2, registration.format_version)
+    fields = dict(findings) | {"format_version": format_version}
     if restores := [each.disclosed for each in records.restores()]:
         oldest_first = sorted(restores, key=lambda each: each.restored_at)
-        fields |= {"format_version": 5, "restores": oldest_first}
+        fields |= {"format_version": max(5, format_version), "restores": oldest_first}
     if findings.traced and decision != "stolen":
         fields["traced"] = []
     is_api = findings.remote is not None
@@ -55,6 +56,7 @@ def reach_verdict(
         claim=claim.id,
         registration=registration.id,
         encoder_identity=registration.encoder_identity,
+        answers_only=registration.answers_only,
         adapter_identity=registration.adapter_identity,
         suspect_origin="queried by the arbitrator" if is_api else "supplied by the claimant",
         dataset_sha256=enrolment.dataset_sha256 if enrolment else None,

@@ -36,6 +36,7 @@ class ProbeEmbeddings:
     """The positions of the probes in the committed set."""
     suspect: Floats
     registered: Floats
+    """The registered encoder's embeddings, or the answers that were committed in its place."""
     untrained: Floats | None
     """The embeddings by the registered architecture with fresh weights, if it can be built."""
     adapted: Floats | None
@@ -62,7 +63,12 @@ class ProbeEmbeddings:
         return similarity, similarity_histograms(registered, suspect, baseline, baseline_name)
 
     def match(self, registration: Registration, suspect_identity: str) -> Match | None:
-        """Return how the suspect is the registered encoder itself, or None if it is not."""
+        """Return how the suspect is the registered encoder itself, or None if it is not.
+
+        Committed answers never match, since anyone can collect them from a rival's API.
+        """
+        if registration.answers_only:
+            return None
         finding = f"matches the encoder registered on {registration.created_at:%Y-%m-%d}"
         if suspect_identity == registration.encoder_identity:
             return Match(finding=finding, by="identity", explained_variance=1)
@@ -102,7 +108,12 @@ def _registered_embeddings(
     """Return the registered encoder's embeddings of `rows`, and any untrained encoder's.
 
     They are stored, so the encoder runs once for these rows however many suspects there are.
+    Without an encoder, they are taken from the committed answers.
     """
+    if registration.answers_only:
+        answers = context.uploads.answers(registration.encoder)[rows]
+        require_informative(answers, "The registered model")
+        return answers, None
     digest = hashlib.sha256(rows.astype("<i8").tobytes()).hexdigest()[:16]
     path = context.cache_path(registration.id, f"{digest}.v{FORMAT_VERSION}")
     if not path.exists():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from arbitrator.limits import MAX_VIEW_SIZE
 from encoderguard.arrays import Indices, Pixels
 from encoderguard.images.augmentation import DRAWS_PER_IMAGE, Augmentation
 from encoderguard.images.image_set import ImageSet
@@ -12,7 +13,6 @@ from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 from encoderguard.images.tensors import to_pixels, to_tensor
 from encoderguard.seeds import derive_seed
 
-_MAX_VIEW_SIZE = 224
 _PIXELS_PER_BATCH = 1 << 19
 # Views alternate between training's augmentation and a gentle one. A copy that never saw a
 # recoloured image is faithful only on the gentle views.
@@ -24,12 +24,13 @@ class Views:
 
     A cell is the number of one view: cell `image × per_image + k` is that image's k-th view, and
     view 0 is the image itself. Any cell can be made alone, so that an API can be asked in any
-    order. Views are 8-bit squares, to which each encoder applies its own preprocessing.
+    order. Views are 8-bit squares, to which each encoder applies its own preprocessing. Their
+    `side` is by default the one that suits the images.
     """
 
-    def __init__(self, images: ImageSet, views: int, seed: int) -> None:
+    def __init__(self, images: ImageSet, views: int, seed: int, side: int | None = None) -> None:
         self.per_image = views + 1
-        size = fitting_input_size(images, _MAX_VIEW_SIZE)
+        size = side or fitting_input_size(images, MAX_VIEW_SIZE)
         self.originals = Preprocessing.square(size).prepare_all(images)
         generator = np.random.default_rng(derive_seed(seed, "views"))
         self._draws = generator.random(

@@ -100,7 +100,7 @@ class PartyRecords:
         raise ApiError(404, "not_found", message)
 
     def model_ids(self, request: object) -> list[str]:
-        """Return the ids of the encoders, and of any basis and adapter, that a request needs."""
+        """Return the ids of the encoders or answers, and any basis and adapter, of a request."""
         match request:
             case schemas.ClaimRequest(suspect=suspect):
                 registered = self.model_ids(self.get(schemas.Registration, request.registration))
@@ -113,7 +113,7 @@ class PartyRecords:
         raise TypeError(f"Not a request: {request!r}")
 
     def require_models(self, request: object) -> None:
-        """Refuse a request if an encoder, basis or adapter that it needs has been deleted."""
+        """Refuse a request if any upload that it needs, other than a dataset, has been deleted."""
         for upload in map(self.get_upload, self.model_ids(request)):
             if upload.deleted_at:
                 message = f"This needs {upload.id}, which your party has deleted. Upload it again."

@@ -1,4 +1,4 @@
-"""Checking, storing and opening uploaded datasets, encoders, bases and adapters."""
+"""Checking, storing and opening uploaded datasets, encoders, answers, bases and adapters."""
 
 import hashlib
 import secrets
@@ -10,9 +10,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from arbitrator.limits import MAX_IMAGES, Limits
-from arbitrator.schemas import Dataset, UploadedAdapter, UploadedBasis, UploadedEncoder
+from arbitrator.schemas import (
+    Dataset,
+    UploadedAdapter,
+    UploadedAnswers,
+    UploadedBasis,
+    UploadedEncoder,
+)
+from arbitrator.storage.probe_answers import answers_identity, read_answers
 from arbitrator.storage.registry import new_id
 from arbitrator.suspects.uploaded.isolation import EncoderLauncher, IsolatedEncoder
+from encoderguard.arrays import Floats
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.code_files import refuse_code
 from encoderguard.errors import ApiError, DataError, EncoderError, EncoderGuardError, reported_as
@@ -90,6 +98,23 @@ class Uploads:
             )
         path.replace(self._folder / upload.id)
         return upload
+
+    def accept_answers(self, path: Path, side: int) -> UploadedAnswers:
+        """Check and store a `.npy` of a model's answers to probes that were squares of `side`."""
+        answers = read_answers(path)
+        upload = UploadedAnswers(
+            id=new_id(UploadedAnswers),
+            identity=answers_identity(answers, side),
+            images=len(answers),
+            dimension=answers.shape[1],
+            side=side,
+        )
+        path.replace(self._folder / upload.id)
+        return upload
+
+    def answers(self, answers_id: str) -> Floats:
+        """Read stored answers, as N×d."""
+        return read_answers(self._folder / answers_id)
 
     def accept_basis(self, path: Path) -> UploadedBasis:
         """Check and store a fingerprint's basis."""

@@ -154,14 +154,20 @@ class Verdict(Findings, _DecisionFields):
     """The signed result of a claim: the decision, the findings, and what was judged and when."""
 
     description = "a verdict"
-    newest_version = 5
+    newest_version = 6
 
     format_version: int = 2
-    """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 5 after a restore."""
+    """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 5 after a restore.
+
+    It is 6 if only answers were committed.
+    """
     party: str | None = optional_field()
     claim: Id
     registration: Id
     encoder_identity: str
+    """The identity of the registered encoder, or of the answers that were committed for it."""
+    answers_only: Literal[True] | None = optional_field()
+    """Present if the claimant committed answers and no weights. There is then never a `match`."""
     adapter_identity: str | None = optional_field()
     suspect_origin: Literal["supplied by the claimant", "queried by the arbitrator"] = (
         "supplied by the claimant"
@@ -180,6 +186,16 @@ class Verdict(Findings, _DecisionFields):
     encoderguard_version: str
     public_key_sha256: str | None = optional_field()
     signature: str | None = optional_field()
+
+    @property
+    def answers_only_note(self) -> str | None:
+        """The sentences that say that only answers were committed, or None if weights were."""
+        if not self.answers_only:
+            return None
+        return (
+            "Only answers were committed, and no weights. Anyone can register another's API, so no "
+            "match is sought, and similarity does not show whose model the suspect is."
+        )
 
     @property
     def restore_warning(self) -> str | None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.identifying_answers import identifying_images
 from encoderguard.evaluation import two_fold_probe
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.basis_fit import fit_basis
@@ -24,11 +25,22 @@ from encoderguard.fingerprint.settings import (
 from encoderguard.fingerprint.strength import CostMeter, strongest_mark
 from encoderguard.images.decoder import pixel_hash
 from encoderguard.images.image_set import ImageSet
-from encoderguard.images.preprocessing import in_batches
-from encoderguard.progress import Progress
+from encoderguard.images.preprocessing import Preprocessing, in_batches
+from encoderguard.progress import Progress, as_stage, silent
 from encoderguard.seeds import derive_seed
 
 _TRIAL_KEY = "00" * 32
+# An API's own preprocessing is unknown. This one makes a thumbnail of the whole image in one step.
+_API_PREPROCESSING = Preprocessing(
+    input_size=32, resize=32, resize_mode="squash", interpolation="bilinear"
+)
+
+
+class ApiModel(Protocol):
+    """A model behind an API, which is known only by its answers."""
+
+    def embed(self, images: ImageSet | Pixels, progress: Progress = silent) -> Floats:
+        """Return the N×d answers to N images."""
 
 
 @dataclass(frozen=True)
@@ -40,25 +52,49 @@ class FingerprintDraft:
     labels: NDArray[Any] | None
     """The labels of the sample's images, if they have any."""
     limits: QualityLimits
+    hashes: list[str]
+    """The pixel hashes of the sample's images, in order."""
+    encoder_identity: str | None
+    """The identity of the encoder's weights, or None for an API."""
+    identifying_answers: Floats
+    """The model's answers to `identifying_images`, 3×d."""
+    texts: Floats | None
+    """The Q×d embeddings of any text queries, whose results the mark must keep too."""
 
     @classmethod
     def fit(
         cls,
-        encoder: Encoder,
+        model: Encoder | ApiModel,
         images: ImageSet,
         limits: QualityLimits,
         seed: int,
         progress: Progress,
+        texts: Floats | None = None,
     ) -> Self:
         """Fit a basis on up to 5,000 images, and check that a mark can keep within the limits."""
         images = images.sample(COLLECTION_SIZE, seed)
-        sample, distinct = _distinct_sample(encoder, images, progress)
+        distinct: dict[str, int] = {}
+        if isinstance(model, Encoder):
+            identity, preprocessing = model.identity, model.spec.preprocessing
+            sample = _sample_by_encoder(model, images, distinct, progress)
+        else:
+            identity, preprocessing = None, _API_PREPROCESSING
+            sample = _sample_by_api(model, images, distinct, progress)
         # The images' hashes keep this seed secret. A thief could guess `seed`, and so the filters.
-        basis_seed = derive_seed(seed, "basis", encoder.identity, *distinct)
-        basis = fit_basis(sample, encoder.spec.preprocessing, basis_seed)
+        basis_seed = derive_seed(seed, "basis", identity or "api", *distinct)
+        basis = fit_basis(sample, preprocessing, basis_seed)
         # A key is issued once, so whatever can fail must fail before it is asked for.
-        strongest_mark(basis, _TRIAL_KEY, sample, limits, progress)
-        return cls(basis, sample, images.select(list(distinct.values())).labels, limits)
+        strongest_mark(basis, _TRIAL_KEY, sample, limits, progress, texts=texts)
+        return cls(
+            basis=basis,
+            sample=sample,
+            labels=images.select(list(distinct.values())).labels,
+            limits=limits,
+            hashes=list(distinct),
+            encoder_identity=identity,
+            identifying_answers=np.array(model.embed(identifying_images())),
+            texts=texts,
+        )
 
     def mark(
         self,
@@ -68,10 +104,15 @@ class FingerprintDraft:
         slots: int = DEFAULT_SLOTS,
     ) -> tuple[Mark, Floats]:
         """Return the strongest mark within the limits, and the sample's N×d marked answers."""
-        strength, marked = strongest_mark(self.basis, key, self.sample, self.limits)
+        strength, marked = strongest_mark(
+            self.basis, key, self.sample, self.limits, texts=self.texts
+        )
         mark = Mark(
+            format_version=2,
             encoder_identity=encoder_identity,
             adapter_identity=adapter_identity,
+            identifying_answers=self.identifying_answers,
+            from_api=True if self.encoder_identity is None else None,
             slots=slots,
             key=key,
             strength=strength,
@@ -81,7 +122,7 @@ class FingerprintDraft:
 
     def cost(self, marked: Floats) -> MarkCost:
         """Measure what customers lose, given the sample's N×d marked answers."""
-        cost = CostMeter(self.sample.embeddings).cost(marked)
+        cost = CostMeter(self.sample.embeddings, self.texts).cost(marked)
         if self.labels is None:
             return cost
         accuracies = {
@@ -91,20 +132,35 @@ class FingerprintDraft:
         return cost.model_copy(update=accuracies)
 
 
-def _distinct_sample(
-    encoder: Encoder, images: ImageSet, progress: Progress
-) -> tuple[Sample, dict[str, int]]:
-    """Return a sample of the distinct images, and the index of each one by its hash.
+def _distinct_batches(
+    images: ImageSet, preprocessing: Preprocessing, distinct: dict[str, int], progress: Progress
+) -> Iterator[Pixels]:
+    """Yield the distinct images in prepared batches, and put each one's index in `distinct`.
 
-    Hashes, embeddings and thumbnails are all taken in one pass, so each image is decoded once.
+    Hashes and pixels are taken in one pass, so each image is decoded once.
     """
-    distinct: dict[str, int] = {}
 
     def prepared() -> Iterator[Pixels]:
         for index, image in enumerate(images):
             if distinct.setdefault(pixel_hash(image), index) == index:
-                yield encoder.spec.preprocessing.prepare(image)
-            progress("Embedding", index + 1, len(images))
+                yield preprocessing.prepare(image)
+            progress("Reading images", index + 1, len(images))
 
-    parts = [(encoder.embed_prepared(each), thumbnails(each)) for each in in_batches(prepared())]
-    return Sample(*map(np.concatenate, zip(*parts, strict=True))), distinct
+    return in_batches(prepared())
+
+
+def _sample_by_encoder(
+    encoder: Encoder, images: ImageSet, distinct: dict[str, int], progress: Progress
+) -> Sample:
+    embedding = as_stage(progress, "Embedding")
+    batches = _distinct_batches(images, encoder.spec.preprocessing, distinct, embedding)
+    parts = [(encoder.embed_prepared(each), thumbnails(each)) for each in batches]
+    return Sample(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _sample_by_api(
+    api: ApiModel, images: ImageSet, distinct: dict[str, int], progress: Progress
+) -> Sample:
+    batches = _distinct_batches(images, _API_PREPROCESSING, distinct, progress)
+    small = np.concatenate([thumbnails(each) for each in batches])
+    return Sample(api.embed(images.select(list(distinct.values())), progress), small)

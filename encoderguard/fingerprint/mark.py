@@ -5,23 +5,28 @@ import logging
 import stat
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
+from encoderguard.encoders.identifying_answers import describe_difference, identifying_images
 from encoderguard.errors import EncoderGuardError, reported_as, require_same_identity
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.settings import MAX_SLOTS, Key
 from encoderguard.fingerprint.signs import common_signs, slot_signs
-from encoderguard.storage.record_arrays import Array
+from encoderguard.storage.record_arrays import Array, require_shapes
 from encoderguard.storage.records import Record, optional_field
+
+if TYPE_CHECKING:
+    from encoderguard.encoders.encoder import Encoder
 
 logger = logging.getLogger(__name__)
 
 _MAX_CACHED_SLOTS = 256
+_ADVICE = "Run `register` again, and keep the old file for claims on what was served under it."
 
 
 class Marker:
@@ -69,6 +74,15 @@ class Mark(Record):
     registration: str = Field(default="", exclude=True)
     """The id of the registration that the mark was read from. It is not stored in the mark."""
 
+    @model_validator(mode="after")
+    def _can_identify_its_model(self) -> Self:
+        if self.identifying_answers is not None:
+            shape = len(identifying_images()), self.basis.dimension
+            require_shapes(self, {"identifying_answers": shape})
+        elif self.from_api:
+            raise ValueError("the mark of an API needs identifying_answers")
+        return self
+
     @classmethod
     def of_registration(cls, path: Path) -> Self:
         """Read the mark from a registration's file, and warn if anyone may read that file."""
@@ -93,15 +107,30 @@ class Mark(Record):
 
         The arbitrator reads a mark against what was registered, and would miss it on anything else.
         """
-        advice = (
-            "Run `register` again, and keep the old file for claims on what was served under it."
+        require_same_identity(
+            "The registration", "encoder", self.encoder_identity, encoder_identity, _ADVICE
         )
         require_same_identity(
-            "The registration", "encoder", self.encoder_identity, encoder_identity, advice
+            "The registration", "adapter", self.adapter_identity, adapter_identity, _ADVICE
         )
-        require_same_identity(
-            "The registration", "adapter", self.adapter_identity, adapter_identity, advice
-        )
+
+    def require_fits(self, encoder: "Encoder", adapter_identity: str | None) -> None:
+        """Refuse an encoder or an adapter that this mark cannot be served with.
+
+        The mark of an API fits any encoder that gives the API's identifying answers. Any other
+        mark fits only the registered weights.
+        """
+        if not self.from_api:
+            self.require_made_for(encoder.identity, adapter_identity)
+            return
+        assert self.identifying_answers is not None
+        found = encoder.embed(identifying_images())
+        if difference := describe_difference(found, self.identifying_answers):
+            raise EncoderGuardError(
+                f"The registration is for an API with another model than {encoder.name}: "
+                f"{difference}. {_ADVICE}"
+            )
+        self.require_made_for(self.encoder_identity, adapter_identity)
 
     def marker(self) -> Marker:
         """Return a `Marker` that adds this mark to embeddings."""

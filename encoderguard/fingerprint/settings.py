@@ -24,7 +24,10 @@ class QualityLimits(Frozen):
     cosine: float = Field(default=0.995, gt=0, lt=1)
     """The lowest mean cosine between a marked answer and the clean one."""
     recall: float = Field(default=0.9, ge=0, lt=1)
-    """The lowest share of an image's 10 nearest neighbours, among 5,000, that must be kept."""
+    """The lowest share of an image's 10 nearest neighbours, among 5,000, that must be kept.
+
+    If there are texts, the same share of each text's 10 nearest images must be kept.
+    """
 
 
 class MarkCost(Frozen):
@@ -36,6 +39,10 @@ class MarkCost(Frozen):
     """The mean share of an image's 10 nearest neighbours that marking keeps."""
     images: int
     """The number of images on which the cost was measured."""
+    text_recall: float | None = optional_field()
+    """The mean share of a text's 10 nearest images that marking keeps, if there are texts."""
+    texts: int | None = optional_field()
+    """The number of texts on which `text_recall` was measured."""
     clean_probe: float | None = optional_field()
     """A linear probe's accuracy on clean answers, in percent, if the images have labels."""
     marked_probe: float | None = optional_field()

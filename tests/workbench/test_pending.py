@@ -12,10 +12,10 @@ import httpx
 import numpy as np
 import pytest
 
-from encoderguard import load_images
+from encoderguard import load_encoder, load_images
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.storage.files import exclusive_use
-from tests.harness.arbitration import FIXTURES, QUICK, Party
+from tests.harness.arbitration import FIXTURES, QUICK, Party, competitor_serving
 from tests.harness.disks import contents_of, files_limited_to, limit_files_to
 from tests.harness.processes import ENCODERGUARD, running, server
 from tests.harness.relay import relay
@@ -83,12 +83,16 @@ def owner(cli, arbitrator, bundle, images, request, monkeypatch, tmp_path):
         yield owner
 
 
+def interrupted(cli, monkeypatch, *command):
+    with monkeypatch.context() as patch:
+        patch.setattr(FingerprintDraft, "mark", lambda *_: signal.raise_signal(signal.SIGINT))
+        return cli.run(*command)
+
+
 @pytest.fixture
 def unfinished(cli, owner, monkeypatch):
     """An owner who pressed Ctrl-C while the mark was computed from the key."""
-    with monkeypatch.context() as patch:
-        patch.setattr(FingerprintDraft, "mark", lambda *_: signal.raise_signal(signal.SIGINT))
-        owner.stopped = cli.run(*owner.register)
+    owner.stopped = interrupted(cli, monkeypatch, *owner.register)
     return owner
 
 
@@ -122,6 +126,30 @@ def test_a_registration_can_be_finished_elsewhere_and_with_other_limits(cli, unf
     other = ["--finish", PENDING, "--out", "elsewhere.json", "--min-cosine", 0.9999]
     assert cli.json(*unfinished.register, *other)["cost"]["cosine"] >= 0.9999
     unfinished.assert_has_its_only_key(Path("elsewhere.json"))
+
+
+def test_a_registration_of_answers_is_finished_only_as_one(cli, owner, arbitrator, monkeypatch):
+    register = [*owner.register, "--answers-only"]
+    interrupted(cli, monkeypatch, *register)
+    assert "with other inputs or options" in cli.refusal(*owner.register)
+    stranger = Party.new(arbitrator, "stranger to the answers")
+    assert "does not know the unfinished" in cli.refusal(*register, "--key", stranger.key)
+    assert cli.json(*register)["answers_only"]
+    owner.assert_has_its_only_key()
+
+
+def test_an_api_is_finished_at_any_address_but_only_with_its_model(
+    cli, owner, bundle, other_bundle, monkeypatch
+):
+    options = [*owner.register[2:], "--upstream-format", "infinity"]
+    with competitor_serving(load_encoder(bundle)) as api:
+        interrupted(cli, monkeypatch, "register", api.url, *options)
+    with competitor_serving(load_encoder(other_bundle)) as api:
+        assert "Serve the earlier model to finish" in cli.refusal("register", api.url, *options)
+        api.encoder = load_encoder(bundle)
+        cli.text("register", api.url, *options)
+    owner.assert_has_its_only_key()
+    assert RegistrationFile.read(OUT).mark.from_api
 
 
 def test_no_key_is_asked_for_without_room_for_it(cli, owner, monkeypatch):
@@ -221,7 +249,9 @@ def test_an_enrolment_outlasts_a_failed_download_and_so_does_the_earlier_one(cli
     assert contents_of(Path("out")).keys() == earlier.keys()
 
 
-def test_the_first_format_opens_whole():
-    for name in ("enrolment", "registration"):
-        path = FIXTURES / "pending-1" / f"{name}.json.pending"
-        assert json.loads(PendingRecord.read(path).to_bytes()) == json.loads(path.read_bytes())
+@pytest.mark.parametrize(
+    "name", ["pending-1/enrolment", "pending-1/registration", "registration-6/registration"]
+)
+def test_every_format_opens_whole(name):
+    path = FIXTURES / f"{name}.json.pending"
+    assert json.loads(PendingRecord.read(path).to_bytes()) == json.loads(path.read_bytes())

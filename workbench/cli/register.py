@@ -1,6 +1,9 @@
 """The `register` command, and its summary of what a registration costs and can prove."""
 
+import os
+import re
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +11,7 @@ import typer
 
 from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.schemas import DEFAULT_LEVEL, MAX_LEVEL, Registration
+from encoderguard.api.routes import RemoteFormat
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.settings import (
     DEFAULT_SLOTS,
@@ -28,11 +32,15 @@ from workbench.cli.shared_options import (
 )
 
 _DEFAULT_LIMITS = QualityLimits()
+_UPSTREAM_KEY_VARIABLE = "ENCODERGUARD_UPSTREAM_KEY"
 _FEW_IMAGES = 1000
+_FEW_TEXTS = 100
 
 
 def register(
-    encoder: options.EncoderArgument,
+    encoder: Annotated[
+        str, typer.Argument(metavar="ENCODER", help=f"{options.ENCODER_HELP} Or your API's URL.")
+    ],
     *,
     url: ArbitratorUrl,
     key: options.Key,
@@ -44,6 +52,28 @@ def register(
         str | None,
         typer.Option(
             "--data", metavar="DATA", help="Without an enrolment: images like your customers'."
+        ),
+    ] = None,
+    answers_only: Annotated[
+        bool,
+        typer.Option(
+            "--answers-only", help="Commit the answers to the probes, and no weights, as for a URL."
+        ),
+    ] = False,
+    upstream_format: Annotated[
+        RemoteFormat | None, typer.Option(help="The URL's format. By default encoderguard.")
+    ] = None,
+    upstream_model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model to ask the URL for.")
+    ] = None,
+    upstream_key: Annotated[
+        str | None,
+        typer.Option(envvar=_UPSTREAM_KEY_VARIABLE, metavar="KEY", help="Your key at the URL."),
+    ] = None,
+    texts: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Text queries, one a line. --min-recall holds for them too."
         ),
     ] = None,
     emma: Annotated[
@@ -79,7 +109,7 @@ def register(
     skip_unreadable: options.SkipUnreadable = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Before serving: commit your encoder to an arbitrator, and get its fingerprint.
+    """Before serving: commit your encoder or API to an arbitrator, and get its fingerprint.
 
     The registration's file is a secret. At most 4,000 images of each DATA are uploaded.
     --views and --reference-* are for your own split. After a failure, the same command finishes
@@ -89,9 +119,12 @@ def register(
     Example:
       encoderguard register encoder --data photos \\
         --url http://127.0.0.1:8001 --key $KEY --out registration.json
+      encoderguard register http://127.0.0.1:7997 --upstream-format infinity \\
+        --data photos --url http://127.0.0.1:8001 --key $KEY --out registration.json
     """
     from arbitrator.client import ArbitratorClient
     from workbench.operations.registration import register_encoder
+    from workbench.operations.upstream_api import UpstreamApi
 
     settings = InferenceSettings(
         views=views, references=reference_count, reference_epochs=reference_epochs
@@ -103,6 +136,8 @@ def register(
     limits = QualityLimits(cosine=min_cosine, recall=min_recall)
     if (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS) and not fingerprint:
         raise EncoderGuardError("--slots and --min-* are for a fingerprint. Drop --no-fingerprint.")
+    if texts and not fingerprint:
+        raise EncoderGuardError("--texts is for a fingerprint. Drop --no-fingerprint.")
     if (members is None) != (held_out is None):
         raise EncoderGuardError("A split of your own needs both --members and --held-out.")
     if (enrolment and data) or not (enrolment or data or members):
@@ -111,13 +146,24 @@ def register(
         raise EncoderGuardError(
             "--views and --reference-* are for --members. `enrol` fixed its own."
         )
+    is_url = re.match(r"https?://", encoder.strip(), re.IGNORECASE)
+    # The variable may be set for a gateway, and says nothing about this command.
+    has_own_key = upstream_key not in (None, os.environ.get(_UPSTREAM_KEY_VARIABLE))
+    if (upstream_format or upstream_model or has_own_key) and not is_url:
+        raise EncoderGuardError(
+            "--upstream-* are for an API. Write its address as http(s)://HOST[:PORT]."
+        )
+    form = upstream_format or "encoderguard"
     with (
+        UpstreamApi(encoder, form, upstream_model, upstream_key)
+        if is_url
+        else nullcontext(encoder) as model,
         ArbitratorClient(url, key) as client,
         run_with_progress(seed, device, force, skip_unreadable) as run,
     ):
         registration = register_encoder(
             client,
-            encoder,
+            model,
             out,
             enrolment=enrolment,
             data=data,
@@ -126,14 +172,24 @@ def register(
             level=level,
             limits=limits if fingerprint else None,
             slots=slots,
+            answers_only=answers_only,
+            texts=texts,
             finish=finish,
             run=run,
         )
     text = [f"Registered at level {level:g}: {out}", *_describe_what_it_proves(registration)]
     if registration.cost:
         text[1:1] = _describe_cost(registration.cost)
-        serving = shlex.join(["serve", "--encoder", encoder, "--registration", str(out)])
-        serving += f" --emma {shlex.quote(str(emma))}" if emma else ""
+        to_serve = {
+            "--upstream" if is_url else "--encoder": encoder,
+            "--upstream-format": upstream_format,
+            "--upstream-model": upstream_model,
+            "--registration": out,
+            "--emma": emma,
+        }
+        words = [str(word) for pair in to_serve.items() if pair[1] for word in pair]
+        words += ["--upstream-key", "KEY"] if has_own_key else []
+        serving = shlex.join(["serve", *words])
         text += ["Keep the file secret, and back it up.", f"Next: encoderguard {serving}"]
     show(registration.public_fields(), text, as_json=as_json)
 
@@ -143,6 +199,13 @@ def _describe_cost(cost: MarkCost) -> list[str]:
         f"Marked against clean answers, among {cost.images:,} of your images: "
         f"mean cosine {cost.cosine:.4f}, recall@{NEIGHBOURS} {cost.recall:.3f}."
     ]
+    if cost.text_recall is not None and cost.texts:
+        lines.append(
+            f"Search by {cost.texts:,} of your texts, which carry no mark: "
+            f"recall@{NEIGHBOURS} {cost.text_recall:.3f}."
+        )
+        if cost.texts < _FEW_TEXTS:
+            lines.append("So few texts give a rough recall, and mostly a weak mark. Give hundreds.")
     if cost.clean_probe is not None and cost.marked_probe is not None:
         lines.append(
             f"Linear probe: {cost.clean_probe:.1f}% clean, {cost.marked_probe:.1f}% marked "
@@ -155,6 +218,11 @@ def _describe_cost(cost: MarkCost) -> list[str]:
 
 def _describe_what_it_proves(registration: Registration) -> list[str]:
     lines = ["This registration can show that a suspect is the encoder, even shuffled or rescaled."]
+    if registration.answers_only:
+        lines = [
+            "Only answers were committed, and no weights. So this registration can never show "
+            "that a suspect is your model itself."
+        ]
     if terms := registration.fingerprint:
         lines.append(
             "It can convict a copy of the answers served with it, and name which of the first "

@@ -40,7 +40,7 @@ def delete(
     key: options.Key,
     as_json: options.AsJson = False,
 ) -> None:
-    """Delete a dataset, encoder, basis or adapter at an arbitrator, for good.
+    """Delete a dataset, encoder, answers, basis or adapter at an arbitrator, for good.
 
     Verdicts stay valid, and tries are still counted. An upload that a registration
     needs cannot be deleted.

@@ -99,6 +99,8 @@ def verdict_sentences(verdict: Verdict, naming: "Naming | None" = None) -> list[
     if verdict.restore_warning:
         lines.append(verdict.restore_warning)
     lines += _tracing_sentences(verdict, naming)
+    if verdict.answers_only_note:
+        lines.append(verdict.answers_only_note)
     if verdict.match:
         lines.append(f"Separate finding: the suspect {verdict.match.finding}.")
     return lines

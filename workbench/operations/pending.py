@@ -17,10 +17,12 @@ from time import sleep
 from typing import Generic, TypeVar
 
 from arbitrator.schemas import Enrolment, IssuedRegistration
+from encoderguard.arrays import Floats
 from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.storage.files import exclusive_use, flush_folder, write_atomically, writing_to
 from encoderguard.storage.interrupts import interrupts_postponed
+from encoderguard.storage.record_arrays import Array
 from encoderguard.storage.records import Record, optional_field
 
 logger = logging.getLogger(__name__)
@@ -35,11 +37,14 @@ class PendingRecord(Record):
     """The content of a `.pending` file. With a registration's reply, it is a secret."""
 
     description = "an unfinished enrolment or registration"
+    newest_version = 2
 
     inputs_sha256: str
     """A hash of the inputs that the reply is valid for."""
     basis: Basis | None = optional_field(repr=False)
     """The basis that a registration commits, which another machine might fit differently."""
+    identifying_answers: Array | None = optional_field(repr=False)
+    """The model's answers to `identifying_images`, if only answers are committed. Version 2."""
     # This field is last, so that adding the reply in place changes no earlier byte of the file.
     reply: Enrolment | IssuedRegistration | None = optional_field()
 
@@ -59,10 +64,11 @@ class Pending(Generic[Reply]):
         self._kept_in: Path | None = None
         self.reply: Reply | None = None
         self.basis: Basis | None = None
+        self.identifying_answers: Floats | None = None
 
     @contextmanager
     def until_written(self) -> Iterator[None]:
-        """Load any earlier run's `reply` and `basis`, and delete their file if the block succeeds.
+        """Load what any earlier run kept, and delete that run's file if the block succeeds.
 
         The block must write the output. If it fails, the user is told how to finish.
         """
@@ -98,15 +104,26 @@ class Pending(Generic[Reply]):
             )
         logger.info(f"Finishing {record.reply.id} from {path}. This is not another try.")
         self.reply, self.basis, self._kept_in = record.reply, record.basis, path
+        self.identifying_answers = record.identifying_answers
 
     def ask(
-        self, send: Callable[[], Reply], *, basis: Basis | None = None, reply_bytes: int = 0
+        self,
+        send: Callable[[], Reply],
+        *,
+        basis: Basis | None = None,
+        identifying_answers: Floats | None = None,
+        reply_bytes: int = 0,
     ) -> Reply:
         """Reserve room, call `send`, and store its reply before an interruption can take effect.
 
-        `reply_bytes` is an upper bound on the size of any long lists in the reply.
+        `reply_bytes` is an upper bound on the size of any long lists in the reply or the output.
         """
-        record = PendingRecord(inputs_sha256=self._inputs_sha256, basis=basis)
+        record = PendingRecord(
+            format_version=1 if identifying_answers is None else 2,
+            inputs_sha256=self._inputs_sha256,
+            basis=basis,
+            identifying_answers=identifying_answers,
+        )
         # The spaces are room for the reply and for the output, which holds the same basis.
         content = record.to_bytes()
         room = b" " * (len(content) + 2 * (reply_bytes + _SPARE_BYTES))

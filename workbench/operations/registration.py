@@ -1,4 +1,4 @@
-"""Registering an encoder with an arbitrator, and the file that the owner keeps."""
+"""Registering an encoder or an API with an arbitrator, and the file that the owner keeps."""
 
 import logging
 from collections.abc import Iterator
@@ -8,12 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from arbitrator import schemas
-from arbitrator.client import ArbitratorClient
+from arbitrator.client import ArbitratorClient, ProbeAnswers
 from arbitrator.dataset_inference.outcomes import InferenceSettings
+from arbitrator.limits import MAX_DIMENSION
 from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, IssuedRegistration, Registration
+from encoderguard.arrays import Floats
 from encoderguard.defences.emma.adapter import Adapter
+from encoderguard.embeddings import require_informative
+from encoderguard.encoders.encoder import Encoder
+from encoderguard.encoders.identifying_answers import describe_difference, identifying_images
 from encoderguard.encoders.loader import load_encoder
+from encoderguard.errors import EncoderError, EncoderGuardError
 from encoderguard.fingerprint.basis_fit import UnmarkableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
@@ -27,10 +35,17 @@ from encoderguard.storage.records import canonical_hash, optional_field
 from encoderguard.storage.temporary import temporary_folder
 from workbench.operations.enrolment import TRAINING_SET_FILE, read_enrolment
 from workbench.operations.pending import Pending, reporting_unknown_entry
+from workbench.operations.probe_answers import answer_probes
+from workbench.operations.text_queries import read_texts
+from workbench.operations.upstream_api import UpstreamApi
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_LIMITS = QualityLimits()
+_OTHER_MODEL_ADVICE = (
+    "Serve the earlier model to finish, or delete the .pending file to give it up."
+)
+_UNSTEADY_MODEL_ADVICE = "Register it while it serves one model, and adds no random noise."
 
 
 class RegistrationFile(Registration):
@@ -48,8 +63,10 @@ class RegistrationFile(Registration):
         fields = {name: value for name, value in issued if name != "key"}
         if not (draft and issued.key and issued.fingerprint):
             return cls(**fields)
+        # The arbitrator may know only the answers' hash, and `serve` checks an encoder's weights.
+        identity = draft.encoder_identity or issued.encoder_identity
         mark, marked = draft.mark(
-            issued.key, issued.encoder_identity, issued.adapter_identity, issued.fingerprint.slots
+            issued.key, identity, issued.adapter_identity, issued.fingerprint.slots
         )
         return cls(**fields, cost=draft.cost(marked), mark=mark)
 
@@ -60,7 +77,7 @@ class RegistrationFile(Registration):
 
 def register_encoder(
     client: ArbitratorClient,
-    encoder: str | Path,
+    encoder: str | Path | UpstreamApi,
     out: Path,
     *,
     enrolment: Path | None = None,
@@ -70,6 +87,8 @@ def register_encoder(
     level: float = DEFAULT_LEVEL,
     limits: QualityLimits | None = _DEFAULT_LIMITS,
     slots: int = DEFAULT_SLOTS,
+    answers_only: bool = False,
+    texts: Path | None = None,
     finish: Path | None = None,
     run: RunOptions,
 ) -> RegistrationFile:
@@ -78,12 +97,19 @@ def register_encoder(
     The fingerprint is fitted on the training set of `enrolment`, or else on `data`, or else on the
     members of `own_split`, which is the owner's members, held-out images and their settings. With
     `limits` None there is no fingerprint. An encoder that cannot be marked is registered without
-    one, unless `limits` or `slots` differ from their defaults.
+    one, unless `limits` or `slots` differ from their defaults or there are `texts`.
+
+    With `answers_only`, which an API implies, the answers to the probes from `data` are committed
+    and no weights. `texts` is a file of text queries, whose recall is held to `limits` too.
 
     If an earlier run got its key and then failed, that registration is finished, and only `limits`
-    may differ. `finish` names its file, if that does not lie beside `out`.
+    and `texts` may differ. `finish` names its file, if that does not lie beside `out`.
     """
+    is_api = isinstance(encoder, UpstreamApi)
+    answers_only = answers_only or is_api
+    _refuse_conflicts(is_api=is_api, answers_only=answers_only, data=data, emma=emma, texts=texts)
     check_output_file(out, force=run.force)
+    queries = read_texts(texts, run.seed) if texts else None
     enrolled = read_enrolment(enrolment) if enrolment else None
     adapter = Adapter.load(emma) if emma else None
     images = probes = sampled_split = None
@@ -104,34 +130,52 @@ def register_encoder(
         probes = _sample_to_upload(images, "images", run.seed)
 
     client.check_access()
-    loaded = load_encoder(encoder, device=run.device)
+    model = (
+        encoder if isinstance(encoder, UpstreamApi) else load_encoder(encoder, device=run.device)
+    )
+    # An API's address may change between two runs, so it is recognised by its answers.
+    identity = model.identity if isinstance(model, Encoder) else "api"
     if adapter:
-        adapter.require_made_for(loaded.identity)
+        adapter.require_made_for(identity)
+    identifying = _identifying_answers(model) if answers_only else None
     inputs = [
-        [loaded.identity, adapter and adapter.identity, enrolled and enrolled.id],
+        [identity, adapter and adapter.identity, enrolled and enrolled.id],
         [each.hashes() for each in (probes, *(sampled_split or ())[:2]) if each],
         [own_split and own_split[2].model_dump(mode="json"), level, limits and slots, run.seed],
     ]
+    if answers_only:
+        inputs.append(["answers only"])
     pending = Pending(IssuedRegistration, out, canonical_hash(inputs), finish)
     with pending.until_written(), ExitStack() as stack:
         if issued := pending.reply:
             _require_known(client, issued)
+            _require_same_model(model, pending.identifying_answers, _OTHER_MODEL_ADVICE)
+        embedded_texts = model.embed_texts(queries, progress=run.progress) if queries else None
+        if isinstance(model, Encoder) and model.text_tower and limits and not (texts or emma):
+            logger.info("This encoder embeds text. Give --texts FILE to keep search by text too.")
         if limits and enrolment and enrolled:
             logger.info("The enrolled images will be the probes, so no more leave this machine.")
             images = stack.enter_context(_training_set(client, enrolled, enrolment))
         draft = None
         if limits and images:
             try:
-                draft = FingerprintDraft.fit(loaded, images, limits, run.seed, run.progress)
+                draft = FingerprintDraft.fit(
+                    model, images, limits, run.seed, run.progress, embedded_texts
+                )
             except UnmarkableError as error:
-                if pending.basis or (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS):
+                if pending.basis or texts or (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS):
                     raise
                 logger.warning(f"{error} This registration will have no fingerprint.")
         if draft and pending.basis:
             draft = replace(draft, basis=pending.basis)
         if not issued:
+            committed: Encoder | UpstreamApi | ProbeAnswers = model
+            if answers_only and probes:
+                probes, committed = answer_probes(model, probes, draft, run.progress)
+                _require_same_model(model, identifying, _UNSTEADY_MODEL_ADVICE)
+            assert not isinstance(committed, UpstreamApi)
             request = client.upload_commitment(
-                loaded,
+                committed,
                 enrolled,
                 level,
                 probes=probes,
@@ -140,18 +184,65 @@ def register_encoder(
                 adapter=adapter,
             )
             send = partial(client.post, "/v1/registrations", request, IssuedRegistration)
-            issued = pending.ask(send, basis=draft.basis if draft else None)
+            issued = pending.ask(
+                send,
+                basis=draft.basis if draft else None,
+                identifying_answers=identifying,
+                reply_bytes=draft.identifying_answers.nbytes if draft else 0,
+            )
         registration = RegistrationFile.of(issued, draft)
         registration.write(out, mode=0o600)
     return registration
 
 
+def _refuse_conflicts(
+    *, is_api: bool, answers_only: bool, data: str | None, emma: Path | None, texts: Path | None
+) -> None:
+    if answers_only and not data:
+        raise EncoderGuardError(
+            "A registration of answers needs --data for its probes, and takes no --enrolment. "
+            "To use an enrolment, register the weights."
+        )
+    if is_api and emma:
+        raise EncoderGuardError(
+            "An adapter is made for an encoder's weights, which a URL does not show. "
+            "Register that ENCODER with --answers-only and --emma."
+        )
+    if texts and emma:
+        raise EncoderGuardError(
+            "An adapter changes images and not texts, so no mark could keep the limit on search "
+            "by text. Drop --emma or --texts."
+        )
+
+
 def _require_known(client: ArbitratorClient, issued: IssuedRegistration) -> None:
     """Refuse to finish a registration that this party could not claim at this arbitrator."""
-    claim = schemas.ClaimRequest(registration=issued.id, suspect=issued.encoder)
     with reporting_unknown_entry(client.url, issued.id):
-        # This route checks a claim, and files none.
-        client.post("/v1/exposures", claim, schemas.Exposure)
+        if issued.answers_only:
+            client.get(f"/v1/registrations/{issued.id}", Registration)
+        else:  # This route checks a claim, and files none. Earlier arbitrators have it too.
+            claim = schemas.ClaimRequest(registration=issued.id, suspect=issued.encoder)
+            client.post("/v1/exposures", claim, schemas.Exposure)
+
+
+def _identifying_answers(model: Encoder | UpstreamApi) -> Floats:
+    """Return the model's 3×d identifying answers, or refuse it before it is given long work."""
+    answers = np.array(model.embed(identifying_images()))
+    require_informative(answers, model.name)
+    if answers.shape[1] > MAX_DIMENSION:
+        raise EncoderError(
+            f"{model.name} answers with {answers.shape[1]:,} dimensions, and an arbitrator takes "
+            f"{MAX_DIMENSION:,} at most."
+        )
+    return answers
+
+
+def _require_same_model(model: Encoder | UpstreamApi, earlier: Floats | None, advice: str) -> None:
+    """Refuse a model that no longer gives the `earlier` identifying answers, if there are any."""
+    if earlier is None:
+        return
+    if difference := describe_difference(model.embed(identifying_images()), earlier):
+        raise EncoderError(f"{model.name} no longer answers as it did: {difference}. {advice}")
 
 
 def _sample_to_upload(images: ImageSet, description: str, seed: int) -> ImageSet:

@@ -18,6 +18,7 @@ from tests.harness.arbitration import FIXTURES
 from tests.harness.marks import KEY, marked
 
 STORED = FIXTURES / "registration-3"
+OF_AN_API = FIXTURES / "registration-6"
 
 
 def test_signs_are_the_documented_bits():
@@ -33,16 +34,25 @@ def test_signs_are_the_documented_bits():
     assert decoy_key(KEY, 7) == stream(b"decoy 7").hexdigest(32)
 
 
-def test_a_stored_registration_gives_the_answers_that_it_gave():
-    mark = Mark.of_registration(STORED / "registration.json")
-    assert (
-        mark.basis.sha256 == json.loads((STORED / "registration.json").read_text())["basis_sha256"]
-    )
-    with np.load(STORED / "answers.npz") as stored:
+@pytest.mark.parametrize("folder", [STORED, OF_AN_API], ids=lambda path: path.name)
+def test_a_stored_registration_gives_the_answers_that_it_gave(folder):
+    mark = Mark.of_registration(folder / "registration.json")
+    fields = json.loads((folder / "registration.json").read_text())
+    assert mark.basis.sha256 == fields["basis_sha256"]
+    assert json.loads(mark.to_bytes()) == fields["mark"]
+    with np.load(folder / "answers.npz") as stored:
         sample = Sample.of(load_images("sample[:8]"), stored["clean"], mark.basis.preprocessing)
         added = marked(mark, sample, 3) - stored["clean"]
         expected = stored["slot_3"] - stored["clean"]
     assert np.linalg.norm(added - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+def test_a_mark_that_cannot_identify_its_api_is_refused():
+    mark = Mark.of_registration(OF_AN_API / "registration.json")
+    for answers in (None, mark.identifying_answers[:2], mark.identifying_answers[:, 1:]):
+        damaged = mark.model_copy(update={"identifying_answers": answers})
+        with pytest.raises(EncoderGuardError, match="identifying_answers"):
+            Mark.parse(damaged.to_bytes(), "It")
 
 
 @pytest.mark.parametrize("side", [8, 32, 64, 224])

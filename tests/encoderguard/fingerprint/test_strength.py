@@ -61,6 +61,26 @@ def test_either_limit_can_set_the_strength(mark, others, limits, binding):
     assert 0.8 * allowed < lost <= allowed
 
 
+def test_texts_hold_their_own_recall_to_the_limit_among_5000_other_images(mark, sample, others):
+    """Like real texts, these lie far from every image, so small changes reorder their results."""
+    spreads = sample.embeddings.std(axis=0)
+    texts, new_texts = np.random.default_rng(0).normal(size=(2, 500, len(spreads))) / spreads
+
+    def text_recall(answers):
+        before, after = (
+            NearestNeighbors(n_neighbors=10, metric="cosine").fit(rows).kneighbors(new_texts)[1]
+            for rows in (others.embeddings, answers)
+        )
+        return np.mean([len(set(a) & set(b)) / 10 for a, b in zip(before, after, strict=True)])
+
+    assert text_recall(marked(mark, others, 999)) < 0.88
+    strength, _ = strongest_mark(mark.basis, KEY, sample, QualityLimits(), texts=texts)
+    answers = marked(mark.model_copy(update={"strength": strength}), others, 999)
+    assert 0.9 <= text_recall(answers) < 0.95
+    cost = CostMeter(others.embeddings, new_texts).cost(answers)
+    assert (cost.text_recall, cost.texts) == (pytest.approx(text_recall(answers), abs=1e-3), 500)
+
+
 @pytest.mark.parametrize("start", range(0, 400, 50))
 def test_fifty_images_give_a_rough_strength_and_not_a_vanishing_one(encoder, mark, sample, start):
     few = Sample(sample.embeddings[start : start + 50], sample.thumbnails[start : start + 50])

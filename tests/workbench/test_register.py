@@ -1,0 +1,134 @@
+"""The options of `register` for an API and for search by text."""
+
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+
+from encoderguard import load_encoder
+from encoderguard.errors import DataError
+from encoderguard.fingerprint.mark import Mark
+from tests.harness.arbitration import Party, competitor_serving
+from tests.harness.processes import server
+from tests.harness.two_towers import two_tower_folder
+from workbench.operations.text_queries import MAX_TEXTS, read_texts
+
+API = "http://127.0.0.1:1"  # These commands are refused before they send anything.
+WORDS = ["cat", "dog", "car", "tree", "house", "boat", "bird", "horse", "red", "green", "blue"]
+TEXTS = [" ".join(pair) for pair in itertools.permutations(WORDS, 2)]
+
+
+@pytest.fixture(scope="module")
+def arbitrator(tmp_path_factory):
+    state = tmp_path_factory.mktemp("arbitrator")
+    with server("arbitrator", "serve", "--state", state) as process:
+        process.state = state
+        yield process
+
+
+@pytest.fixture
+def options(cli, arbitrator, request):
+    Path("texts.txt").write_text("\n".join(TEXTS))
+    party = Party.new(arbitrator, request.node.name[-100:])
+    return ["--data", "sample[:300]", "--out", "r.json", "--force", *party.options]
+
+
+@pytest.fixture(scope="module")
+def two_towers(tmp_path_factory):
+    return two_tower_folder(tmp_path_factory.mktemp("towers"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([API, "--enrolment", "e"], "takes no --enrolment"),
+        (["bundle", "--answers-only", "--members", "a", "--held-out", "b"], "needs --data"),
+        ([API, "--data", "d", "--emma", "a"], "with --answers-only and --emma"),
+        (["bundle", "--data", "d", "--texts", "t", "--emma", "a"], "Drop --emma or --texts"),
+        (["bundle", "--data", "d", "--texts", "t", "--no-fingerprint"], "is for a fingerprint"),
+        (["bundle", "--data", "d", "--texts", "t"], "There is no file t,"),
+        (["bundle", "--data", "d", "--upstream-format", "jina"], "are for an API"),
+        (["bundle", "--data", "d", "--upstream-model", "m"], "are for an API"),
+        (["bundle", "--data", "d", "--upstream-key", "k"], "are for an API"),
+        ([API, "--data", "d", "--upstream-format", "other"], "infinity"),
+        ([f"{API}/v1/classify", "--data", "d"], "gives no embeddings"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(cli, arguments, cause):
+    assert cause in cli.refusal("register", *arguments, "--url", API, "--key", "k", "--out", "r")
+
+
+def test_a_file_of_texts_reads_the_same_however_it_was_saved(tmp_path):
+    path = tmp_path / "texts.txt"
+    for line_end in ("\n", "\r\n", "\r"):
+        path.write_text("a cat\n\n  \n süß\u2028x \na cat\n", "utf-8-sig", newline=line_end)
+        assert read_texts(path, 0) == ["a cat", "süß\u2028x"]
+    for content, cause in [
+        (b"\xef\xbb\xbf\r\n", "has no texts"),
+        ("süß".encode("latin-1"), "not UTF-8"),
+        ("cat".encode("utf-16"), "not UTF-8"),
+        ("cat".encode("utf-16-le"), "not UTF-8"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(DataError, match=cause):
+            read_texts(path, 0)
+
+
+def test_many_texts_are_sampled_from_the_whole_file(tmp_path):
+    (path := tmp_path / "texts.txt").write_text("\n".join(map(str, range(2 * MAX_TEXTS))))
+    numbers = list(map(int, read_texts(path, 0)))
+    assert len(set(numbers)) == MAX_TEXTS
+    assert max(numbers) > MAX_TEXTS
+
+
+def test_a_two_tower_encoder_is_held_to_its_texts_or_gets_a_hint(cli, options, two_towers):
+    register = ["register", two_towers, "--answers-only", *options]
+    without = cli.run(*register)
+    assert "Give --texts FILE" in without.err
+    assert "Search by" not in without.out
+    finished = cli.run(*register, "--texts", "texts.txt")
+    assert "Give --texts FILE" not in finished.err
+    cost = json.loads(Path("r.json").read_text())["cost"]
+    assert 0.9 <= cost["text_recall"] < 1
+    assert f"110 of your texts, which carry no mark: recall@10 {cost['text_recall']:.3f}" in (
+        finished.out
+    )
+
+
+def test_an_api_is_held_to_its_texts(cli, options, two_towers):
+    encoder, asked = load_encoder(two_towers), []
+    with competitor_serving(encoder) as api:
+
+        def answer_texts(number):
+            if (body := api.bodies[number - 1])["modality"] != "text":
+                return None
+            asked.extend(body["input"])
+            data = [{"embedding": row.tolist()} for row in encoder.embed_texts(body["input"])]
+            return 200, {}, json.dumps({"data": data}).encode()
+
+        api.fault = answer_texts
+        upstream = [api.url, "--upstream-format", "infinity", "--texts", "texts.txt"]
+        cost = cli.json("register", *upstream, *options)["cost"]
+    assert asked == TEXTS
+    assert 0.9 <= cost["text_recall"] < 1
+
+
+def test_texts_are_refused_for_a_model_without_text(cli, options, bundle):
+    with_texts = [*options, "--texts", "texts.txt"]
+    assert "embeds images only" in cli.refusal("register", bundle, *with_texts)
+    with competitor_serving(load_encoder(bundle)) as api:
+        api.fault = lambda n: (400, {}, b"{}") if api.bodies[-1]["modality"] == "text" else None
+        refusal = cli.refusal("register", api.url, "--upstream-format", "infinity", *with_texts)
+        assert "refuses the text 'cat dog'" in refusal
+        assert len(api.images) == 3  # No long work came first.
+
+
+def test_a_gateways_key_in_the_environment_does_not_disturb_an_encoder(
+    cli, options, bundle, monkeypatch
+):
+    monkeypatch.setenv("ENCODERGUARD_UPSTREAM_KEY", "for the gateway")
+    finished = cli.run("register", bundle, *options)
+    assert finished.status == 0
+    assert "--texts" not in finished.err
+    assert Mark.of_registration(Path("r.json")).identifying_answers.shape == (3, 128)
