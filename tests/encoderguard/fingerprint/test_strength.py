@@ -61,6 +61,7 @@ def test_either_limit_can_set_the_strength(mark, others, limits, binding):
     assert 0.8 * allowed < lost <= allowed
 
 
+@pytest.mark.slow
 def test_texts_hold_their_own_recall_to_the_limit_among_5000_other_images(mark, sample, others):
     """Like real texts, these lie far from every image, so small changes reorder their results."""
     spreads = sample.embeddings.std(axis=0)
