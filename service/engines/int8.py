@@ -19,6 +19,11 @@ from service.engines.engine import Int8Cost, one_by_one, require_agreement
 from service.engines.fast_resize import prepare_quickly
 from service.engines.onnx_export import onnx_model
 from service.engines.quantisation import QUANTISATION_VERSION, quantise
+from service.engines.transformer_quantisation import (
+    TRANSFORMER_QUANTISATION_VERSION,
+    is_transformer,
+    quantise_transformer,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -59,16 +64,21 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Int8Model:
     hashes = sorted(distinct)
     pixels, as_served = np.stack([distinct[image_hash] for image_hash in hashes], axis=1)
     is_held_out = np.arange(len(pixels)) % _HOLD_OUT_EVERY == 0
-    digest = hashlib.sha256(" ".join([QUANTISATION_VERSION, *hashes]).encode()).hexdigest()
 
     def make() -> bytes:
-        exact = onnx_model(encoder, cache)
         if isinstance(encoder, TorchEncoder):
             require_agreement(OnnxNetwork(exact, preprocessing), encoder, "fp32")
         logger.info("Calibrating int8 on %d images.", np.sum(~is_held_out))
-        return quantise(exact, pixels[~is_held_out], preprocessing)
+        return method(exact, pixels[~is_held_out], preprocessing)
 
     with reported_as(EncoderError, f"Cannot run {encoder.name} in int8; use --precision fp32"):
+        exact = onnx_model(encoder, cache)
+        method, version = (
+            (quantise_transformer, TRANSFORMER_QUANTISATION_VERSION)
+            if is_transformer(exact)
+            else (quantise, QUANTISATION_VERSION)
+        )
+        digest = hashlib.sha256(" ".join([version, *hashes]).encode()).hexdigest()
         model = cached(cache, [encoder.identity, digest], make)
         network = OnnxNetwork(model, preprocessing)
         answers = one_by_one(network, as_served[is_held_out])

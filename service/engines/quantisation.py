@@ -1,4 +1,4 @@
-"""Static int8 quantisation of an ONNX model."""
+"""Static int8 quantisation of an ONNX model, with scales that the calibration images fix."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +20,7 @@ QUANTISATION_VERSION = "1"
 """A part of the revision, which must change with anything here that changes an answer."""
 
 # Seven bits: with eight, the sums overflow on CPUs that lack VNNI, and replicas would disagree.
-_WEIGHT_LEVELS = 64
+WEIGHT_LEVELS = 64
 _BATCH_SIZE = 4
 _ERRORS_ONLY = 3  # A severity of ONNX Runtime's log.
 _CONVNET_OPERATORS = ["Conv", "Add", "Relu", "Clip", "MaxPool"]
@@ -73,9 +73,9 @@ def quantise(exact: bytes, images: Pixels, preprocessing: Preprocessing) -> byte
 
 
 def _projections(model: onnx.ModelProto) -> list[str]:
-    """Name the matrix products to quantise in a transformer: those that have weights.
+    """Name the matrix products to quantise in a network of MLPs, such as ConvNeXt.
 
-    Each MLP's second product is left out, since its input has huge outliers.
+    They are those that have weights, but for each MLP's second, whose input has huge outliers.
     """
     shapes = {weight.name: weight.dims for weight in model.graph.initializer}
     products = [node for node in model.graph.node if node.op_type == "MatMul"]
@@ -99,7 +99,7 @@ def _correct_biases(model: onnx.ModelProto, images: Pixels, preprocessing: Prepr
     for node in convolutions:
         weights, bias = (numpy_helper.to_array(stored[name]) for name in node.input[1:])
         kernels = weights.reshape(*weights.shape[:2], -1)
-        steps = np.abs(kernels).max(axis=(1, 2), keepdims=True).clip(1e-30) / _WEIGHT_LEVELS
+        steps = np.abs(kernels).max(axis=(1, 2), keepdims=True).clip(1e-30) / WEIGHT_LEVELS
         errors = (np.round(kernels / steps) * steps - kernels).sum(axis=2)
         groups = means[node.input[0]].reshape(-1, 1, errors.shape[1])
         shift = (errors.reshape(len(groups), -1, errors.shape[1]) * groups).sum(axis=2).ravel()
@@ -112,10 +112,8 @@ def _channel_means(
     model: onnx.ModelProto, tensors: set[str], images: Pixels, preprocessing: Preprocessing
 ) -> dict[str, Floats]:
     """Return the mean of each channel of the named tensors, over the images."""
-    names, probed = sorted(tensors), onnx.ModelProto()
-    probed.CopyFrom(model)
-    probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    network = OnnxNetwork(probed.SerializeToString(), preprocessing)
+    names = sorted(tensors)
+    network = OnnxNetwork(exposing(model, names), preprocessing)
     batches = [
         [
             values.mean(axis=(0, *range(2, values.ndim)))
@@ -125,3 +123,12 @@ def _channel_means(
         if names
     ]
     return {name: np.mean([b[index] for b in batches], axis=0) for index, name in enumerate(names)}
+
+
+def exposing(model: onnx.ModelProto, tensors: list[str]) -> bytes:
+    """Serialise a copy of a model that also has the named tensors as outputs."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
+    serialised: bytes = copy.SerializeToString()
+    return serialised
