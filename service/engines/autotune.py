@@ -4,12 +4,14 @@ import logging
 import math
 import time
 
+import numpy as np
+
 from encoderguard.arrays import Pixels
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.onnx_encoder import OnnxNetwork
 from encoderguard.errors import summarise_error
 from service.engines.engine import Network, require_agreement, trial_images
-from service.engines.winograd import rewrite_convolutions
+from service.engines.winograd import MIN_CHANNELS_TO_TRY, rewrite_convolutions
 
 logger = logging.getLogger(__name__)
 
@@ -23,25 +25,27 @@ _MAX_BATCH_PIXELS = {"cpu": 1 << 20, "cuda": 64 * 224 * 224}
 def fastest_one_thread_network(model: bytes, encoder: Encoder) -> Network:
     """Return a one-thread network for an ONNX model, in Winograd's form if that is faster here.
 
-    Winograd's form trades arithmetic for memory traffic, so only a trial tells whether it gains.
+    Winograd's form trades arithmetic for memory traffic, so only a trial tells which convolutions
+    gain from it.
     """
     preprocessing = encoder.spec.preprocessing
-    plain = OnnxNetwork(model, preprocessing, threads=1)
-    try:
-        if (rewritten := rewrite_convolutions(model)) is None:
-            return plain
-        winograd = OnnxNetwork(rewritten, preprocessing, threads=1)
-        require_agreement(winograd, encoder, "fp32")
-    except Exception as error:
-        logger.info("Winograd's convolutions are not used: %s.", summarise_error(error))
-        return plain
-    images = trial_images(preprocessing.input_size)
-    trials = [(_time_run(plain, images), _time_run(winograd, images)) for _ in range(_TRIALS)]
-    plain_seconds, winograd_seconds = map(min, zip(*trials, strict=True))
-    if winograd_seconds >= plain_seconds:
-        return plain
-    logger.info("Winograd's convolutions are %.2f times as fast.", plain_seconds / winograd_seconds)
-    return winograd
+    fastest = OnnxNetwork(model, preprocessing, threads=1)
+    # Under load a batch has several images, and Winograd's form gains most from those.
+    images = np.concatenate([trial_images(preprocessing.input_size)] * 2)
+    for min_channels in MIN_CHANNELS_TO_TRY:
+        try:
+            if (rewritten := rewrite_convolutions(model, min_channels)) is None:
+                break
+            winograd = OnnxNetwork(rewritten, preprocessing, threads=1)
+            require_agreement(winograd, encoder, "fp32")
+        except Exception as error:
+            logger.info("Winograd's convolutions are not used: %s.", summarise_error(error))
+            break
+        ratios = [_time_run(fastest, images) / _time_run(winograd, images) for _ in range(_TRIALS)]
+        if (gain := np.median(ratios)) > 1:
+            logger.info("Winograd's form from %d channels up gains %.2f times.", min_channels, gain)
+            fastest = winograd
+    return fastest
 
 
 def choose_batch_size(network: Network, side: int, device_type: str) -> int:

@@ -17,6 +17,7 @@ from encoderguard.images.image_set import ImageSet
 from service.engines.cache import cached
 from service.engines.engine import Int8Cost, one_by_one, require_agreement
 from service.engines.fast_resize import prepare_quickly
+from service.engines.int8_stem import rewrite_stem
 from service.engines.onnx_export import onnx_model
 from service.engines.quantisation import QUANTISATION_VERSION, quantise
 from service.engines.transformer_quantisation import (
@@ -80,6 +81,7 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Int8Model:
         )
         digest = hashlib.sha256(" ".join([version, *hashes]).encode()).hexdigest()
         model = cached(cache, [encoder.identity, digest], make)
+        model = rewrite_stem(model, preprocessing.input_size)
         network = OnnxNetwork(model, preprocessing)
         answers = one_by_one(network, as_served[is_held_out])
     require_finite(answers, f"{encoder.name} in int8")

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +24,10 @@ from service.engines.onnx_export import onnx_model
 from service.settings import EngineSettings
 
 logger = logging.getLogger(__name__)
+
+# A JPEG's decoder scales coarsely, so it stops this many times above the encoder's size, and the
+# encoder's own filter does the rest. With no margin, ResNet-18's cosine can fall to 0.97.
+_FAST_JPEG_MARGIN = 1.5
 
 
 def prepare_device(settings: EngineSettings) -> str:
@@ -52,7 +57,8 @@ def start_engine(
     if settings.fast_jpeg:
         preprocessing = encoder.spec.preprocessing
         prepare = partial(prepare_quickly, preprocessing)
-        engine = replace(engine, prepare=prepare, least_jpeg_side=preprocessing.resize)
+        least_side = math.ceil(_FAST_JPEG_MARGIN * preprocessing.resize)
+        engine = replace(engine, prepare=prepare, least_jpeg_side=least_side)
     return replace(engine, batch_size=1) if encoder.depends_on_batch else engine
 
 

@@ -20,7 +20,7 @@ from service.engines.quantisation import WEIGHT_LEVELS, exposing
 TRANSFORMER_QUANTISATION_VERSION = "transformer-1"
 """A part of the revision, which must change with anything here that changes an answer."""
 
-# SmoothQuant's α: at 1 all input channels get the same range, and at 0 all rows of the weights do.
+# SmoothQuant's alpha: at 1 all input channels get one range, and at 0 all rows of weights do.
 _SMOOTHING = 0.6
 # A channel that the calibration hardly stirs may still be large for another image.
 _LEAST_RANGE_OF_MEDIAN = 0.3
@@ -66,15 +66,20 @@ def quantise_transformer(exact: bytes, images: Pixels, preprocessing: Preprocess
     products = [
         node
         for node in graph.node
-        if node.op_type == "MatMul" and node.input[0] not in constants and node.input[1] in constants
+        if node.op_type == "MatMul"
+        and node.input[0] not in constants
+        and node.input[1] in constants
     ]
     weights, channels = _observe(model, products, images, preprocessing)
     projections = {node.output[0] for node in products if weights[node.input[1]].ndim == 2}
-    nodes = []
+    nodes, absorbed = [], set()
     for node in graph.node:
         if node.output[0] in projections:
-            nodes += _in_int8(node, weights[node.input[1]], channels[node.input[0]], graph)
-        else:
+            matrix = weights[node.input[1]]
+            output, bias = _with_bias(node.output[0], matrix.shape[1], graph)
+            nodes += _in_int8(node.input[0], output, matrix, bias, channels[node.input[0]], graph)
+            absorbed.add(output)
+        elif node.output[0] not in absorbed:
             nodes.append(node)
     _keep_needed(nodes, graph)
     if all(opset.domain != _RUNTIME_DOMAIN for opset in model.opset_import):
@@ -116,31 +121,49 @@ def _observe(
     return dict(zip(weights, network.session.run(weights, feed), strict=True)), channels
 
 
+def _with_bias(product: str, width: int, graph: onnx.GraphProto) -> tuple[str, Floats]:
+    """Return the name of a product's sum with its bias, and that bias.
+
+    If the product is used in any other way, return its own name and zeros.
+    """
+    readers = [node for node in graph.node if product in node.input]
+    if [node.op_type for node in readers] == ["Add"]:
+        for weight in graph.initializer:
+            if weight.name in readers[0].input and weight.dims == [width]:
+                return readers[0].output[0], numpy_helper.to_array(weight)
+    return product, np.zeros(width, np.float32)
+
+
 def _in_int8(
-    product: onnx.NodeProto, weights: Floats, channels: _Channels, graph: onnx.GraphProto
+    source: str,
+    output: str,
+    weights: Floats,
+    bias: Floats,
+    channels: _Channels,
+    graph: onnx.GraphProto,
 ) -> list[onnx.NodeProto]:
-    """Return the nodes that replace one projection, and add their constants to the graph."""
+    """Return nodes for `output` = `source` @ `weights` + `bias`, and store their constants."""
     ranges = channels.ranges.clip(max(_LEAST_RANGE_OF_MEDIAN * np.median(channels.ranges), _TINY))
     factors = np.abs(weights).max(axis=1).clip(_TINY) ** (1 - _SMOOTHING) / ranges**_SMOOTHING
     smoothed = weights / factors[:, None]
     steps = np.abs(smoothed).max(axis=0).clip(1e-30) / WEIGHT_LEVELS
     levels = np.round(smoothed / steps)
-    # The bias cancels the shift that rounding the weights gives the output, on average.
-    bias = (channels.means * factors) @ (smoothed - levels * steps)
+    # This cancels the shift that rounding the weights gives the output, on average.
+    bias = bias + (channels.means * factors) @ (smoothed - levels * steps)
 
     def constant(role: str, values: Floats, kind: type = np.float32) -> str:
-        name = f"{product.output[0]}.{role}"
+        name = f"{output}.{role}"
         graph.initializer.append(numpy_helper.from_array(values.astype(kind), name))
         return name
 
-    evened = f"{product.output[0]}.input"
+    evened = f"{output}.input"
     operands = [constant("levels", levels, np.int8), constant("steps", steps)]
     return [
-        helper.make_node("Mul", [product.input[0], constant("factors", factors)], [evened]),
+        helper.make_node("Mul", [source, constant("factors", factors)], [evened]),
         helper.make_node(
             "DynamicQuantizeMatMul",
             [evened, *operands, "", constant("bias", bias)],
-            product.output,
+            [output],
             domain=_RUNTIME_DOMAIN,
         ),
     ]

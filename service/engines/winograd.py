@@ -33,8 +33,9 @@ _A_T = np.array(
     [[1.0, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 )
 
-# Below these sizes, moving the data costs more than the multiplications that are saved.
-_MIN_CHANNELS = 64
+# Below these sizes, moving the data costs more than the multiplications that are saved. The faster
+# a CPU multiplies, the more channels it takes to gain.
+MIN_CHANNELS_TO_TRY = (64, 128, 256)
 _MIN_SIDE = 7
 _MIN_CHANNELS_TO_PACK = 256
 _MIN_OPSET = 18
@@ -78,13 +79,14 @@ class _Shape:
         return patches.transpose(2, 3, 0, 1).reshape(36, -1)
 
 
-def rewrite_convolutions(model: bytes) -> bytes | None:
+def rewrite_convolutions(model: bytes, min_channels: int = MIN_CHANNELS_TO_TRY[0]) -> bytes | None:
     """Return a serialised model in Winograd's form, or None if no convolution of it would gain.
 
-    A model whose opset is too old for the rewrite also gives None.
+    Convolutions of fewer than `min_channels` stay as they are. A model whose opset is too old for
+    the rewrite gives None.
     """
     parsed = onnx.shape_inference.infer_shapes(model)
-    rewriter = _Rewriter(parsed.graph)
+    rewriter = _Rewriter(parsed.graph, min_channels)
     opset = max(found.version for found in parsed.opset_import if not found.domain)
     if opset < _MIN_OPSET or not any(map(rewriter.would_gain, parsed.graph.node)):
         return None
@@ -96,8 +98,8 @@ def rewrite_convolutions(model: bytes) -> bytes | None:
 class _Rewriter:
     """Rewrites one graph in place, and tracks which of its tensors exist in tiled form."""
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
+    def __init__(self, graph: onnx.GraphProto, min_channels: int) -> None:
+        self._graph, self._min_channels = graph, min_channels
         self._nodes: list[onnx.NodeProto] = []
         self._constants = {weight.name for weight in graph.initializer}
         self._shapes: dict[str, _Shape] = {}
@@ -120,7 +122,7 @@ class _Rewriter:
             and before is not None
             and after is not None
             and before.side == after.side >= _MIN_SIDE  # With that padding, the kernel is 3×3.
-            and min(before.channels, after.channels) >= _MIN_CHANNELS
+            and min(before.channels, after.channels) >= self._min_channels
         )
 
     def rewrite(self) -> None:
