@@ -4,12 +4,16 @@ import asyncio
 import base64
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
 import aiohttp
+import httpx
+import numpy as np
 
+from encoderguard.api.remote_formats import image_request, parse_answer
+from encoderguard.arrays import Floats
 from encoderguard.images.image_set import ImageSet
 
 CLIENTS = 16
@@ -29,12 +33,30 @@ class Timing:
 
     requests_per_second: float
     latencies_ms: list[float]
+    requests: int
+    """How many requests were answered, with each client's first, which is not timed."""
 
 
 def photo_requests(photos: ImageSet) -> list[bytes]:
     """Make a JSON body for `/v1/embeddings` from each photo's file."""
-    texts = (base64.b64encode(photos.encoded(index)).decode() for index in range(len(photos)))
-    return [json.dumps({"input": text}).encode() for text in texts]
+    return file_requests(map(photos.encoded, range(len(photos))))
+
+
+def file_requests(files: Iterable[bytes]) -> list[bytes]:
+    """Make a JSON body for `/v1/embeddings` from each image file."""
+    return [json.dumps({"input": base64.b64encode(file).decode()}).encode() for file in files]
+
+
+def infinity_requests(photos: ImageSet) -> list[bytes]:
+    """Make a JSON body that both Infinity and EncoderGuard take from each photo's file."""
+    return [image_request("infinity", [photos.encoded(i)], None) for i in range(len(photos))]
+
+
+def answers_to(target: Target, bodies: Sequence[bytes]) -> Floats:
+    """Send N bodies of one image each in order, and return the N×d embeddings."""
+    with httpx.Client(headers=target.headers, trust_env=False, timeout=60) as http:
+        responses = [http.post(target.url, content=body).raise_for_status() for body in bodies]
+    return np.concatenate([parse_answer("encoderguard", each.content, 1) for each in responses])
 
 
 def measure(target: Target, bodies: Iterator[bytes], *, clients: int, seconds: float) -> Timing:
@@ -48,7 +70,8 @@ def measure(target: Target, bodies: Iterator[bytes], *, clients: int, seconds: f
 
     times = asyncio.run(_send_all(target, [own_bodies() for _ in range(clients)]))
     rate = sum((len(own) - 1) / (own[-1] - own[0]) for own in times)
-    return Timing(rate, [1000 * (end - start) for own in times for start, end in pairwise(own)])
+    waits = [1000 * (end - start) for own in times for start, end in pairwise(own)]
+    return Timing(rate, waits, sum(map(len, times)))
 
 
 def send(target: Target, bodies: Sequence[bytes], *, clients: int) -> None:

@@ -1,8 +1,6 @@
 """What marking and the defences cost the service, with the same model and photos."""
 
 import argparse
-import json
-import secrets
 import tempfile
 import timeit
 from functools import partial
@@ -15,16 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import servers
 from benchmarks.load import photo_requests
-from benchmarks.rounds import mean_ratio, run_in_turns
+from benchmarks.marks import encoder_mark, registration_options
+from benchmarks.rounds import Turns, mean_ratio, run_in_turns
 from encoderguard import Encoder, ImageSet, load_encoder, load_images
 from encoderguard.defences.coverage.grid import CoverageGrid
 from encoderguard.defences.emma.adapter import ADAPTER_FILE, Adapter
 from encoderguard.defences.emma.adapter_network import AdapterNetwork
 from encoderguard.embeddings import unit_rows
-from encoderguard.fingerprint.draft import FingerprintDraft
-from encoderguard.fingerprint.mark import Mark
-from encoderguard.fingerprint.settings import QualityLimits
-from encoderguard.progress import silent
 from service.ledger import open_ledger
 from service.stages.adapter import AdapterStage
 from service.stages.defences.catalogue import build_defences
@@ -33,13 +28,7 @@ from service.stages.fingerprint import FingerprintStage
 from service.stages.stage import Batch, Stage
 
 MODEL = "hf:timm/resnet18.a1_in1k"
-_FITTED_ON = "sample[:640]"  # The fewest images that give a basis of full size.
-
-
-def mark_for(encoder: Encoder) -> Mark:
-    """Fit a mark of full size to an encoder, with a random key."""
-    draft = FingerprintDraft.fit(encoder, load_images(_FITTED_ON), QualityLimits(), 0, silent)
-    return draft.mark(secrets.token_hex(32), encoder.identity)[0]
+_FITTED_ON = "sample[:640]"
 
 
 def fitted_defences(encoder: Encoder, folder: Path) -> tuple[Adapter, list[str]]:
@@ -78,19 +67,17 @@ def main() -> None:
     chosen = parser.parse_args()
     photos, encoder = load_images(chosen.photos), load_encoder(MODEL)
     bodies = photo_requests(photos)
-    mark = mark_for(encoder)
-    with tempfile.TemporaryDirectory() as scratch:
+    mark = encoder_mark(encoder)
+    with tempfile.TemporaryDirectory() as scratch, registration_options(mark) as marked:
         folder, plain = Path(scratch), partial(servers.encoderguard, MODEL)
-        path = folder / "registration.json"
-        path.write_text(json.dumps({"id": "registration", "mark": mark.model_dump(mode="json")}))
         adapter, defences = fitted_defences(encoder, folder)
         stack = ["--emma", scratch, *(f"--defence={each}" for each in defences)]
         starts = {
             "plain": plain,
-            "marked": partial(plain, "--registration", path),
+            "marked": partial(plain, *marked),
             "every defence at once": partial(plain, *stack),
         }
-        timings = run_in_turns(starts, bodies, chosen.seconds, chosen.rounds)
+        timings = run_in_turns(starts, bodies, Turns(chosen.seconds, chosen.rounds))
         rates = timings.pop("plain").rates
         print(f"Plain: {np.median(rates):.1f} images/s")
         for name, each in timings.items():

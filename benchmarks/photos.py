@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import cycle
 
-import httpx
 import joblib
 import numpy as np
 
 from benchmarks import servers
-from benchmarks.load import CLIENTS, measure, photo_requests
-from benchmarks.rounds import Start, Timings, run_in_turns
+from benchmarks.load import CLIENTS, answers_to, measure, photo_requests
+from benchmarks.marks import encoder_mark, registration_options
+from benchmarks.rounds import Start, Timings, Turns, run_in_turns
+from encoderguard import load_encoder
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import row_cosines
 from encoderguard.images.loader import load_images
@@ -22,18 +23,20 @@ _LITSERVE_BATCHES = (1, 4, 8, 16)
 _TUNING_ROUNDS = 3
 
 
+def litserve_in(model: str, workers: int, batch: int) -> tuple[str, Start]:
+    """Name one setting of LitServe, and return the function that starts it."""
+    threads = joblib.cpu_count() // workers
+    options = ("--workers", workers, "--threads", threads, "--batch", batch)
+    name = f"LitServe, {workers}×{threads} threads, batch {batch}"
+    return name, partial(servers.litserve, model, *options)
+
+
 def tune_litserve(model: str, bodies: Sequence[bytes], seconds: float) -> dict[str, Start]:
     """Find LitServe's best settings for throughput and for one client, and add an ONNX variant."""
     cores = joblib.cpu_count()
     candidates: dict[str, Start] = {}
     for workers in sorted({1, min(2, cores), min(8, cores)}):  # In groups, to fit in memory.
-        layout = ("--workers", workers, "--threads", cores // workers)
-        group: dict[str, Start] = {
-            f"LitServe, {workers}×{cores // workers} threads, batch {batch}": partial(
-                servers.litserve, model, *layout, "--batch", batch
-            )
-            for batch in _LITSERVE_BATCHES
-        }
+        group = dict(litserve_in(model, workers, batch) for batch in _LITSERVE_BATCHES)
         candidates |= best_settings(group, bodies, seconds)
     best = best_settings(candidates, bodies, seconds)
     fastest = next(iter(best))
@@ -44,7 +47,7 @@ def best_settings(
     starts: Mapping[str, Start], bodies: Sequence[bytes], seconds: float
 ) -> dict[str, Start]:
     """Keep the server with the highest throughput, and the one with the shortest lone wait."""
-    results = run_in_turns(starts, bodies, seconds, _TUNING_ROUNDS)
+    results = run_in_turns(starts, bodies, Turns(seconds, _TUNING_ROUNDS))
     rates = {name: np.median(timings.rates) for name, timings in results.items()}
     waits = {name: np.median(timings.lone_p50s) for name, timings in results.items()}
     for name in starts:
@@ -58,9 +61,8 @@ def memory_and_answers(start: Start, bodies: Sequence[bytes]) -> tuple[float, Fl
     with start() as server, server.watching_memory():
         target = server.target()
         measure(target, cycle(bodies), clients=CLIENTS, seconds=10)
-        with httpx.Client(headers=target.headers, trust_env=False) as http:
-            answers = [http.post(target.url, content=b).json() for b in bodies[len(bodies) // 2 :]]
-    return server.peak_mib, np.array([answer["data"][0]["embedding"] for answer in answers])
+        answers = answers_to(target, bodies[len(bodies) // 2 :])
+    return server.peak_mib, answers
 
 
 def report(results: dict[str, Timings], apart: dict[str, tuple[float, Floats]]) -> None:
@@ -99,15 +101,27 @@ def main() -> None:
     )
     parser.add_argument("--seconds", type=float, default=5, help="The length of one turn.")
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument(
+        "--litserve",
+        type=int,
+        nargs=2,
+        metavar=("WORKERS", "BATCH"),
+        help="LitServe's best setting, if an earlier run has found it.",
+    )
     chosen = parser.parse_args()
     photos = load_images(chosen.photos)
     bodies = photo_requests(photos)
-    ours = partial(servers.encoderguard, f"hf:{chosen.model}")
+    name = f"hf:{chosen.model}"
     int8 = ("--precision", "int8", "--calibration", f"{chosen.photos}[:{len(photos) // 2}]")
-    starts = tune_litserve(chosen.model, bodies, chosen.seconds)
-    starts |= {"EncoderGuard": ours, "EncoderGuard, int8": partial(ours, *int8)}
-    results = run_in_turns(starts, bodies, chosen.seconds, chosen.rounds)
-    report(results, {name: memory_and_answers(start, bodies) for name, start in starts.items()})
+    if chosen.litserve:
+        starts = dict([litserve_in(chosen.model, *chosen.litserve)])
+    else:
+        starts = tune_litserve(chosen.model, bodies, chosen.seconds)
+    with registration_options(encoder_mark(load_encoder(name, device="cpu"))) as marked:
+        ours = partial(servers.encoderguard, name, *marked)
+        starts |= {"EncoderGuard": ours, "EncoderGuard, int8": partial(ours, *int8)}
+        results = run_in_turns(starts, bodies, Turns(chosen.seconds, chosen.rounds))
+        report(results, {each: memory_and_answers(starts[each], bodies) for each in starts})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The servers under test, each as the processes that its users would run."""
 
+import argparse
 import os
 import secrets
 import socket
@@ -9,11 +10,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import joblib
 import psutil
 
 from benchmarks.load import Target
@@ -29,6 +31,13 @@ class Server:
     headers: dict[str, str]
     process: psutil.Process
     peak_mib: float = 0
+    upstream: "Server | None" = None
+    """The server behind a gateway, which is paused and resumed with it."""
+
+    @property
+    def key(self) -> str | None:
+        """The bearer key in the headers, if there is one."""
+        return self.headers.get("Authorization", "").removeprefix("Bearer ") or None
 
     def target(self, route: str = "/v1/embeddings") -> Target:
         """Return the address and headers for a JSON request to one route."""
@@ -38,22 +47,29 @@ class Server:
         """Return the memory of all the server's processes, counting a shared page once."""
         return float(sum(member.memory_full_info().pss for member in self.processes())) / 2**20
 
+    def cpu_seconds(self) -> float:
+        """Return the user and system time that the server's own processes have taken so far."""
+        return float(sum(sum(member.cpu_times()[:2]) for member in self.processes()))
+
     def processes(self) -> list[psutil.Process]:
         """List the server's process and all of its descendants."""
         return [*self.process.children(recursive=True), self.process]
 
     def pause(self) -> None:
         """Suspend the server. An idle LitServe polls, which would slow the one being measured."""
-        for member in self.processes():
+        for member in self._with_upstream():
             member.suspend()
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
         """Let the server run within the context, and pause it afterwards."""
-        for member in self.processes():
+        for member in self._with_upstream():
             member.resume()
         yield
         self.pause()
+
+    def _with_upstream(self) -> list[psutil.Process]:
+        return self.processes() + (self.upstream.processes() if self.upstream else [])
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
@@ -73,8 +89,32 @@ class Server:
             watcher.join()
 
 
+def checkout_path(text: str) -> Path:
+    """Read an argument that names a checkout of EncoderGuard."""
+    if not Path(text, "service").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout of EncoderGuard.")
+    return Path(text)
+
+
+def encoderguard(
+    encoder: str, *options: object, checkout: Path | None = None
+) -> AbstractContextManager[Server]:
+    """Run `serve` on an encoder."""
+    return _serve(["--encoder", encoder, *options], checkout)
+
+
 @contextmanager
-def encoderguard(encoder: str, *options: object, checkout: Path | None = None) -> Iterator[Server]:
+def gateway(upstream: Server, *options: object) -> Iterator[Server]:
+    """Run `serve` in front of a running server that has Infinity's format."""
+    address = ["--upstream", upstream.target().url, "--upstream-format", "infinity"]
+    key = ["--upstream-key", upstream.key] if upstream.key else []
+    with _serve([*address, *key, *options], None) as server:
+        server.upstream = upstream
+        yield server
+
+
+@contextmanager
+def _serve(options: Sequence[object], checkout: Path | None) -> Iterator[Server]:
     """Run `serve` with a key, a budget, the SQLite ledger and the request log.
 
     The code is that of `checkout`, or else the installed one.
@@ -94,7 +134,7 @@ def encoderguard(encoder: str, *options: object, checkout: Path | None = None) -
             state,
         ]
         key = subprocess.check_output([sys.executable, *create], env=_environment(variables))
-        command = [*program, "serve", "--encoder", encoder, "--state", state]
+        command = [sys.executable, *program, "serve", "--state", state]
         headers = {"Authorization": f"Bearer {key.decode().strip()}"}
         with _running([*command, *options], "/readyz", headers, variables) as server:
             yield server
@@ -104,9 +144,27 @@ def encoderguard(encoder: str, *options: object, checkout: Path | None = None) -
 def litserve(model: str, *options: object) -> Iterator[Server]:
     """Run LitServe on a timm model, with a key."""
     key = secrets.token_hex(24)
-    command = ["-m", "benchmarks.litserve_peer", model, *options]
+    command = [sys.executable, "-m", "benchmarks.litserve_peer", model, *options]
     with _running(command, "/health", {"X-API-Key": key}, {"LIT_SERVER_API_KEY": key}) as server:
         yield server
+
+
+def infinity(program: Path, model: str, *options: str) -> AbstractContextManager[Server]:
+    """Run Infinity on the CPU with a key, by the `infinity_emb` of an environment of its own."""
+    key = secrets.token_hex(24)
+    command = [program, "v2", "--model-id", model, "--engine", "torch", "--device", "cpu"]
+    command += ["--no-bettertransformer", "--no-model-warmup", "--log-level", "warning"]
+    command += ["--host", "127.0.0.1", "--url-prefix", "/v1", "--api-key", key, *options]
+    variables = {"DO_NOT_TRACK": "1", "PYTHONPATH": ""}
+    if "--device-id" in options:  # Its replicas share the cores, and each would use them all.
+        replicas = len(options[options.index("--device-id") + 1].split(","))
+        variables["OMP_NUM_THREADS"] = str(max(1, joblib.cpu_count() // replicas))
+    return _running(command, "/health", {"Authorization": f"Bearer {key}"}, variables)
+
+
+def instant_upstream() -> AbstractContextManager[Server]:
+    """Run a server in Infinity's format that answers at once."""
+    return _running([sys.executable, "-m", "benchmarks.instant_upstream"], "/health", {}, {})
 
 
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
@@ -124,7 +182,7 @@ def _running(
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, *map(str, arguments), "--port", str(port)]
+    command = [*map(str, arguments), "--port", str(port)]
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=_environment(variables))
         server = Server(f"http://127.0.0.1:{port}", headers, psutil.Process(process.pid))

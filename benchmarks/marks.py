@@ -1,0 +1,78 @@
+"""Registrations for the servers under test, made at once and without an arbitrator.
+
+Marking's cost depends on a mark's size alone. So each mark is of full size, but is fitted to random
+embeddings, and is too faint to change the cosines that the benchmarks report.
+"""
+
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.servers import Server
+from benchmarks.tiny import noise_images
+from encoderguard import Encoder, ImageSet
+from encoderguard.arrays import Floats, Pixels
+from encoderguard.embeddings import has_unit_length, unit_rows
+from encoderguard.encoders.identifying_answers import identifying_images
+from encoderguard.fingerprint.draft import FingerprintDraft
+from encoderguard.fingerprint.mark import Mark
+from encoderguard.fingerprint.settings import DEFAULT_SLOTS, QualityLimits
+from encoderguard.progress import Progress, silent
+from encoderguard.storage.temporary import temporary_folder
+from workbench.operations.upstream_api import UpstreamApi
+
+_IMAGES = 640  # The fewest that give a basis of full size.
+_STRENGTH = 1e-6
+
+
+class _RandomModel:
+    """A model whose answers are random, with the dimension and kind of length of some real ones."""
+
+    def __init__(self, like: Floats) -> None:
+        self._like = like
+
+    def embed(self, images: ImageSet | Pixels, progress: Progress = silent) -> Floats:
+        shape = len(images), self._like.shape[1]
+        rows = np.random.default_rng(0).standard_normal(shape, np.float32)
+        return unit_rows(rows) if has_unit_length(self._like) else rows
+
+
+def encoder_mark(encoder: Encoder) -> Mark:
+    """Make a mark for an encoder, in the first version of the format, which every release reads."""
+    mark = _mark_like(encoder.embed(identifying_images()), encoder.identity)
+    preprocessing = encoder.spec.preprocessing.by_pillow()
+    basis = mark.basis.model_copy(update={"preprocessing": preprocessing})
+    return mark.model_copy(update={"basis": basis})
+
+
+def upstream_mark(upstream: Server) -> Mark:
+    """Make a mark for a running server in Infinity's format, as `register URL` would."""
+    with UpstreamApi(upstream.target().url, "infinity", None, upstream.key) as api:
+        answers = api.embed(identifying_images())
+    of_api = {"format_version": 2, "identifying_answers": answers, "from_api": True}
+    return _mark_like(answers, secrets.token_hex(32)).model_copy(update=of_api)
+
+
+@contextmanager
+def registration_options(mark: Mark) -> Iterator[list[object]]:
+    """Yield the options that make `serve` add a mark."""
+    with temporary_folder() as folder:
+        path = Path(folder, "registration.json")
+        path.write_text(json.dumps({"id": "registration", "mark": mark.model_dump(mode="json")}))
+        yield ["--registration", path]
+
+
+def _mark_like(answers: Floats, identity: str) -> Mark:
+    images = ImageSet.from_array(noise_images(_IMAGES))
+    draft = FingerprintDraft.fit(_RandomModel(answers), images, QualityLimits(), 0, silent)
+    return Mark(
+        encoder_identity=identity,
+        slots=DEFAULT_SLOTS,
+        key=secrets.token_hex(32),
+        strength=_STRENGTH,
+        basis=draft.basis,
+    )
