@@ -51,7 +51,7 @@ def decode_image(content: bytes, name: str, *, least_side: int | None = None) ->
     """
     with reported_as(DataError, f"{name} is a corrupt image"):
         image = _open(content, name)
-        if least_side:
+        if least_side and isinstance(image, JpegImageFile):  # A HEIC's draft is its thumbnail.
             image.draft(None, (least_side, least_side))
         _load(image, name)  # It turns a TIFF upright and drops its tag, so it comes first.
         quarter_turns, mirrored = _ORIENTATIONS.get(_orientation(image), (0, False))

@@ -179,6 +179,7 @@ def _keep_needed(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> None:
         if isinstance(part, onnx.NodeProto)
         for name in part.input
     }
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in read:
-            del graph.initializer[index]
+    for tensors in (graph.initializer, graph.input):  # Some exporters list weights as inputs too.
+        for index in reversed(range(len(tensors))):
+            if tensors[index].name not in read:
+                del tensors[index]

@@ -1,4 +1,4 @@
-"""The two rewrites of an ONNX graph, on small graphs."""
+"""The rewrites of an ONNX graph, on small graphs."""
 
 import numpy as np
 import onnx
@@ -10,6 +10,7 @@ from encoderguard.images.preprocessing import Preprocessing
 from service.engines import quantisation
 from service.engines.engine import relative_distance
 from service.engines.fast_resize import prepare_quickly
+from service.engines.int8_stem import rewrite_stem
 from service.engines.winograd import rewrite_convolutions
 from tests.harness.samples import photos, random_images
 
@@ -62,6 +63,28 @@ def test_winograd_leaves_a_narrow_network_alone():
     graph = Graph()
     graph.conv(graph.conv("x", 3, 16), 16, 16)
     assert rewrite_convolutions(graph.model(8)) is None
+
+
+def test_winograd_rewrites_only_the_convolutions_that_are_wide_enough():
+    graph = Graph()
+    graph.add("Flatten", graph.conv(graph.conv(graph.conv("x", 3, 64), 64, 128), 128, 128))
+    rewritten = onnx.load_from_string(rewrite_convolutions(graph.model(8), 128))
+    assert [node.op_type for node in rewritten.graph.node].count("Conv") == 2
+
+
+@pytest.mark.parametrize(
+    ("side", "kernel", "stride", "is_rewritten"),
+    [(32, 7, 2, True), (30, 7, 2, True), (31, 7, 2, False), (32, 7, 1, False), (32, 3, 2, False)],
+)
+def test_a_rewritten_int8_stem_gives_exactly_the_same_answers(side, kernel, stride, is_rewritten):
+    graph = Graph()
+    stem = graph.conv("x", 3, 16, kernel, strides=[stride] * 2)
+    graph.add("Flatten", graph.conv(graph.add("Relu", stem), 16, 16))
+    images = random_images(6, side, side)
+    model = quantisation.quantise(graph.model(side), images[:4], Preprocessing.square(side))
+    rewritten = rewrite_stem(model, side)
+    assert (rewritten != model) == is_rewritten
+    np.testing.assert_array_equal(run(rewritten, images), run(model, images))
 
 
 @pytest.mark.parametrize("groups", [1, 4])

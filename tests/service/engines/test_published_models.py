@@ -6,8 +6,10 @@ import timm
 import torch
 import transformers
 
-from encoderguard import load_encoder
+from encoderguard import ImageSet, load_encoder
 from encoderguard.embeddings import row_cosines
+from encoderguard.errors import EncoderError
+from service.engines.engine import one_by_one
 from service.engines.selection import start_engine
 from service.ledger import open_ledger
 from service.settings import EngineSettings
@@ -44,3 +46,16 @@ def test_a_published_model_matches_its_library_through_onnx_runtime(name, tmp_pa
         answer = running.customer("acme").post("/v1/embeddings", json=request).json()
     rows = np.array([item["embedding"] for item in answer["data"]])
     assert row_cosines(rows, expected).min() >= 0.9999
+
+
+@pytest.mark.slow
+def test_siglip_in_int8_is_close_and_the_same_in_any_batch(tmp_path):
+    try:
+        encoder = load_encoder("hf:google/siglip-base-patch16-224", device="cpu")
+    except EncoderError as error:
+        unavailable(f"Hugging Face cannot be reached: {error}")
+    pictures = np.stack(photos([(224, 224)] * 16))
+    engine = start_engine(encoder, EngineSettings(tmp_path), ImageSet.from_array(pictures[:12]))
+    rows = engine.network(pictures[12:])
+    assert row_cosines(rows, encoder.embed(pictures[12:])).mean() >= 0.99
+    np.testing.assert_array_equal(one_by_one(engine.all_core_network, pictures[12:]), rows)

@@ -82,6 +82,11 @@ def test_int8_reports_what_it_costs_and_depends_on_its_calibration(encoder, sett
     assert reordered.calibration == engine.calibration != other.calibration
 
 
+def test_a_convolutional_encoder_keeps_the_releases_calibration_in_its_revision(encoder, settings):
+    engine = start_engine(encoder, settings, load_images("sample[:32]"))
+    assert engine.calibration == "46c2c74374e8a0390f54285feb8a361660db2e829e82db58a80c5e128af700c8"
+
+
 @pytest.mark.parametrize("calibration", [None, load_images("sample[:16]")])
 @pytest.mark.parametrize(("write", "size"), [(batch_dependent_bundle, 1), (linear_onnx_bundle, 8)])
 def test_only_a_bundle_that_depends_on_its_batch_is_served_one_image_at_a_time(
