@@ -1,6 +1,5 @@
 """Assembling one model's stages, engines and description."""
 
-import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any
 from encoderguard.api.routes import Route
 from encoderguard.api.schemas import Limits, ModelCard
 from encoderguard.classifiers.classifier import Classifier
+from encoderguard.defences.emma.adapter import warn_of_spoilt_text_search
 from encoderguard.embeddings import has_unit_length
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.trials import trial_images
@@ -34,8 +34,6 @@ from service.stages.defences.context import DefenceContext
 from service.stages.defences.coverage import CoverageWarning
 from service.stages.fingerprint import FingerprintStage
 from service.stages.stage import Stage, UnlessExempt
-
-logger = logging.getLogger(__name__)
 
 _UPSTREAM_INPUT_SIZE = 224  # No format tells an upstream's, so its card has the commonest.
 # What the defences see of an upstream's images, where no fingerprint decides that.
@@ -110,10 +108,7 @@ def assemble_model(
     if own_engine:
         image_pipelines["classify"] = pipeline(own_engine, stages)
     if engines.texts and offer.adapter:
-        logger.warning(
-            f"The adapter of {offer.name!r} changes its images' embeddings and not its texts', "
-            "so search by text will suffer for all but exempt accounts."
-        )
+        warn_of_spoilt_text_search(f"The model {offer.name!r}")
     for stage in early_stages + defences:
         if isinstance(stage, FingerprintStage | CoverageWarning):
             stage.add_gauges(shared.metrics)

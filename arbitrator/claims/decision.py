@@ -36,6 +36,8 @@ def reach_verdict(
     decision, log10_p = decide(findings.tests.values(), registration.level)
     log10_p_all_tries = bonferroni(log10_p, counts.tries)
     format_version = max(2, registration.format_version)
+    if findings.remote and findings.remote.format == "cohere":
+        format_version = max(6, format_version)
     fields = dict(findings) | {"format_version": format_version}
     if restores := [each.disclosed for each in records.restores()]:
         oldest_first = sorted(restores, key=lambda each: each.restored_at)

@@ -159,7 +159,7 @@ class Verdict(Findings, _DecisionFields):
     format_version: int = 2
     """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 5 after a restore.
 
-    It is 6 if only answers were committed.
+    It is 6 if only answers were committed, or if the suspect is an API in Cohere's format.
     """
     party: str | None = optional_field()
     claim: Id

@@ -74,6 +74,12 @@ def test_a_copy_that_starts_from_two_towers_has_no_text_tower(cli, saved, bundle
     assert copy.text_tower is None
 
 
+def test_an_audit_of_emma_warns_that_it_spoils_search_by_text(cli, saved):
+    data = ["--queries", "sample[:100]", "--train", "sample[100:400]", "--test", "sample[-100:]"]
+    finished = cli.run("audit", saved, *data, "--budgets", 500, "--out", "audit")
+    assert "will spoil search by text" in finished.err
+
+
 @pytest.mark.slow
 def test_emma_warns_that_it_spoils_search_by_text(cli, saved):
     finished = cli.run(

@@ -8,6 +8,7 @@ from attacker_client.attacks import copies
 from attacker_client.attacks.catalogue import find_attack
 from encoderguard import load_encoder, load_images
 from encoderguard.classifiers.head import find_head
+from encoderguard.defences.emma.adapter import warn_of_spoilt_text_search
 from encoderguard.defences.owner_sample import require_enough_images
 from encoderguard.errors import DataError, EncoderGuardError
 from encoderguard.evaluation import check_labels
@@ -57,6 +58,8 @@ class AuditInputs:
             check_labels(self.train, self.test)
             for defence in self.plan.defences:
                 self.part_identities |= check_encoder_defence(defence, self.encoder)
+            if self.encoder.text_tower and any(d.startswith("emma") for d in self.plan.defences):
+                warn_of_spoilt_text_search(self.encoder.name)
 
     def _check_attacks(self) -> None:
         routes = {name: find_attack(name).route for name in self.plan.attacks}

@@ -1,12 +1,11 @@
 """Fitting a defence to an owner's model and images, and saving it for `serve`."""
 
-import logging
 from pathlib import Path
 
 from encoderguard.classifiers.classifier import load_classifier
 from encoderguard.classifiers.head import find_head
 from encoderguard.defences.coverage.calibration import Calibration, calibrate_grid
-from encoderguard.defences.emma.adapter import ADAPTER_FILE
+from encoderguard.defences.emma.adapter import ADAPTER_FILE, warn_of_spoilt_text_search
 from encoderguard.defences.emma.adapter_search import AdapterResult, find_adapter
 from encoderguard.defences.emma.settings import DEFAULT_TIES, AdapterSettings
 from encoderguard.defences.emma.transition import TRANSITION_FILE
@@ -17,8 +16,6 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.images.loader import load_images
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file
-
-logger = logging.getLogger(__name__)
 
 
 class FittedAdapter(AdapterResult):
@@ -65,10 +62,7 @@ def fit_emma(
         load_encoder(model, device=run.device),
     )
     if encoder.text_tower:
-        logger.warning(
-            f"{encoder.name} also embeds text, and an adapter changes the image side alone. It "
-            "will spoil search by text, so use it only if customers compare images with images."
-        )
+        warn_of_spoilt_text_search(encoder.name)
     sample = OwnerSample.of(encoder, images, seed, progress)
     result = find_adapter(sample, settings, effort, seed, encoder.device, progress)
     result.adapter.write(out / ADAPTER_FILE, mode=0o600)

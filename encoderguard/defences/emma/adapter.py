@@ -1,5 +1,6 @@
 """An encoder's trained adapter, as it is stored, served and committed in a registration."""
 
+import logging
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,8 @@ from encoderguard.embeddings import require_informative, unit_rows
 from encoderguard.errors import EncoderError, require_same_identity
 from encoderguard.storage.record_arrays import Array, require_shapes
 from encoderguard.storage.records import Record, canonical_hash
+
+logger = logging.getLogger(__name__)
 
 ADAPTER_FILE = "adapter.json"
 
@@ -101,3 +104,11 @@ def usable_adapted_embeddings(adapter: Adapter | None, embeddings: Floats) -> Fl
     except EncoderError:
         return None
     return adapted
+
+
+def warn_of_spoilt_text_search(name: str) -> None:
+    """Warn that an adapter is about to be used on the model `name`, which also embeds text."""
+    logger.warning(
+        f"{name} also embeds text, and an adapter changes the image side alone. It will spoil "
+        "search by text, so use it only if customers compare images with images."
+    )

@@ -6,6 +6,7 @@ import numpy as np
 import openai
 import pytest
 
+from tests.harness.adapters import adapter_for
 from tests.harness.marks import mark_for, sample_of
 from tests.harness.samples import encode, random_images
 from tests.harness.service import as_base64, embeddings_of, error_of, used
@@ -111,3 +112,8 @@ def test_images_are_marked_and_defended_and_texts_are_not(serving, two_towers):
     text, image = embeddings_of(ask(http, ["a cat", as_base64(IMAGES[0])]))
     np.testing.assert_allclose(text, two_towers.embed_texts(["a cat"])[0], atol=1e-4)
     assert np.linalg.norm(image - two_towers.embed(IMAGES[:1])[0]) > 0.03 * np.linalg.norm(image)
+
+
+def test_an_adapter_on_two_towers_gets_a_warning(serving, two_towers, caplog):
+    serving(encoder=two_towers, adapter=adapter_for(two_towers))
+    assert "will spoil search by text" in caplog.text
