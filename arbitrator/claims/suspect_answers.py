@@ -18,6 +18,7 @@ from arbitrator.suspects.remote.answer_store import AnswerStore, UnusableAnswers
 from arbitrator.suspects.remote.client import RemoteApi
 from arbitrator.suspects.remote.hosts import allowed_endpoint
 from arbitrator.verdicts.verdict import RemoteAnswers
+from encoderguard.api.remote_formats import IMAGES_PER_REQUEST, TOO_MANY_IMAGES_STATUSES
 from encoderguard.arrays import Indices
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import ApiError, EncoderError
@@ -27,9 +28,6 @@ from encoderguard.storage.files import write_atomically
 
 _AS_GIVEN_FILE = "url-as-given.v1"
 """An empty file beside a claim's answers, which says that no route is added to its URL."""
-_IMAGES_PER_REQUEST = 32
-# APIs refuse a request that holds too many images with one of these.
-_TOO_MANY_IMAGES_STATUSES = (400, 413, 422)
 # Many claims may query their APIs at once, but only one at a time decodes its committed images.
 _decoding = threading.Lock()
 
@@ -156,7 +154,7 @@ def _query(
     """
     views = selection.committed.views
     order = np.random.default_rng(derive_seed(secret_seed, "order")).permutation(selection.queries)
-    cells, batch_size = views.cells(selection.rows)[order], _IMAGES_PER_REQUEST
+    cells, batch_size = views.cells(selection.rows)[order], IMAGES_PER_REQUEST
     while store.count < len(cells):
         progress("Querying the suspect", store.count, len(cells))
         batch = cells[store.count : store.count + batch_size]
@@ -165,7 +163,7 @@ def _query(
         try:
             store.add(api.embed(views.pixels(batch), idempotency_key.hexdigest()))
         except ApiError as error:
-            if error.status not in _TOO_MANY_IMAGES_STATUSES or len(batch) == 1:
+            if error.status not in TOO_MANY_IMAGES_STATUSES or len(batch) == 1:
                 raise
             batch_size = len(batch) // 2
     return order

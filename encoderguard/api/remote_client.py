@@ -44,7 +44,10 @@ class RemoteClient(ApiClient):
 
     def embed(self, images: Iterable[Pixels], idempotency_key: str | None = None) -> Floats:
         """Send N images in one request, and return the API's N×d embeddings."""
-        files = list(map(encode_png, images))
+        return self.embed_files(list(map(encode_png, images)), idempotency_key)
+
+    def embed_files(self, files: Sequence[bytes], idempotency_key: str | None = None) -> Floats:
+        """Send N JPEG or PNG files as they are in one request, and return the N×d embeddings."""
         return self._ask(image_request(self._form, files, self._model), len(files), idempotency_key)
 
     def embed_texts(self, texts: Sequence[str]) -> Floats:

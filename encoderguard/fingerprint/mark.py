@@ -5,23 +5,20 @@ import logging
 import stat
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import unit_rows
-from encoderguard.encoders.identifying_answers import describe_difference, identifying_images
+from encoderguard.encoders.identifying_answers import identifying_images
 from encoderguard.errors import EncoderGuardError, reported_as, require_same_identity
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.settings import MAX_SLOTS, Key
 from encoderguard.fingerprint.signs import common_signs, slot_signs
 from encoderguard.storage.record_arrays import Array, require_shapes
 from encoderguard.storage.records import Record, optional_field
-
-if TYPE_CHECKING:
-    from encoderguard.encoders.encoder import Encoder
 
 logger = logging.getLogger(__name__)
 
@@ -113,24 +110,6 @@ class Mark(Record):
         require_same_identity(
             "The registration", "adapter", self.adapter_identity, adapter_identity, _ADVICE
         )
-
-    def require_fits(self, encoder: "Encoder", adapter_identity: str | None) -> None:
-        """Refuse an encoder or an adapter that this mark cannot be served with.
-
-        The mark of an API fits any encoder that gives the API's identifying answers. Any other
-        mark fits only the registered weights.
-        """
-        if not self.from_api:
-            self.require_made_for(encoder.identity, adapter_identity)
-            return
-        assert self.identifying_answers is not None
-        found = encoder.embed(identifying_images())
-        if difference := describe_difference(found, self.identifying_answers):
-            raise EncoderGuardError(
-                f"The registration is for an API with another model than {encoder.name}: "
-                f"{difference}. {_ADVICE}"
-            )
-        self.require_made_for(self.encoder_identity, adapter_identity)
 
     def marker(self) -> Marker:
         """Return a `Marker` that adds this mark to embeddings."""

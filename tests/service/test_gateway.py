@@ -122,10 +122,14 @@ def test_the_upstream_gets_plain_rgb_known_fields_and_its_own_key(gateway, upstr
 
 def test_a_bad_image_never_reaches_the_upstream(gateway, upstream):
     http, cut = gateway().customer("acme"), base64.b64encode(encode(IMAGES[0])[:-99]).decode()
-    strips = [as_base64(Image.new("RGB", size)) for size in ((9, 3), (4, 900))]
-    for image in (cut, *strips, f"{upstream.url}/cat.png"):
+    for image in (cut, as_base64(Image.new("RGB", (4, 900))), f"{upstream.url}/cat.png"):
         assert "input[0]" in error_of(ask(http, [image]), 400)["message"]
     assert upstream.received == []
+
+
+def test_a_side_that_could_be_taken_for_the_channels_is_stretched(gateway, upstream):
+    assert ask(gateway().customer("acme"), as_base64(Image.new("RGB", (9, 3)))).status_code == 200
+    assert Image.open(io.BytesIO(*files_in(*upstream.received))).size == (9, 6)
 
 
 def test_requests_share_batches_and_a_connection(gateway, upstream, background):

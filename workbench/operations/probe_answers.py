@@ -4,12 +4,13 @@ import numpy as np
 
 from arbitrator.client import ProbeAnswers
 from arbitrator.limits import MAX_VIEW_SIZE
+from encoderguard.api.remote_images import MIN_SIDE
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 from encoderguard.progress import Progress, as_stage
-from workbench.operations.upstream_api import MIN_SIDE, UpstreamApi
+from workbench.operations.upstream_api import UpstreamApi
 
 
 def answer_probes(

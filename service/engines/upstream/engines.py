@@ -8,17 +8,14 @@ from operator import attrgetter, methodcaller
 import numpy as np
 
 from encoderguard.api.remote_formats import TRUNCATIONS
-from encoderguard.arrays import Floats, Pixels
-from encoderguard.errors import ApiError, DataError
-from encoderguard.images.decoder import encode_png, is_plain_rgb
+from encoderguard.api.remote_images import file_to_send
+from encoderguard.arrays import Floats
+from encoderguard.errors import ApiError
 from encoderguard.images.image_set import FileSource, ImageSet
 from encoderguard.images.preprocessing import Preprocessing
 from service.engines.interface import Inputs, Text
 from service.engines.upstream.model import UpstreamModel
 
-# transformers takes a side of 1 or 3 pixels for the channels, and scales a strip to gigabytes.
-# Either can stop a server for good.
-_MIN_SIDE, _MAX_ASPECT = 4, 100
 _MAX_REQUEST_BYTES = 12 << 20  # In base64 this stays under Cohere's limit of 20 MB.
 
 
@@ -49,10 +46,8 @@ class UpstreamImageEngine(_UpstreamEngine):
         """Decode images. A file that is plain RGB goes on as it is, and any other as a PNG."""
         prepared, files = [], []
         for index, pixels in enumerate(items):
-            name = items.describe(index)
-            _check_shape(pixels, name)
-            file = items.encoded(index) if isinstance(items.source, FileSource) else None
-            files.append(file if file and is_plain_rgb(file, name) else encode_png(pixels))
+            original = items.encoded(index) if isinstance(items.source, FileSource) else None
+            files.append(file_to_send(pixels, original, items.describe(index)))
             prepared.append(self.preprocessing.prepare(pixels))
         return Inputs(np.stack(prepared), files)
 
@@ -85,15 +80,6 @@ class UpstreamTextEngine(_UpstreamEngine):
             for options, texts in groupby(inputs.originals, attrgetter("options"))
         )
         return np.concatenate(list(map(self.model.ask, requests)))
-
-
-def _check_shape(pixels: Pixels, name: str) -> None:
-    shorter, longer = sorted(pixels.shape[:2])
-    if shorter < _MIN_SIDE or longer > _MAX_ASPECT * shorter:
-        raise DataError(
-            f"{name} is {pixels.shape[1]:,}×{pixels.shape[0]:,} pixels. This model needs sides of "
-            f"{_MIN_SIDE} or more, and neither may be over {_MAX_ASPECT} times the other."
-        )
 
 
 def _by_size(files: Sequence[bytes]) -> Iterator[Sequence[bytes]]:

@@ -16,7 +16,7 @@ from arbitrator.schemas import RemoteSuspect
 from arbitrator.storage.registry import Registry
 from arbitrator.verdicts.report import render_report
 from arbitrator.verdicts.signatures import read_public_key, verify
-from encoderguard import load_encoder, load_images
+from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.api.npy import to_npy
 from encoderguard.embeddings import unit_rows
 from encoderguard.encoders.identifying_answers import identifying_images
@@ -119,15 +119,23 @@ def test_an_api_is_registered_and_a_reseller_of_its_marked_answers_is_traced(
     assert [each["slot"] for each in verdict["traced"]] == [41]
 
 
-def test_the_mark_of_an_api_fits_the_encoder_behind_it(cli, party, service, bundle, other_bundle):
+def test_a_registered_api_is_sold_through_the_gateway_and_its_reseller_is_named(
+    cli, party, service, bundle, competitor, monkeypatch
+):
     upstream = [service.url, "--upstream-key", service.ledger.create("registering owner")]
-    cli.json("register", *upstream, "--data", "sample[:100]", "--out", "r.json", *party.options)
-    mark = Mark.of_registration(Path("r.json"))
-    mark.require_fits(load_encoder(bundle), None)
-    with pytest.raises(EncoderGuardError, match="API with another model"):
-        mark.require_fits(load_encoder(other_bundle), None)
-    with pytest.raises(EncoderGuardError, match="another adapter"):
-        mark.require_fits(load_encoder(bundle), "ad" * 32)
+    cli.json("register", *upstream, "--data", PROBES, "--out", "r.json", *party.options)
+    selling = ["--registration", "r.json", "--state", "shop"]
+    assert "is for an API" in cli.refusal("serve", "--encoder", bundle, *selling, "--port", 0)
+    keys = [cli.json("keys", "create", name, "--state", "shop")["key"] for name in "abc"]
+    with (
+        server("serve", "--upstream", *upstream, *selling) as gateway,
+        EmbeddingsClient(gateway.url, keys[1]) as client,
+    ):
+        resold = SimpleNamespace(embed=lambda images: client.embed(np.stack(list(images))))
+        monkeypatch.setattr(competitor, "encoder", resold)
+        suspect = [competitor.url, "--suspect-format", "infinity", "--state", "shop"]
+        verdict = cli.json("claim", "r.json", *suspect, *party.options)
+    assert [each["account"] for each in verdict["traced"]] == ["b"]
 
 
 @pytest.mark.parametrize("size", [(90, 60), (500, 300), (3, 2)])
@@ -163,7 +171,7 @@ def test_an_own_split_and_an_adapter_go_with_answers(
     assert "adapter is for another encoder" in cli.refusal("register", other_bundle, *options)
     cli.json("register", bundle, *options)
     mark = Mark.of_registration(Path("r.json"))
-    mark.require_fits(encoder, adapter.identity)
+    mark.require_made_for(encoder.identity, adapter.identity)
 
     def sold(images):
         sample = Sample.of(images, encoder.embed(images), mark.basis.preprocessing)
