@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-import joblib
 import numpy as np
 
 from benchmarks import servers
@@ -19,20 +18,14 @@ from encoderguard.images.decoder import is_plain_rgb
 
 # Infinity has only its torch engine for images, and on a CPU every dtype but int8 runs in fp32.
 _BEST_SETTINGS = "--batch-size 4"
+_CANDIDATES = ["--batch-size 1", "--batch-size 4", "--batch-size 4 --compile"]
 _INT8 = "--dtype int8"
 _CHECKED_PHOTOS = 16
 
 
 def tune(chosen: argparse.Namespace, photos: ImageSet, turns: Turns) -> None:
     """Time Infinity in its default settings and in others, which `--settings` can then name."""
-    replicas = "--device-id " + ",".join(map(str, range(joblib.cpu_count())))
-    others = chosen.candidate or [
-        "--batch-size 1",
-        "--batch-size 4",
-        f"--batch-size 1 {replicas}",
-        f"--batch-size 4 {replicas}",
-        "--batch-size 4 --compile",
-    ]
+    others = chosen.candidate or _CANDIDATES
     starts = {settings or "The defaults": _infinity(chosen, settings) for settings in ["", *others]}
     print_comparison(run_in_turns(starts, infinity_requests(photos), turns))
 

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-import joblib
 import psutil
 
 from benchmarks.load import Target
@@ -156,9 +155,6 @@ def infinity(program: Path, model: str, *options: str) -> AbstractContextManager
     command += ["--no-bettertransformer", "--no-model-warmup", "--log-level", "warning"]
     command += ["--host", "127.0.0.1", "--url-prefix", "/v1", "--api-key", key, *options]
     variables = {"DO_NOT_TRACK": "1", "PYTHONPATH": ""}
-    if "--device-id" in options:  # Its replicas share the cores, and each would use them all.
-        replicas = len(options[options.index("--device-id") + 1].split(","))
-        variables["OMP_NUM_THREADS"] = str(max(1, joblib.cpu_count() // replicas))
     return _running(command, "/health", {"Authorization": f"Bearer {key}"}, variables)
 
 
