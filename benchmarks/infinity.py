@@ -71,7 +71,7 @@ def _infinity(chosen: argparse.Namespace, settings: str) -> Start:
 def main() -> None:
     """Run one of the three comparisons, and print its table."""
     comparisons = {"tune": tune, "engines": compare_engines, "gateway": compare_gateway}
-    default_rounds = {"tune": 3, "engines": 8, "gateway": 20}
+    default_rounds = {"tune": 3, "engines": 8, "gateway": 16}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("photos", help="A folder. int8 is calibrated on its first half.")
@@ -80,7 +80,7 @@ def main() -> None:
     parser.add_argument("--settings", default=_BEST_SETTINGS, help="Options of infinity_emb v2.")
     parser.add_argument("--candidate", action="append", help="For tune: other settings to try.")
     parser.add_argument("--clients", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=2, help="The least length of one turn.")
+    parser.add_argument("--seconds", type=float, default=3, help="The least length of one turn.")
     parser.add_argument("--rounds", type=int)
     chosen = parser.parse_args()
     photos = load_images(chosen.photos)

@@ -35,6 +35,8 @@ class Timing:
     latencies_ms: list[float]
     requests: int
     """How many requests were answered, with each client's first, which is not timed."""
+    seconds: float
+    """The whole turn's length, from the first request to the last answer."""
 
 
 def photo_requests(photos: ImageSet) -> list[bytes]:
@@ -61,7 +63,8 @@ def answers_to(target: Target, bodies: Sequence[bytes]) -> Floats:
 
 def measure(target: Target, bodies: Iterator[bytes], *, clients: int, seconds: float) -> Timing:
     """Load a server, timing each client from its first answer, when the queue has filled."""
-    stop = time.perf_counter() + seconds
+    started = time.perf_counter()
+    stop = started + seconds
 
     def own_bodies() -> Iterator[bytes]:
         yield from islice(bodies, 2)
@@ -71,7 +74,7 @@ def measure(target: Target, bodies: Iterator[bytes], *, clients: int, seconds: f
     times = asyncio.run(_send_all(target, [own_bodies() for _ in range(clients)]))
     rate = sum((len(own) - 1) / (own[-1] - own[0]) for own in times)
     waits = [1000 * (end - start) for own in times for start, end in pairwise(own)]
-    return Timing(rate, waits, sum(map(len, times)))
+    return Timing(rate, waits, sum(map(len, times)), max(map(max, times)) - started)
 
 
 def send(target: Target, bodies: Sequence[bytes], *, clients: int) -> None:

@@ -46,6 +46,14 @@ class Timings:
         return np.array([timing.requests_per_second for timing in self.busy])
 
     @property
+    def whole_turn_rates(self) -> Floats:
+        """The requests a second over each whole turn, in which the queue also fills and empties.
+
+        `rates` overstates a server so slow that a client gets only a few answers in a turn.
+        """
+        return np.array([timing.requests / timing.seconds for timing in self.busy])
+
+    @property
     def lone_p50s(self) -> Floats:
         """The lone client's median wait in milliseconds, in each round."""
         return np.array([np.median(timing.latencies_ms) for timing in self.alone])
@@ -86,9 +94,10 @@ def print_comparison(results: Mapping[str, Timings]) -> None:
     """Print each server's throughput on single images, and its answers, beside the first's."""
     first, rows = next(iter(results.values())), []
     for name, timings in results.items():
-        ratio = "1" if timings is first else mean_ratio(timings.rates, first.rates)
+        rates = timings.whole_turn_rates
+        ratio = "1" if timings is first else mean_ratio(rates, first.whole_turn_rates)
         cpu_ms = 1000 * np.median(timings.cpu_seconds_per_request)
-        rows.append([name, f"{np.median(timings.rates):.2f}", ratio, f"{cpu_ms:.1f}"])
+        rows.append([name, f"{np.median(rates):.2f}", ratio, f"{cpu_ms:.1f}"])
         if timings.answers is not None and first.answers is not None:
             cosines = row_cosines(timings.answers, first.answers)
             rows[-1] += [f"{cosines.mean():.5f}", f"{cosines.min():.5f}"]
