@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks import servers
-from benchmarks.load import CLIENTS, Timing, answers_to, measure
+from benchmarks.load import CLIENTS, Timing, answers_to, measure, send
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import row_cosines
 from encoderguard.terminal.output import show, table
@@ -73,6 +73,8 @@ def run_in_turns(
             print(f"Starting {name}", file=sys.stderr)
             server = started[name] = running.enter_context(start())
             with server.resumed():
+                # A server that compiles its model does so once for one image, and once for more.
+                send(server.target(), bodies[:1], clients=1)
                 measure(server.target(), photos[name], clients=turns.clients, seconds=2)
                 if checked:
                     results[name].answers = answers_to(server.target(), checked)
