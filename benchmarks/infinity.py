@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-import joblib
 import numpy as np
 
 from benchmarks import servers
@@ -19,20 +18,14 @@ from encoderguard.images.decoder import is_plain_rgb
 
 # Infinity has only its torch engine for images, and on a CPU every dtype but int8 runs in fp32.
 _BEST_SETTINGS = "--batch-size 4"
+_CANDIDATES = ["--batch-size 1", "--batch-size 4", "--batch-size 4 --compile"]
 _INT8 = "--dtype int8"
 _CHECKED_PHOTOS = 16
 
 
 def tune(chosen: argparse.Namespace, photos: ImageSet, turns: Turns) -> None:
     """Time Infinity in its default settings and in others, which `--settings` can then name."""
-    replicas = "--device-id " + ",".join(map(str, range(joblib.cpu_count())))
-    others = chosen.candidate or [
-        "--batch-size 1",
-        "--batch-size 4",
-        f"--batch-size 1 {replicas}",
-        f"--batch-size 4 {replicas}",
-        "--batch-size 4 --compile",
-    ]
+    others = chosen.candidate or _CANDIDATES
     starts = {settings or "The defaults": _infinity(chosen, settings) for settings in ["", *others]}
     print_comparison(run_in_turns(starts, infinity_requests(photos), turns))
 
@@ -78,7 +71,7 @@ def _infinity(chosen: argparse.Namespace, settings: str) -> Start:
 def main() -> None:
     """Run one of the three comparisons, and print its table."""
     comparisons = {"tune": tune, "engines": compare_engines, "gateway": compare_gateway}
-    default_rounds = {"tune": 3, "engines": 8, "gateway": 20}
+    default_rounds = {"tune": 3, "engines": 8, "gateway": 16}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("photos", help="A folder. int8 is calibrated on its first half.")
@@ -87,7 +80,7 @@ def main() -> None:
     parser.add_argument("--settings", default=_BEST_SETTINGS, help="Options of infinity_emb v2.")
     parser.add_argument("--candidate", action="append", help="For tune: other settings to try.")
     parser.add_argument("--clients", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=2, help="The least length of one turn.")
+    parser.add_argument("--seconds", type=float, default=3, help="The least length of one turn.")
     parser.add_argument("--rounds", type=int)
     chosen = parser.parse_args()
     photos = load_images(chosen.photos)
