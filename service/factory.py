@@ -1,8 +1,10 @@
 """Loading the models that `serve` is given, and assembling the service from its parts."""
 
 import gc
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import torch
@@ -12,7 +14,7 @@ from encoderguard.api.schemas import Limits
 from encoderguard.classifiers.classifier import load_classifier
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.loader import load_encoder
-from encoderguard.errors import EncoderGuardError
+from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.images.decoder import MAX_PIXELS
 from encoderguard.images.loader import load_images
@@ -30,7 +32,10 @@ from service.offer import Offer
 from service.replicas import Replicas
 from service.scheduling.capacity import Capacity, QueueCapacity
 from service.scheduling.decoding_threads import DecodingThreads
+from service.served_model import ServedModel
 from service.settings import EngineSettings, Settings
+
+logger = logging.getLogger(__name__)
 
 
 def load_service(
@@ -43,9 +48,20 @@ def load_service(
 ) -> Service:
     """Load models, assemble their service, and tune this process for serving it."""
     prepare_device(EngineSettings(device="cpu", threads=threads))
-    # Each model is loaded in its turn, and nothing keeps its encoder once its engines have started.
-    loaded = ((_load(options, offer, cache, threads), offer) for options, offer in models)
-    service = assemble_service(loaded, ledger, settings)
+    begun: list[str] = []
+
+    def load_in_turn() -> Iterator[tuple[LocalModel | UpstreamModel, Offer]]:
+        """Yield each model, so that nothing keeps its encoder once its engines have started."""
+        for options, offer in models:
+            begun.append(offer.name)
+            yield _load(options, offer, cache, threads), offer
+
+    try:
+        service = assemble_service(load_in_turn(), ledger, settings)
+    except EncoderGuardError as error:
+        if len(models) == 1 or isinstance(error, ApiError):  # An `ApiError` is the ledger's.
+            raise
+        raise EncoderGuardError(f"The model {begun[-1]!r}: {error}") from error
     if any(o.registration or o.emma or o.defence or o.classifier for o, _ in models):
         # The stages multiply small matrices, and NumPy's idle threads would spin beside the engine.
         ThreadpoolController().select(internal_api="openblas").limit(limits=1)
@@ -104,6 +120,7 @@ def assemble_service(
         assemble_model(source, offer, shared, is_first=number == 0)
         for number, (source, offer) in enumerate(offered)
     ]
+    _warn_of_unmarked_copies(models)
     revisions = [[model.card.id, model.card.revision] for model in models]
     revision = canonical_hash(revisions)[:16] if len(models) > 1 else models[0].card.revision
     replicas, billing = Replicas(ledger, revision), Billing(ledger, settings.lease_seconds)
@@ -116,3 +133,12 @@ def assemble_service(
     service = Service(models, settings, handler, billing, replicas, metrics)
     service.record_registrations()
     return service
+
+
+def _warn_of_unmarked_copies(models: Sequence[ServedModel]) -> None:
+    for marked, other in permutations(models, 2):
+        if marked.offer.mark and not other.offer.mark and marked.has_encoder_of(other):
+            logger.warning(
+                f"The model {other.card.id!r} sells the embeddings of {marked.card.id!r} with no "
+                "mark, so a copy of them cannot be convicted. Give it the registration too."
+            )

@@ -84,7 +84,8 @@ def assemble_model(
     else:
         identity, dimension, classifier = source.encoder_identity, source.dimension, None
     # One model under two names must not get the same noise, which two strengths would give away.
-    context = DefenceContext(identity, dimension, shared.ledger, "" if is_first else offer.name)
+    scope = "" if is_first else offer.name
+    context = DefenceContext(identity, dimension, shared.ledger, scope)
     _check_offer(offer, context, has_classifier=classifier is not None)
     defences = build_defences(defences_for_route(offer.defences, "embeddings"), context)
     early_stages = _adapter_and_fingerprint(offer)
@@ -118,7 +119,7 @@ def assemble_model(
         dimension=dimension,
         input_size=engines.input_size,
         limits=shared.limits,
-        revision=_revision(engines, early_stages + stages.get("classify", []), defences),
+        revision=_revision(engines, early_stages + stages.get("classify", []), defences, scope),
         classes=list(classifier.head.classes) if classifier else None,
         dimensions=sorted({*offer.dimensions, dimension}) if offer.dimensions else None,
         embeds_text=True if engines.texts else None,
@@ -131,6 +132,7 @@ def assemble_model(
         pipeline(engines.texts, {"embeddings": []}) if engines.texts else None,
         None if isinstance(source, LocalModel) else source,
         engines.unit_length,
+        identity,
     )
 
 
@@ -185,9 +187,14 @@ def _start_upstream(model: UpstreamModel, offer: Offer) -> _Engines:
     return _Engines(images, texts, identities, _UPSTREAM_INPUT_SIZE, model.unit_length)
 
 
-def _revision(engines: _Engines, stages: Sequence[Stage], defences: Sequence[Stage]) -> str:
+def _revision(
+    engines: _Engines, stages: Sequence[Stage], defences: Sequence[Stage], scope: str
+) -> str:
     """Hash everything that changes an answer. The hash does not reveal the encoder's identity."""
     identities = {**engines.identities, **{stage.name: stage.identity for stage in stages}}
     if defence_identities := [defence.identity for defence in defences if defence.identity]:
         identities["defences"] = ",".join(defence_identities)
+    # Two upstreams may share an identity, and one's answer is no free repeat of the other's.
+    if scope:
+        identities["scope"] = scope
     return canonical_hash(identities)[:16]

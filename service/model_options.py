@@ -32,7 +32,11 @@ def _as_list(value: object) -> object:
 
 
 def _split_at_commas(value: object) -> object:
-    return value.split(",") if isinstance(value, str) else _as_list(value)
+    if not isinstance(listed := _as_list(value), list | tuple):
+        return listed
+    return [
+        part for each in listed for part in (each.split(",") if isinstance(each, str) else [each])
+    ]
 
 
 class ModelOptions(Frozen):
@@ -52,7 +56,7 @@ class ModelOptions(Frozen):
     emma: Path | None = None
     defence: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     dimensions: Annotated[tuple[PositiveInt, ...], BeforeValidator(_split_at_commas)] = ()
-    image_host: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    image_host: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] = ()
     device: str = "auto"
     precision: Precision = "auto"
     calibration: str | None = None

@@ -30,6 +30,16 @@ class ServedModel:
     upstream: UpstreamModel | None
     unit_length: bool
     """Whether the model's embeddings have length one. It is found out only if any are shortened."""
+    encoder_identity: str | None
+    """The identity of the model's weights, or None for an upstream whose weights are unknown."""
+
+    def has_encoder_of(self, other: Self) -> bool:
+        """Return whether two models have the same weights, or ask one upstream for one model."""
+        if self.upstream and other.upstream:
+            asked = {(u.name, u.connection.settings.model) for u in (self.upstream, other.upstream)}
+            if len(asked) == 1:
+                return True
+        return self.encoder_identity is not None and self.encoder_identity == other.encoder_identity
 
     def normalises(self, dimension: int) -> bool:
         """Return whether embeddings of this length are scaled to length one by default."""

@@ -8,6 +8,7 @@ from pydantic import (
     Field,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
 )
@@ -54,6 +55,14 @@ NumberType = Literal["float", "int8", "uint8", "binary", "ubinary"]
 EmbeddingType = Literal[NumberType, "base64"]
 """A `NumberType`, or float32 values in base64."""
 
+# What each of a request's fields that has several types may be.
+_FORMS = {
+    "input": "each image must be a string or {'image': ...}, and each text {'text': ...}",
+    "modality": "it must be 'image' or 'text'",
+    "embedding_type": "it must be just one of float, base64, int8, uint8, binary and ubinary",
+    "truncate": "it must be true, false, 'end', 'start' or 'none'",
+}
+
 
 class EmbeddingsRequest(BaseModel):
     """The inputs to embed or classify, in the form of OpenAI's embeddings request.
@@ -79,15 +88,16 @@ class EmbeddingsRequest(BaseModel):
         None, validation_alias=AliasChoices("truncate", "truncation")
     )
 
-    @field_validator("input", mode="wrap")
+    @field_validator(*_FORMS, mode="wrap")
     @classmethod
-    def _explain_the_forms(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    def _explain_the_forms(
+        cls, value: object, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> object:
         """Refuse an input with one message, where pydantic would give one for each form."""
         try:
             return validate(value)
         except ValidationError:
-            forms = "each image must be a string or {'image': ...}, and each text {'text': ...}"
-            raise ValueError(forms) from None
+            raise ValueError(_FORMS[str(info.field_name)]) from None
 
 
 class Embedding(BaseModel):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, cast
 
 from fastapi import Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Discriminator, Field
 from pydantic_core import to_json
 
 from encoderguard.api.schemas import EmbeddingType
@@ -14,7 +14,7 @@ from encoderguard.errors import ApiError
 from encoderguard.texts import Truncation
 from service.engines.interface import Text, TextOptions
 from service.http.input_strings import read_image, read_text
-from service.http.json_body import parse_fields, validate_fields
+from service.http.json_body import parse_fields, refuse_fields, validate_fields
 from service.http.limits import check_image_count
 from service.http.parsed_request import Item, ParsedRequest, checked_dimension
 from service.served_model import ServedModel, choose_model
@@ -38,7 +38,7 @@ class _TextPart(BaseModel):
 
 
 class _Input(BaseModel):
-    content: list[_ImagePart | _TextPart] = Field(fail_fast=True)
+    content: list[Annotated[_ImagePart | _TextPart, Discriminator("type")]] = Field(fail_fast=True)
 
 
 class CohereRequest(BaseModel):
@@ -81,6 +81,8 @@ def parse_cohere_request(body: bytes, models: Sequence[ServedModel]) -> ParsedRe
     """Parse a JSON body, and check its fields against the model that it names."""
     fields = parse_fields(body, models[0].card.limits, _EXPECTED_BODY)
     request = validate_fields(fields, CohereRequest, body)
+    # In OpenAI's format these change the answer even when they are false.
+    refuse_fields(fields, ["normalize", "normalized", "truncation"], harmless=[None])
     model = choose_model(models, request.model, "embeddings")
     dimension = checked_dimension(request.output_dimension, model, "output_dimension")
     kinds = dict.fromkeys(request.embedding_types or ["float"])

@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 # little more than waking a thread.
 _MAX_INLINE_BYTES = 1 << 20
 _MAX_INLINE_VALUES = 1 << 15
-_JSON_FIELDS = EmbeddingsRequest.model_fields.keys() - {"model", "user"}
+_JSON_FIELDS = {*EmbeddingsRequest.model_fields, "normalize"} - {"model", "user"}
 
 
 @dataclass(frozen=True)

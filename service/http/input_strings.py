@@ -26,7 +26,7 @@ _IF_TEXT = ' If it is a text, send it as {"text": ...}.'
 
 def read_string(value: str, name: str, model: ServedModel, options: TextOptions) -> Item:
     """Read a string that may be anything. What looks like a damaged image is never a text."""
-    start = value[:_CHARACTERS_EXAMINED].removeprefix("\ufeff").lstrip()
+    start = _start_of(value)
     if model.text_pipeline is None or _DATA_URI.match(start):
         return read_image(value, name, model)
     if _WHOLE_URL.match(start.rstrip()) or _DAMAGED_BASE64.search(start) or _starts_as_image(start):
@@ -46,6 +46,11 @@ def read_text(value: str, name: str, model: ServedModel, options: TextOptions) -
     except UnicodeEncodeError:
         message = f"{name} holds half of a surrogate pair, and so is not Unicode text."
         raise ApiError(400, "invalid_input", message, param="input") from None
+    # Some servers take such a text for an image. They would fetch it, and its answer has no mark.
+    start = _start_of(value)
+    if model.upstream and (_URL.match(start) or _DATA_URI.match(start) or _starts_as_image(start)):
+        message = f"{name} starts as a URL or an image does, and no text for this model may."
+        raise ApiError(400, "invalid_input", message, param="input")
     return Text(name, value, options)
 
 
@@ -70,6 +75,10 @@ def read_image(value: str, name: str, model: ServedModel, advice: str = "") -> I
         message = f"{name} {fault}. Send an image file as base64, or as a data URI.{advice}"
         raise ApiError(400, "invalid_image", message, param="input")
     return ImageFile(name, content)
+
+
+def _start_of(value: str) -> str:
+    return value.lstrip().removeprefix("\ufeff").lstrip()[:_CHARACTERS_EXAMINED]
 
 
 def _starts_as_image(start: str) -> bool:

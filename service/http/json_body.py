@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, TypeVar
 
 from fastapi.exceptions import RequestValidationError
@@ -40,7 +40,6 @@ _SHAPING_FIELDS = (
     "embedding_types",
     "encoding_format",
     "max_tokens",
-    "normalized",
     "output_dtype",
 )
 _VALUES_WITHOUT_EFFECT = (None, False, "", "float", "float32", "little", "native", ["float"])
@@ -73,18 +72,18 @@ def validate_fields(fields: Any, kind: type[RequestModel], body: bytes) -> Reque
     except ValidationError as error:
         _refuse_numbers(body)
         first = error.errors(include_input=False)[0]
-        # A field of several types is named without the type that was tried first.
-        place = [part for part in first["loc"] if not str(part).startswith(("literal[", "bool"))]
-        raise RequestValidationError([{**first, "loc": ("body", *place)}]) from None
+        raise RequestValidationError([{**first, "loc": ("body", *first["loc"])}]) from None
     unknown = [name for name in _SHAPING_FIELDS if name not in kind.model_fields]
     refuse_fields(fields, [*_UNSUPPORTED_FIELDS, *unknown])
     return request
 
 
-def refuse_fields(fields: dict[str, Any], names: Iterable[str]) -> None:
-    """Refuse a request that sets any of these fields, since the answer would ignore them."""
+def refuse_fields(
+    fields: dict[str, Any], names: Iterable[str], harmless: Container[Any] = _VALUES_WITHOUT_EFFECT
+) -> None:
+    """Refuse a request that gives any of these fields a value which is not among the `harmless`."""
     for name in names:
-        if fields.get(name) not in _VALUES_WITHOUT_EFFECT:
+        if fields.get(name) not in harmless:
             message = f"{name} would change the answer, and cannot be obeyed here. Leave it out."
             raise ApiError(400, "unsupported_field", message, param=name)
 

@@ -20,7 +20,9 @@ from service.served_model import ServedModel, choose_model
 from service.stages.output_shape import encode_rows, shorten
 
 _EXPECTED_BODY = 'This route takes JSON such as {"input": [IMAGE]}, with each file in base64.'
-_INPUT_KEYS = ("image", "bytes", "url", "text")
+_INPUT_KEYS = {"image", "bytes", "url", "text"}
+# What other servers would embed together with a text in the same object.
+_MEDIA_KEYS = {"image_url", "image_base64", "images", "audio", "video", "pdf"}
 # A field that changes no local answer, but would change that of an upstream of this format.
 _FIELD_OF_UPSTREAM = {"jina": "task", "cohere": "input_type"}
 
@@ -57,7 +59,8 @@ def parse_openai_request(body: bytes, models: Sequence[ServedModel], route: Rout
 
 def _refuse_mixed_inputs(given: Any) -> None:
     for row, each in enumerate(given if isinstance(given, list) else [given]):
-        if isinstance(each, dict) and sum(bool(each.get(key)) for key in _INPUT_KEYS) > 1:
+        keys = {key for key, value in each.items() if value} if isinstance(each, dict) else set()
+        if len(keys & _INPUT_KEYS) > 1 or ("text" in keys and keys & _MEDIA_KEYS):
             message = f"input[{row}] holds more than one image or text. Send each by itself."
             raise ApiError(400, "invalid_input", message, param="input")
 

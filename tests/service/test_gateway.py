@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from encoderguard import EmbeddingsClient, EncoderGuardError, load_encoder
+from encoderguard.api.npy import to_npy
 from encoderguard.encoders.identifying_answers import identifying_images
 from encoderguard.images.decoder import decode_image
 from service.engines.upstream import model as upstream_model
@@ -91,6 +92,21 @@ def test_an_upstream_without_texts_is_sent_none(gateway, upstream):
         error_of(ask(gateway().customer("a"), {"text": "cat"}), 400)["code"] == "text_not_supported"
     )
     assert upstream.received == []
+
+
+def test_a_text_that_could_be_taken_for_an_image_or_is_huge_is_not_sent(
+    gateway, upstream, serving, two_towers
+):
+    upstream.target = serving(encoder=two_towers)
+    http, url = gateway().customer("acme"), f"{upstream.url}/cat.png"
+    uri = f"data:image/png;base64,{INPUTS[0]}"
+    for text in (url, f"{url}# a cat", " " * 600 + uri, INPUTS[0], "a cat " * 200_000):
+        assert "input[0]" in error_of(ask(http, {"text": text}), 400)["message"]
+        assert (
+            "texts[0]" in error_of(http.post("/v2/embed", json={"texts": [text]}), 400)["message"]
+        )
+    assert upstream.received == []
+    assert ask(http, f"see {url}").status_code == 200
 
 
 def test_the_mark_and_the_defences_are_those_of_a_local_service(gateway, serving, mark, tmp_path):
@@ -215,6 +231,23 @@ def test_a_model_is_checked_at_once_after_its_server_was_away(
     assert ask(http).status_code == 502
     upstream.fault, upstream.target = None, serving(encoder=load_encoder(other_bundle))
     assert error_of(ask(http), 503)["code"] == "model_changed"
+
+
+def test_a_refused_trial_image_is_not_blamed_on_the_customer(gateway, upstream, monkeypatch):
+    monkeypatch.setattr(upstream_model, "MIN_INTERVAL_SECONDS", 0)
+    http = gateway().customer("acme")
+    upstream.fault = lambda _: httpx.Response(400, text="This model embeds only texts.")
+    assert error_of(ask(http), 502)["code"] == "upstream_failed"
+
+
+def test_one_upstreams_answer_is_no_free_repeat_of_anothers(upstream, tmp_path):
+    settings = UpstreamSettings(upstream.url, key=upstream.key)
+    offered = [(UpstreamModel(settings, None), Offer(name)) for name in "ab"]
+    with models_in_thread(offered, open_ledger(tmp_path / "gateway")) as running:
+        http, headers = running.customer("acme"), {"Idempotency-Key": "k"}
+        for name in "abb":
+            http.post(f"/v1/embeddings/array?model={name}", content=to_npy(IMAGES), headers=headers)
+        assert used(http) == 2 * len(IMAGES)
 
 
 def test_a_registration_of_the_release_is_served_with_a_warning(gateway, mark, caplog):

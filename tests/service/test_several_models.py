@@ -67,6 +67,16 @@ def test_one_encoder_under_two_names_gets_independent_noise(encoder, tmp_path):
     assert abs(np.corrcoef(noises)[0, 1]) < 0.5
 
 
+def test_an_encoder_that_is_also_sold_with_no_mark_gets_a_warning(
+    encoder, two_towers, tmp_path, caplog
+):
+    mark = mark_for(encoder, sample_of(encoder, "sample[:200]"))
+    offers = [(encoder, Offer("marked", mark)), (encoder, Offer("bare")), (two_towers, Offer("c"))]
+    with models_in_thread([(local(e), offer) for e, offer in offers], open_ledger(tmp_path)):
+        (warning,) = [message for message in caplog.messages if "no mark" in message]
+    assert "'bare' sells the embeddings of 'marked'" in warning
+
+
 def test_the_classify_route_is_for_the_models_that_have_a_classifier(
     two_towers, classifier, tmp_path
 ):
@@ -107,6 +117,19 @@ def test_a_config_as_windows_saves_it_has_paths_from_its_own_folder(tmp_path):
     assert first.defence == ("noise:0.1", f"coverage:{tmp_path / 'grid.json'}")
     assert second.upstream_settings().format == "infinity"
     assert second.image_host == ("images.example",)
+
+
+@pytest.mark.parametrize("hosts", ["'a.example,b.example'", "['a.example,b.example']"])
+def test_hosts_may_be_listed_with_commas(tmp_path, hosts):
+    (model,) = read(tmp_path, f"[[model]]\nname = 'a'\nencoder = 'e'\nimage-host = {hosts}")
+    assert model.image_host == ("a.example", "b.example")
+
+
+def test_a_model_that_cannot_be_served_is_named(cli, bundle, tmp_path):
+    table = f"[[model]]\nencoder = '{bundle}'\n"
+    (tmp_path / "m.toml").write_text(f"{table}name = 'a'\ndimensions = 999\n{table}name = 'b'")
+    flags = ["--config", tmp_path / "m.toml", "--state", tmp_path / "state", "--port", 0]
+    assert "The model 'a': --dimensions cannot" in cli.refusal("serve", *flags)
 
 
 @pytest.mark.parametrize(

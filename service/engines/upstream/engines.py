@@ -17,6 +17,7 @@ from service.engines.interface import Inputs, Text
 from service.engines.upstream.model import UpstreamModel
 
 _MAX_REQUEST_BYTES = 12 << 20  # In base64 this stays under Cohere's limit of 20 MB.
+_MAX_TEXT_LENGTH = 1_000_000  # No model reads this far, but a server may tokenise all it is sent.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class UpstreamTextEngine(_UpstreamEngine):
     """A `BatchEngine` that passes texts on, with those options that the upstream can obey."""
 
     def load(self, items: Sequence[Text]) -> Inputs:
-        """Refuse texts whose options the upstream's format lacks."""
+        """Refuse texts whose options the upstream's format lacks, or that are far too long."""
         allowed = TRUNCATIONS[self.model.format]
         for options in {text.options for text in items}:
             if options.truncate not in allowed:
@@ -71,6 +72,10 @@ class UpstreamTextEngine(_UpstreamEngine):
             if options.max_tokens:
                 message = "This model takes no max_tokens. Leave it out."
                 raise ApiError(400, "unsupported_field", message, param="max_tokens")
+        for text in items:
+            if len(text.content) > _MAX_TEXT_LENGTH:
+                message = f"{text.name} is over {_MAX_TEXT_LENGTH:,} characters. Shorten it."
+                raise ApiError(400, "text_too_long", message, param="input")
         return Inputs(np.empty((len(items), 0)), items)
 
     def run(self, inputs: Inputs, *, is_alone: bool) -> Floats:

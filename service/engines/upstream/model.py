@@ -140,7 +140,12 @@ class UpstreamModel:
         """Compare the answer to the next trial image, or to all of them after a difference."""
         turn, started = self._checks % len(self._trial_files), monotonic()
         rows = slice(None) if self._difference else slice(turn, turn + 1)
-        found = self.connection.embed_files(self._trial_files[rows])
+        try:
+            found = self.connection.embed_files(self._trial_files[rows])
+        except UpstreamError as error:
+            if error.code == "upstream_refused":  # No customer's input is at fault.
+                raise failure(f"{error.cause} to a trial image") from None
+            raise
         self._difference = describe_difference(found, self._expected[rows])
         self._checks += 1
         self._quickest_check = min(self._quickest_check, monotonic() - started)

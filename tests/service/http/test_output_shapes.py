@@ -115,7 +115,8 @@ def test_the_array_and_classify_routes_refuse_shapes(serving, classifier):
     http = serving(encoder=classifier.encoder, classifier=classifier).customer("acme")
     for fields in ({"normalized": True}, {"output_dtype": "int8"}):
         assert error_of(ask(http, "/v1/classify", **fields), 400)["code"] == "unsupported_field"
-    assert error_of(http.post("/v1/embeddings/array?dimensions=8"), 400)["param"] == "dimensions"
+    for field in ("dimensions", "normalize"):
+        assert error_of(http.post(f"/v1/embeddings/array?{field}=1"), 400)["param"] == field
 
 
 @pytest.fixture

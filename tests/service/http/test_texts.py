@@ -94,11 +94,21 @@ def test_a_long_text_is_cut_or_refused_as_the_caller_asks(http, two_towers):
         (b'{"input": "a cat", "modality": "image"}', "text or a corrupt image"),
         (b'{"input": {"text": "a cat"}, "modality": "image"}', "modality is image"),
         (b'{"input": {"text": "a cat", "image": "AAAA"}}', "more than one"),
+        (b'{"input": {"text": "a cat", "image_url": "AAAA"}}', "more than one"),
+        (b'{"input": "a cat", "modality": "audio"}', "'image' or 'text'"),
+        (b'{"input": "a cat", "truncate": "left"}', "'end', 'start'"),
         (b'{"input": {"image": "a cat"}}', "text or a corrupt image"),
     ],
 )
 def test_bad_texts_are_explained(http, body, cause):
     assert cause in error_of(http.post("/v1/embeddings", content=body), 400)["message"]
+
+
+@pytest.mark.parametrize("field", ["normalize", "normalized", "truncation"])
+def test_coheres_route_refuses_the_switches_of_openais(http, field):
+    for value in (True, False):
+        refusal = http.post("/v2/embed", json={"texts": [LONG], field: value})
+        assert error_of(refusal, 400)["param"] == field
 
 
 def test_a_model_without_a_text_tower_refuses_a_text(serving):
