@@ -127,7 +127,7 @@ def _read_config(path: Path, shared: Mapping[str, Any]) -> list[ModelOptions]:
     """Read the `[[model]]` tables of a TOML file. `shared` holds the command line's options."""
     if others := sorted(shared.keys() - _SHAREABLE_OPTIONS):
         raise EncoderGuardError(f"{_as_flag(others[0])} is for one model. Put it in {path}.")
-    with reported_as(EncoderGuardError, f"Cannot read {path} as TOML"):
+    with reported_as(EncoderGuardError, f"Cannot read {path} as TOML in UTF-8"):
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     tables = document.pop("model", None)
     if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
@@ -176,7 +176,8 @@ def _with_paths_from(folder: Path, model: ModelOptions) -> ModelOptions:
 
     def located(text: str | Path) -> str:
         is_name = str(text).startswith("hf:") or str(text).partition("[")[0] == "sample"
-        return str(text if is_name else folder / Path(text).expanduser())
+        with reported_as(EncoderGuardError, f"Cannot find {text}"):
+            return str(text if is_name else folder / Path(text).expanduser())
 
     given = model.model_dump(exclude_defaults=True)
     given |= {name: located(given[name]) for name in _PATH_OPTIONS if name in given}

@@ -85,7 +85,7 @@ def parse_cohere_request(body: bytes, models: Sequence[ServedModel]) -> ParsedRe
     refuse_fields(fields, ["normalize", "normalized", "truncation"], harmless=[None])
     model = choose_model(models, request.model, "embeddings")
     dimension = checked_dimension(request.output_dimension, model, "output_dimension")
-    kinds = dict.fromkeys(request.embedding_types or ["float"])
+    kinds: list[EmbeddingType] = request.embedding_types or ["float"]
     items = _read_items(request, model)
     texts = [item.content for item in items if isinstance(item, Text)]
     billed = {"images": len(items) - len(texts), "input_tokens": len(texts)}
@@ -95,7 +95,7 @@ def parse_cohere_request(body: bytes, models: Sequence[ServedModel]) -> ParsedRe
         answer = {
             "id": str(uuid.uuid4()),
             "response_type": "embeddings_by_type",
-            "embeddings": {kind: encode_rows(shortened, kind) for kind in kinds},
+            "embeddings": {kind: encode_rows(shortened, kind) for kind in dict.fromkeys(kinds)},
             "texts": texts,
             "meta": {"api_version": {"version": "2"}, "billed_units": billed},
         }

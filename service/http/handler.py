@@ -11,14 +11,14 @@ import numpy as np
 from fastapi import Request, Response
 
 from encoderguard.api.routes import Route
-from encoderguard.api.schemas import ROUTE_CODE, EmbeddingsRequest
+from encoderguard.api.schemas import ROUTE_CODE
 from encoderguard.arrays import Floats
 from encoderguard.errors import ApiError
 from encoderguard.images.image_set import ImageSet
 from service.billing import Billing
 from service.http.cohere_format import parse_cohere_request
 from service.http.image_urls import ImageFetcher
-from service.http.npy_format import parse_npy_request
+from service.http.npy_format import parse_npy_request, refuse_other_shapes
 from service.http.openai_format import parse_openai_request
 from service.http.parsed_request import ImageFile, ParsedRequest
 from service.http.receipts import Attempt
@@ -35,7 +35,6 @@ Result = TypeVar("Result")
 # little more than waking a thread.
 _MAX_INLINE_BYTES = 1 << 20
 _MAX_INLINE_VALUES = 1 << 15
-_JSON_FIELDS = {*EmbeddingsRequest.model_fields, "normalize"} - {"model", "user"}
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,7 @@ class RequestHandler:
     async def answer_npy(self, request: Request, route: Route) -> Response:
         """Answer a request whose body is a `.npy` array."""
         model = choose_model(self.models, request.query_params.get("model"), route)
-        if unknown := sorted(request.query_params.keys() & _JSON_FIELDS):
-            message = f"This route gives whole float32 answers. For {unknown[0]}, use /v1/{route}."
-            raise ApiError(400, "unsupported_field", message, param=unknown[0])
+        refuse_other_shapes(request.query_params, model, route)
         parse = partial(parse_npy_request, model=model, route=route)
         # Parsing an array looks at no image, so a small one needs no thread.
         return await self._answer(request, Attempt.of(request, route), parse, may_parse_inline=True)

@@ -1,5 +1,7 @@
 """The format of /v1/ROUTE/array, where a request and its response are one `.npy` array each."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from fastapi import Response
 
@@ -7,7 +9,7 @@ from encoderguard.api.npy import from_npy, to_npy
 from encoderguard.api.routes import Route
 from encoderguard.api.schemas import NPY_MEDIA_TYPE
 from encoderguard.arrays import Floats
-from encoderguard.errors import DataError
+from encoderguard.errors import ApiError, DataError
 from encoderguard.images.decoder import check_image_array, check_image_size
 from encoderguard.images.image_set import ImageSet
 from service.http.limits import check_image_count, check_pixel_total
@@ -15,6 +17,26 @@ from service.http.parsed_request import ParsedRequest
 from service.http.request_body import name_wrong_kind
 from service.scheduling.pipeline import Work
 from service.served_model import ServedModel
+
+
+def refuse_other_shapes(query: Mapping[str, str], model: ServedModel, route: Route) -> None:
+    """Refuse a query that asks, with a field of the JSON format, for another kind of answer."""
+    card = model.card
+    length = str(len(card.classes or []) if route == "classify" else card.dimension)
+    given_anyway = {
+        "dimensions": length,
+        "output_dimension": length,
+        "encoding_format": "float",
+        "embedding_type": "float",
+        "output_dtype": "float",
+        "normalized": "false",
+        "normalize": "false",
+        "modality": "image",
+    }
+    for name, value in given_anyway.items():
+        if query.get(name, value).lower() != value:
+            message = f"This route gives whole float32 answers. For {name}, use /v1/{route}."
+            raise ApiError(400, "unsupported_field", message, param=name)
 
 
 def parse_npy_request(body: bytes, model: ServedModel, route: Route) -> ParsedRequest:

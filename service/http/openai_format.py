@@ -60,6 +60,8 @@ def parse_openai_request(body: bytes, models: Sequence[ServedModel], route: Rout
 def _refuse_mixed_inputs(given: Any) -> None:
     for row, each in enumerate(given if isinstance(given, list) else [given]):
         keys = {key for key, value in each.items() if value} if isinstance(each, dict) else set()
+        if "image" in keys:  # Beside an image, its source and its size are only the caller's notes.
+            keys -= {"url", "bytes"} if isinstance(each.get("bytes"), int) else {"url"}
         if len(keys & _INPUT_KEYS) > 1 or ("text" in keys and keys & _MEDIA_KEYS):
             message = f"input[{row}] holds more than one image or text. Send each by itself."
             raise ApiError(400, "invalid_input", message, param="input")

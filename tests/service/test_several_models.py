@@ -146,8 +146,9 @@ def test_a_model_that_cannot_be_served_is_named(cli, bundle, tmp_path):
         (CONFIG + "[[model]]\nname = 'c'", "Model 3 .*nothing to serve"),
         (CONFIG.replace("theirs", "photos é"), "two models called"),
         (CONFIG.replace("theirs", "default"), "only the first"),
+        (CONFIG + "emma = '~no-such-user/emma'", "Model 2 .*Cannot find ~no-such-user"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_wrong_config_is_explained(tmp_path, text, cause):
     with pytest.raises(EncoderGuardError, match=cause):

@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from encoderguard import EncoderGuardError
+from encoderguard.api.npy import to_npy
 from encoderguard.embeddings import row_cosines, unit_rows
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from tests.harness.samples import random_images
@@ -109,6 +110,16 @@ def test_a_field_that_cannot_be_obeyed_is_refused(http, fields):
 
 def test_a_field_at_its_harmless_value_is_accepted(http):
     assert ask(http, late_chunking=False, embed_dtype="float32", novelty=1).status_code == 200
+
+
+def test_notes_beside_an_image_and_a_query_without_effect_are_accepted(serving, encoder):
+    http = serving().customer("acme")
+    image = random_images(1)
+    noted = {"image": as_base64(image[0]), "url": "https://source.example/a.png", "bytes": 269}
+    answer = embeddings_of(http.post("/v1/embeddings", json={"input": noted}))
+    np.testing.assert_allclose(answer, encoder.embed(image), atol=1e-4)
+    query = "dimensions=128&encoding_format=float&modality=image"
+    assert http.post(f"/v1/embeddings/array?{query}", content=to_npy(image)).status_code == 200
 
 
 def test_the_array_and_classify_routes_refuse_shapes(serving, classifier):
