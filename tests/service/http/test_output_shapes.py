@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from encoderguard import EncoderGuardError
+from encoderguard.api.npy import to_npy
 from encoderguard.embeddings import row_cosines, unit_rows
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from tests.harness.samples import random_images
@@ -111,11 +112,22 @@ def test_a_field_at_its_harmless_value_is_accepted(http):
     assert ask(http, late_chunking=False, embed_dtype="float32", novelty=1).status_code == 200
 
 
+def test_notes_beside_an_image_and_a_query_without_effect_are_accepted(serving, encoder):
+    http = serving().customer("acme")
+    image = random_images(1)
+    noted = {"image": as_base64(image[0]), "url": "https://source.example/a.png", "bytes": 269}
+    answer = embeddings_of(http.post("/v1/embeddings", json={"input": noted}))
+    np.testing.assert_allclose(answer, encoder.embed(image), atol=1e-4)
+    query = "dimensions=128&encoding_format=float&modality=image"
+    assert http.post(f"/v1/embeddings/array?{query}", content=to_npy(image)).status_code == 200
+
+
 def test_the_array_and_classify_routes_refuse_shapes(serving, classifier):
     http = serving(encoder=classifier.encoder, classifier=classifier).customer("acme")
     for fields in ({"normalized": True}, {"output_dtype": "int8"}):
         assert error_of(ask(http, "/v1/classify", **fields), 400)["code"] == "unsupported_field"
-    assert error_of(http.post("/v1/embeddings/array?dimensions=8"), 400)["param"] == "dimensions"
+    for field in ("dimensions", "normalize"):
+        assert error_of(http.post(f"/v1/embeddings/array?{field}=1"), 400)["param"] == field
 
 
 @pytest.fixture
