@@ -1,7 +1,7 @@
 """Marking embeddings inside an owner's own server, with the marks that the service would add."""
 
 import os
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence, Set, Sized
 from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
@@ -133,6 +133,8 @@ def _checked_images(images: Images | None, count: int) -> Iterator[Pixels]:
         )
     if isinstance(images, str | bytes) or not isinstance(images, Sized):
         raise DataError("Give the images as a list or an ImageSet, also if there is only one.")
+    if isinstance(images, Set):
+        raise DataError("A set has no order. Give the images as a list, in the embeddings' order.")
     if len(images) != count:
         raise DataError(
             f"There are {count:,} embeddings and {len(images):,} images. "

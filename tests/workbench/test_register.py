@@ -11,6 +11,7 @@ from encoderguard.errors import DataError
 from encoderguard.fingerprint.mark import Mark
 from tests.harness.arbitration import Party, competitor_serving
 from tests.harness.processes import server
+from tests.harness.samples import linear_onnx_bundle
 from tests.harness.two_towers import two_tower_folder
 from workbench.operations.text_queries import MAX_TEXTS, read_texts
 
@@ -51,6 +52,9 @@ def two_towers(tmp_path_factory):
         (["bundle", "--data", "d", "--upstream-format", "jina"], "are for an API"),
         (["bundle", "--data", "d", "--upstream-model", "m"], "are for an API"),
         (["bundle", "--data", "d", "--upstream-key", "k"], "are for an API"),
+        (["127.0.0.1:1", "--data", "d"], "write it as http://127.0.0.1:1."),
+        (["localhost:1/v1", "--data", "d"], "write it as http://localhost:1/v1."),
+        ([API, "--data", "sample[:39]"], "at least 40 distinct images, and --data has 39"),
         ([API, "--data", "d", "--upstream-format", "other"], "infinity"),
         ([f"{API}/v1/classify", "--data", "d"], "gives no embeddings"),
     ],
@@ -122,6 +126,13 @@ def test_texts_are_refused_for_a_model_without_text(cli, options, bundle):
         refusal = cli.refusal("register", api.url, "--upstream-format", "infinity", *with_texts)
         assert "refuses the text 'cat dog'" in refusal
         assert len(api.images) == 3  # No long work came first.
+
+
+def test_answers_that_cannot_be_marked_are_registered_only_on_request(cli, options, tmp_path):
+    register = ["register", linear_onnx_bundle(tmp_path / "narrow"), "--answers-only", *options]
+    assert "vary in 16 directions" in cli.refusal(*register)
+    assert not Path("r.json").exists()
+    assert "can convict no suspect at all" in cli.run(*register, "--no-fingerprint").out
 
 
 def test_a_gateways_key_in_the_environment_does_not_disturb_an_encoder(

@@ -89,7 +89,7 @@ def test_an_image_that_is_refused_alone_is_named(server, api):
 
 def test_a_wrong_key_is_not_tried_again_with_fewer_images(server, api):
     server.fault = lambda _: (401, {}, b"{}")
-    with pytest.raises(ApiError, match="401"):
+    with pytest.raises(ApiError, match=r"answered 401.* as --upstream-key"):
         api.embed(random_images(8, 8, 8))
     assert sizes_of_requests(server) == [8]
 

@@ -147,6 +147,8 @@ def register(
             "--views and --reference-* are for --members. `enrol` fixed its own."
         )
     is_url = re.match(r"https?://", encoder.strip(), re.IGNORECASE)
+    if re.fullmatch(r"(?!hf:)[\w.-]+:\d+(/.*)?", encoder) and not Path(encoder).exists():
+        raise EncoderGuardError(f"If {encoder} is your API, write it as http://{encoder}.")
     # The variable may be set for a gateway, and says nothing about this command.
     has_own_key = upstream_key not in (None, os.environ.get(_UPSTREAM_KEY_VARIABLE))
     if (upstream_format or upstream_model or has_own_key) and not is_url:
@@ -228,6 +230,8 @@ def _describe_what_it_proves(registration: Registration) -> list[str]:
             "It can convict a copy of the answers served with it, and name which of the first "
             f"{terms.slots:,} accounts bought them."
         )
+    elif registration.answers_only:
+        lines.append("Without a fingerprint as well, it can convict no suspect at all.")
     if registration.enrolment:
         lines.append(
             "It can convict leaked weights, and copies of unmarked answers that inherit what the "

@@ -13,6 +13,7 @@ import numpy as np
 from arbitrator import schemas
 from arbitrator.client import ArbitratorClient, ProbeAnswers
 from arbitrator.dataset_inference.outcomes import InferenceSettings
+from arbitrator.dataset_inference.pool import MIN_IMAGES
 from arbitrator.limits import MAX_DIMENSION
 from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, IssuedRegistration, Registration
 from encoderguard.arrays import Floats
@@ -21,7 +22,7 @@ from encoderguard.embeddings import require_informative
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.identifying_answers import describe_difference, identifying_images
 from encoderguard.encoders.loader import load_encoder
-from encoderguard.errors import EncoderError, EncoderGuardError
+from encoderguard.errors import DataError, EncoderError, EncoderGuardError
 from encoderguard.fingerprint.basis_fit import UnmarkableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
@@ -97,7 +98,7 @@ def register_encoder(
     The fingerprint is fitted on the training set of `enrolment`, or else on `data`, or else on the
     members of `own_split`, which is the owner's members, held-out images and their settings. With
     `limits` None there is no fingerprint. An encoder that cannot be marked is registered without
-    one, unless `limits` or `slots` differ from their defaults or there are `texts`.
+    one, unless `limits` or `slots` differ from their defaults, or with `texts` or `answers_only`.
 
     With `answers_only`, which an API implies, the answers to the probes from `data` are committed
     and no weights. `texts` is a file of text queries, whose recall is held to `limits` too.
@@ -127,6 +128,11 @@ def register_encoder(
         )
     if data:
         images = load_images(data, skip_unreadable=run.skip_unreadable)
+        if answers_only and len(images) < MIN_IMAGES:  # An API may charge for its answers.
+            raise DataError(
+                f"The tests need at least {MIN_IMAGES} distinct images, and --data has "
+                f"{len(images)}. A few thousand give the tests their power."
+            )
         probes = _sample_to_upload(images, "images", run.seed)
 
     client.check_access()
@@ -163,7 +169,9 @@ def register_encoder(
                     model, images, limits, run.seed, run.progress, embedded_texts
                 )
             except UnmarkableError as error:
-                if pending.basis or texts or (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS):
+                has_own_settings = texts or (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS)
+                # Answers without a fingerprint would cost a try, and could never prove anything.
+                if pending.basis or has_own_settings or answers_only:
                     raise
                 logger.warning(f"{error} This registration will have no fingerprint.")
         if draft and pending.basis:

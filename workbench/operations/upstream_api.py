@@ -13,6 +13,7 @@ from encoderguard.api.remote_formats import (
 )
 from encoderguard.api.remote_images import file_to_send
 from encoderguard.api.routes import RemoteFormat
+from encoderguard.api.schemas import QUOTA_CODE
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError, EncoderError
 from encoderguard.images.image_set import ImageSet
@@ -21,6 +22,7 @@ from encoderguard.progress import Progress, silent
 Item = TypeVar("Item", bytes, str)
 
 _BYTES_PER_REQUEST = 8 << 20
+_WRONG_KEY_STATUSES = (401, 403)
 
 
 class UpstreamApi:
@@ -75,6 +77,10 @@ class UpstreamApi:
             try:
                 parts.append(self._of_one_dimension(send(batch)))
             except ApiError as error:
+                if error.status in _WRONG_KEY_STATUSES and error.code != QUOTA_CODE:
+                    advice = "Give your key at that API as --upstream-key."
+                    message = f"{str(error).rstrip('.')}. {advice}"
+                    raise ApiError(error.status, error.code, message) from error
                 if error.status not in TOO_MANY_IMAGES_STATUSES:
                     raise
                 if len(batch) == 1:

@@ -182,13 +182,14 @@ def test_unusable_embeddings_are_refused(marker, clean, change, cause):
         (None, "depends on each image's pixels"),
         (Image.new("RGB", (8, 8)), "as a list"),
         (encode(IMAGES[0]), "as a list"),
+        ({encode(IMAGES[0])}, "A set has no order"),
         (["photo.jpg"], r"images\[0\] is not an image"),
         ([np.zeros((8, 8, 3), np.float32)], "uint8"),
         ([np.zeros((3, 8, 8), np.uint8)], "H×W×C"),
         ([b"text"], "not an image in one of these formats"),
         ([Image.open(io.BytesIO(encode(IMAGES[0])[:99]))], r"Cannot read images\[0\]"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_unusable_images_are_refused(marker, clean, images, cause):
     with pytest.raises(EncoderGuardError, match=cause):
