@@ -14,7 +14,7 @@ from benchmarks.load import infinity_requests
 from benchmarks.marks import encoder_mark, registration_options, upstream_mark
 from benchmarks.rounds import Start, Turns, mean_ratio, print_comparison, run_in_turns
 from encoderguard import ImageSet, load_encoder, load_images
-from encoderguard.images.decoder import is_plain_rgb
+from encoderguard.images.decoder import decode_and_inspect
 
 # Infinity has only its torch engine for images, and on a CPU every dtype but int8 runs in fp32.
 _BEST_SETTINGS = "--batch-size 4"
@@ -85,7 +85,7 @@ def main() -> None:
     chosen = parser.parse_args()
     photos = load_images(chosen.photos)
     # A grey JPEG stops Infinity for good.
-    rgb = [i for i in range(len(photos)) if is_plain_rgb(photos.encoded(i), photos.describe(i))]
+    rgb = [i for i in range(len(photos)) if decode_and_inspect(photos.encoded(i), "A photo")[1]]
     rounds = chosen.rounds or default_rounds[chosen.comparison]
     turns = Turns(chosen.seconds, rounds, chosen.clients, times_lone_client=False)
     comparisons[chosen.comparison](chosen, photos.select(rgb), turns)

@@ -3,6 +3,7 @@
 import gc
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import permutations
 from pathlib import Path
@@ -96,6 +97,8 @@ def _load(
         encoder = load_encoder(options.encoder or "", device=device)
     if offer.mark:
         _require_registered(offer.mark, encoder.identity, offer.adapter)
+        # A registration must go on giving the answers that its customers have stored.
+        engine = replace(engine, fixed_int8_scales=offer.mark.format_version == 1)
     engine_for = partial(start_engine, settings=engine, calibration=calibration)
     return LocalModel(encoder, engine_for, classifier)
 

@@ -35,6 +35,8 @@ class EngineSettings:
     """Whether calibration images that cannot be read are left out."""
     fast_jpeg: bool = False
     """Whether large JPEGs are scaled down as they are decoded, which changes answers slightly."""
+    fixed_int8_scales: bool = False
+    """Whether a transformer gets the fixed scales with which marks of version 1 were served."""
 
     def __post_init__(self) -> None:
         if self.precision == "int8" and self.calibration is None:

@@ -4,7 +4,7 @@ import math
 
 from encoderguard.arrays import Pixels
 from encoderguard.errors import DataError
-from encoderguard.images.decoder import encode_png, is_plain_rgb
+from encoderguard.images.decoder import decode_and_inspect, encode_png
 
 # transformers takes a side of 1 or 3 pixels for the channels, and scales a strip to gigabytes.
 # Either can stop a server for good.
@@ -12,11 +12,15 @@ MIN_SIDE = 4
 _MAX_ASPECT = 100
 
 
-def file_to_send(pixels: Pixels, original: bytes | None, name: str) -> bytes:
-    """Return an image's `original` file if every server reads that as `pixels`, or else a PNG.
+def file_to_send(image: bytes | Pixels, name: str) -> tuple[bytes, Pixels]:
+    """Return the file to send for an image's file or pixels, and the pixels that it stands for.
 
-    A side under `MIN_SIDE` is stretched. An image that is far longer than it is wide is refused.
+    A file goes as it is if every server reads it as we do, and any other image as a PNG. A side
+    under `MIN_SIDE` is stretched. An image that is far longer than it is wide is refused.
     """
+    pixels, is_plain = (
+        decode_and_inspect(image, name) if isinstance(image, bytes) else (image, False)
+    )
     shorter, longer = sorted(pixels.shape[:2])
     if longer > _MAX_ASPECT * max(shorter, MIN_SIDE):
         raise DataError(
@@ -26,6 +30,6 @@ def file_to_send(pixels: Pixels, original: bytes | None, name: str) -> bytes:
     if shorter < MIN_SIDE:
         for axis in (0, 1):
             pixels = pixels.repeat(math.ceil(MIN_SIDE / pixels.shape[axis]), axis)
-    elif original and is_plain_rgb(original, name):
-        return original
-    return encode_png(pixels)
+    elif is_plain and isinstance(image, bytes):
+        return image, pixels
+    return encode_png(pixels), pixels

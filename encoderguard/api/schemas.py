@@ -49,6 +49,7 @@ class TextInput(BaseModel):
     text: str
 
 
+_TruncationWord = Literal["end", "start", "none", "END", "START", "NONE", "right", "left"]
 Input = str | ImageInput | TextInput
 NumberType = Literal["float", "int8", "uint8", "binary", "ubinary"]
 """What an embedding's values are. The last two are its signs, packed eight to a number."""
@@ -84,9 +85,10 @@ class EmbeddingsRequest(BaseModel):
         EmbeddingType | Annotated[list[EmbeddingType], Field(min_length=1, max_length=1)] | None
     ) = None
     output_dtype: NumberType | None = None
-    truncate: bool | Literal["end", "start", "none", "END", "START", "NONE"] | None = Field(
+    truncate: bool | _TruncationWord | None = Field(
         None, validation_alias=AliasChoices("truncate", "truncation")
     )
+    max_tokens: PositiveInt | None = None
 
     @field_validator(*_FORMS, mode="wrap")
     @classmethod

@@ -53,27 +53,18 @@ def decode_image(content: bytes, name: str, *, least_side: int | None = None) ->
         image = _open(content, name)
         if least_side and isinstance(image, JpegImageFile):  # A HEIC's draft is its thumbnail.
             image.draft(None, (least_side, least_side))
-        _load(image, name)  # It turns a TIFF upright and drops its tag, so it comes first.
-        quarter_turns, mirrored = _ORIENTATIONS.get(_orientation(image), (0, False))
-        pixels = to_rgb(image)
-    return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirrored else pixels, quarter_turns))
+        return _upright_pixels(image, name)
 
 
-def count_pixels(content: bytes, name: str) -> int:
-    """Return an image file's number of pixels, from its header, which is checked as in decoding."""
-    with reported_as(DataError, f"{name} is a corrupt image"):
-        image = _open(content, name)
-    return image.width * image.height
+def decode_and_inspect(content: bytes, name: str) -> tuple[Pixels, bool]:
+    """Return `decode_image`'s pixels, and whether any reader of the file would get the same ones.
 
-
-def is_plain_rgb(content: bytes, name: str) -> bool:
-    """Return whether a file is a JPEG or PNG that any reader decodes as `decode_image` does.
-
-    It must be one upright RGB picture, with no transparency and no colour profile to apply.
+    It would from a JPEG or PNG of one upright RGB picture, with no transparency and no colour
+    profile to apply.
     """
     with reported_as(DataError, f"{name} is a corrupt image"):
         image = _open(content, name)
-        return (
+        return _upright_pixels(image, name), (
             image.format in ("JPEG", "PNG")
             and image.mode == "RGB"
             and not getattr(image, "is_animated", False)
@@ -81,6 +72,22 @@ def is_plain_rgb(content: bytes, name: str) -> bool:
             and not applies_profile(image)
             and _orientation(image) not in _ORIENTATIONS
         )
+
+
+def _upright_pixels(image: Image.Image, name: str) -> Pixels:
+    _load(image, name)  # It turns a TIFF upright and drops its tag, so it comes first.
+    quarter_turns, mirrored = _ORIENTATIONS.get(_orientation(image), (0, False))
+    pixels = to_rgb(image)
+    if quarter_turns or mirrored:
+        pixels = np.rot90(pixels[:, ::-1] if mirrored else pixels, quarter_turns)
+    return np.ascontiguousarray(pixels)
+
+
+def count_pixels(content: bytes, name: str) -> int:
+    """Return an image file's number of pixels, from its header, which is checked as in decoding."""
+    with reported_as(DataError, f"{name} is a corrupt image"):
+        image = _open(content, name)
+    return image.width * image.height
 
 
 def check_image_size(height: int, width: int, name: str) -> None:

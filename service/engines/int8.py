@@ -45,10 +45,13 @@ class Int8Model:
     cost: Int8Cost
 
 
-def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Int8Model:
+def calibrate(
+    encoder: Encoder, images: ImageSet, cache: Path, *, fixed_scales: bool = False
+) -> Int8Model:
     """Quantise an encoder on some images, or take the result from the cache.
 
-    A quarter of the images are held out from the calibration, to measure the cost on.
+    A quarter of the images are held out from the calibration, to measure the cost on. With
+    `fixed_scales`, a transformer is quantised as any other network is.
     """
     preprocessing = encoder.spec.preprocessing
     spread = np.linspace(0, len(images) - 1, min(len(images), MAX_IMAGES), dtype=int)
@@ -76,7 +79,7 @@ def calibrate(encoder: Encoder, images: ImageSet, cache: Path) -> Int8Model:
         exact = onnx_model(encoder, cache)
         method, version = (
             (quantise_transformer, TRANSFORMER_QUANTISATION_VERSION)
-            if is_transformer(exact)
+            if not fixed_scales and is_transformer(exact)
             else (quantise, QUANTISATION_VERSION)
         )
         digest = hashlib.sha256(" ".join([version, *hashes]).encode()).hexdigest()

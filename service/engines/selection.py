@@ -76,7 +76,7 @@ def _start_int8(encoder: Encoder, settings: EngineSettings, calibration: ImageSe
     from service.engines.int8 import calibrate
 
     preprocessing = encoder.spec.preprocessing
-    int8 = calibrate(encoder, calibration, settings.cache)
+    int8 = calibrate(encoder, calibration, settings.cache, fixed_scales=settings.fixed_int8_scales)
     one_thread = OnnxNetwork(int8.model, preprocessing, threads=1)
     return replace(
         _onnx_engine(int8.network, one_thread, encoder, settings),

@@ -143,7 +143,8 @@ def _in_int8(
     graph: onnx.GraphProto,
 ) -> list[onnx.NodeProto]:
     """Return nodes for `output` = `source` @ `weights` + `bias`, and store their constants."""
-    ranges = channels.ranges.clip(_LEAST_RANGE_OF_MEDIAN * np.median(channels.ranges)).clip(_TINY)
+    least = max(_TINY, _LEAST_RANGE_OF_MEDIAN * float(np.median(channels.ranges)))
+    ranges = channels.ranges.clip(least)
     factors = np.abs(weights).max(axis=1).clip(_TINY) ** (1 - _SMOOTHING) / ranges**_SMOOTHING
     smoothed = weights / factors[:, None]
     steps = np.abs(smoothed).max(axis=0).clip(1e-30) / WEIGHT_LEVELS

@@ -39,7 +39,6 @@ _SHAPING_FIELDS = (
     "embedding_type",
     "embedding_types",
     "encoding_format",
-    "max_tokens",
     "output_dtype",
 )
 _VALUES_WITHOUT_EFFECT = (None, False, "", "float", "float32", "little", "native", ["float"])

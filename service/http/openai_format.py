@@ -49,7 +49,7 @@ def parse_openai_request(body: bytes, models: Sequence[ServedModel], route: Rout
         model = model.for_images_alone()
     else:
         write_response = _embeddings_writer(request, model)
-    options = TextOptions(_truncation(request.truncate))
+    options = TextOptions(_truncation(request.truncate), request.max_tokens)
     items = [
         _read_input(each, f"input[{row}]", request.modality, model, options)
         for row, each in enumerate(inputs)
@@ -69,7 +69,7 @@ def _refuse_mixed_inputs(given: Any) -> None:
 
 def _truncation(value: bool | str | None) -> Truncation:
     if isinstance(value, str):
-        return cast(Truncation, value.lower())
+        return cast(Truncation, {"right": "end", "left": "start"}.get(value, value.lower()))
     return "none" if value is False else "end"
 
 

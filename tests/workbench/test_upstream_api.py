@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from encoderguard import load_images
 from encoderguard.errors import ApiError, EncoderError
-from encoderguard.images.decoder import decode_image, is_plain_rgb
+from encoderguard.images.decoder import decode_and_inspect, decode_image
 from tests.harness.arbitration import competitor_serving
 from tests.harness.samples import encode, random_images, write_files
 from workbench.operations import upstream_api
@@ -75,7 +75,7 @@ def test_a_plain_photo_goes_as_it_is_and_any_other_image_as_rgb_of_4_pixels(serv
     api.embed(images := load_images(str(tmp_path)))
     sent = [base64.b64decode(item["image"]) for item in server.bodies[0]["input"]]
     assert sent[0] == files["0.jpg"]
-    assert all(is_plain_rgb(file, "It") for file in sent)
+    assert all(decode_and_inspect(file, "It")[1] for file in sent)
     for index in range(4):
         assert np.array_equal(decode_image(sent[index], "It"), images[index])
     assert [image.shape[:2] for image in server.images[4:]] == [(4, 9), (6, 6)]

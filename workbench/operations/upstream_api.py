@@ -45,10 +45,7 @@ class UpstreamApi:
             images = ImageSet.from_array(images)
         return self._in_requests(
             self._client.embed_files,
-            (
-                file_to_send(each, images.encoded(n), images.describe(n))
-                for n, each in enumerate(images)
-            ),
+            (file_to_send(images.encoded(n), images.describe(n))[0] for n in range(len(images))),
             images.describe,
             lambda done: progress("Querying the API", done, len(images)),
         )

@@ -46,9 +46,10 @@ class UpstreamImageEngine(_UpstreamEngine):
     def load(self, items: ImageSet) -> Inputs:
         """Decode images. A file that is plain RGB goes on as it is, and any other as a PNG."""
         prepared, files = [], []
-        for index, pixels in enumerate(items):
-            original = items.encoded(index) if isinstance(items.source, FileSource) else None
-            files.append(file_to_send(pixels, original, items.describe(index)))
+        read = items.encoded if isinstance(items.source, FileSource) else items.__getitem__
+        for index in range(len(items)):
+            file, pixels = file_to_send(read(index), items.describe(index))
+            files.append(file)
             prepared.append(self.preprocessing.prepare(pixels))
         return Inputs(np.stack(prepared), files)
 

@@ -113,7 +113,8 @@ class UpstreamModel:
             result.set_result(None)
 
     def _note_failure(self, error: UpstreamError) -> None:
-        if error.code == "upstream_failed":  # It may be restarting, and come back as another model.
+        # The upstream may be restarting, perhaps behind a proxy, and come back as another model.
+        if error.status >= 500 and error.code != "model_changed":
             self._next_check = 0
         if error.cause != self._logged_cause:
             self._logged_cause = error.cause

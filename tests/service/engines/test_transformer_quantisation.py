@@ -5,12 +5,16 @@ import onnx
 import pytest
 from onnx import helper
 
-from encoderguard import ImageSet, load_encoder
+from encoderguard import ImageSet, load_encoder, load_images
 from encoderguard.encoders.onnx_encoder import OnnxNetwork
+from encoderguard.fingerprint.mark import Mark
+from service import factory
 from service.engines import transformer_quantisation
 from service.engines.engine import one_by_one, relative_distance
 from service.engines.selection import start_engine
 from service.engines.transformer_quantisation import is_transformer, quantise_transformer
+from service.model_options import ModelOptions
+from service.offer import Offer
 from service.settings import EngineSettings
 from tests.harness.samples import onnx_bundle, random_images
 
@@ -94,3 +98,16 @@ def test_the_two_kinds_of_int8_have_different_revisions(tmp_path):
     settings, images = EngineSettings(tmp_path), ImageSet.from_array(IMAGES[:16])
     encoders = block(tmp_path / "transformer"), block(tmp_path / "mlp", attends=False)
     assert len({start_engine(each, settings, images).calibration for each in encoders}) == 2
+
+
+def test_a_mark_of_version_1_keeps_the_fixed_scales_that_it_was_served_with(tmp_path):
+    encoder = block(tmp_path / "transformer")
+    np.save(photos := tmp_path / "photos.npy", IMAGES[:16])
+    options = ModelOptions(encoder=encoder.name, precision="int8", calibration=str(photos))
+    fixed = start_engine(
+        block(tmp_path / "mlp", attends=False), EngineSettings(tmp_path), load_images(photos)
+    )
+    for version in (1, 2):
+        mark = Mark.model_construct(format_version=version, encoder_identity=encoder.identity)
+        engine = factory._load(options, Offer(mark=mark), tmp_path, None).engine_for(encoder)
+        assert (engine.calibration == fixed.calibration) == (version == 1)

@@ -85,6 +85,8 @@ def test_a_long_text_is_cut_or_refused_as_the_caller_asks(http, two_towers):
         error = error_of(ask(http, [PHOTO, LONG], **fields), 400)
         assert (error["code"], error["message"][:8]) == ("text_too_long", "input[1]")
     assert used(http) == 3
+    assert "limit of 3" in ask(http, "a red cat", max_tokens=3, truncate=False).text
+    assert np.array_equal(*(embeddings_of(ask(http, LONG, truncate=t)) for t in ("left", "start")))
 
 
 @pytest.mark.parametrize(
