@@ -17,8 +17,7 @@ from encoderguard import ImageSet, load_encoder, load_images
 from encoderguard.images.decoder import decode_and_inspect
 
 # Infinity has only its torch engine for images, and on a CPU every dtype but int8 runs in fp32.
-_BEST_SETTINGS = "--batch-size 4"
-_CANDIDATES = ["--batch-size 1", "--batch-size 4", "--batch-size 4 --compile"]
+_CANDIDATES = ["--batch-size 1", "--batch-size 4", "--compile"]
 _INT8 = "--dtype int8"
 _CHECKED_PHOTOS = 16
 
@@ -77,7 +76,7 @@ def main() -> None:
     parser.add_argument("photos", help="A folder. int8 is calibrated on its first half.")
     parser.add_argument("--infinity", type=Path, required=True, help="The infinity_emb program.")
     parser.add_argument("--model", default="google/siglip-base-patch16-224")
-    parser.add_argument("--settings", default=_BEST_SETTINGS, help="Options of infinity_emb v2.")
+    parser.add_argument("--settings", default="", help="Options of infinity_emb v2.")
     parser.add_argument("--candidate", action="append", help="For tune: other settings to try.")
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("--seconds", type=float, default=3, help="The least length of one turn.")

@@ -98,9 +98,12 @@ def walk_through(program: Path, probes: str, queries: str, budget: int) -> bool:
         upstream += ["--upstream-key", original.key]
         run("register", *upstream, "--data", probes, *owner, "--out", "registration.json")
         stolen_clip = sell_and_steal(upstream, queries, budget)
+        few = ["--max-queries", 200]  # SigLIP is slow on a CPU.
         outcomes = [
             claim("The uploaded copy", "copy", *owner, is_stolen=True),
-            claim("Infinity with the original", *as_suspect(original), *owner, is_stolen=False),
+            claim(
+                "Infinity with the original", *as_suspect(original), *few, *owner, is_stolen=False
+            ),
         ]
     with servers.infinity(program, str(stolen_clip)) as rival, arbitrator(key, rival) as owner:
         outcomes.append(claim("Infinity with a copy", *as_suspect(rival), *owner, is_stolen=True))
