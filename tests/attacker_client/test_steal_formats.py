@@ -13,11 +13,12 @@ from encoderguard import EmbeddingsClient, EncoderGuardError, compare, load_enco
 from encoderguard.embeddings import unit_rows
 from encoderguard.images.decoder import pixel_hash
 from service.ledger import open_ledger
+from service.offer import Offer
 from tests.harness.arbitration import FIXTURES, competitor_serving
 from tests.harness.processes import free_port
 from tests.harness.relay import relay
 from tests.harness.samples import random_images, untrained
-from tests.harness.service import service_in_thread
+from tests.harness.service import local, models_in_thread, service_in_thread
 
 
 @pytest.fixture(scope="module")
@@ -175,19 +176,17 @@ def test_a_frozen_store_of_another_formats_answers_opens(tmp_path):
 
 @pytest.fixture
 def service(encoder, tmp_path):
-    """A service behind a relay that lists a second model, and notes the paths of the queries."""
-    with service_in_thread(encoder, open_ledger(tmp_path / "ledger")) as service:
+    """A service of two models, whose `.paths` are those that were asked for answers."""
+    offered = [(local(encoder), Offer("a")), (local(untrained(size=16)), Offer("org/b&c"))]
+    with models_in_thread(offered, open_ledger(tmp_path / "ledger")) as service:
         service.key, service.paths = service.ledger.create("thief", None), []
 
-        def list_a_second_model(path, forward):
+        def note_the_path(path, forward):
             if path != "/v1/models":
                 service.paths.append(path)
-                return forward()
-            (card,) = forward().json()["data"]
-            second = card | {"id": "org/b&c", "revision": "second", "input_size": 16}
-            return httpx.Response(200, json={"data": [card | {"id": "a"}, second]})
+            return forward()
 
-        with relay(service.url, list_a_second_model) as service.url:
+        with relay(service.url, note_the_path) as service.url:
             yield service
 
 
@@ -213,5 +212,6 @@ def test_a_thief_copies_one_of_a_services_models(cli, service):
     cli.json(*steal("org/b&c"))
     assert service.paths == ["/v1/embeddings/array?model=org%2Fb%26c"]
     assert load_encoder("copy").spec.preprocessing.input_size == 16
-    assert "answers from revision second" in cli.refusal(*steal("a"))
+    second = service.service.models[1].card.revision
+    assert f"answers from revision {second}" in cli.refusal(*steal("a"))
     assert service.ledger.account("thief").used == 10

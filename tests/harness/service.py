@@ -125,6 +125,16 @@ def service_in_thread(
             held.gate.set()
 
 
+def local(encoder, classifier=None):
+    """Return an encoder as a model that `models_in_thread` can serve."""
+
+    def engine_for(each):
+        prepare = each.spec.preprocessing.prepare
+        return Engine(prepare, each.embed_prepared, "torch", "fp32", "cpu", 4, 1)
+
+    return LocalModel(encoder, engine_for, classifier)
+
+
 @contextmanager
 def models_in_thread(offered, ledger, **settings):
     """Serve pairs of a loaded model and its offer on a free loopback port."""

@@ -9,26 +9,23 @@ import pytest
 
 from encoderguard import EncoderGuardError, load_encoder
 from encoderguard.api.npy import from_npy, to_npy
-from service.engines.engine import Engine
 from service.ledger import open_ledger
-from service.model_assembly import LocalModel
 from service.model_options import read_models
 from service.offer import Offer
 from tests.harness.marks import mark_for, sample_of
 from tests.harness.processes import server
 from tests.harness.samples import random_images
-from tests.harness.service import as_base64, embeddings_of, error_of, metric, models_in_thread
+from tests.harness.service import (
+    as_base64,
+    embeddings_of,
+    error_of,
+    local,
+    metric,
+    models_in_thread,
+)
 
 IMAGES = random_images(2)
 INPUTS = [as_base64(image) for image in IMAGES]
-
-
-def local(encoder, classifier=None):
-    def engine_for(each):
-        prepare = each.spec.preprocessing.prepare
-        return Engine(prepare, each.embed_prepared, "torch", "fp32", "cpu", 4, 1)
-
-    return LocalModel(encoder, engine_for, classifier)
 
 
 def ask(http, model, path="/v1/embeddings"):

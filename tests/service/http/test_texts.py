@@ -98,7 +98,7 @@ def test_a_long_text_is_cut_or_refused_as_the_caller_asks(http, two_towers):
         (b'{"input": {"text": "a cat", "image": "AAAA"}}', "more than one"),
         (b'{"input": {"text": "a cat", "image_url": "AAAA"}}', "more than one"),
         (b'{"input": "a cat", "modality": "audio"}', "'image' or 'text'"),
-        (b'{"input": "a cat", "truncate": "left"}', "'end', 'start'"),
+        (b'{"input": "a cat", "truncate": "middle"}', "'end', 'start'"),
         (b'{"input": {"image": "a cat"}}', "text or a corrupt image"),
     ],
 )
