@@ -66,7 +66,7 @@ class UpstreamSettings:
     format: RemoteFormat = "encoderguard"
     model: str | None = None
     key: str | None = field(default=None, repr=False)
-    connections: int = 4
+    connections: int = 16
     """The most requests that are open at once."""
     max_batch: int = 32
     """The most inputs in one request."""

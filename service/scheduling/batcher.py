@@ -22,6 +22,8 @@ from service.stages.stage import Batch, Stage, run_stages
 
 logger = logging.getLogger(__name__)
 
+_FULL_BATCHES_UPSTREAM = 4
+
 
 @dataclass(frozen=True)
 class _Job:
@@ -51,7 +53,11 @@ class Batcher:
         self._queues_by_slot: OrderedDict[int, deque[_Job]] = OrderedDict()
         self._changed = threading.Condition()
         self._is_closed = False
-        self._busy_workers = 0
+        self._busy_workers = self._running_inputs = 0
+        # An upstream may be sent many small batches at once. Few full ones keep its queue short,
+        # so that accounts still take turns.
+        full_batches = _FULL_BATCHES_UPSTREAM if engine.runtime == "upstream" else engine.workers
+        self.max_running_inputs = full_batches * engine.batch_size
         self._workers = [
             threading.Thread(target=self._work, name="engine", daemon=True)
             for _ in range(engine.workers)
@@ -82,14 +88,22 @@ class Batcher:
     def _work(self) -> None:
         while not self._is_closed:
             with self._changed:
-                self._changed.wait_for(lambda: self._queues_by_slot or self._is_closed)
+                self._changed.wait_for(lambda: self._can_start_batch() or self._is_closed)
                 jobs = self._next_batch()
                 is_alone = not self._busy_workers and not self._queues_by_slot
                 self._busy_workers += 1
+                self._running_inputs += (count := sum(len(job.inputs) for job in jobs))
+                if self._can_start_batch():
+                    self._changed.notify()
             if jobs:
                 self._run(jobs, is_alone)
             with self._changed:
                 self._busy_workers -= 1
+                self._running_inputs -= count
+
+    def _can_start_batch(self) -> bool:
+        has_room = self._running_inputs + self.engine.batch_size <= self.max_running_inputs
+        return has_room and bool(self._queues_by_slot)
 
     def _next_batch(self) -> list[_Job]:
         """Take one job from each account in turn, until the next job does not fit the batch."""

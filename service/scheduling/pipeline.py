@@ -42,7 +42,7 @@ class Pipeline(Generic[Items]):
         self._batcher, self._threads = batcher, threads
         self.engine: BatchEngine[Items] = batcher.engine
         # Decoding runs just far enough ahead to keep the engine fed, since its output is large.
-        self._max_ahead = 2 * (self.engine.workers + 1) * self.engine.batch_size + threads.cores
+        self._max_ahead = 2 * (batcher.max_running_inputs + self.engine.batch_size) + threads.cores
         self._in_flight = FairQueue(self._max_ahead)
 
     def close(self) -> None:

@@ -162,6 +162,17 @@ def test_requests_share_batches_and_a_connection(gateway, upstream, background):
     assert len({each.client_port for each in upstream.received}) == 1
 
 
+def test_the_upstream_holds_at_most_four_full_batches(gateway, upstream, background):
+    running = gateway(max_batch=1)
+    upstream.target.network.gate.clear()
+    answer = background(ask, running.customer("acme"))
+    upstream.target.wait_for_queue(4)
+    running.wait_for_jobs(2)
+    assert len(upstream.received) == 4
+    upstream.target.network.gate.set()
+    assert len(embeddings_of(answer.result())) == 6
+
+
 def test_a_batch_that_is_too_large_for_the_upstream_is_halved(gateway, upstream, serving, encoder):
     http = gateway().customer("acme")
     upstream.target = serving(max_images=2)

@@ -73,7 +73,7 @@ def serve(
     upstream_connections: Annotated[
         int | None,
         server_option(
-            "upstream-connections", "The most open requests to it. By default 4.", min=1, max=256
+            "upstream-connections", "The most open requests to it. By default 16.", min=1, max=256
         ),
     ] = None,
     config: Annotated[
