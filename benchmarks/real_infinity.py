@@ -98,7 +98,7 @@ def walk_through(program: Path, probes: str, queries: str, budget: int) -> bool:
         upstream += ["--upstream-key", original.key]
         run("register", *upstream, "--data", probes, *owner, "--out", "registration.json")
         stolen_clip = sell_and_steal(upstream, queries, budget)
-        few = ["--max-queries", 200]  # SigLIP is slow on a CPU.
+        few = ["--max-queries", 100]  # SigLIP is slow on a CPU.
         outcomes = [
             claim("The uploaded copy", "copy", *owner, is_stolen=True),
             claim(

@@ -9,6 +9,7 @@ from itertools import permutations
 from pathlib import Path
 
 import torch
+from PIL import Image
 from threadpoolctl import ThreadpoolController
 
 from encoderguard.api.schemas import Limits
@@ -37,6 +38,8 @@ from service.served_model import ServedModel
 from service.settings import EngineSettings, Settings
 
 logger = logging.getLogger(__name__)
+
+_KEPT_IMAGE_BLOCKS = 8  # Each has up to 16 MiB.
 
 
 def load_service(
@@ -69,6 +72,8 @@ def load_service(
     pipelines = [each for model in service.models for each in model.image_pipelines.values()]
     if all(pipeline.engine.runtime != "torch" for pipeline in pipelines):
         torch.set_num_threads(1)  # torch then only resizes images or embeds texts, in many threads.
+    # Pillow then reuses its memory. Mapping fresh pages takes a fifth of a large photo's time.
+    Image.core.set_blocks_max(_KEPT_IMAGE_BLOCKS)
     gc.collect()
     gc.freeze()  # Otherwise each full collection would stop every request to walk all of torch.
     return service
