@@ -73,7 +73,7 @@ def load_service(
     if all(pipeline.engine.runtime != "torch" for pipeline in pipelines):
         torch.set_num_threads(1)  # torch then only resizes images or embeds texts, in many threads.
     # Pillow then reuses its memory. Mapping fresh pages takes a fifth of a large photo's time.
-    Image.core.set_blocks_max(_KEPT_IMAGE_BLOCKS)
+    Image.core.set_blocks_max(_KEPT_IMAGE_BLOCKS)  # type: ignore[attr-defined]
     gc.collect()
     gc.freeze()  # Otherwise each full collection would stop every request to walk all of torch.
     return service
