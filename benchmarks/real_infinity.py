@@ -50,11 +50,11 @@ def serving(*arguments: object) -> Iterator[str]:
 def claim(title: str, *options: object, is_stolen: bool) -> bool:
     """File a claim and print its outcome. Return whether that is the right one."""
     found = run("claim", "registration.json", *options, "--state", "service")
-    named = [each["account"] for each in found["traced"]]
+    named = [each["account"] for each in found.get("traced") or []]
     p_value = format_p_value(found["tests"]["fingerprint"]["log10_p"])
-    print(f"{title}: {found['verdict']}, p = {p_value}, names {named}, match {found['match']}")
+    print(f"{title}: {found['verdict']}, p = {p_value}, names {named}", flush=True)
     expected = ("stolen", [THIEF]) if is_stolen else ("inconclusive", [])
-    return (found["verdict"], named) == expected and found["match"] is None
+    return (found["verdict"], named) == expected and not found.get("match")
 
 
 @contextmanager

@@ -20,6 +20,7 @@ _MIN_ERROR = 1e-7  # An error this small is float32's own, so no guess can impro
 _MIN_GAIN = _MIN_ERROR / 10
 _MAX_PASSES = 3
 _LARGEST_EFFECT_FIRST = (
+    "arch",
     "onnx_output",
     "head",
     "feature_axis",

@@ -19,7 +19,7 @@ from encoderguard.errors import ApiError
 from service.engines.interface import EngineUnavailableError, TextOptions
 from service.settings import UpstreamSettings
 
-TIMEOUT_SECONDS = 120
+TIMEOUT_SECONDS = 600  # A large model on a CPU takes minutes over four full batches.
 
 _CONNECT_SECONDS = 5
 _IDLE_SECONDS = 4  # uvicorn closes a connection after 5 idle seconds, which could lose a request.
