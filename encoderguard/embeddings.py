@@ -5,6 +5,9 @@ import numpy as np
 from encoderguard.arrays import Floats
 from encoderguard.errors import EncoderError
 
+MAX_DIMENSION = 65_536
+"""The most values in an embedding, whether an encoder or an API gives it."""
+
 # A few float32 rounding steps: rows that differ by less hold no information.
 _ROUNDING = 1e-6
 _MIN_VARIANCE = 1e-9  # As a share of the largest variance.

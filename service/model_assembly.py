@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from encoderguard.api.remote_formats import ASSUMED_INPUT_SIZE
 from encoderguard.api.routes import Route
 from encoderguard.api.schemas import Limits, ModelCard
 from encoderguard.classifiers.classifier import Classifier
@@ -35,7 +36,6 @@ from service.stages.defences.coverage import CoverageWarning
 from service.stages.fingerprint import FingerprintStage
 from service.stages.stage import Stage, UnlessExempt
 
-_UPSTREAM_INPUT_SIZE = 224  # No format tells an upstream's, so its card has the commonest.
 # What the defences see of an upstream's images, where no fingerprint decides that.
 _THUMBNAIL = Preprocessing(input_size=32, resize=32, resize_mode="squash")
 _TEXT_BATCH_ON_CPU, _TEXT_BATCH_ON_GPU = 4, 64
@@ -184,7 +184,7 @@ def _start_upstream(model: UpstreamModel, offer: Offer) -> _Engines:
     preprocessing = offer.mark.basis.preprocessing if offer.mark else _THUMBNAIL
     texts = UpstreamTextEngine(model) if model.embeds_texts else None
     images, identities = UpstreamImageEngine(model, preprocessing), {"upstream": model.identity}
-    return _Engines(images, texts, identities, _UPSTREAM_INPUT_SIZE, model.unit_length)
+    return _Engines(images, texts, identities, ASSUMED_INPUT_SIZE, model.unit_length)
 
 
 def _revision(

@@ -8,9 +8,9 @@ import numpy as np
 from attacker_client.laundering import onnx_encoders, torch_encoders
 from attacker_client.laundering.transforms import OutputMap
 from encoderguard.arrays import Floats
+from encoderguard.embeddings import MAX_DIMENSION
 from encoderguard.encoders.encoder import Encoder, warn_of_dropped_text_tower
 from encoderguard.encoders.onnx_encoder import OnnxEncoder
-from encoderguard.encoders.spec import MAX_DIMENSION
 from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.errors import DataError, EncoderError, EncoderGuardError
 from encoderguard.images.image_set import ImageSet

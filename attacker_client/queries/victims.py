@@ -8,12 +8,14 @@ import httpx
 from attacker_client.queries.answer_store import AnswerStore, PendingRequest, RemoteSource
 from encoderguard.api.embeddings_client import EmbeddingsClient, max_images_per_request
 from encoderguard.api.remote_client import RemoteClient
-from encoderguard.api.remote_formats import IMAGES_PER_REQUEST, TOO_MANY_IMAGES_STATUSES
+from encoderguard.api.remote_formats import (
+    ASSUMED_INPUT_SIZE,
+    IMAGES_PER_REQUEST,
+    TOO_MANY_IMAGES_STATUSES,
+)
 from encoderguard.api.schemas import QUOTA_CODE, ROUTE_CODE, ModelCard
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
-
-_ASSUMED_INPUT_SIZE = 224
 
 
 class Victim(Protocol):
@@ -96,7 +98,7 @@ class RemoteVictim:
     """A `Victim` in another format. It has one route, and shows its limits only by refusing."""
 
     repeats_are_free = False
-    input_size = _ASSUMED_INPUT_SIZE
+    input_size = ASSUMED_INPUT_SIZE
     dimension: int | None = None
     classes: list[str] | None = None
 

@@ -7,16 +7,11 @@ import httpx
 from typing_extensions import override
 
 from encoderguard.api.client import ApiClient
-from encoderguard.api.remote_formats import (
-    MAX_DIMENSION,
-    image_request,
-    parse_answer_and_model,
-    text_request,
-)
+from encoderguard.api.remote_formats import image_request, parse_answer_and_model, text_request
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.api.schemas import QUOTA_CODE
 from encoderguard.arrays import Floats, Pixels
-from encoderguard.embeddings import require_finite
+from encoderguard.embeddings import MAX_DIMENSION, require_finite
 from encoderguard.errors import ApiError, EncoderError, reported_as
 from encoderguard.images.decoder import encode_png
 

@@ -16,10 +16,12 @@ from pydantic_core import from_json
 
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.arrays import Floats
+from encoderguard.embeddings import MAX_DIMENSION
 from encoderguard.errors import EncoderGuardError
 from encoderguard.texts import Truncation
 
-MAX_DIMENSION = 65_536
+ASSUMED_INPUT_SIZE = 224
+"""The side of a remote model's input, in pixels. No format tells it, and this is the commonest."""
 IMAGES_PER_REQUEST = 32
 """How many images to try in one request, to an API that does not state its limits."""
 TOO_MANY_IMAGES_STATUSES = (400, 413, 422)

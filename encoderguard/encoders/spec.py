@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from encoderguard.embeddings import MAX_DIMENSION
 from encoderguard.errors import EncoderError
 from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.storage.records import Frozen, Record, optional_field
@@ -11,8 +12,6 @@ from encoderguard.storage.records import Frozen, Record, optional_field
 Library = Literal["encoderguard", "torchvision", "timm", "transformers", "onnx"]
 Activation = Literal["relu", "gelu", "silu", "tanh"]
 TokeniserKind = Literal["tokenizers", "sentencepiece"]
-
-MAX_DIMENSION = 65_536
 
 # The version of the format that introduced each optional field. A new field must default to None,
 # which an encoder's identity leaves out. Otherwise the identities of existing encoders change.

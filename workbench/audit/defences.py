@@ -14,8 +14,8 @@ from encoderguard.classifiers.head import Head
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.defences.emma.settings import DEFAULT_TIES
 from encoderguard.defences.emma.transition import Transition
+from encoderguard.embeddings import MAX_DIMENSION
 from encoderguard.encoders.encoder import Encoder
-from encoderguard.encoders.spec import MAX_DIMENSION
 from encoderguard.errors import EncoderGuardError
 from service.stages.defences.catalogue import (
     EMBEDDING_DEFENCES,
