@@ -1,5 +1,6 @@
 """The basis: every part of a fingerprint that does not depend on the key."""
 
+import math
 from functools import cached_property
 from typing import Self
 
@@ -11,9 +12,9 @@ from encoderguard.arrays import Floats
 from encoderguard.fingerprint.pixel_statistics import FILTERS_SHAPE, STATISTICS, pixel_statistics
 from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.storage.record_arrays import Array, require_shapes
-from encoderguard.storage.records import Record, canonical_hash
+from encoderguard.storage.records import Record, canonical_hash, optional_field
 
-MAX_FEATURES = 256
+MAX_FEATURES = 384
 MAX_DIRECTIONS = 512
 MAX_PIXEL_DIRECTIONS = 16
 MAX_SIGNS = 20_000
@@ -26,11 +27,14 @@ class Basis(Record):
 
     answer = z + strength · φ(x) · (amplitudes ∘ signs) · directions
 
-    φ is k whitened principal components of the d-dimensional embedding z, followed by m whitened
-    pixel statistics. The first k directions are the axes of those same components.
+    φ is k whitened principal components of the d-dimensional embedding z, then c curved features,
+    which are cosines of those components, and then m whitened pixel statistics. The first k
+    directions are the axes of the components. Version 1 has no curved features, and version 2 may
+    lack the pixel statistics.
     """
 
     description = "a fingerprint's basis"
+    newest_version = 2
 
     preprocessing: Preprocessing
     unit_length: bool
@@ -38,10 +42,14 @@ class Basis(Record):
     embedding_mean: Array
     embedding_whitening: Array
     """The d×k matrix that takes a centred embedding to its whitened components."""
-    filters: Array
+    frequencies: Array | None = optional_field()
+    """The k×c matrix that takes the whitened components to the curved features' angles."""
+    phases: Array | None = optional_field()
+    """The c angles that are added to those, in radians."""
+    filters: Array | None = optional_field()
     """The random filters from which the pixel statistics are computed."""
-    pixel_mean: Array
-    pixel_whitening: Array
+    pixel_mean: Array | None = optional_field()
+    pixel_whitening: Array | None = optional_field()
     """The 960×m matrix that takes centred pixel statistics to their whitened components."""
     directions: Array
     """The unit vectors along which the mark is added, as directions × d."""
@@ -52,19 +60,38 @@ class Basis(Record):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        matrices = (self.embedding_whitening, self.pixel_whitening, self.directions)
-        if any(array.ndim != 2 or not array.size for array in matrices):
-            raise ValueError("its whitenings and directions must be matrices")
-        features, directions = self.components + self.pixel_whitening.shape[1], len(self.directions)
+        curved_part = (self.frequencies, self.phases)
+        pixel_part = (self.filters, self.pixel_mean, self.pixel_whitening)
+        if any(len({each is None for each in part}) > 1 for part in (curved_part, pixel_part)):
+            raise ValueError(
+                "frequencies and phases go together, as do filters, pixel_mean and pixel_whitening"
+            )
+        if self.format_version == 1 and (self.frequencies is not None or not self.needs_images):
+            raise ValueError("version 1 has filters and no frequencies")
+        matrices = (
+            self.embedding_whitening,
+            self.frequencies,
+            self.pixel_whitening,
+            self.directions,
+        )
+        if any(each is not None and (each.ndim != 2 or not each.size) for each in matrices):
+            raise ValueError("its whitenings, frequencies and directions must be matrices")
+        features, directions = self.pixel_rows.stop, len(self.directions)
         shapes = {
             "embedding_mean": (self.dimension,),
             "embedding_whitening": (self.dimension, self.components),
-            "filters": FILTERS_SHAPE,
-            "pixel_mean": (STATISTICS,),
-            "pixel_whitening": (STATISTICS, features - self.components),
             "common_amplitudes": (features, directions),
             "slot_amplitudes": (features, directions),
         }
+        if self.frequencies is not None:
+            curved = self.frequencies.shape[1]
+            shapes |= {"frequencies": (self.components, curved), "phases": (curved,)}
+        if self.pixel_whitening is not None:
+            shapes |= {
+                "filters": FILTERS_SHAPE,
+                "pixel_mean": (STATISTICS,),
+                "pixel_whitening": (STATISTICS, self.pixel_whitening.shape[1]),
+            }
         require_shapes(self, shapes)
         if features > MAX_FEATURES or not self.components <= directions <= MAX_DIRECTIONS:
             raise ValueError(
@@ -76,7 +103,7 @@ class Basis(Record):
         signed = self.common_entries | self.slot_entries
         if not (self.common_entries.any() and self.slot_entries.any()) or signed.sum() > MAX_SIGNS:
             raise ValueError(f"it needs common signs and a slot's, and {MAX_SIGNS:,} at most")
-        if signed[self.components :].any(axis=0).sum() > MAX_PIXEL_DIRECTIONS:
+        if signed[self.pixel_rows].any(axis=0).sum() > MAX_PIXEL_DIRECTIONS:
             raise ValueError(f"pixel features may go along {MAX_PIXEL_DIRECTIONS} directions")
         return self
 
@@ -89,6 +116,18 @@ class Basis(Record):
     def components(self) -> int:
         """The number k of features that are principal components of the embedding."""
         return int(self.embedding_whitening.shape[1])
+
+    @property
+    def pixel_rows(self) -> slice:
+        """The positions of the m pixel statistics, which are the last of the features."""
+        start = self.components + (0 if self.frequencies is None else self.frequencies.shape[1])
+        count = 0 if self.pixel_whitening is None else self.pixel_whitening.shape[1]
+        return slice(start, start + count)
+
+    @property
+    def needs_images(self) -> bool:
+        """Whether the mark depends on an image's pixels, and not on its embedding alone."""
+        return self.pixel_whitening is not None
 
     @property
     def common_entries(self) -> NDArray[np.bool_]:
@@ -105,14 +144,19 @@ class Basis(Record):
         """The hash of the basis's canonical JSON, to which a registration commits."""
         return canonical_hash(self.model_dump(mode="json"))
 
-    def features(self, embeddings: Floats, thumbnails: Floats) -> Floats:
-        """Return φ as N×(k + m), from N clean embeddings and their images' thumbnails."""
-        statistics = pixel_statistics(thumbnails, self.filters)
-        parts = (
-            (embeddings - self.embedding_mean) @ self.embedding_whitening,
-            (statistics - self.pixel_mean) @ self.pixel_whitening,
-        )
-        return np.concatenate([_capped(part) for part in parts], axis=1)
+    def features(self, embeddings: Floats, thumbnails: Floats | None = None) -> Floats:
+        """Return φ as N×(k + c + m), from N clean embeddings and, if m > 0, their thumbnails."""
+        parts = [
+            components := _capped((embeddings - self.embedding_mean) @ self.embedding_whitening)
+        ]
+        if self.frequencies is not None:
+            parts.append(math.sqrt(2) * np.cos(components @ self.frequencies + self.phases))
+        if self.filters is not None:
+            if thumbnails is None:
+                raise ValueError("This basis needs the images' thumbnails.")
+            statistics = pixel_statistics(thumbnails, self.filters)
+            parts.append(_capped((statistics - self.pixel_mean) @ self.pixel_whitening))
+        return np.concatenate(parts, axis=1)
 
 
 def _capped(features: Floats) -> Floats:

@@ -70,8 +70,13 @@ class FingerprintDraft:
         seed: int,
         progress: Progress,
         texts: Floats | None = None,
+        *,
+        embedding_only: bool = False,
     ) -> Self:
-        """Fit a basis on up to 5,000 images, and check that a mark can keep within the limits."""
+        """Fit a basis on up to 5,000 images, and check that a mark can keep within the limits.
+
+        With `embedding_only`, the mark has no pixel features, and so needs no image.
+        """
         images = images.sample(COLLECTION_SIZE, seed)
         distinct: dict[str, int] = {}
         if isinstance(model, Encoder):
@@ -82,7 +87,7 @@ class FingerprintDraft:
             sample = _sample_by_api(model, images, distinct, progress)
         # The images' hashes keep this seed secret. A thief could guess `seed`, and so the filters.
         basis_seed = derive_seed(seed, "basis", identity or "api", *distinct)
-        basis = fit_basis(sample, preprocessing, basis_seed)
+        basis = fit_basis(sample, preprocessing, basis_seed, embedding_only=embedding_only)
         # A key is issued once, so whatever can fail must fail before it is asked for.
         strongest_mark(basis, _TRIAL_KEY, sample, limits, progress, texts=texts)
         return cls(
@@ -108,7 +113,7 @@ class FingerprintDraft:
             self.basis, key, self.sample, self.limits, texts=self.texts
         )
         mark = Mark(
-            format_version=2,
+            format_version=1 + self.basis.format_version,
             encoder_identity=encoder_identity,
             adapter_identity=adapter_identity,
             identifying_answers=self.identifying_answers,

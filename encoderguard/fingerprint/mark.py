@@ -22,7 +22,7 @@ from encoderguard.storage.records import Record, optional_field
 
 logger = logging.getLogger(__name__)
 
-_MAX_CACHED_SLOTS = 256
+_MAX_CACHED_SLOTS = 96  # Each takes up to half a megabyte.
 _ADVICE = "Run `register` again, and keep the old file for claims on what was served under it."
 
 
@@ -54,7 +54,7 @@ class Mark(Record):
     """All that the service needs to mark answers. It is the secret part of a registration."""
 
     description = "a registration's mark"
-    newest_version = 2
+    newest_version = 3
 
     encoder_identity: str
     adapter_identity: str | None = optional_field()

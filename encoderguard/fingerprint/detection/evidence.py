@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 
 from encoderguard.arrays import Floats
-from encoderguard.embeddings import principal_axes
+from encoderguard.embeddings import principal_axes, row_cosines, unit_rows
 from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.similarity.alignment import linear_cka
 
 _MAX_AXES = 512
+_MIN_FIT_TO_RESCALE = 0.9  # The mean correlation. A rough copy's lengths are not the clean ones.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Evidence:
     """The registered N×d answers without the mark: the adapter's, or else the encoder's own."""
     suspect: Floats
     """The suspect's N answers, which may have any dimension."""
+    rescaled: Floats
+    """The suspect's answers at the lengths of the clean ones, if it has changed each one's length.
+
+    Otherwise they are the same as `suspect`.
+    """
 
     @classmethod
     def of(
@@ -40,11 +46,8 @@ class Evidence:
         unmarked = probes.embeddings
         if adapted is not None and linear_cka(adapted, suspect) > linear_cka(unmarked, suspect):
             unmarked = adapted
-        with np.errstate(all="ignore"):  # The basis is the claimant's, and may overflow.
-            features = basis.features(probes.embeddings, probes.thumbnails)
-        features = np.nan_to_num(features, posinf=0, neginf=0)
-        arrays = (features, unmarked, suspect)
-        return cls(basis, *(rows - rows.mean(axis=0, dtype=np.float64) for rows in arrays))
+        arrays = (unmarked, suspect, _at_clean_lengths(unmarked, suspect))
+        return cls(basis, centred_features(basis, probes), *map(centred, arrays))
 
     def __len__(self) -> int:
         return len(self.clean)
@@ -63,3 +66,29 @@ class Evidence:
     def suspect_components(self) -> Floats:
         """The suspect's principal components as N×r, which no rotation or padding changes."""
         return self._suspect_axes[1]
+
+
+def centred(rows: Floats) -> Floats:
+    """Return N×d rows less their mean, as float64."""
+    return np.asarray(rows - rows.mean(axis=0, dtype=np.float64))
+
+
+def centred_features(basis: Basis, probes: Sample) -> Floats:
+    """Return the probes' features φ less their mean, as N × features, with zeros for overflows."""
+    with np.errstate(all="ignore"):  # The basis is the claimant's, and may overflow.
+        features = basis.features(probes.embeddings, probes.thumbnails)
+    return centred(np.nan_to_num(features, posinf=0, neginf=0))
+
+
+def _at_clean_lengths(clean: Floats, suspect: Floats) -> Floats:
+    """Undo a scaling of each answer, such as to length one, if that brings it nearer the clean one.
+
+    A suspect with fewer dimensions is compared with the first of the clean ones.
+    """
+    leading = clean[:, : suspect.shape[1]]
+    if leading.shape != suspect.shape:
+        return suspect
+    rescaled = unit_rows(suspect.astype(float)) * np.linalg.norm(leading, axis=1, keepdims=True)
+    columns = centred(leading).T
+    fits = [row_cosines(columns, centred(each).T).mean() for each in (suspect, rescaled)]
+    return rescaled if fits[1] > max(fits[0], _MIN_FIT_TO_RESCALE) else suspect

@@ -1,31 +1,44 @@
 """The settings and the results of the fingerprint test, as registrations and verdicts hold them."""
 
-from typing import Literal, get_args
+from typing import Literal, Self
 
 from pydantic import Field, field_validator
 
+from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_SLOTS
 from encoderguard.storage.records import Frozen, optional_field
 
 TEST_NAME = "fingerprint"
 DECOYS = 1_000
 
-ReadingName = Literal["direct", "geometry", "span", "geometry and span"]
+ReadingName = Literal["direct", "geometry", "span", "geometry and span", "residual", "regression"]
+"""The readings of embeddings, among which a registration chooses."""
+
+_FIRST_READINGS: tuple[ReadingName, ...] = ("direct", "geometry", "span", "geometry and span")
 
 
 class DetectionSettings(Frozen):
     """How many slots to trace and which readings to take, fixed before the key is drawn."""
 
     slots: int = Field(default=DEFAULT_SLOTS, ge=1, le=MAX_SLOTS)
-    readings: tuple[ReadingName, ...] = Field(default=get_args(ReadingName), min_length=1)
+    readings: tuple[ReadingName, ...] = Field(default=_FIRST_READINGS, min_length=1)
+    """The readings of embeddings. The default suits a basis of version 1."""
+
+    @classmethod
+    def for_basis(cls, basis: Basis, slots: int = DEFAULT_SLOTS) -> Self:
+        """Return the settings with every reading that suits the basis."""
+        if basis.format_version == 1:
+            return cls(slots=slots)
+        first = _FIRST_READINGS if basis.needs_images else ("direct", "geometry")
+        return cls(slots=slots, readings=(*first, "residual", "regression"))
 
     @field_validator("readings")
     @classmethod
     def _are_usable(cls, readings: tuple[ReadingName, ...]) -> tuple[ReadingName, ...]:
         if len(set(readings)) < len(readings):
             raise ValueError("a reading is named twice")
-        if not {"direct", "span"} & set(readings):
-            raise ValueError("tracing needs the direct reading or the span")
+        if set(readings) <= {"geometry", "geometry and span"}:
+            raise ValueError("tracing needs the direct reading or the span, or a later one")
         return readings
 
 
@@ -41,7 +54,7 @@ class Score(Frozen):
 class StatisticHistogram(Frozen):
     """A histogram of one reading's statistic at many sets of signs, in equal bins."""
 
-    reading: ReadingName
+    reading: str
     low: float
     high: float
     counts: list[int]
@@ -56,8 +69,8 @@ class FingerprintOutcome(Score):
     """
 
     method: Literal["chernoff"] = "chernoff"
-    reading: ReadingName
-    readings: dict[ReadingName, Score]
+    reading: str
+    readings: dict[str, Score]
     """Each reading's own score, without the correction."""
     probes: int
     """The number of probe images that were read."""
@@ -72,7 +85,7 @@ class TracedSlot(Score):
     """
 
     slot: int
-    reading: ReadingName
+    reading: str
 
 
 class Tracing(Frozen):

@@ -8,16 +8,19 @@
 Below, k is the number of the embedding's components in the basis, and m that of its pixel features.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import principal_axes, unit_rows
+from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.detection.coordinates import Pairing
 from encoderguard.fingerprint.detection.evidence import Evidence
 from encoderguard.fingerprint.detection.outcomes import ReadingName
+from encoderguard.fingerprint.detection.residuals import read_regression, read_residual
 from encoderguard.fingerprint.detection.statistic import SignStatistic
 
 _TINY = 1e-30  # Keeps a divisor above zero.
@@ -34,27 +37,39 @@ _MIN_PROBES_PER_REMOVED_COMPONENT = 8
 class Readings:
     """The statistics that the readings yield for one suspect, ready to be tested against a key."""
 
-    common: dict[ReadingName, SignStatistic]
+    common: dict[str, SignStatistic]
     """Each reading's statistic of the common signs."""
-    slot: dict[ReadingName, SignStatistic]
+    slot: dict[str, SignStatistic]
     """The statistics of a slot's signs. They lack `geometry`, as the shear has no slot signs."""
+
+    @classmethod
+    def linear(cls, basis: Basis, matrices: Mapping[str, Floats]) -> Self:
+        """Turn named matrices of features × directions into statistics that are linear in signs."""
+        common, slot = (
+            {name: _linear_statistic(matrix, amplitudes) for name, matrix in matrices.items()}
+            for amplitudes in (basis.common_amplitudes, basis.slot_amplitudes)
+        )
+        return cls(common, slot)
+
+    def __or__(self, other: Self) -> Self:
+        return type(self)(self.common | other.common, self.slot | other.slot)
 
 
 def take_readings(evidence: Evidence, names: Collection[ReadingName]) -> Readings:
-    """Take the named readings of a suspect, without the key."""
+    """Take the named readings of a suspect's embeddings, without the key."""
     basis = evidence.basis
-    direct, span = _read_direct(evidence), _read_span(evidence)
+    matrices = {"direct": _read_direct(evidence)}
     shear = np.s_[: basis.components, : basis.components]
-    direct[shear] = 0  # A copy's own errors are largest there, and would hide the rest.
+    matrices["direct"][shear] = 0  # A copy's own errors are largest there, and would hide the rest.
+    if "residual" in names:
+        matrices["residual"] = read_residual(evidence, evidence.clean)
+    if "regression" in names:
+        matrices["regression"] = read_regression(evidence)
+    linear, span = Readings.linear(basis, matrices), _read_span(evidence)
+    common = linear.common | {"span": _span_statistic(span, basis.common_amplitudes)}
+    slot = linear.slot | {"span": _span_statistic(span, basis.slot_amplitudes)}
 
-    def statistics(amplitudes: Floats) -> dict[ReadingName, SignStatistic]:
-        return {
-            "direct": _linear_statistic(direct, amplitudes),
-            "span": _span_statistic(span, amplitudes),
-        }
-
-    common, slot = statistics(basis.common_amplitudes), statistics(basis.slot_amplitudes)
-    angles = np.zeros_like(direct)
+    angles = np.zeros_like(matrices["direct"])
     inverse_spreads = np.linalg.norm(basis.embedding_whitening.astype(float), axis=0)
     angles[shear] = _read_geometry(evidence) * inverse_spreads[:, None]
     common["geometry"] = _linear_statistic(angles, basis.common_amplitudes)
@@ -89,15 +104,10 @@ def _match_coordinates(clean: Floats, suspect: Floats) -> Floats:
 
     Coordinates are paired by correlation. A clean one with no partner is filled in from itself.
     """
-    correlations = unit_rows(clean.T.astype(np.float32)) @ unit_rows(suspect.T.astype(np.float32)).T
-    fit = np.abs(correlations)
-    if clean.shape == suspect.shape:
-        # In a rough copy a coordinate can resemble another more than its own.
-        fit += np.eye(len(fit)) * 2 * max(0, fit.diagonal().mean() - fit.mean())
-    rows, columns = linear_sum_assignment(fit, maximize=True)
-    signs = np.sign(correlations[rows, columns])
+    pairing = Pairing.of(clean, suspect)
+    rows, columns, signs = pairing.clean, pairing.suspect, np.sign(pairing.correlations)
     scales = signs * clean.std(axis=0)[rows] / np.maximum(suspect.std(axis=0)[columns], _TINY)
-    ordered: Floats = clean * np.abs(correlations[rows, columns]).mean()
+    ordered: Floats = clean * np.abs(pairing.correlations).mean()
     ordered[:, rows] = suspect[:, columns] * scales
     return ordered
 
@@ -127,7 +137,9 @@ def _read_span(evidence: Evidence) -> Floats:
     Here φ is the pixel features. A copy can express the few combinations of them that the mark
     added, wherever it has put them.
     """
-    features = evidence.features[:, evidence.basis.components :]
+    if not evidence.basis.needs_images:
+        return np.zeros((0, 0))
+    features = evidence.features[:, evidence.basis.pixel_rows]
     removed = min(_MAX_REMOVED_COMPONENTS, len(evidence) // _MIN_PROBES_PER_REMOVED_COMPONENT)
     variances, axes = principal_axes(evidence.clean, removed)
     clean = evidence.clean @ axes / np.sqrt(variances * len(evidence))
@@ -148,9 +160,9 @@ def _span_statistic(span: Floats, amplitudes: Floats) -> SignStatistic:
 
     The pixel features are the last m rows of the amplitudes.
     """
-    entries = amplitudes > 0
-    sign_indices = (np.cumsum(entries) - 1).reshape(entries.shape)[-len(span) :]
-    pixel_amplitudes = amplitudes[-len(span) :].astype(float)
+    entries, pixel_rows = amplitudes > 0, slice(len(amplitudes) - len(span), None)
+    sign_indices = (np.cumsum(entries) - 1).reshape(entries.shape)[pixel_rows]
+    pixel_amplitudes = amplitudes[pixel_rows].astype(float)
     blocks = tuple(
         (column[weights > 0], (span * np.outer(weights, weights))[weights > 0][:, weights > 0])
         for column, weights in zip(sign_indices.T, pixel_amplitudes.T, strict=True)

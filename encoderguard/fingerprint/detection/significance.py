@@ -11,7 +11,6 @@ from encoderguard.arrays import Floats
 from encoderguard.fingerprint.detection.outcomes import (
     DECOYS,
     FingerprintOutcome,
-    ReadingName,
     Score,
     StatisticHistogram,
     TracedSlot,
@@ -21,10 +20,10 @@ from encoderguard.fingerprint.detection.statistic import SignStatistic
 from encoderguard.fingerprint.signs import common_signs, decoy_key, slot_signs
 from encoderguard.p_values import bonferroni
 
-StatisticsByReading = Mapping[ReadingName, SignStatistic]
+StatisticsByReading = Mapping[str, SignStatistic]
 Name = TypeVar("Name")
 
-_BATCH_SIZE = 1_000  # In sets of signs.
+_BATCH_SIZE = 125  # In sets of signs, so few that a batch stays in the processor's cache.
 _BIN_WIDTH = 0.25
 _MAX_BINS = 160
 
@@ -83,13 +82,17 @@ def evaluate_statistics(
     statistics: Mapping[Name, SignStatistic], signs: Callable[[int, int], Floats], count: int
 ) -> dict[Name, Floats]:
     """Return each statistic's value at `count` sets of signs, where `signs(n, length)` is set n."""
-    length = len(next(iter(statistics.values())).linear)
-    parts: dict[Name, list[Floats]] = {name: [] for name in statistics}
+    # One product serves every statistic, since reading the signs takes most of the time.
+    linear = np.stack([each.linear for each in statistics.values()], axis=1)
+    values = np.empty((count, len(statistics)))
     for start in range(0, count, _BATCH_SIZE):
-        rows = np.stack([signs(n, length) for n in range(start, min(count, start + _BATCH_SIZE))])
-        for name, statistic in statistics.items():
-            parts[name].append(statistic.evaluate(rows))
-    return {name: np.concatenate(each) for name, each in parts.items()}
+        batch = slice(start, min(count, start + _BATCH_SIZE))
+        rows = np.stack([signs(n, len(linear)) for n in range(batch.start, batch.stop)])
+        values[batch] = rows @ linear
+        for column, statistic in enumerate(statistics.values()):
+            if statistic.blocks:
+                values[batch, column] += statistic.quadratic_part(rows)
+    return dict(zip(statistics, values.T, strict=True))
 
 
 def _score(value: float, log10_p: float) -> Score:
@@ -97,7 +100,7 @@ def _score(value: float, log10_p: float) -> Score:
     return Score(statistic=value, p=10**capped, log10_p=capped)
 
 
-def _histogram(reading: ReadingName, values: Floats, threshold: float | None) -> StatisticHistogram:
+def _histogram(reading: str, values: Floats, threshold: float | None) -> StatisticHistogram:
     low, high = math.floor(values.min()), math.floor(values.max()) + 1
     bins = min(_MAX_BINS, round((high - low) / _BIN_WIDTH))
     counts = np.histogram(values, bins, (low, high))[0].tolist()

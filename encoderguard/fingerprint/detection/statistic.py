@@ -51,7 +51,11 @@ class SignStatistic:
 
     def evaluate(self, signs: Floats) -> Floats:
         """Return the value of T at each row of an N × signs array."""
-        total: Floats = signs @ self.linear
+        return np.asarray(signs @ self.linear + self.quadratic_part(signs))
+
+    def quadratic_part(self, signs: Floats) -> Floats:
+        """Return the sum of T's quadratic terms at each row of an N × signs array."""
+        total = np.zeros(len(signs))
         for indices, matrix in self.blocks:
             chosen = signs[:, indices].astype(np.float64)
             total += np.einsum("nm,nm->n", chosen @ matrix, chosen)

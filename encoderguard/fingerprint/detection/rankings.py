@@ -1,0 +1,123 @@
+"""Reading a mark from search results, in which it has reordered images that were nearly tied.
+
+A search's results are modelled as drawn one after another, each with a chance in proportion to
+exp(similarity / noise) (Plackett, 1975). The reading is the gradient of that likelihood with
+respect to the signs, where there is no mark.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self, get_args
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
+
+from encoderguard.arrays import Floats, Indices
+from encoderguard.embeddings import has_unit_length, unit_rows
+
+_Metric = Literal["cosine", "dot product", "distance"]
+
+_RUNNERS_UP = (
+    100  # How many of the images that were not returned are compared with those that were.
+)
+_MAX_RESULTS = 100
+_TRIAL_SEARCHES = 300  # The noise and the metric are fitted on so many.
+_ROWS_PER_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class _Searches:
+    """Q searches, with the similarities that they are expected to have gone by."""
+
+    candidates: Indices
+    """Each search's k results in order, and then its nearest other images, as Q×C positions."""
+    similarities: Floats
+    """The candidates' Q×C similarities to the query, with −∞ where a list of results was short."""
+    is_result: Floats
+    """Whether each of the first k candidates is a result, as Q×k."""
+
+    @classmethod
+    def of(cls, answers: Floats, rankings: Indices, metric: _Metric) -> Self:
+        rows = torch.from_numpy(answers.astype(np.float32))
+        offsets = rows.square().sum(dim=1) * (-0.5 if metric == "distance" else 0)
+        is_result, candidates, similarities = rankings >= 0, [], []
+        for start in range(0, len(rankings), _ROWS_PER_BLOCK):
+            results = torch.from_numpy(rankings[start : start + _ROWS_PER_BLOCK].astype(np.int64))
+            queries = torch.arange(start, start + len(results))[:, None]
+            scores = rows[queries[:, 0]] @ rows.T + offsets
+            scores.scatter_(1, queries, -torch.inf)
+            results = torch.where(results >= 0, results, queries)
+            returned = scores.gather(1, results)
+            others = scores.scatter_(1, results, -torch.inf).topk(min(_RUNNERS_UP, len(rows)))
+            candidates.append(torch.cat([results, others.indices], dim=1).numpy())
+            similarities.append(torch.cat([returned, others.values], dim=1).numpy())
+        return cls(np.concatenate(candidates), np.concatenate(similarities, dtype=float), is_result)
+
+    def _log_totals(self, logits: Floats) -> Floats:
+        """Return, for each of the k draws, the log of the total weight of all who are left."""
+        results = self.is_result.shape[1]
+        others = logsumexp(logits[:, results:], axis=1, keepdims=True)
+        backwards = np.concatenate([others, logits[:, :results][:, ::-1]], axis=1)
+        totals = np.logaddexp.accumulate(backwards, axis=1)[:, :0:-1]
+        return np.where(self.is_result, totals, np.inf)
+
+    def loss(self, noise: float) -> float:
+        """Return the negative log-likelihood of the results."""
+        logits = self.similarities / noise
+        drawn = logits[:, : self.is_result.shape[1]]
+        return float(np.sum(self._log_totals(logits) - drawn, where=self.is_result))
+
+    def surprises(self, noise: float) -> Floats:
+        """Return how often each candidate was drawn, less how often that was expected, as Q×C."""
+        logits, results = self.similarities / noise, self.is_result.shape[1]
+        chances = np.logaddexp.accumulate(-self._log_totals(logits), axis=1)
+        last_draws = np.minimum(np.arange(logits.shape[1]), results - 1)
+        surprises: Floats = -np.exp(logits + chances[:, last_draws])
+        surprises[:, :results] += self.is_result
+        return surprises
+
+
+def ranking_gradients(expected: Floats, rankings: Indices) -> tuple[Floats, float]:
+    """Return how each of N×d expected answers should move to explain Q×k rankings better.
+
+    Also return the rankings' mean negative log-likelihood, which is lower for a better expectation.
+    The search may have gone by cosine, dot product or distance, and the likeliest is taken.
+    """
+    rankings = rankings[:, :_MAX_RESULTS]
+    metrics = get_args(_Metric)[: 1 if has_unit_length(expected) else None]
+    scaled = expected / max(float(np.sqrt(np.square(expected, dtype=float).mean())), 1e-30)
+    scaled /= np.sqrt(expected.shape[1])
+
+    def points(metric: _Metric) -> Floats:
+        return unit_rows(scaled) if metric == "cosine" else scaled
+
+    fits = {
+        metric: _fit_noise(_Searches.of(points(metric), rankings[:_TRIAL_SEARCHES], metric))
+        for metric in metrics
+    }
+    metric = min(fits, key=lambda each: fits[each])
+    (loss, noise), rows = fits[metric], points(metric)
+    searches = _Searches.of(rows, rankings, metric)
+    queries = np.repeat(np.arange(len(rankings)), searches.candidates.shape[1])
+    pairs = sparse.csr_array(
+        (searches.surprises(noise).ravel(), (queries, searches.candidates.ravel())),
+        shape=(len(rows), len(rows)),
+    )
+    pairs = pairs + pairs.T
+    gradients = pairs @ rows
+    if metric == "distance":
+        gradients -= pairs.sum(axis=1)[:, None] * rows
+    if metric == "cosine":
+        gradients -= np.sum(gradients * rows, axis=1, keepdims=True) * rows
+        gradients /= np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-6)
+    return gradients, loss
+
+
+def _fit_noise(searches: _Searches) -> tuple[float, float]:
+    """Return the least loss for each search, and the noise that gives it."""
+    best = minimize_scalar(
+        lambda log_noise: searches.loss(np.exp(log_noise)), bounds=(-12, 2), options={"xatol": 0.05}
+    )
+    return float(best.fun) / len(searches.candidates), float(np.exp(best.x))
