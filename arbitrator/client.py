@@ -119,10 +119,12 @@ class ArbitratorClient(ApiClient):
         own_split: tuple[ImageSet, ImageSet, InferenceSettings] | None = None,
         fingerprint: tuple["Basis", DetectionSettings] | None = None,
         adapter: "Adapter | None" = None,
+        shadows: Sequence["Encoder"] = (),
     ) -> schemas.RegistrationRequest:
         """Upload all that a registration commits, and return its request. This is not yet a try.
 
-        `own_split` is the members, the held-out images and the settings of their tests.
+        `own_split` is the members, the held-out images and the settings of their tests. `shadows`
+        are the public backbones of the shadow panel.
         """
         return schemas.RegistrationRequest(
             encoder=self.upload_answers(encoder)
@@ -136,6 +138,7 @@ class ArbitratorClient(ApiClient):
             level=level,
             fingerprint=self._commit_fingerprint(*fingerprint) if fingerprint else None,
             adapter=self.upload_adapter(adapter) if adapter else None,
+            shadows=[self.upload_encoder(backbone) for backbone in shadows] or None,
         )
 
     def _commit_fingerprint(

@@ -138,17 +138,19 @@ class Arbitrator:
             encoder = _committed_encoder(records, request, probes)
             basis = _committed_basis(records, request, encoder)
             adapter = _committed_adapter(records, request, encoder)
+            shadows = _committed_shadows(records, request)
             tests = [TEST_NAME] if basis else []
             if request.enrolment:
                 tests += records.get(schemas.Enrolment, request.enrolment).tests
         if probes:
             _require_enough_images(probes.distinct_images, "probes")
         registration = schemas.Registration(
-            format_version=6 if request.commits_answers else 4 if adapter else 3 if basis else 2,
+            format_version=_format_version(request, basis),
             id=new_id(schemas.Registration),
             encoder_identity=encoder.identity,
             answers_only=request.commits_answers or None,
             adapter_identity=adapter.identity if adapter else None,
+            shadow_identities=shadows or None,
             probes_sha256=probes.sha256 if probes else None,
             basis_sha256=basis.sha256 if basis else None,
             tests=tests,
@@ -327,6 +329,25 @@ def _committed_adapter(
         message = "The adapter is for another encoder. Run `emma` for this one."
         raise ApiError(400, "invalid_request", message, param="adapter")
     return adapter
+
+
+def _committed_shadows(records: PartyRecords, request: schemas.RegistrationRequest) -> list[str]:
+    """Return the identities of the shadow panel's backbones, and refuse one that comes twice."""
+    uploads = [records.get(schemas.UploadedEncoder, each) for each in request.shadows or ()]
+    identities = [upload.identity for upload in uploads]
+    if len(set(identities)) < len(identities):
+        message = "Two shadows are the same backbone, which would only weaken p. Give each once."
+        raise ApiError(400, "invalid_request", message, param="shadows")
+    return identities
+
+
+def _format_version(
+    request: schemas.RegistrationRequest, basis: schemas.UploadedBasis | None
+) -> int:
+    """Return the lowest version that can hold a registration, for earlier releases to read it."""
+    if request.shadows or (basis and basis.basis_version):
+        return 7
+    return 6 if request.commits_answers else 4 if request.adapter else 3 if basis else 2
 
 
 def _require_within_limit(count: int, limit: int, what: str) -> None:

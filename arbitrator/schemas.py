@@ -17,6 +17,8 @@ from encoderguard.storage.records import Frozen, Record, optional_field
 DEFAULT_LEVEL = 0.01
 MAX_LEVEL = 0.05
 DEFAULT_MAX_QUERIES = 20_000
+MAX_SHADOWS = 4
+"""How many public backbones a registration's shadow panel may have."""
 MAX_ATTEMPTS = 5
 """How many times a job may be started. If the last attempt is interrupted too, the job fails."""
 
@@ -90,6 +92,8 @@ class UploadedBasis(Upload):
 
     sha256: str
     dimension: int
+    basis_version: int | None = optional_field()
+    """The basis's own `format_version`, if that is over 1."""
 
 
 class UploadedAdapter(Upload):
@@ -174,6 +178,8 @@ class RegistrationRequest(Frozen):
     fingerprint: FingerprintCommitment | None = optional_field()
     adapter: Id | None = optional_field()
     """The EMMA adapter that the encoder will be served behind."""
+    shadows: list[Id] | None = optional_field(min_length=1, max_length=MAX_SHADOWS)
+    """The shadow panel: uploaded public backbones, on which a thief may have built its copy."""
 
     @property
     def own_datasets(self) -> list[str]:
@@ -197,6 +203,8 @@ class RegistrationRequest(Frozen):
             raise ValueError("name an enrolment or probes, and not both")
         if not (self.enrolment or self.probes or self.members):
             raise ValueError("name an enrolment, probes, or members and held_out")
+        if self.shadows and not self.fingerprint:
+            raise ValueError("shadows are for reading a fingerprint, and need one")
         return self
 
 
@@ -205,15 +213,20 @@ class Registration(Entry, RegistrationRequest):
 
     kind = "registration"
     description = "a registration"
-    newest_version = 6
+    newest_version = 7
 
     format_version: int = 2
-    """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 6 with answers only."""
+    """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 6 with answers only.
+
+    It is 7 with shadows, or with a basis of version 2.
+    """
     encoder_identity: str
     """The identity of the uploaded encoder, or of the uploaded answers."""
     answers_only: Literal[True] | None = optional_field()
     """Present if answers were committed in place of an encoder."""
     adapter_identity: str | None = optional_field()
+    shadow_identities: list[str] | None = optional_field()
+    """The identities of the shadow panel's backbones, in the order of `shadows`."""
     probes_sha256: str | None = optional_field()
     tests: list[str]
     """The names of the tests that decide a claim on this registration."""

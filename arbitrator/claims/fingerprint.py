@@ -33,7 +33,7 @@ def derive_key(secret: Secret, records: PartyRecords, registration: Registration
         registration.basis_sha256,
         image_hashes,
         commitment and [commitment.slots, commitment.readings],
-        *filter(None, [registration.adapter_identity]),
+        *filter(None, [registration.adapter_identity, registration.shadow_identities]),
     ).key
 
 

@@ -100,14 +100,15 @@ class PartyRecords:
         raise ApiError(404, "not_found", message)
 
     def model_ids(self, request: object) -> list[str]:
-        """Return the ids of the encoders or answers, and any basis and adapter, of a request."""
+        """Return the ids of all the uploads that a request needs, other than its datasets."""
         match request:
             case schemas.ClaimRequest(suspect=suspect):
                 registered = self.model_ids(self.get(schemas.Registration, request.registration))
                 return [*registered, suspect] if isinstance(suspect, str) else registered
             case schemas.RegistrationRequest():
                 basis = request.fingerprint.basis if request.fingerprint else None
-                return [*filter(None, [request.encoder, basis, request.adapter])]
+                ids = [request.encoder, basis, request.adapter, *(request.shadows or ())]
+                return [*filter(None, ids)]
             case schemas.ComparisonRequest() | schemas.InferenceRequest():
                 return request.encoder_ids
         raise TypeError(f"Not a request: {request!r}")

@@ -120,7 +120,10 @@ class Uploads:
         """Check and store a fingerprint's basis."""
         basis = _parse(Basis, path, "invalid_basis")
         upload = UploadedBasis(
-            id=new_id(UploadedBasis), sha256=basis.sha256, dimension=basis.dimension
+            id=new_id(UploadedBasis),
+            sha256=basis.sha256,
+            dimension=basis.dimension,
+            basis_version=basis.format_version if basis.format_version > 1 else None,
         )
         path.replace(self._folder / upload.id)
         return upload

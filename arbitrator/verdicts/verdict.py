@@ -154,7 +154,7 @@ class Verdict(Findings, _DecisionFields):
     """The signed result of a claim: the decision, the findings, and what was judged and when."""
 
     description = "a verdict"
-    newest_version = 6
+    newest_version = 7
 
     format_version: int = 2
     """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 5 after a restore.

@@ -1,4 +1,4 @@
-"""A client of another server's embedding API, in any of the remote formats."""
+"""A client of another server's embedding API, in any of the remote formats, or its classifier."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from typing_extensions import override
 
 from encoderguard.api.client import ApiClient
 from encoderguard.api.remote_formats import image_request, parse_answer_and_model, text_request
-from encoderguard.api.routes import RemoteFormat
+from encoderguard.api.routes import RemoteFormat, Route
 from encoderguard.api.schemas import QUOTA_CODE
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.embeddings import MAX_DIMENSION, require_finite
@@ -41,6 +41,15 @@ class RemoteClient(ApiClient):
         """Send N images in one request, and return the API's N×d embeddings."""
         return self.embed_files(list(map(encode_png, images)), idempotency_key)
 
+    def classify(self, images: Iterable[Pixels], idempotency_key: str | None = None) -> Floats:
+        """Send N images in one request, and return the API's N×K class probabilities.
+
+        The client's `endpoint` must be the one for the route "classify".
+        """
+        files = list(map(encode_png, images))
+        body = image_request(self._form, files, self._model)
+        return self._ask(body, len(files), idempotency_key, "classify")
+
     def embed_files(self, files: Sequence[bytes], idempotency_key: str | None = None) -> Floats:
         """Send N JPEG or PNG files as they are in one request, and return the N×d embeddings."""
         return self._ask(image_request(self._form, files, self._model), len(files), idempotency_key)
@@ -49,7 +58,9 @@ class RemoteClient(ApiClient):
         """Send N texts in one request, and return the API's N×d embeddings."""
         return self._ask(text_request(self._form, texts, self._model), len(texts), None)
 
-    def _ask(self, body: bytes, count: int, idempotency_key: str | None) -> Floats:
+    def _ask(
+        self, body: bytes, count: int, idempotency_key: str | None, route: Route = "embeddings"
+    ) -> Floats:
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         # This header lets a request be sent again after a fault. Only EncoderGuard's own service
         # is known not to charge for the repeat.
@@ -59,7 +70,7 @@ class RemoteClient(ApiClient):
         context = f"{self.endpoint} does not answer in the format {self._form}"
         with reported_as(EncoderError, context):
             rows, self.answering_model = parse_answer_and_model(
-                self._form, response.content, count, self.max_dimension
+                self._form, response.content, count, self.max_dimension, route
             )
         require_finite(rows, self.endpoint)
         return rows

@@ -14,7 +14,7 @@ import numpy as np
 import pybase64
 from pydantic_core import from_json
 
-from encoderguard.api.routes import RemoteFormat
+from encoderguard.api.routes import RemoteFormat, Route
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import MAX_DIMENSION
 from encoderguard.errors import EncoderGuardError
@@ -40,6 +40,11 @@ _EMBEDDING_ROUTE = re.compile(
 )
 _OTHER_ROUTE = re.compile(r"/(array|classify|rerank|completions|v\d+/(models|usage))$")
 _AFTER_VERSION = re.compile(r"/v\d+/[^/]+$")
+# For each route: the field that holds one input's answer, and what an error calls that answer.
+_ANSWER_FIELDS: dict[Route, tuple[str, str]] = {
+    "embeddings": ("embedding", "embedding"),
+    "classify": ("probabilities", "list of probabilities"),
+}
 
 TRUNCATIONS: dict[RemoteFormat, tuple[Truncation, ...]] = {
     "encoderguard": ("end", "start", "none"),
@@ -72,6 +77,27 @@ def embedding_route(url: httpx.URL, form: RemoteFormat, *, as_given: bool = Fals
     return url.copy_with(raw_path=path.encode())
 
 
+def classifier_route(url: httpx.URL, form: RemoteFormat) -> httpx.URL:
+    """Return the URL that classifies images, or raise `ValueError` if `url` names another route.
+
+    Only EncoderGuard's format has such a route.
+    """
+    if form != "encoderguard":
+        raise ValueError(
+            f"is in the format {form}, which gives no class scores. Only the format encoderguard "
+            "does. Save another API's scores in a file, and give that."
+        )
+    path = url.raw_path.decode().rstrip("/")
+    if not path.endswith("/classify"):
+        if other := _EMBEDDING_ROUTE.search(path) or _OTHER_ROUTE.search(path):
+            raise ValueError(
+                f"ends in {other[0]}, which gives no class scores. "
+                "Give the API's address alone, or its route /v1/classify."
+            )
+        path = path.removesuffix("/v1") + "/v1/classify"
+    return url.copy_with(raw_path=path.encode())
+
+
 def parse_address(url: str) -> httpx.URL | None:
     """Return an http or https URL, parsed, or None if the text is no such URL."""
     with suppress(httpx.InvalidURL, UnicodeError):
@@ -81,7 +107,7 @@ def parse_address(url: str) -> httpx.URL | None:
     return None
 
 
-def endpoint_of(url: str, form: RemoteFormat) -> httpx.URL:
+def endpoint_of(url: str, form: RemoteFormat, route: Route = "embeddings") -> httpx.URL:
     """Return the URL to post to, for an address that the user typed, or refuse the address."""
     if (parsed := parse_address(url)) is None:
         raise EncoderGuardError("The server's address is not a URL. Write it as http://HOST:PORT.")
@@ -90,7 +116,8 @@ def endpoint_of(url: str, form: RemoteFormat) -> httpx.URL:
             "The server's address may hold no password or query. Give a key by its own option."
         )
     try:
-        return embedding_route(parsed.copy_with(fragment=None), form)
+        find_route = classifier_route if route == "classify" else embedding_route
+        return find_route(parsed.copy_with(fragment=None), form)
     except ValueError as error:
         raise EncoderGuardError(f"The server's address {error}") from None
 
@@ -151,29 +178,37 @@ def parse_answer(form: RemoteFormat, content: bytes, count: int) -> Floats:
 
 
 def parse_answer_and_model(
-    form: RemoteFormat, content: bytes, count: int, max_dimension: int = MAX_DIMENSION
+    form: RemoteFormat,
+    content: bytes,
+    count: int,
+    max_dimension: int = MAX_DIMENSION,
+    route: Route = "embeddings",
 ) -> tuple[Floats, str | None]:
-    """Return what `parse_answer` does, and the model's name if the answer gives one."""
+    """Return what `parse_answer` does, and the model's name if the answer gives one.
+
+    The rows of an answer from the route "classify" are class probabilities.
+    """
     try:
         answer = from_json(content.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
     except ValueError:
         answer = None
     if not isinstance(answer, dict):
         raise ValueError("its answer is no JSON object")
-    vectors = _cohere_vectors(answer) if form == "cohere" else _openai_vectors(answer)
+    field, noun = _ANSWER_FIELDS[route]
+    vectors = _cohere_vectors(answer) if form == "cohere" else _openai_vectors(answer, field, noun)
     if len(vectors) != count:
-        raise ValueError(f"it did not give one embedding for each of {count} inputs")
+        raise ValueError(f"it did not give one {noun} for each of {count} inputs")
     model = answer.get("model")
-    return _as_rows(vectors, max_dimension), model if isinstance(model, str) else None
+    return _as_rows(vectors, max_dimension, noun), model if isinstance(model, str) else None
 
 
-def _openai_vectors(answer: dict[str, Any]) -> list[Any]:
+def _openai_vectors(answer: dict[str, Any], field: str, noun: str) -> list[Any]:
     if not isinstance(data := answer.get("data"), list):
         raise ValueError("its answer has no list named data")
     with suppress(AttributeError, KeyError, TypeError):
-        by_index = {item.get("index", n): item["embedding"] for n, item in enumerate(data)}
+        by_index = {item.get("index", n): item[field] for n, item in enumerate(data)}
         return [by_index[index] for index in range(len(data))]
-    raise ValueError("it did not give one embedding for each index")
+    raise ValueError(f"it did not give one {noun} for each index")
 
 
 def _cohere_vectors(answer: dict[str, Any]) -> list[Any]:
@@ -183,7 +218,7 @@ def _cohere_vectors(answer: dict[str, Any]) -> list[Any]:
     return list(by_type["float"])
 
 
-def _as_rows(vectors: list[Any], max_dimension: int) -> Floats:
+def _as_rows(vectors: list[Any], max_dimension: int, noun: str) -> Floats:
     """Stack N vectors, each a list of numbers or float32 in base64, as N×d."""
     with suppress(OverflowError, TypeError, ValueError), np.errstate(over="ignore"):
         decoded = [
@@ -193,6 +228,4 @@ def _as_rows(vectors: list[Any], max_dimension: int) -> Floats:
         rows = np.array(decoded, dtype=np.float32)
         if rows.ndim == 2 and 0 < rows.shape[1] <= max_dimension:
             return rows
-    raise ValueError(
-        f"each embedding must be 1 to {max_dimension:,} numbers, and all of one length"
-    )
+    raise ValueError(f"each {noun} must be 1 to {max_dimension:,} numbers, and all of one length")
