@@ -21,6 +21,7 @@ from arbitrator.verdicts.report import render_report
 from encoderguard.api.application import binary_body, new_application
 from encoderguard.api.request_checks import key_holder
 from encoderguard.errors import ApiError
+from encoderguard.fingerprint.detection.outputs import OutputKind
 from encoderguard.storage.temporary import temporary_file
 
 _MAX_JSON_BYTES = 64 << 10
@@ -79,6 +80,7 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
         "/v1/datasets": upload_limit,
         "/v1/encoders": upload_limit,
         "/v1/answers": min(upload_limit, probe_answers.MAX_BODY_BYTES),
+        "/v1/outputs": min(upload_limit, probe_answers.MAX_BODY_BYTES),
         "/v1/bases": min(upload_limit, _MAX_RECORD_BYTES),
         "/v1/adapters": min(upload_limit, _MAX_RECORD_BYTES),
     }
@@ -131,6 +133,12 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     ) -> schemas.UploadedAnswers:
         return await receive(party, request, partial(uploads.accept_answers, side=side))
 
+    @app.post("/v1/outputs", status_code=201, openapi_extra=binary_body("application/x-npy"))
+    async def upload_outputs(
+        party: Party, request: Request, kind: OutputKind
+    ) -> schemas.UploadedOutputs:
+        return await receive(party, request, partial(uploads.accept_outputs, kind=kind))
+
     @app.post("/v1/bases", status_code=201, openapi_extra=json_body)
     async def upload_basis(party: Party, request: Request) -> schemas.UploadedBasis:
         return await receive(party, request, uploads.accept_basis)
@@ -162,6 +170,10 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     @app.get("/v1/registrations/{registration_id}")
     def get_registration(party: Party, registration_id: str) -> schemas.Registration:
         return registry.get(party, schemas.Registration, registration_id)
+
+    @app.get("/v1/registrations/{registration_id}/probes")
+    def get_probes(party: Party, registration_id: str) -> StreamingResponse:
+        return _zip_response(partial(arbitrator.write_probes, party, registration_id))
 
     @app.post("/v1/claims", status_code=202)
     def claim(party: Party, request: schemas.ClaimSubmission) -> schemas.Claim:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from arbitrator import schemas
@@ -19,6 +20,7 @@ from encoderguard.api.npy import to_npy
 from encoderguard.arrays import Floats
 from encoderguard.errors import ApiError, EncoderGuardError, UnreachableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 from encoderguard.images.archives import zip_images
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress
@@ -86,9 +88,13 @@ class ArbitratorClient(ApiClient):
 
     def upload_answers(self, answers: ProbeAnswers) -> str:
         """Upload a model's answers to the probes, and return their id."""
-        path, headers = f"/v1/answers?side={answers.side}", {"Content-Type": "application/x-npy"}
-        response = self.request("POST", path, content=to_npy(answers.embeddings), headers=headers)
-        return self.parse(response, schemas.UploadedAnswers).id
+        path = f"/v1/answers?side={answers.side}"
+        return self._upload_array(path, answers.embeddings, schemas.UploadedAnswers).id
+
+    def upload_outputs(self, outputs: SuspectOutputs) -> str:
+        """Upload a suspect's outputs for a registration's first probes, and return their id."""
+        path = f"/v1/outputs?kind={outputs.kind}"
+        return self._upload_array(path, outputs.values, schemas.UploadedOutputs).id
 
     def upload_adapter(self, adapter: "Adapter") -> str:
         """Upload an EMMA adapter, and return its id."""
@@ -147,6 +153,10 @@ class ArbitratorClient(ApiClient):
         upload = self.post("/v1/bases", basis, schemas.UploadedBasis)
         return schemas.FingerprintCommitment(basis=upload.id, **dict(settings))
 
+    def download_probes(self, registration: schemas.Registration, file: IO[bytes]) -> None:
+        """Write a registration's probes to an open file, as a zip of PNG files."""
+        self.request("GET", f"/v1/registrations/{registration.id}/probes", into=file)
+
     def exposure(
         self, registration: schemas.Registration, api: schemas.RemoteSuspect
     ) -> schemas.Exposure:
@@ -157,17 +167,20 @@ class ArbitratorClient(ApiClient):
     def claim(
         self,
         registration: schemas.Registration,
-        suspect: "Encoder | schemas.RemoteSuspect",
+        suspect: "Encoder | SuspectOutputs | schemas.RemoteSuspect",
         progress: Progress,
         suspect_key: str | None = None,
     ) -> Verdict:
-        """File a claim against an encoder or an API, and wait for its verdict."""
+        """File a claim against an encoder, its outputs or an API, and wait for its verdict."""
+        named: str | schemas.RemoteSuspect
+        if isinstance(suspect, schemas.RemoteSuspect):
+            named = suspect
+        elif isinstance(suspect, SuspectOutputs):
+            named = self.upload_outputs(suspect)
+        else:
+            named = self.upload_encoder(suspect)
         request = schemas.ClaimSubmission(
-            registration=registration.id,
-            suspect=suspect
-            if isinstance(suspect, schemas.RemoteSuspect)
-            else self.upload_encoder(suspect),
-            suspect_key=suspect_key,
+            registration=registration.id, suspect=named, suspect_key=suspect_key
         )
         return self._run_job("/v1/claims", request, schemas.Claim, progress)
 
@@ -241,6 +254,14 @@ class ArbitratorClient(ApiClient):
             file.flush()
             headers = {"Content-Type": "application/zip"}
             return self.parse(self.request("POST", path, content=file, headers=headers), answer)
+
+    def _upload_array(
+        self, path: str, array: NDArray[Any], answer: type[ResponseModel]
+    ) -> ResponseModel:
+        headers = {"Content-Type": "application/x-npy"}
+        return self.parse(
+            self.request("POST", path, content=to_npy(array), headers=headers), answer
+        )
 
     def _run_job(
         self,

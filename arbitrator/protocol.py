@@ -9,9 +9,14 @@ from dataclasses import asdict
 from typing import IO
 
 from arbitrator import schemas
-from arbitrator.claims.committed_images import enrolment_secret, images_by_role, own_split_images
+from arbitrator.claims.committed_images import (
+    enrolment_secret,
+    images_by_role,
+    own_split_images,
+    probe_set,
+)
 from arbitrator.claims.fingerprint import derive_key
-from arbitrator.claims.selection import exposure_of, select_within_budget
+from arbitrator.claims.selection import exposure_of, probe_rows, select_for_api
 from arbitrator.context import Context
 from arbitrator.dataset_inference.duplicates import duplicate_groups
 from arbitrator.dataset_inference.inference import TESTS
@@ -170,6 +175,17 @@ class Arbitrator:
             self._queue_references(party, registration)
         return schemas.IssuedRegistration(**dict(registration), key=key)
 
+    def write_probes(self, party: str, registration_id: str, file: IO[bytes]) -> None:
+        """Write a registration's probes to `file`, as a zip of the squares that a suspect is shown.
+
+        Neither their names nor their order tell an enrolment's members from its held-out images.
+        """
+        with self._registry.records(party) as records:
+            registration = records.get(schemas.Registration, registration_id)
+            records.require_datasets(registration)
+        committed = probe_set(images_by_role(self.context, party, registration))
+        zip_images(committed.as_shown(probe_rows(committed)), file)
+
     def exposure(self, party: str, request: schemas.ClaimRequest) -> schemas.Exposure:
         """Return how many images and queries a claim would send to its suspect's API.
 
@@ -178,13 +194,33 @@ class Arbitrator:
         with self._registry.records(party) as records:
             registration = records.get(schemas.Registration, request.registration)
             records.require_datasets(registration)
-            if not isinstance(request.suspect, schemas.RemoteSuspect):
-                records.get(schemas.UploadedEncoder, request.suspect)
-                records.require_models(request)
-                return schemas.Exposure(images=0, queries=0)
+        if request.is_on_outputs:
+            registration.require_fingerprint()
+        if not isinstance(request.suspect, schemas.RemoteSuspect):
+            self._check_uploaded_suspect(party, request, registration)
+            return schemas.Exposure(images=0, queries=0)
         allowed_endpoint(request.suspect, self._limits.suspect_hosts)
         images = images_by_role(self.context, party, registration)
-        return exposure_of(select_within_budget(images, request.suspect.max_queries, registration))
+        return exposure_of(select_for_api(images, request.suspect, registration))
+
+    def _check_uploaded_suspect(
+        self, party: str, request: schemas.ClaimRequest, registration: schemas.Registration
+    ) -> None:
+        """Refuse an upload that is unknown or deleted, or a file with more rows than probes."""
+        assert isinstance(request.suspect, str)
+        with self._registry.records(party) as records:
+            kind = schemas.UploadedOutputs if request.names_file else schemas.UploadedEncoder
+            upload = records.get(kind, request.suspect)
+            records.require_models(request)
+        if isinstance(upload, schemas.UploadedOutputs):
+            probes = len(probe_rows(probe_set(images_by_role(self.context, party, registration))))
+            if upload.images > probes:
+                message = (
+                    f"The file speaks of {upload.images:,} images, and the registration has "
+                    f"{probes:,} probes. It must be for the first of the images that "
+                    "`encoderguard probes` saves, which count from 0."
+                )
+                raise ApiError(400, "too_many_outputs", message, param="suspect")
 
     def submit_claim(self, party: str, submission: schemas.ClaimSubmission) -> schemas.Claim:
         """Check a claim, record it, and queue it for a worker.

@@ -8,8 +8,9 @@ from pydantic import Field, field_validator, model_validator
 from arbitrator.dataset_inference.outcomes import MAX_REFERENCES, Inference, InferenceSettings
 from arbitrator.verdicts.verdict import Id, Verdict
 from encoderguard.api.routes import RemoteFormat
-from encoderguard.errors import reported_as
+from encoderguard.errors import ApiError, reported_as
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.fingerprint.detection.outputs import OutputKind
 from encoderguard.fingerprint.settings import Key
 from encoderguard.similarity.scores import Similarity
 from encoderguard.storage.records import Frozen, Record, optional_field
@@ -85,6 +86,18 @@ class UploadedAnswers(Upload):
     """The side, in pixels, of the squares that were answered. A suspect is shown the same ones."""
 
 
+class UploadedOutputs(Upload):
+    """An uploaded file of a suspect's outputs for a registration's first probes."""
+
+    kind = "outputs"
+
+    output_kind: OutputKind
+    identity: str
+    """The hash of the outputs and of their kind."""
+    images: int
+    """The number of leading probes that the outputs speak of."""
+
+
 class UploadedBasis(Upload):
     """An uploaded basis for a fingerprint."""
 
@@ -108,7 +121,14 @@ class UploadedAdapter(Upload):
 
 UPLOAD_KINDS: dict[str, type[Upload]] = {
     kind.kind: kind
-    for kind in (Dataset, UploadedEncoder, UploadedAnswers, UploadedBasis, UploadedAdapter)
+    for kind in (
+        Dataset,
+        UploadedEncoder,
+        UploadedAnswers,
+        UploadedOutputs,
+        UploadedBasis,
+        UploadedAdapter,
+    )
 }
 
 
@@ -235,6 +255,15 @@ class Registration(Entry, RegistrationRequest):
     number: int | None = optional_field()
     """The party's count of registrations, this one included. Only a fingerprint needs it."""
 
+    def require_fingerprint(self) -> None:
+        """Refuse a claim on a file or on class scores, unless there is a fingerprint to test."""
+        if not self.fingerprint:
+            message = (
+                "Only a fingerprint can be found in a file or in class scores, and this "
+                "registration has none. Name the suspect's encoder, or its embedding API."
+            )
+            raise ApiError(400, "no_fingerprint", message, param="registration")
+
 
 class IssuedRegistration(Registration):
     """A new registration as its owner receives it."""
@@ -250,17 +279,34 @@ class RemoteSuspect(Frozen):
     model: str | None = Field(default=None, max_length=200)
     format: RemoteFormat = "encoderguard"
     max_queries: int = Field(default=DEFAULT_MAX_QUERIES, ge=1)
+    # The default is left out of the JSON, since earlier clients refuse a field that is new.
+    kind: Literal["embeddings", "scores"] = Field(
+        default="embeddings", exclude_if=lambda kind: kind == "embeddings"
+    )
+    """What the API is asked for: embeddings, or a classifier's scores."""
 
 
 class ClaimRequest(Frozen):
-    """A claim that a suspect, an uploaded encoder or an API, derives from a registered encoder."""
+    """A claim that a suspect derives from a registered encoder."""
 
     registration: Id
     suspect: Id | RemoteSuspect
+    """An uploaded encoder, an uploaded file of outputs, or an API."""
+
+    @property
+    def names_file(self) -> bool:
+        """Whether the suspect is an uploaded file of outputs."""
+        return isinstance(self.suspect, str) and self.suspect.startswith(f"{UploadedOutputs.kind}_")
+
+    @property
+    def is_on_outputs(self) -> bool:
+        """Whether the suspect is a file or a classifier's API, which only the fingerprint tests."""
+        is_classifier = isinstance(self.suspect, RemoteSuspect) and self.suspect.kind == "scores"
+        return self.names_file or is_classifier
 
     @property
     def is_remote(self) -> bool:
-        """Whether the suspect is an API, and not an uploaded encoder."""
+        """Whether the suspect is an API, and not an upload."""
         return isinstance(self.suspect, RemoteSuspect)
 
     @field_validator("suspect", mode="before")

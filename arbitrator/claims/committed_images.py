@@ -1,16 +1,18 @@
 """The sets of images that a registration commits, each with a role and a secret seed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from arbitrator.context import Context
 from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.pool import Pool
-from arbitrator.dataset_inference.views import Views
+from arbitrator.dataset_inference.views import Views, view_side
 from arbitrator.schemas import Enrolment, Registration, UploadedAnswers
 from arbitrator.secret import Secret
 from arbitrator.storage.registry import PartyRecords
 from arbitrator.storage.restores import entry_secret
+from encoderguard.arrays import Indices
 from encoderguard.images.image_set import ImageSet
 
 # The roles that a set of images can have in a claim. Each seeds the order of its queries to an API,
@@ -54,6 +56,11 @@ class CommittedImages:
         """The images' plain and augmented views, which are the same for every encoder."""
         return Views(self.images, self.queries_per_image - 1, self.seed, self.side)
 
+    def as_shown(self, rows: Indices) -> ImageSet:
+        """Return the plain views of the images at `rows`, without decoding the whole set."""
+        side = self.side or view_side(self.images)
+        return ImageSet.from_array(Views(self.images.select(rows), 0, self.seed, side).originals)
+
 
 def images_by_role(
     context: Context, party: str, registration: Registration
@@ -77,6 +84,11 @@ def images_by_role(
     if own_split := own_split_images(context, registration):
         by_role[OWN_SPLIT] = own_split
     return by_role
+
+
+def probe_set(images: Mapping[str, CommittedImages]) -> CommittedImages:
+    """Return the set that the probes are taken from, among a registration's sets by role."""
+    return next(iter(images.values()))
 
 
 def enrolment_secret(

@@ -34,20 +34,23 @@ def reach_verdict(
     enrolment = records.get(Enrolment, registration.enrolment) if registration.enrolment else None
     counts = records.count_tries()
     decision, log10_p = decide(findings.tests.values(), registration.level)
+    if findings.outputs and decision == "stolen":
+        decision = "derived"  # To build search or a classifier on bought answers is no theft.
     log10_p_all_tries = bonferroni(log10_p, counts.tries)
-    format_version = max(2, registration.format_version)
+    format_version = max(7 if findings.outputs else 2, registration.format_version)
     if findings.remote and findings.remote.format == "cohere":
         format_version = max(6, format_version)
     fields = dict(findings) | {"format_version": format_version}
     if restores := [each.disclosed for each in records.restores()]:
         oldest_first = sorted(restores, key=lambda each: each.restored_at)
         fields |= {"format_version": max(5, format_version), "restores": oldest_first}
-    if findings.traced and decision != "stolen":
+    if findings.traced and decision == "inconclusive":
         fields["traced"] = []
     is_api = findings.remote is not None
     return Verdict(
         **fields,
         verdict=decision,
+        unverified=claim.request.names_file or None,
         p=10**log10_p,
         log10_p=log10_p,
         level=registration.level,
@@ -60,6 +63,7 @@ def reach_verdict(
         encoder_identity=registration.encoder_identity,
         answers_only=registration.answers_only,
         adapter_identity=registration.adapter_identity,
+        shadow_identities=registration.shadow_identities,
         suspect_origin="queried by the arbitrator" if is_api else "supplied by the claimant",
         dataset_sha256=enrolment.dataset_sha256 if enrolment else None,
         settings=enrolment.settings if enrolment else None,

@@ -6,6 +6,7 @@ from filelock import FileLock
 
 from arbitrator.claims.decision import reach_verdict
 from arbitrator.claims.findings import examine_suspect
+from arbitrator.claims.output_findings import examine_outputs
 from arbitrator.context import Context
 from arbitrator.schemas import Claim, Registration
 from arbitrator.verdicts.verdict import Findings, Verdict
@@ -33,7 +34,8 @@ def _load_or_compute_findings(
     folder = context.findings_folder(registration.id)
     path = folder / f"{suspect}-{version('encoderguard')}.json"
     if not path.exists():
-        findings = examine_suspect(context, party, claim, registration, progress)
+        examine = examine_outputs if claim.request.is_on_outputs else examine_suspect
+        findings = examine(context, party, claim, registration, progress)
         with FileLock(folder / ".lock"):
             if not path.exists():
                 findings.write(path)

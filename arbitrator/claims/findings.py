@@ -3,8 +3,9 @@
 from arbitrator.claims.committed_images import ENROLLED, OWN_SPLIT, CommittedImages, images_by_role
 from arbitrator.claims.fingerprint import run_fingerprint_test
 from arbitrator.claims.probe_embeddings import embed_probes
+from arbitrator.claims.readings import ShownOutputs
 from arbitrator.claims.references import load_or_train_references
-from arbitrator.claims.selection import select_within_budget
+from arbitrator.claims.selection import select_for_api
 from arbitrator.claims.suspect_answers import query_remote_suspect, run_uploaded_suspect
 from arbitrator.context import Context
 from arbitrator.dataset_inference.inference import InferenceInputs, run_blind_check, run_tests
@@ -13,6 +14,7 @@ from arbitrator.dataset_inference.references import References
 from arbitrator.schemas import Claim, Dataset, Registration, RemoteSuspect
 from arbitrator.verdicts.verdict import Findings, OwnSplit
 from encoderguard.fingerprint.detection.outcomes import TEST_NAME, FingerprintOutcome
+from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 from encoderguard.progress import Progress
 
 
@@ -29,7 +31,7 @@ def examine_suspect(
 
     suspect = claim.request.suspect
     if isinstance(suspect, RemoteSuspect):
-        selections = select_within_budget(images, suspect.max_queries, registration)
+        selections = select_for_api(images, suspect, registration)
         answers = query_remote_suspect(context, claim, selections, progress)
     else:
         answers = run_uploaded_suspect(context, suspect, images, progress)
@@ -50,8 +52,10 @@ def examine_suspect(
     tests: dict[str, InferenceOutcome | FingerprintOutcome] = {}
     traced = tracing = own_split = None
     if registration.fingerprint:
+        outputs = SuspectOutputs("embeddings", probes.suspect)
+        shown = ShownOutputs(probes.committed, probes.rows, outputs)
         tests[TEST_NAME], traced, tracing = run_fingerprint_test(
-            context, party, registration, probes
+            context, party, registration, shown, len(registration.tests), progress
         )
     if ENROLLED in inputs:
         tests |= run_tests(inputs[ENROLLED], registration.tests)
@@ -63,7 +67,7 @@ def examine_suspect(
             datasets, images[OWN_SPLIT], references[OWN_SPLIT], inputs[OWN_SPLIT]
         )
     return Findings(
-        format_version=2 if tracing else 1,
+        format_version=3 if registration.format_version >= 7 else 2 if tracing else 1,
         tests=tests,
         traced=traced,
         tracing=tracing,

@@ -1,16 +1,14 @@
 """A registration's fingerprint: deriving its key, and testing a suspect for its mark."""
 
-from arbitrator.claims.probe_embeddings import ProbeEmbeddings
+from arbitrator.claims.readings import ShownOutputs, take_readings
 from arbitrator.context import Context
 from arbitrator.schemas import Dataset, Registration
 from arbitrator.secret import Secret
 from arbitrator.storage.registry import PartyRecords
 from arbitrator.storage.restores import entry_secret
-from encoderguard.fingerprint.detection.evidence import Evidence
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
-from encoderguard.fingerprint.detection.readings import take_readings
 from encoderguard.fingerprint.detection.significance import find_mark, trace_slots
-from encoderguard.fingerprint.sample import Sample
+from encoderguard.progress import Progress
 
 
 def derive_key(secret: Secret, records: PartyRecords, registration: Registration) -> str:
@@ -38,23 +36,24 @@ def derive_key(secret: Secret, records: PartyRecords, registration: Registration
 
 
 def run_fingerprint_test(
-    context: Context, party: str, registration: Registration, probes: ProbeEmbeddings
+    context: Context,
+    party: str,
+    registration: Registration,
+    shown: ShownOutputs,
+    tests: int,
+    progress: Progress,
 ) -> tuple[FingerprintOutcome, list[TracedSlot], Tracing]:
-    """Test the suspect's embeddings of the probes for the mark, and trace the slots behind it."""
+    """Test a suspect's outputs for the mark, and trace the slots behind it.
+
+    `tests` is the number of the claim's tests, which share the registration's level equally.
+    """
     commitment = registration.fingerprint
     assert commitment
-    basis = context.uploads.basis(commitment.basis)
-    images = probes.committed.views.originals[probes.rows]
-    sample = Sample.of(images, probes.registered, basis.preprocessing)
-    readings = take_readings(
-        Evidence.of(basis, sample, probes.suspect, probes.adapted), commitment.readings
-    )
+    readings = take_readings(context, registration, shown, progress)
     # The readings are fixed, and only now is the key derived.
     with context.registry.records(party) as records:
         key = derive_key(context.secret, records, registration)
-    # The registration's tests share its level equally.
-    test_level = registration.level / len(registration.tests)
     return (
-        find_mark(readings.common, key, len(sample), test_level),
+        find_mark(readings.common, key, shown.outputs.images, registration.level / tests),
         *trace_slots(readings.slot, key, commitment.slots, registration.level),
     )

@@ -1,28 +1,22 @@
 """The suspect's embeddings of the probes, beside the registered encoder's."""
 
-import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 
 from arbitrator.claims.committed_images import MORE_PROBES, CommittedImages
+from arbitrator.claims.committed_models import adapted_embeddings, registered_embeddings
+from arbitrator.claims.selection import choose_probes
 from arbitrator.claims.similarity import find_match, similarity_histograms
 from arbitrator.claims.suspect_answers import SuspectAnswers
 from arbitrator.context import Context
-from arbitrator.dataset_inference.observation import embed_plain
 from arbitrator.dataset_inference.references import References
 from arbitrator.schemas import Registration
 from arbitrator.verdicts.verdict import Match, SimilarityHistograms
 from encoderguard.arrays import Floats, Indices
-from encoderguard.defences.emma.adapter import usable_adapted_embeddings
-from encoderguard.embeddings import require_informative
-from encoderguard.fingerprint.settings import MAX_PROBES
 from encoderguard.seeds import derive_seed
 from encoderguard.similarity.comparison import score_embeddings
 from encoderguard.similarity.scores import Similarity
-from encoderguard.storage.files import atomic_write
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -90,40 +84,11 @@ def embed_probes(
     committed = answers.selections[first_role].committed
     roles = [role for role in (first_role, MORE_PROBES) if role in answers.selections]
     shown = np.concatenate([answers.selections[role].rows for role in roles])
-    generator = np.random.default_rng(derive_seed(committed.seed, "comparison"))
-    chosen = np.sort(generator.permutation(len(shown))[:MAX_PROBES])
+    chosen = choose_probes(committed, len(shown))
     parts = [answers.observations[role].plain for role in roles]
     # A single part is not copied whole, since it may lie on disk and be larger than memory.
     plain = np.concatenate(parts) if len(parts) > 1 else parts[0]
     rows, suspect = shown[chosen], np.asarray(plain[chosen])
-    registered, untrained = _registered_embeddings(context, registration, committed, rows)
-    adapter = context.uploads.adapter(registration.adapter) if registration.adapter else None
-    adapted = usable_adapted_embeddings(adapter, registered)
+    registered, untrained = registered_embeddings(context, registration, committed, rows)
+    adapted = adapted_embeddings(context, registration, registered)
     return ProbeEmbeddings(first_role, committed, rows, suspect, registered, untrained, adapted)
-
-
-def _registered_embeddings(
-    context: Context, registration: Registration, committed: CommittedImages, rows: Indices
-) -> tuple[Floats, Floats | None]:
-    """Return the registered encoder's embeddings of `rows`, and any untrained encoder's.
-
-    They are stored, so the encoder runs once for these rows however many suspects there are.
-    Without an encoder, they are taken from the committed answers.
-    """
-    if registration.answers_only:
-        answers = context.uploads.answers(registration.encoder)[rows]
-        require_informative(answers, "The registered model")
-        return answers, None
-    digest = hashlib.sha256(rows.astype("<i8").tobytes()).hexdigest()[:16]
-    path = context.cache_path(registration.id, f"{digest}.v{FORMAT_VERSION}")
-    if not path.exists():
-        name = "The registered encoder"
-        with context.uploads.encoder(registration.encoder, name) as encoder:
-            arrays = {"registered": embed_plain(encoder, committed.views, rows)}
-            if untrained := encoder.untrained(derive_seed(committed.seed, "baseline")):
-                arrays["untrained"] = embed_plain(untrained, committed.views, rows)
-        require_informative(arrays["registered"], name)
-        with atomic_write(path) as file:
-            np.savez(file, allow_pickle=False, **arrays)
-    with np.load(path) as stored:
-        return stored["registered"], stored.get("untrained")

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from arbitrator.claims.committed_images import MORE_PROBES, CommittedImages
+from arbitrator.claims.committed_images import MORE_PROBES, PROBES, CommittedImages, probe_set
 from arbitrator.dataset_inference.pool import MIN_IMAGES, Pool
-from arbitrator.schemas import Exposure, Registration
+from arbitrator.schemas import Exposure, Registration, RemoteSuspect
 from encoderguard.arrays import Indices
 from encoderguard.errors import ApiError
 from encoderguard.fingerprint.settings import MAX_PROBES
+from encoderguard.seeds import derive_seed
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,35 @@ class Selection:
         return len(self.rows) * self.committed.queries_per_image
 
 
-def select_within_budget(
-    images: Mapping[str, CommittedImages], max_queries: int, registration: Registration
+def choose_probes(committed: CommittedImages, shown: int) -> Indices:
+    """Return which of `shown` images serve as probes: all, or `MAX_PROBES` drawn by the seed.
+
+    The positions ascend, and the draw knows nothing of any split.
+    """
+    generator = np.random.default_rng(derive_seed(committed.seed, "comparison"))
+    return np.sort(generator.permutation(shown)[:MAX_PROBES])
+
+
+def probe_rows(committed: CommittedImages) -> Indices:
+    """Return the positions of the probes in their set: those on which a bundle is read.
+
+    A file of outputs is for the first of these, so they must never change for a registration.
+    """
+    shown = Selection.draw(committed).rows
+    return shown[choose_probes(committed, len(shown))]
+
+
+def select_for_api(
+    images: Mapping[str, CommittedImages], suspect: RemoteSuspect, registration: Registration
 ) -> dict[str, Selection]:
-    """Select from each set of images, by role, so that all take at most `max_queries`.
+    """Select from each set of images, by role, so that all take at most the API's `max_queries`.
 
     The first set takes what it needs. A later one gets what is left, or is left out if that is
-    too little.
+    too little. A classifier is only shown probes.
     """
+    max_queries = suspect.max_queries
+    if suspect.kind == "scores":
+        return {PROBES: _select_probes(probe_set(images), max_queries)}
     selections: dict[str, Selection] = {}
     for role, committed in images.items():
         is_first, per_image = not selections, committed.queries_per_image
@@ -57,12 +79,24 @@ def select_within_budget(
         elif max_images >= MIN_IMAGES:
             selections[role] = Selection.draw(committed, max_images)
         elif is_first:
-            message = (
-                f"--max-queries must be at least {MIN_IMAGES * per_image:,}: "
-                f"{MIN_IMAGES} images, at {per_image} queries each."
-            )
-            raise ApiError(400, "too_few_queries", message, param="suspect")
+            raise _too_few_queries(per_image)
     return selections
+
+
+def _too_few_queries(per_image: int) -> ApiError:
+    message = (
+        f"--max-queries must be at least {MIN_IMAGES * per_image:,}: "
+        f"{MIN_IMAGES} images, at {per_image} queries each."
+    )
+    return ApiError(400, "too_few_queries", message, param="suspect")
+
+
+def _select_probes(committed: CommittedImages, queries: int) -> Selection:
+    """Draw as many of the probes as `queries` covers, to be shown plain."""
+    if queries < MIN_IMAGES:
+        raise _too_few_queries(1)
+    rows = np.random.default_rng(committed.seed).permutation(probe_rows(committed))[:queries]
+    return Selection(replace(committed, inference=None), np.sort(rows), None)
 
 
 def _select_with_more_probes(

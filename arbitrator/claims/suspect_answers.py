@@ -9,7 +9,7 @@ import httpx
 import numpy as np
 
 from arbitrator.claims.committed_images import CommittedImages, images_by_role
-from arbitrator.claims.selection import Selection, exposure_of, select_within_budget
+from arbitrator.claims.selection import Selection, exposure_of, select_for_api
 from arbitrator.context import Context
 from arbitrator.dataset_inference.observation import Observation, observe
 from arbitrator.schemas import Claim, Registration, RemoteSuspect
@@ -69,7 +69,7 @@ def store_remote_answers(context: Context, party: str, claim: Claim, progress: P
     with _decoding:
         progress("Preparing the images", 0, 1)
         images = images_by_role(context, party, registration)
-        selections = select_within_budget(images, suspect.max_queries, registration)
+        selections = select_for_api(images, suspect, registration)
         for selection in selections.values():
             _ = selection.committed.views  # The first use of the views decodes the images.
     _query_all(context, claim, selections, progress)
@@ -161,7 +161,7 @@ def _query(
         # A service refuses a known key with another body, so the "2" must change with the body.
         idempotency_key = hashlib.sha256(f"2 {secret_seed} {store.count} {len(batch)}".encode())
         try:
-            store.add(api.embed(views.pixels(batch), idempotency_key.hexdigest()))
+            store.add(api.ask(views.pixels(batch), idempotency_key.hexdigest()))
         except ApiError as error:
             if error.status not in TOO_MANY_IMAGES_STATUSES or len(batch) == 1:
                 raise

@@ -19,6 +19,11 @@ _PIXELS_PER_BATCH = 1 << 19
 _AUGMENTATIONS = (Augmentation(), Augmentation(min_area=0.5, jitter_chance=0, grey_chance=0))
 
 
+def view_side(images: ImageSet) -> int:
+    """Return the side, in pixels, of the squares that suit the images."""
+    return fitting_input_size(images, MAX_VIEW_SIZE)
+
+
 class Views:
     """The plain and augmented views of some images, which are made on demand from a seed.
 
@@ -30,7 +35,7 @@ class Views:
 
     def __init__(self, images: ImageSet, views: int, seed: int, side: int | None = None) -> None:
         self.per_image = views + 1
-        size = side or fitting_input_size(images, MAX_VIEW_SIZE)
+        size = side or view_side(images)
         self.originals = Preprocessing.square(size).prepare_all(images)
         generator = np.random.default_rng(derive_seed(seed, "views"))
         self._draws = generator.random(

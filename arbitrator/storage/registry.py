@@ -150,10 +150,11 @@ class PartyRecords:
     def distinct_suspects(self, claims: Iterable[schemas.Claim]) -> set[str]:
         """Return a name for each different suspect of the claims.
 
-        A bundle is named by its identity, and so counts once. An API may change, so each new set
-        of queries to it counts, under the id of the claim that began that set.
+        A bundle or a file is named by its identity, and so counts once. An API may change, so each
+        new set of queries to it counts, under the id of the claim that began that set.
         """
         identities = {upload.id: upload.identity for upload in self.all(schemas.UploadedEncoder)}
+        identities |= {upload.id: upload.identity for upload in self.all(schemas.UploadedOutputs)}
         return {
             claim.first_claim_id
             if isinstance(claim.request.suspect, schemas.RemoteSuspect)

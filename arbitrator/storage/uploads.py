@@ -1,4 +1,4 @@
-"""Checking, storing and opening uploaded datasets, encoders, answers, bases and adapters."""
+"""Checking, storing and opening uploads: datasets, encoders, answers, outputs and the rest."""
 
 import hashlib
 import secrets
@@ -16,15 +16,18 @@ from arbitrator.schemas import (
     UploadedAnswers,
     UploadedBasis,
     UploadedEncoder,
+    UploadedOutputs,
 )
 from arbitrator.storage.probe_answers import answers_identity, read_answers
 from arbitrator.storage.registry import new_id
+from arbitrator.storage.suspect_outputs import outputs_identity, read_outputs
 from arbitrator.suspects.uploaded.isolation import EncoderLauncher, IsolatedEncoder
 from encoderguard.arrays import Floats
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.code_files import refuse_code
 from encoderguard.errors import ApiError, DataError, EncoderError, EncoderGuardError, reported_as
 from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.detection.outputs import OutputKind, SuspectOutputs
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.readers import containers, image_files, numpy_files
 from encoderguard.storage.files import write_atomically
@@ -115,6 +118,22 @@ class Uploads:
     def answers(self, answers_id: str) -> Floats:
         """Read stored answers, as N×d."""
         return read_answers(self._folder / answers_id)
+
+    def accept_outputs(self, path: Path, kind: OutputKind) -> UploadedOutputs:
+        """Check and store a `.npy` of a suspect's outputs."""
+        outputs = read_outputs(path, kind)
+        upload = UploadedOutputs(
+            id=new_id(UploadedOutputs),
+            output_kind=kind,
+            identity=outputs_identity(outputs),
+            images=outputs.images,
+        )
+        path.replace(self._folder / upload.id)
+        return upload
+
+    def outputs(self, upload: UploadedOutputs) -> SuspectOutputs:
+        """Read a suspect's stored outputs."""
+        return read_outputs(self._folder / upload.id, upload.output_kind)
 
     def accept_basis(self, path: Path) -> UploadedBasis:
         """Check and store a fingerprint's basis."""

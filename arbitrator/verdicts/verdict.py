@@ -18,13 +18,21 @@ from arbitrator.dataset_inference.outcomes import (
 )
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
+from encoderguard.fingerprint.detection.outputs import OutputKind
 from encoderguard.similarity.scores import Similarity
 from encoderguard.storage.records import Frozen, Record, optional_field
 
 VERDICT_FILE = "verdict.json"
 
 Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{24}$")]
-Decision = Literal["stolen", "inconclusive"]
+Decision = Literal["stolen", "derived", "inconclusive"]
+
+_OUTPUT_NAMES: dict[OutputKind, str] = {
+    "embeddings": "embeddings",
+    "bits": "binary vectors",
+    "scores": "class scores",
+    "rankings": "search results",
+}
 
 
 def verdict_file(file_or_folder: Path) -> Path:
@@ -100,24 +108,42 @@ class RemoteAnswers(Frozen):
     sha256: str
 
 
+class JudgedOutputs(Frozen):
+    """The outputs that stood for a suspect: a file of any kind, or the scores of its API."""
+
+    kind: OutputKind
+    rows: int
+    """The number of images that were answered, or of searches."""
+
+    @property
+    def name(self) -> str:
+        """The outputs' kind in ordinary words, such as "search results"."""
+        return _OUTPUT_NAMES[self.kind]
+
+
 class Findings(Record):
     """Everything that the arbitrator learns from a suspect's answers, before it decides."""
 
     description = "a claim's findings"
-    newest_version = 2
+    newest_version = 3
 
     tests: dict[str, InferenceOutcome | FingerprintOutcome]
     """The outcomes that decide the verdict, by the name of their test."""
     traced: list[TracedSlot] | None = optional_field()
-    """The slots whose part of the mark was found. A verdict keeps them only if it is `stolen`."""
+    """The slots whose part of the mark was found. An `inconclusive` verdict keeps none."""
     tracing: Tracing | None = optional_field()
-    similarity: Similarity
-    """The similarity of the suspect to the registered encoder, which decides nothing."""
+    outputs: JudgedOutputs | None = optional_field()
+    """Present if the suspect is a file or a classifier's API. It is then never found `stolen`."""
+    similarity: Similarity | None = optional_field()
+    """The suspect's similarity to the registered encoder, which decides nothing.
+
+    It is present unless `outputs` is.
+    """
     similarity_histograms: SimilarityHistograms | None = optional_field()
     match: Match | None = optional_field()
     own_split: OwnSplit | None = optional_field()
     suspect_identity: str
-    """A bundle's identity, or the hash of an API's answers."""
+    """A bundle's identity, or the hash of an API's answers or of a file's outputs."""
     suspect_architecture: str | None = optional_field()
     remote: RemoteAnswers | None = optional_field()
 
@@ -138,6 +164,8 @@ class _DecisionFields(Record):
     """The decision on a claim. It is a base class so that a verdict's file starts with it."""
 
     verdict: Decision
+    unverified: Literal[True] | None = optional_field()
+    """Present if the evidence is a file from the claimant, who could have forged it."""
     p: float
     """The smallest p of any test, multiplied by the number of tests."""
     log10_p: float
@@ -159,7 +187,8 @@ class Verdict(Findings, _DecisionFields):
     format_version: int = 2
     """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 5 after a restore.
 
-    It is 6 if only answers were committed, or if the suspect is an API in Cohere's format.
+    It is 6 if only answers were committed, or if the suspect is an API in Cohere's format. It is
+    7 with `outputs`, with shadows, or with a basis of version 2.
     """
     party: str | None = optional_field()
     claim: Id
@@ -169,6 +198,8 @@ class Verdict(Findings, _DecisionFields):
     answers_only: Literal[True] | None = optional_field()
     """Present if the claimant committed answers and no weights. There is then never a `match`."""
     adapter_identity: str | None = optional_field()
+    shadow_identities: list[str] | None = optional_field()
+    """The identities of the registration's shadow backbones, from shadow 1 on."""
     suspect_origin: Literal["supplied by the claimant", "queried by the arbitrator"] = (
         "supplied by the claimant"
     )
@@ -188,10 +219,35 @@ class Verdict(Findings, _DecisionFields):
     signature: str | None = optional_field()
 
     @property
+    def unverified_note(self) -> str | None:
+        """The sentences that say that the evidence is the claimant's file, or None if it is not."""
+        if not (self.unverified and self.outputs):
+            return None
+        return (
+            f"The evidence is unverified: it is a file of {self.outputs.name} that the claimant "
+            "supplied. The arbitrator did not see the suspect produce it, and the claimant, who "
+            "has the key, could have forged it."
+        )
+
+    @property
+    def derived_note(self) -> str | None:
+        """The sentences that say what a verdict of `derived` means, or None for another verdict."""
+        if self.verdict != "derived":
+            return None
+        slots = [str(each.slot) for each in self.traced or ()]
+        buyer = f"to slot{'s' if len(slots) > 1 else ''} {', '.join(slots)}"
+        return (
+            f"The suspect is built on answers sold {buyer if slots else 'under this registration'}."
+            " That says nothing of permission: customers build on the answers that they buy."
+        )
+
+    @property
     def answers_only_note(self) -> str | None:
         """The sentences that say that only answers were committed, or None if weights were."""
         if not self.answers_only:
             return None
+        if self.outputs:
+            return "Only answers were committed, and no weights. Anyone can register another's API."
         return (
             "Only answers were committed, and no weights. Anyone can register another's API, so no "
             "match is sought, and similarity does not show whose model the suspect is."

@@ -9,6 +9,7 @@ import typer
 from arbitrator.schemas import DEFAULT_MAX_QUERIES, RemoteSuspect
 from arbitrator.verdicts.verdict import VERDICT_FILE, verdict_file
 from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.fingerprint.detection.outputs import OutputKind
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
@@ -16,12 +17,17 @@ from workbench.cli.shared_options import ArbitratorUrl
 from workbench.cli.verdict_text import describe_verdict, verdict_sentences
 
 
-def _as_api(suspect: str, **fields: Any) -> RemoteSuspect | None:
-    """Describe a suspect that is a URL as an API, or return None if it is an ENCODER."""
+def _as_api(suspect: str, kind: OutputKind, **fields: Any) -> RemoteSuspect | None:
+    """Describe a suspect that is a URL as an API, or return None if it is no URL."""
     given = {name: value for name, value in fields.items() if value is not None}
     if re.match(r"https?://", suspect.strip(), re.IGNORECASE):
+        if kind not in ("embeddings", "scores"):
+            raise EncoderGuardError(
+                f"The arbitrator can ask an API for embeddings or scores, and not for {kind}. "
+                "Show it the images from `encoderguard probes`, and claim a file of its outputs."
+            )
         with reported_as(EncoderGuardError, "The options for the suspect's API are not valid"):
-            return RemoteSuspect(url=suspect.strip(), **given)
+            return RemoteSuspect(url=suspect.strip(), kind=kind, **given)
     if given:
         raise EncoderGuardError(
             "--suspect-model, --suspect-format and --max-queries are for a suspect that is an API. "
@@ -35,7 +41,12 @@ def claim(
         Path, typer.Argument(metavar="REGISTRATION", help="The file that `register` wrote.")
     ],
     suspect: Annotated[
-        str, typer.Argument(metavar="SUSPECT", help=f"{options.ENCODER_HELP} Or an API's URL.")
+        str,
+        typer.Argument(
+            metavar="SUSPECT",
+            help=f"{options.ENCODER_HELP} Or an API's URL. Or a .npy, Parquet or CSV file of the "
+            "suspect's outputs for the images that `probes` saves.",
+        ),
     ],
     *,
     url: ArbitratorUrl,
@@ -44,6 +55,10 @@ def claim(
         Path | None,
         typer.Option(metavar="DIR", help="The verdict's folder. By default named for the claim."),
     ] = None,
+    kind: Annotated[
+        OutputKind,
+        typer.Option(help="What a file holds. An API or a classifier can also give scores."),
+    ] = "embeddings",
     suspect_key: Annotated[
         str | None,
         typer.Option(envvar="ENCODERGUARD_SUSPECT_KEY", help="Your key at the suspect's API."),
@@ -79,18 +94,23 @@ def claim(
 ) -> None:
     """Ask an arbitrator whether a suspect came from your encoder, and through which account.
 
-    The exit status is 0 for either verdict. Run it again to resume a claim on an API.
+    A file of outputs, or class scores, can show that a product is `derived` from your answers, and
+    never that it is `stolen`. A file counts as unverified. The exit status is 0 for any verdict.
+    Run it again to resume a claim on an API.
 
     \b
     Example:
       encoderguard claim registration.json copy --url http://127.0.0.1:8001 --key $KEY
+      encoderguard claim registration.json results.csv --kind rankings --url $URL --key $KEY
     """
     from arbitrator.client import ArbitratorClient
     from workbench.operations import claims
     from workbench.operations.naming import OwnersLedger, name_after_claim
     from workbench.operations.registration import RegistrationFile
 
-    api = _as_api(suspect, model=suspect_model, format=suspect_format, max_queries=max_queries)
+    api = _as_api(
+        suspect, kind, model=suspect_model, format=suspect_format, max_queries=max_queries
+    )
     if dry_run and not api:
         raise EncoderGuardError("--dry-run is for an API. With an upload, no image leaves.")
     claims.check_claim_output(out, force=force)
@@ -102,7 +122,7 @@ def claim(
             show(exposure.model_dump(), claims.describe_exposure(exposure, api), as_json=as_json)
             return
         verdict, folder = claims.file_claim(
-            client, registered, api or suspect, out, progress, suspect_key
+            client, registered, api or suspect, out, progress, suspect_key, kind=kind
         )
 
     fields, naming = verdict.model_dump(mode="json"), name_after_claim(verdict, ledger)
@@ -140,4 +160,6 @@ def verify(
     signer = signatures.read_public_key(public_key.read_bytes(), str(public_key))
     checked = signatures.verify(path.read_bytes(), signer, str(path))
     fields = {"valid": True, "claim": checked.claim, "verdict": checked.verdict}
+    if checked.unverified:
+        fields["unverified"] = True
     show(fields, ["The signature is valid.", *verdict_sentences(checked)], as_json=as_json)

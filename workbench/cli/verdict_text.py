@@ -67,7 +67,7 @@ def _fingerprint_table(outcome: FingerprintOutcome) -> Table:
 
 
 def _tracing_sentences(verdict: Verdict, naming: "Naming | None") -> list[str]:
-    if verdict.traced is None or verdict.verdict != "stolen":
+    if verdict.traced is None or verdict.verdict == "inconclusive":
         return []
     lines = []
     for traced in verdict.traced:
@@ -88,8 +88,9 @@ def verdict_sentences(verdict: Verdict, naming: "Naming | None" = None) -> list[
     figures = f"corrected p = {format_p_value(verdict.log10_p)}, level {verdict.level:g}"
     basis = figures if verdict.tests else "no enrolment to test, and no fingerprint"
     lines = [f"Verdict: {verdict.verdict} ({basis})."]
-    if verdict.verdict != "stolen":
+    if verdict.verdict == "inconclusive":
         lines[0] += " That does not show the suspect to be independent."
+    lines += filter(None, [verdict.unverified_note, verdict.derived_note])
     if verdict.tests and (counts := verdict.counts) and counts.tries > 1:
         lines.append(
             f"Corrected also for {counts.enrolments} enrolment(s), {counts.registrations} "
@@ -115,5 +116,6 @@ def describe_verdict(verdict: Verdict, naming: "Naming | None") -> list[str | Ta
         parts += [_tests_table(verdict.inference), ""]
     if split := verdict.own_split:
         parts += [f"Your own split, {split.status}:", *describe_inference(split), ""]
-    parts += [*similarity_table(verdict.similarity), ""]
+    if verdict.similarity:
+        parts += [*similarity_table(verdict.similarity), ""]
     return [*parts, *verdict_sentences(verdict, naming)]

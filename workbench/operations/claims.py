@@ -7,8 +7,15 @@ import encoderguard
 from arbitrator.client import ArbitratorClient
 from arbitrator.schemas import Exposure, Registration, RemoteSuspect
 from arbitrator.verdicts.verdict import VERDICT_FILE, Verdict
+from encoderguard.classifiers.classifier import load_classifier
+from encoderguard.errors import EncoderGuardError
+from encoderguard.fingerprint.detection.output_files import is_output_file, load_outputs
+from encoderguard.fingerprint.detection.outputs import OutputKind, SuspectOutputs
+from encoderguard.images.loader import load_images
 from encoderguard.progress import Progress
 from encoderguard.storage.files import check_output_file, write_together
+from encoderguard.storage.temporary import temporary_folder
+from workbench.operations.probes import PROBE_NAMES, save_probes
 
 logger = logging.getLogger(__name__)
 
@@ -29,22 +36,53 @@ def file_claim(
     out: Path | None,
     progress: Progress,
     suspect_key: str | None = None,
+    *,
+    kind: OutputKind = "embeddings",
 ) -> tuple[Verdict, Path]:
     """Ask an arbitrator for its verdict on a suspect, and save the verdict with its report.
 
-    The suspect is an API, or names an encoder as `load_encoder` takes it. Return the verdict and
-    its folder, which is `out` or else a new one named for the claim. An earlier verdict in `out`
-    is overwritten.
+    The suspect is an API, a file of outputs of some `kind`, or an encoder as `load_encoder` takes
+    it. With the kind "scores" it may also be a classifier. An API names its own kind.
+
+    Return the verdict and its folder, which is `out` or else a new one named for the claim. An
+    earlier verdict in `out` is overwritten.
     """
     if isinstance(suspect, RemoteSuspect):
         logger.info(describe_exposure(client.exposure(registration, suspect), suspect))
         verdict = client.claim(registration, suspect, progress, suspect_key)
-    else:
+    elif kind == "embeddings" and not is_output_file(suspect):
         verdict = client.claim(registration, encoderguard.load_encoder(suspect), progress)
+    else:
+        outputs = _outputs_of(client, registration, suspect, kind, progress)
+        verdict = client.claim(registration, outputs, progress)
     folder = out or Path(verdict.claim)
     report = client.report(verdict)
     write_together({folder / REPORT_FILE: report, folder / VERDICT_FILE: verdict.to_bytes()})
     return verdict, folder
+
+
+def _outputs_of(
+    client: ArbitratorClient,
+    registration: Registration,
+    suspect: str | Path,
+    kind: OutputKind,
+    progress: Progress,
+) -> SuspectOutputs:
+    """Read a file of outputs for the probes, or run a classifier on the probes on this machine."""
+    registration.require_fingerprint()
+    if is_output_file(suspect):
+        return load_outputs(Path(suspect).expanduser(), kind, PROBE_NAMES, len(PROBE_NAMES))
+    if kind != "scores":
+        raise EncoderGuardError(
+            f"--kind {kind} is for a .npy, Parquet or CSV file of outputs, and {suspect} is none. "
+            "For an encoder, leave out --kind."
+        )
+    classifier = load_classifier(suspect)
+    logger.info("The classifier runs on this machine, and its scores are claimed as a file.")
+    with temporary_folder() as folder:
+        count = save_probes(client, registration, folder)
+        scores = classifier.classify(load_images(folder), progress)
+    return SuspectOutputs.of(scores, kind, images=count, name=f"The output of {suspect}")
 
 
 def describe_exposure(exposure: Exposure, suspect: RemoteSuspect) -> str:

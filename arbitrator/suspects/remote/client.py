@@ -1,6 +1,7 @@
-"""A client of someone else's embedding API, which is trusted in nothing."""
+"""A client of someone else's API, which embeds or classifies images and is trusted in nothing."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import aclosing
 from typing import IO
 
@@ -11,6 +12,7 @@ from arbitrator.limits import MAX_DIMENSION
 from arbitrator.schemas import RemoteSuspect
 from arbitrator.suspects.current_job import RunningJob
 from encoderguard.api.remote_client import RemoteClient
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderError
 
 _MAX_ANSWER_BYTES = 32 << 20
@@ -35,10 +37,16 @@ class RemoteApi(RemoteClient):
         self, endpoint: httpx.URL, suspect: RemoteSuspect, key: str | None, job: RunningJob
     ) -> None:
         super().__init__(endpoint, suspect.format, suspect.model, key)
-        self._job = job
+        self._job, self._classifies = job, suspect.kind == "scores"
+        if self._classifies:
+            self.route_advice = "Check --suspect-model, and that the API serves a classifier."
         # A blocking request cannot be abandoned while its server sends a byte now and then.
         self._loop = asyncio.Runner()
         self._async_http = httpx.AsyncClient(trust_env=self._http.trust_env)
+
+    def ask(self, images: Iterable[Pixels], idempotency_key: str) -> Floats:
+        """Send N images in one request, and return their N embeddings or rows of class scores."""
+        return (self.classify if self._classifies else self.embed)(images, idempotency_key)
 
     @override
     def __exit__(self, *_: object) -> None:

@@ -6,7 +6,7 @@ import httpx
 
 from arbitrator.schemas import RemoteSuspect
 from encoderguard.api.hosts import HostList
-from encoderguard.api.remote_formats import embedding_route, parse_address
+from encoderguard.api.remote_formats import classifier_route, embedding_route, parse_address
 from encoderguard.errors import ApiError
 
 
@@ -30,7 +30,10 @@ def allowed_endpoint(
             "Give a key as --suspect-key."
         )
     try:
-        endpoint = embedding_route(url, suspect.format, as_given=as_given)
+        if suspect.kind == "scores":
+            endpoint = classifier_route(url, suspect.format)
+        else:
+            endpoint = embedding_route(url, suspect.format, as_given=as_given)
     except ValueError as error:
         raise _invalid_url(str(error)) from None
     if not suspect_hosts(hosts).allows(endpoint):
