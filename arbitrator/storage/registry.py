@@ -100,14 +100,15 @@ class PartyRecords:
         raise ApiError(404, "not_found", message)
 
     def model_ids(self, request: object) -> list[str]:
-        """Return the ids of the encoders or answers, and any basis and adapter, of a request."""
+        """Return the ids of all the uploads that a request needs, other than its datasets."""
         match request:
             case schemas.ClaimRequest(suspect=suspect):
                 registered = self.model_ids(self.get(schemas.Registration, request.registration))
                 return [*registered, suspect] if isinstance(suspect, str) else registered
             case schemas.RegistrationRequest():
                 basis = request.fingerprint.basis if request.fingerprint else None
-                return [*filter(None, [request.encoder, basis, request.adapter])]
+                ids = [request.encoder, basis, request.adapter, *(request.shadows or ())]
+                return [*filter(None, ids)]
             case schemas.ComparisonRequest() | schemas.InferenceRequest():
                 return request.encoder_ids
         raise TypeError(f"Not a request: {request!r}")
@@ -149,10 +150,11 @@ class PartyRecords:
     def distinct_suspects(self, claims: Iterable[schemas.Claim]) -> set[str]:
         """Return a name for each different suspect of the claims.
 
-        A bundle is named by its identity, and so counts once. An API may change, so each new set
-        of queries to it counts, under the id of the claim that began that set.
+        A bundle or a file is named by its identity, and so counts once. An API may change, so each
+        new set of queries to it counts, under the id of the claim that began that set.
         """
         identities = {upload.id: upload.identity for upload in self.all(schemas.UploadedEncoder)}
+        identities |= {upload.id: upload.identity for upload in self.all(schemas.UploadedOutputs)}
         return {
             claim.first_claim_id
             if isinstance(claim.request.suspect, schemas.RemoteSuspect)
