@@ -45,7 +45,10 @@ def upstream(serving):
 
 
 @pytest.fixture
-def gateway(upstream, tmp_path):
+def gateway(upstream, tmp_path, monkeypatch):
+    """A function that starts a gateway, whose timed checks add no request on a slow machine."""
+    monkeypatch.setattr(upstream_model, "MIN_INTERVAL_SECONDS", 3600)
+    monkeypatch.setattr(upstream_model, "MAX_INTERVAL_SECONDS", 3600)
     with ExitStack() as stack:
 
         def start(offer=None, **options):
@@ -234,9 +237,8 @@ def test_a_changed_model_is_noticed_and_so_is_its_return(
 
 
 def test_a_model_is_checked_at_once_after_its_server_was_away(
-    gateway, upstream, serving, other_bundle, monkeypatch
+    gateway, upstream, serving, other_bundle
 ):
-    monkeypatch.setattr(upstream_model, "MIN_INTERVAL_SECONDS", 3600)
     http = gateway().customer("acme")
     upstream.fault = lambda _: None
     assert ask(http).status_code == 502

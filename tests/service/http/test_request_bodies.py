@@ -7,10 +7,11 @@ import zlib
 import numpy as np
 import pytest
 
-from encoderguard.api.npy import to_npy
+from encoderguard.api.npy import from_npy, to_npy
+from service.engines.engine import TOLERANCES, relative_distance
 from tests.harness.processes import wait_until
 from tests.harness.samples import encode, random_images
-from tests.harness.service import as_base64, error_of, raw_request, status_from, used
+from tests.harness.service import as_base64, embeddings_of, error_of, raw_request, status_from, used
 
 IMAGES = random_images(3, 300, 300)
 BODY = json.dumps({"input": [as_base64(image) for image in IMAGES]}).encode()
@@ -26,16 +27,25 @@ def in_pieces(content, size):
     return (content[start : start + size] for start in range(0, len(content), size))
 
 
+def array_of(response):
+    return from_npy(response.raise_for_status().content, "The answer")
+
+
 @pytest.mark.parametrize(
-    ("route", "body"),
-    [("/v1/embeddings", BODY), ("/v1/embeddings/array", to_npy(np.zeros_like(IMAGES)))],
+    ("route", "body", "read"),
+    [
+        ("/v1/embeddings", BODY, embeddings_of),
+        ("/v1/embeddings/array", to_npy(np.zeros_like(IMAGES)), array_of),
+    ],
     ids=["json", "npy"],
 )
-def test_a_gzipped_body_gets_the_plain_one_s_answer(http, route, body):
-    plain = http.post(route, content=body).raise_for_status().content
+def test_a_gzipped_body_gets_the_plain_one_s_answer(http, route, body, read):
+    plain = read(http.post(route, content=body))
     members = b"".join(map(gzip.compress, in_pieces(body, 1 << 18)))
     for content in (gzip.compress(body), in_pieces(gzip.compress(body), 999), members):
-        assert http.post(route, content=content, headers=GZIP).content == plain
+        # The timing of threads decides which images share a batch, and so how floats are rounded.
+        answer = read(http.post(route, content=content, headers=GZIP))
+        assert relative_distance(answer, plain) < TOLERANCES["fp32"]
 
 
 def test_a_gzipped_body_is_refused_as_soon_as_it_unpacks_past_the_limit(http):
