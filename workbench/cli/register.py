@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from arbitrator.dataset_inference.outcomes import InferenceSettings
-from arbitrator.schemas import DEFAULT_LEVEL, MAX_LEVEL, Registration
+from arbitrator.schemas import DEFAULT_LEVEL, MAX_LEVEL, MAX_SHADOWS, Registration
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.settings import (
@@ -101,6 +101,20 @@ def register(
     min_recall: Annotated[
         float, typer.Option(help="The share of each image's 10 nearest neighbours to keep.")
     ] = _DEFAULT_LIMITS.recall,
+    embedding_only: Annotated[
+        bool,
+        typer.Option(
+            "--embedding-only", help="Make a mark that needs no image, as for stored vectors."
+        ),
+    ] = False,
+    shadow: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ENCODER",
+            help="A public backbone that a thief may build on. It is uploaded. "
+            f"Repeat it, {MAX_SHADOWS} times at most.",
+        ),
+    ] = None,
     fingerprint: Annotated[bool, typer.Option(help="Fit a fingerprint, and get its key.")] = True,
     finish: options.Finish = None,
     seed: options.Seed = 0,
@@ -176,6 +190,8 @@ def register(
             slots=slots,
             answers_only=answers_only,
             texts=texts,
+            shadows=shadow or (),
+            embedding_only=embedding_only,
             finish=finish,
             run=run,
         )

@@ -1,7 +1,7 @@
 """Registering an encoder or an API with an arbitrator, and the file that the owner keeps."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,13 @@ from arbitrator.client import ArbitratorClient, ProbeAnswers
 from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.pool import MIN_IMAGES
 from arbitrator.limits import MAX_DIMENSION
-from arbitrator.schemas import DEFAULT_LEVEL, Enrolment, IssuedRegistration, Registration
+from arbitrator.schemas import (
+    DEFAULT_LEVEL,
+    MAX_SHADOWS,
+    Enrolment,
+    IssuedRegistration,
+    Registration,
+)
 from encoderguard.arrays import Floats
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.embeddings import require_informative
@@ -56,12 +62,23 @@ class RegistrationFile(Registration):
     """
 
     cost: MarkCost | None = optional_field()
+    shadow_sources: list[str] | None = optional_field()
+    """Where `check` finds the shadow panel's backbones: `hf:` names or absolute paths, in order."""
     mark: Mark | None = optional_field(repr=False)
 
     @classmethod
-    def of(cls, issued: IssuedRegistration, draft: FingerprintDraft | None) -> Self:
-        """Complete the fingerprint's draft, if there is one, with the key that was issued."""
+    def of(
+        cls,
+        issued: IssuedRegistration,
+        draft: FingerprintDraft | None,
+        shadows: Sequence[str | Path] = (),
+    ) -> Self:
+        """Complete the fingerprint's draft, if there is one, with the key that was issued.
+
+        `shadows` are the ENCODER arguments from which the committed backbones were loaded.
+        """
         fields = {name: value for name, value in issued if name != "key"}
+        fields["shadow_sources"] = list(map(_from_any_folder, shadows)) or None
         if not (draft and issued.key and issued.fingerprint):
             return cls(**fields)
         # The arbitrator may know only the answers' hash, and `serve` checks an encoder's weights.
@@ -90,6 +107,8 @@ def register_encoder(
     slots: int = DEFAULT_SLOTS,
     answers_only: bool = False,
     texts: Path | None = None,
+    shadows: Sequence[str | Path] = (),
+    embedding_only: bool = False,
     finish: Path | None = None,
     run: RunOptions,
 ) -> RegistrationFile:
@@ -98,10 +117,13 @@ def register_encoder(
     The fingerprint is fitted on the training set of `enrolment`, or else on `data`, or else on the
     members of `own_split`, which is the owner's members, held-out images and their settings. With
     `limits` None there is no fingerprint. An encoder that cannot be marked is registered without
-    one, unless `limits` or `slots` differ from their defaults, or with `texts` or `answers_only`.
+    one, unless any of the fingerprint's options is given, or `answers_only`.
 
     With `answers_only`, which an API implies, the answers to the probes from `data` are committed
     and no weights. `texts` is a file of text queries, whose recall is held to `limits` too.
+
+    `shadows` are the public backbones of the shadow panel, each as an ENCODER. With
+    `embedding_only`, the mark depends on the embedding alone, so adding it needs no image.
 
     If an earlier run got its key and then failed, that registration is finished, and only `limits`
     and `texts` may differ. `finish` names its file, if that does not lie beside `out`.
@@ -109,6 +131,7 @@ def register_encoder(
     is_api = isinstance(encoder, UpstreamApi)
     answers_only = answers_only or is_api
     _refuse_conflicts(is_api=is_api, answers_only=answers_only, data=data, emma=emma, texts=texts)
+    _refuse_fingerprint_options(limits, shadows, embedding_only=embedding_only)
     check_output_file(out, force=run.force)
     queries = read_texts(texts, run.seed) if texts else None
     enrolled = read_enrolment(enrolment) if enrolment else None
@@ -143,6 +166,7 @@ def register_encoder(
     identity = model.identity if isinstance(model, Encoder) else "api"
     if adapter:
         adapter.require_made_for(identity)
+    backbones = _load_shadow_panel(shadows)
     identifying = _identifying_answers(model) if answers_only else None
     inputs = [
         [identity, adapter and adapter.identity, enrolled and enrolled.id],
@@ -151,6 +175,10 @@ def register_encoder(
     ]
     if answers_only:
         inputs.append(["answers only"])
+    if embedding_only:
+        inputs.append(["embedding only"])
+    if backbones:
+        inputs.append(["shadows", *(each.identity for each in backbones)])
     pending = Pending(IssuedRegistration, out, canonical_hash(inputs), finish)
     with pending.until_written(), ExitStack() as stack:
         if issued := pending.reply:
@@ -166,12 +194,18 @@ def register_encoder(
         if limits and images:
             try:
                 draft = FingerprintDraft.fit(
-                    model, images, limits, run.seed, run.progress, embedded_texts
+                    model,
+                    images,
+                    limits,
+                    run.seed,
+                    run.progress,
+                    embedded_texts,
+                    **({"embedding_only": True} if embedding_only else {}),
                 )
             except UnmarkableError as error:
                 has_own_settings = texts or (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS)
                 # Answers without a fingerprint would cost a try, and could never prove anything.
-                if pending.basis or has_own_settings or answers_only:
+                if pending.basis or has_own_settings or shadows or embedding_only or answers_only:
                     raise
                 logger.warning(f"{error} This registration will have no fingerprint.")
         if draft and pending.basis:
@@ -190,6 +224,7 @@ def register_encoder(
                 own_split=sampled_split,
                 fingerprint=(draft.basis, DetectionSettings(slots=slots)) if draft else None,
                 adapter=adapter,
+                shadows=backbones,
             )
             send = partial(client.post, "/v1/registrations", request, IssuedRegistration)
             issued = pending.ask(
@@ -198,7 +233,7 @@ def register_encoder(
                 identifying_answers=identifying,
                 reply_bytes=draft.identifying_answers.nbytes if draft else 0,
             )
-        registration = RegistrationFile.of(issued, draft)
+        registration = RegistrationFile.of(issued, draft, shadows)
         registration.write(out, mode=0o600)
     return registration
 
@@ -221,6 +256,37 @@ def _refuse_conflicts(
             "An adapter changes images and not texts, so no mark could keep the limit on search "
             "by text. Drop --emma or --texts."
         )
+
+
+def _refuse_fingerprint_options(
+    limits: QualityLimits | None, shadows: Sequence[str | Path], *, embedding_only: bool
+) -> None:
+    if not limits and (shadows or embedding_only):
+        option = "--shadow" if shadows else "--embedding-only"
+        raise EncoderGuardError(f"{option} is for a fingerprint. Drop --no-fingerprint.")
+    if len(shadows) > MAX_SHADOWS:
+        raise EncoderGuardError(
+            f"--shadow is given {len(shadows)} times, and the limit is {MAX_SHADOWS}. "
+            "Keep the backbones that a thief is likeliest to start from."
+        )
+
+
+def _load_shadow_panel(sources: Sequence[str | Path]) -> list[Encoder]:
+    """Load the backbones, which are only uploaded, and refuse one that is named twice."""
+    panel: dict[str, Encoder] = {}
+    for source in sources:
+        backbone = load_encoder(source, device="cpu")
+        if (earlier := panel.setdefault(backbone.identity, backbone)) is not backbone:
+            raise EncoderGuardError(
+                f"The shadows {earlier.name} and {backbone.name} are the same encoder. Drop one."
+            )
+    return list(panel.values())
+
+
+def _from_any_folder(encoder: str | Path) -> str:
+    """Return an ENCODER argument that names the same encoder whatever the current folder is."""
+    name = str(encoder)
+    return name if name.startswith("hf:") else str(Path(name).expanduser().resolve())
 
 
 def _require_known(client: ArbitratorClient, issued: IssuedRegistration) -> None:
