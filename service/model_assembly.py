@@ -30,7 +30,7 @@ from service.scheduling.pipeline import Pipeline
 from service.served_model import ServedModel
 from service.stages.adapter import AdapterStage
 from service.stages.classifier import ClassifierStage
-from service.stages.defences.catalogue import build_defences, defences_for_route
+from service.stages.defences.catalogue import any_reads_pixels, build_defences, defences_for_route
 from service.stages.defences.context import DefenceContext
 from service.stages.defences.coverage import CoverageWarning
 from service.stages.fingerprint import FingerprintStage
@@ -88,7 +88,8 @@ def assemble_model(
     context = DefenceContext(identity, dimension, shared.ledger, scope)
     _check_offer(offer, context, has_classifier=classifier is not None)
     defences = build_defences(defences_for_route(offer.defences, "embeddings"), context)
-    early_stages = _adapter_and_fingerprint(offer)
+    fingerprint = FingerprintStage(offer.mark) if offer.mark else None
+    early_stages = _adapter_and_fingerprint(offer, fingerprint)
     stages: dict[Route, list[Stage]] = {"embeddings": [*early_stages, *map(UnlessExempt, defences)]}
 
     def pipeline(engine: BatchEngine[Any], stages: Mapping[Route, list[Stage]]) -> Pipeline[Any]:
@@ -102,6 +103,9 @@ def assemble_model(
                 own_engine = source.engine_for(classifier.encoder)
             head = ClassifierStage(classifier.head, offer.transition, on_classes, own_engine)
             stages["classify"] = [head]
+            # The head was fitted on the encoder's own embeddings, so no adapter comes before it.
+            if fingerprint and not own_engine and _marks_probabilities(offer):
+                stages["classify"].insert(0, fingerprint)
         engines = _start_local(source, offer)
     else:
         engines = _start_upstream(source, offer)
@@ -133,6 +137,7 @@ def assemble_model(
         None if isinstance(source, LocalModel) else source,
         engines.unit_length,
         identity,
+        frozenset(route for route in stages if fingerprint in stages[route]),
     )
 
 
@@ -148,14 +153,19 @@ def _check_offer(offer: Offer, context: DefenceContext, *, has_classifier: bool)
         context.require_made_for("The adapter", adapter.encoder_identity, adapter.dimension, "emma")
 
 
-def _adapter_and_fingerprint(offer: Offer) -> list[Stage]:
+def _marks_probabilities(offer: Offer) -> bool:
+    """Return False for a basis of version 1, whose classifier must keep the answers it has sold."""
+    return offer.mark is not None and offer.mark.basis.format_version > 1
+
+
+def _adapter_and_fingerprint(offer: Offer, fingerprint: Stage | None) -> list[Stage]:
     """Return the stages before the defences. Exempt accounts skip the adapter, not the mark."""
     stages: list[Stage] = []
     if offer.adapter:
         adapter = AdapterStage(offer.adapter, is_marked_next=offer.mark is not None)
         stages.append(UnlessExempt(adapter))
-    if offer.mark:
-        stages.append(FingerprintStage(offer.mark))
+    if fingerprint:
+        stages.append(fingerprint)
     return stages
 
 
@@ -182,8 +192,12 @@ def _start_local(model: LocalModel, offer: Offer) -> _Engines:
 
 def _start_upstream(model: UpstreamModel, offer: Offer) -> _Engines:
     preprocessing = offer.mark.basis.preprocessing if offer.mark else _THUMBNAIL
+    needs_pixels = (offer.mark and offer.mark.basis.needs_images) or any_reads_pixels(
+        offer.defences
+    )
+    images = UpstreamImageEngine(model, preprocessing if needs_pixels else None)
     texts = UpstreamTextEngine(model) if model.embeds_texts else None
-    images, identities = UpstreamImageEngine(model, preprocessing), {"upstream": model.identity}
+    identities = {"upstream": model.identity}
     return _Engines(images, texts, identities, ASSUMED_INPUT_SIZE, model.unit_length)
 
 

@@ -32,6 +32,8 @@ class ServedModel:
     """Whether the model's embeddings have length one. It is found out only if any are shortened."""
     encoder_identity: str | None
     """The identity of the model's weights, or None for an upstream whose weights are unknown."""
+    marked_routes: frozenset[Route]
+    """The routes whose answers carry the offer's mark."""
 
     def has_encoder_of(self, other: Self) -> bool:
         """Return whether two models have the same weights, or ask one upstream for one model."""

@@ -1,11 +1,12 @@
 """Marking embeddings inside an owner's own server, with the marks that the service would add."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence, Set, Sized
 from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,18 +27,22 @@ from encoderguard.images.decoder import (
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import in_batches
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 Images: TypeAlias = ImageSet | Pixels | Sequence[Pixels | Image.Image | bytes]
 
 _LENGTH_TOLERANCE = 0.03  # A vector that was scaled to length one in 16 bits stays within this.
 # An encoder whose mean embedding is this long gives none of length one, unless they were scaled.
 _LONG_MEAN = 2
+_ROWS_AT_ONCE = 4096
 
 
 def load_marker(path: str | os.PathLike[str]) -> "RegistrationMarker":
     """Read the file that `register` wrote, and return a marker that adds its fingerprint.
 
         marker = load_marker("registration.json")
-        marked = marker.mark(embeddings, slot=7, images=images)
+        marked = marker.mark(embeddings, slot=7)  # With images=..., if marker.needs_images.
 
     Raises `EncoderGuardError` if the file is no registration, has no fingerprint, or was made with
     an adapter.
@@ -62,63 +67,104 @@ class RegistrationMarker:
         """How many slots a verdict can trace. They are numbered from 0."""
         self.dimension = mark.basis.dimension
         """The length d of the registered encoder's embeddings."""
+        self.needs_images = mark.basis.needs_images
+        """Whether `mark` must be given the images. It is False after `--embedding-only`."""
 
-    def mark(self, embeddings: ArrayLike, slot: int, *, images: Images | None = None) -> Floats:
+    @overload
+    def mark(  # type: ignore[overload-overlap]  # A tensor is an `ArrayLike` too.
+        self, embeddings: "Tensor", slot: int, *, images: Images | None = None
+    ) -> "Tensor": ...
+
+    @overload
+    def mark(self, embeddings: ArrayLike, slot: int, *, images: Images | None = None) -> Floats: ...
+
+    def mark(
+        self, embeddings: "Tensor | ArrayLike", slot: int, *, images: Images | None = None
+    ) -> "Tensor | Floats":
         """Return N×d embeddings with the mark of one customer's slot, as a new float32 array.
 
-        `embeddings` are the registered encoder's, before they are shortened or quantised. `images`
-        are the N images that they were made from, at any size: an `ImageSet`, or a list of uint8
-        H×W×C arrays, Pillow images or files' bytes. Raises `EncoderGuardError` for other input.
+        `embeddings` are the registered encoder's, before they are shortened or quantised. A torch
+        tensor is marked on its own device, and gives a tensor there.
+
+        `images` are read only if `needs_images`. They are the N images that the embeddings were
+        made from, at any size: an `ImageSet`, or a list of uint8 H×W×C arrays, Pillow images or
+        files' bytes. Raises `EncoderGuardError` for other input.
         """
         if isinstance(slot, bool) or not isinstance(slot, Integral) or not 0 <= slot < self.slots:
             raise EncoderGuardError(
                 f"The slot {slot!r} could not be traced. "
                 f"Give an integer from 0 to {self.slots - 1:,}."
             )
-        clean = self._checked_embeddings(embeddings)
-        prepared = map(self._basis.preprocessing.prepare, _checked_images(images, len(clean)))
-        marked, start = np.empty_like(clean), 0
-        for batch in in_batches(prepared):
-            rows = slice(start, start := start + len(batch))
-            features = self._basis.features(clean[rows], thumbnails(batch))
-            marked[rows] = self._marker.mark(clean[rows], features, int(slot))
-        return marked
-
-    def _checked_embeddings(self, embeddings: ArrayLike) -> Floats:
-        """Return the embeddings as N×d float32, and refuse any that the mark was not made for."""
-        context = "Give the embeddings as N×d floats, and a tensor as tensor.detach().float().cpu()"
-        with reported_as(DataError, context):
+        torch = sys.modules.get("torch")  # A caller with a tensor has imported it.
+        if torch and isinstance(embeddings, torch.Tensor):
+            return self._mark_tensor(cast("Tensor", embeddings), int(slot), images)
+        with reported_as(DataError, "Give the embeddings as N×d floats"):
             array = np.asarray(embeddings)
         if array.shape == (0,):
             array = array.reshape(0, self.dimension)
-        if array.ndim != 2 or array.shape[1] != self.dimension:
-            raise DataError(
-                f"The embeddings have the shape {array.shape}, and the registered encoder's are "
-                f"N×{self.dimension}. Give one whole row for each image."
-            )
-        if array.dtype.kind != "f":
-            raise DataError(
-                f"The embeddings hold {array.dtype} values. Mark floats, and quantise afterwards."
-            )
+        self._require_float_rows(array.shape, array.dtype, is_float=array.dtype.kind == "f")
         with np.errstate(over="ignore"):
-            clean = np.ascontiguousarray(array, np.float32)
-        if len(unusable := np.flatnonzero(~np.isfinite(clean).all(axis=1))):
+            rows = np.array(array, np.float32, order="C")
+        self._mark_in_place(rows, int(slot), images)
+        return rows
+
+    def _mark_tensor(self, tensor: "Tensor", slot: int, images: Images | None) -> "Tensor":
+        import torch
+
+        from encoderguard.fingerprint.device_array import DeviceArray
+
+        shape, is_float = tuple(tensor.shape), tensor.is_floating_point()
+        self._require_float_rows(shape, tensor.dtype, is_float=is_float)
+        rows = tensor.detach().to(torch.float32, copy=True).contiguous()
+        self._mark_in_place(cast(Floats, DeviceArray(rows)), slot, images)
+        return rows
+
+    def _mark_in_place(self, rows: Floats, slot: int, images: Images | None) -> None:
+        """Mark N×d float32 rows a part at a time, so that the features of all are never held."""
+        lengths = np.sqrt(np.asarray(np.einsum("nd,nd->n", rows, rows)))
+        if len(unusable := np.flatnonzero(~np.isfinite(lengths))):
             raise DataError(
                 f"embeddings[{unusable[0]}] holds NaN or an infinite value. Check the encoder."
             )
-        if len(clean):
-            self._require_registered_scale(clean)
-        return clean
+        if len(rows):
+            self._require_registered_scale(lengths)
+        for part, small_images in self._parts(len(rows), images):
+            features = self._basis.features(rows[part], small_images)
+            rows[part] = self._marker.mark(rows[part], features, slot)
 
-    def _require_registered_scale(self, clean: Floats) -> None:
-        """Refuse N×d embeddings that are not scaled as those were for which the mark was sized."""
+    def _parts(self, count: int, images: Images | None) -> Iterator[tuple[slice, Floats | None]]:
+        """Yield runs of the rows, each with its images' thumbnails if the mark needs them."""
+        if not self.needs_images:
+            for start in range(0, count, _ROWS_AT_ONCE):
+                yield slice(start, start + _ROWS_AT_ONCE), None
+            return
+        prepared, start = map(self._basis.preprocessing.prepare, _checked_images(images, count)), 0
+        for batch in in_batches(prepared):
+            yield slice(start, start := start + len(batch)), thumbnails(batch)
+
+    def _require_float_rows(self, shape: tuple[int, ...], dtype: object, *, is_float: bool) -> None:
+        if shape[1:] != (self.dimension,):
+            raise DataError(
+                f"The embeddings have the shape {shape}, and the registered encoder's are "
+                f"N×{self.dimension}. Give one whole row for each image."
+            )
+        if not is_float:
+            raise DataError(
+                f"The embeddings hold {dtype} values. Mark floats, and quantise afterwards."
+            )
+
+    def _require_registered_scale(self, lengths: Floats) -> None:
+        """Refuse N embeddings whose lengths are unlike those for which the mark was sized."""
         if self._basis.unit_length:
-            if not np.allclose(np.linalg.norm(clean, axis=1), 1, atol=_LENGTH_TOLERANCE):
+            if not np.allclose(lengths, 1, atol=_LENGTH_TOLERANCE):
                 raise DataError(
                     "The registered encoder's embeddings have length one, and these do not. "
                     "Scale them to length one, and then mark them."
                 )
-        elif has_unit_length(clean) and np.linalg.norm(self._basis.embedding_mean) > _LONG_MEAN:
+        elif (
+            has_unit_length(lengths[:, None])
+            and np.linalg.norm(self._basis.embedding_mean) > _LONG_MEAN
+        ):
             raise DataError(
                 "These embeddings have length one, and the registered encoder's do not. "
                 "Mark them first, and then scale them."
@@ -129,7 +175,8 @@ def _checked_images(images: Images | None, count: int) -> Iterator[Pixels]:
     """Return `count` images, each read as uint8 H×W×3 only when its turn comes."""
     if images is None:
         raise DataError(
-            "This registration's mark depends on each image's pixels. Give them as images=[...]."
+            "This registration's mark depends on each image's pixels. Give them as images=[...], "
+            "or register again with --embedding-only."
         )
     if isinstance(images, str | bytes) or not isinstance(images, Sized):
         raise DataError("Give the images as a list or an ImageSet, also if there is only one.")

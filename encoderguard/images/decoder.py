@@ -64,14 +64,25 @@ def decode_and_inspect(content: bytes, name: str) -> tuple[Pixels, bool]:
     """
     with reported_as(DataError, f"{name} is a corrupt image"):
         image = _open(content, name)
-        return _upright_pixels(image, name), (
-            image.format in ("JPEG", "PNG")
-            and image.mode == "RGB"
-            and not getattr(image, "is_animated", False)
-            and not image.has_transparency_data
-            and not applies_profile(image)
-            and _orientation(image) not in _ORIENTATIONS
-        )
+        return _upright_pixels(image, name), _is_plain(image)
+
+
+def size_of_plain_jpeg(content: bytes, name: str) -> tuple[int, int] | None:
+    """Return a JPEG's width and height if it is plain, as in `decode_and_inspect`, or None."""
+    with reported_as(DataError, f"{name} is a corrupt image"):
+        image = _open(content, name)
+        return image.size if image.format == "JPEG" and _is_plain(image) else None
+
+
+def _is_plain(image: Image.Image) -> bool:
+    return (
+        image.format in ("JPEG", "PNG")
+        and image.mode == "RGB"
+        and not getattr(image, "is_animated", False)
+        and not image.has_transparency_data
+        and not applies_profile(image)
+        and _orientation(image) not in _ORIENTATIONS
+    )
 
 
 def _upright_pixels(image: Image.Image, name: str) -> Pixels:

@@ -102,7 +102,7 @@ class RequestHandler:
         with self.queue.admit(account.slot) as admission:
             checked = await self._read(request, attempt, admission, parse, may_parse_inline)
             model, count = checked.parsed.model, len(checked.parsed)
-            mark = model.offer.mark if route == "embeddings" else None
+            mark = model.offer.mark if route in model.marked_routes else None
             registration = mark.registration if mark else ""
             async with self.billing.charge(
                 account.slot, count, checked.receipt, model.card.id, registration

@@ -28,7 +28,8 @@ class FingerprintStage:
         """Return the marked embeddings, N×d."""
         marked = np.empty(batch.embeddings.shape, np.float32)
         with np.errstate(invalid="ignore"):  # An encoder's NaN is reported with its image's number.
-            features = self._basis.features(batch.clean, thumbnails(batch.pixels))
+            small_images = thumbnails(batch.pixels) if self._basis.needs_images else None
+            features = self._basis.features(batch.clean, small_images)
             for own_slot in set(batch.slots.tolist()):
                 rows, slot = batch.slots == own_slot, self._slot_to_mark_with(own_slot, batch)
                 marked[rows] = self._marker.mark(batch.embeddings[rows], features[rows], slot)

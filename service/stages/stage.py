@@ -19,7 +19,10 @@ class Batch:
     embeddings: Floats
     """The embeddings as the earlier stages left them, N×d."""
     pixels: Pixels
-    """The prepared images that the encoder was given, N×S×S×3."""
+    """The prepared images that the encoder was given, N×S×S×3.
+
+    It is N×0 for texts, and for an upstream's images if no stage reads pixels.
+    """
     slots: Indices
     """The slot of each image's account."""
     exempt: NDArray[np.bool_] | None = None

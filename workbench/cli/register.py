@@ -5,7 +5,7 @@ import re
 import shlex
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -30,6 +30,9 @@ from workbench.cli.shared_options import (
     ReferenceEpochs,
     Views,
 )
+
+if TYPE_CHECKING:
+    from encoderguard.fingerprint.basis import Basis
 
 _DEFAULT_LIMITS = QualityLimits()
 _UPSTREAM_KEY_VARIABLE = "ENCODERGUARD_UPSTREAM_KEY"
@@ -137,6 +140,7 @@ def register(
         --data photos --url http://127.0.0.1:8001 --key $KEY --out registration.json
     """
     from arbitrator.client import ArbitratorClient
+    from encoderguard.classifiers.head import find_head
     from workbench.operations.registration import register_encoder
     from workbench.operations.upstream_api import UpstreamApi
 
@@ -196,10 +200,11 @@ def register(
             run=run,
         )
     text = [f"Registered at level {level:g}: {out}", *_describe_what_it_proves(registration)]
-    if registration.cost:
-        text[1:1] = _describe_cost(registration.cost)
+    if registration.cost and registration.mark:
+        text[1:1] = [_describe_mark(registration.mark.basis), *_describe_cost(registration.cost)]
+        source = "--upstream" if is_url else "--classifier" if find_head(encoder) else "--encoder"
         to_serve = {
-            "--upstream" if is_url else "--encoder": encoder,
+            source: encoder,
             "--upstream-format": upstream_format,
             "--upstream-model": upstream_model,
             "--registration": out,
@@ -210,6 +215,14 @@ def register(
         serving = shlex.join(["serve", *words])
         text += ["Keep the file secret, and back it up.", f"Next: encoderguard {serving}"]
     show(registration.public_fields(), text, as_json=as_json)
+
+
+def _describe_mark(basis: "Basis") -> str:
+    if basis.needs_images:
+        source = "each image's pixels as well as its embedding, so marking needs the images"
+    else:
+        source = "the embedding alone, so marking needs no image"
+    return f"The mark is of version {basis.format_version}. It depends on {source}."
 
 
 def _describe_cost(cost: MarkCost) -> list[str]:
@@ -246,6 +259,11 @@ def _describe_what_it_proves(registration: Registration) -> list[str]:
             "It can convict a copy of the answers served with it, and name which of the first "
             f"{terms.slots:,} accounts bought them."
         )
+        if shadows := registration.shadows:
+            lines.append(
+                f"A claim also reads a suspect against {len(shadows)} shadow backbone(s), which "
+                "helps with a copy that was built on one of them."
+            )
     elif registration.answers_only:
         lines.append("Without a fingerprint as well, it can convict no suspect at all.")
     if registration.enrolment:

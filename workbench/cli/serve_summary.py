@@ -63,8 +63,9 @@ def _describe_protections(model: "ServedModel", ledger: "Ledger") -> _Summary:
     accounts = ledger.accounts() if offer.mark or classes else []
     if slots := offer.mark and offer.mark.slots:
         marked = "image's answer" if model.card.embeds_text else "answer"
+        is_all = not classes or "classify" in model.marked_routes
         lines.append(
-            f"Every {'embedding' if classes else marked} is marked. "
+            f"Every {marked if is_all else 'embedding'} is marked. "
             f"{len(accounts):,} account(s), and {slots:,} slots."
         )
         if sum(grant.slot < slots for grant in ledger.slot_grants()) >= slots:
@@ -79,6 +80,8 @@ def _describe_protections(model: "ServedModel", ledger: "Ledger") -> _Summary:
     if classes:
         defended = f"Defences: {', '.join(on_classes)}." if on_classes else "It has no defence."
         lines.append(f"/v1/classify answers with {len(classes):,} classes. {defended}")
+        if offer.mark:
+            lines.append(_describe_mark_on_probabilities(model))
     if on_classes and (unlimited := sum(not (a.route or a.revoked or a.exempt) for a in accounts)):
         lines.append(
             f"{unlimited:,} account(s) may also buy embeddings, which give the classifier away. "
@@ -89,5 +92,20 @@ def _describe_protections(model: "ServedModel", ledger: "Ledger") -> _Summary:
         "defences": defences,
         "classes": classes,
         "classifier_defences": on_classes,
+        "marked_routes": sorted(model.marked_routes),
     }
     return fields, lines
+
+
+def _describe_mark_on_probabilities(model: "ServedModel") -> str:
+    if "classify" in model.marked_routes:
+        return "Its head reads the marked embedding, so its probabilities carry the mark."
+    if model.image_pipelines["classify"] is not model.image_pipelines["embeddings"]:
+        return (
+            "Its probabilities carry no mark, since its encoder is not the registered one. "
+            "To mark them, register the classifier, and serve it without --encoder."
+        )
+    return (
+        "Its probabilities carry no mark, since the registration has the first version of the "
+        "mark. To mark them, register again."
+    )

@@ -165,7 +165,7 @@ class Scenario:
         adapter: Adapter | None = None,
     ) -> RegistrationFile:
         """Register the encoder, and save the file that the service of that name will mark with."""
-        fingerprint = draft.basis, DetectionSettings()
+        fingerprint = draft.basis, DetectionSettings.for_basis(draft.basis)
         issued = arbitrator.register(
             encoder, enrolment, DEFAULT_LEVEL, fingerprint=fingerprint, adapter=adapter
         )

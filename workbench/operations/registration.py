@@ -89,8 +89,11 @@ class RegistrationFile(Registration):
         return cls(**fields, cost=draft.cost(marked), mark=mark)
 
     def public_fields(self) -> dict[str, Any]:
-        """Return the fields that are safe to print, which are all but the mark."""
-        return self.model_dump(mode="json", exclude={"mark"})
+        """Return the fields that are safe to print: all but the mark, of which only its kind."""
+        fields = self.model_dump(mode="json", exclude={"mark"})
+        if basis := self.mark and self.mark.basis:
+            fields |= {"basis_version": basis.format_version, "needs_images": basis.needs_images}
+        return fields
 
 
 def register_encoder(
@@ -200,7 +203,7 @@ def register_encoder(
                     run.seed,
                     run.progress,
                     embedded_texts,
-                    **({"embedding_only": True} if embedding_only else {}),
+                    embedding_only=embedding_only,
                 )
             except UnmarkableError as error:
                 has_own_settings = texts or (limits, slots) != (_DEFAULT_LIMITS, DEFAULT_SLOTS)
@@ -216,13 +219,14 @@ def register_encoder(
                 probes, committed = answer_probes(model, probes, draft, run.progress)
                 _require_same_model(model, identifying, _UNSTEADY_MODEL_ADVICE)
             assert not isinstance(committed, UpstreamApi)
+            fingerprint = draft and (draft.basis, DetectionSettings.for_basis(draft.basis, slots))
             request = client.upload_commitment(
                 committed,
                 enrolled,
                 level,
                 probes=probes,
                 own_split=sampled_split,
-                fingerprint=(draft.basis, DetectionSettings(slots=slots)) if draft else None,
+                fingerprint=fingerprint,
                 adapter=adapter,
                 shadows=backbones,
             )

@@ -8,15 +8,17 @@ from operator import attrgetter, methodcaller
 import numpy as np
 
 from encoderguard.api.remote_formats import TRUNCATIONS
-from encoderguard.api.remote_images import file_to_send
-from encoderguard.arrays import Floats
+from encoderguard.api.remote_images import MIN_SIDE, file_to_send
+from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError
+from encoderguard.images.decoder import decode_image, size_of_plain_jpeg
 from encoderguard.images.image_set import FileSource, ImageSet
 from encoderguard.images.preprocessing import Preprocessing
 from service.engines.interface import Inputs, Text
 from service.engines.upstream.model import UpstreamModel
 
 _MAX_REQUEST_BYTES = 12 << 20  # In base64 this stays under Cohere's limit of 20 MB.
+_MAX_PHOTO_ASPECT = 10
 _MAX_TEXT_LENGTH = 1_000_000  # No model reads this far, but a server may tokenise all it is sent.
 
 
@@ -38,20 +40,24 @@ class _UpstreamEngine:
 
 @dataclass(frozen=True)
 class UpstreamImageEngine(_UpstreamEngine):
-    """A `BatchEngine` that decodes every image, and sends the upstream only RGB JPEGs and PNGs."""
+    """A `BatchEngine` that checks every image, and sends the upstream only RGB JPEGs and PNGs."""
 
-    preprocessing: Preprocessing
-    """How an image is scaled for the fingerprint and the defences. The upstream gets it whole."""
+    preprocessing: Preprocessing | None
+    """How an image is scaled for the stages, if any reads it. The upstream gets it whole."""
 
     def load(self, items: ImageSet) -> Inputs:
         """Decode images. A file that is plain RGB goes on as it is, and any other as a PNG."""
         prepared, files = [], []
         read = items.encoded if isinstance(items.source, FileSource) else items.__getitem__
         for index in range(len(items)):
-            file, pixels = file_to_send(read(index), items.describe(index))
+            image, name = read(index), items.describe(index)
+            if self.preprocessing:
+                file, pixels = file_to_send(image, name)
+                prepared.append(self.preprocessing.prepare(pixels))
+            else:
+                file = _checked_file(image, name)
             files.append(file)
-            prepared.append(self.preprocessing.prepare(pixels))
-        return Inputs(np.stack(prepared), files)
+        return Inputs(np.stack(prepared) if prepared else np.empty((len(files), 0)), files)
 
     def run(self, inputs: Inputs, *, is_alone: bool) -> Floats:
         """Return the upstream's N×d embeddings of a batch."""
@@ -86,6 +92,16 @@ class UpstreamTextEngine(_UpstreamEngine):
             for options, texts in groupby(inputs.originals, attrgetter("options"))
         )
         return np.concatenate(list(map(self.model.ask, requests)))
+
+
+def _checked_file(image: bytes | Pixels, name: str) -> bytes:
+    """Return `file_to_send`'s file alone. An ordinary photo is not decoded in full for that."""
+    if isinstance(image, bytes) and (size := size_of_plain_jpeg(image, name)):
+        shorter, longer = sorted(size)
+        if shorter >= MIN_SIDE and longer <= _MAX_PHOTO_ASPECT * shorter:
+            decode_image(image, name, least_side=1)  # The smallest scale reads every byte too.
+            return image
+    return file_to_send(image, name)[0]
 
 
 def _by_size(files: Sequence[bytes]) -> Iterator[Sequence[bytes]]:

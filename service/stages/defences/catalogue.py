@@ -25,6 +25,12 @@ PROBABILITY_DEFENCES: dict[str, Callable[[str, DefenceContext], Stage]] = {
     "top-label": TopLabel,
     ON_PROBABILITIES: lambda plugin, _: Plugin(plugin),
 }
+_NEVER_READ_PIXELS = {Rounding.name, TopK.name, CoverageWarning.name}
+
+
+def any_reads_pixels(texts: Sequence[str]) -> bool:
+    """Return whether any of these values of `--defence` may read or hash an image's pixels."""
+    return any(text.partition(":")[0] not in _NEVER_READ_PIXELS for text in texts)
 
 
 def defences_for_route(texts: Sequence[str], route: Route) -> list[str]:

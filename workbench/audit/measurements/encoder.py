@@ -23,10 +23,10 @@ from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.evaluation import probe_accuracy, shared_labels
 from encoderguard.fingerprint.basis_fit import UnmarkableError
-from encoderguard.fingerprint.detection.evidence import Evidence
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
-from encoderguard.fingerprint.detection.readings import take_readings
+from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 from encoderguard.fingerprint.detection.significance import find_mark
+from encoderguard.fingerprint.detection.suspect import read_suspect
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
@@ -174,8 +174,9 @@ class EncoderMeasurements(Measurements):
         images, probes = self._fingerprint_probes
         adapter = Adapter.load(Path(setting.emma)) if setting.emma else None
         adapted = usable_adapted_embeddings(adapter, probes.embeddings)
-        evidence = Evidence.of(mark.basis, probes, copy.embed(images), adapted)
-        readings = take_readings(evidence, DetectionSettings().readings)
+        outputs = SuspectOutputs("embeddings", copy.embed(images))
+        names = DetectionSettings.for_basis(mark.basis).readings
+        readings = read_suspect(mark.basis, probes, outputs, names, adapted=adapted)
         return find_mark(readings.common, mark.key, len(probes), DEFAULT_LEVEL).log10_p
 
     def floor(self, budget: int) -> Floor:
