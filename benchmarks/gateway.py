@@ -4,6 +4,7 @@ import argparse
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -19,11 +20,11 @@ _IMAGES_PER_REQUEST = 32
 
 
 @contextmanager
-def instant_gateway() -> Iterator[servers.Server]:
+def instant_gateway(*, embedding_only: bool = False) -> Iterator[servers.Server]:
     """Run a gateway with a fingerprint, before an upstream that answers at once."""
     with (
         servers.instant_upstream() as upstream,
-        registration_options(upstream_mark(upstream)) as marked,
+        registration_options(upstream_mark(upstream, embedding_only=embedding_only)) as marked,
         servers.gateway(upstream, *marked) as gateway,
     ):
         yield gateway
@@ -46,12 +47,14 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=32, help="The images' size, in pixels.")
     parser.add_argument("--seconds", type=float, default=2, help="The length of one turn.")
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--embedding-only", action="store_true", help="Mark without the pixels.")
     chosen = parser.parse_args()
     photos = load_images(chosen.photos)
     turns = Turns(chosen.seconds, chosen.rounds, times_lone_client=False)
+    gateway = partial(instant_gateway, embedding_only=chosen.embedding_only)
     for kind in ("JPEG", "PNG"):
         bodies = small_requests(photos, chosen.side, kind)
-        (timings,) = run_in_turns({kind: instant_gateway}, bodies, turns).values()
+        (timings,) = run_in_turns({kind: gateway}, bodies, turns).values()
         rates = _IMAGES_PER_REQUEST / np.array(timings.cpu_seconds_per_request)
         low, high = stats.ttest_1samp(rates, 0).confidence_interval()
         print(f"{kind}: {_IMAGES_PER_REQUEST * np.median(timings.rates):,.0f} images/s")

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from benchmarks import servers
 from benchmarks.load import file_requests
-from benchmarks.marks import encoder_mark, registration_options
+from benchmarks.marks import encoder_mark, in_first_version, registration_options
 from benchmarks.rounds import Start, Turns, print_comparison, run_in_turns
 from encoderguard import load_encoder, load_images
 from encoderguard.arrays import Pixels
@@ -41,7 +41,8 @@ def main() -> None:
     files = list(map(as_camera_jpeg, load_images(chosen.photos).select(slice(_MAX_PHOTOS))))
     print(f"{len(files)} JPEGs, of {np.mean(list(map(len, files))) / 1e6:.1f} MB on average")
     bodies = file_requests(files)
-    with registration_options(encoder_mark(load_encoder(_MODEL, device="cpu"))) as marked:
+    mark = in_first_version(encoder_mark(load_encoder(_MODEL, device="cpu")))
+    with registration_options(mark) as marked:
         serve = partial(servers.encoderguard, _MODEL, "--device", "cpu", *marked)
         this = partial(serve, checkout=Path(__file__).parents[1])
         starts: dict[str, Start] = {

@@ -42,19 +42,33 @@ class _RandomModel:
 
 
 def encoder_mark(encoder: Encoder) -> Mark:
-    """Make a mark for an encoder, in the first version of the format, which every release reads."""
+    """Make a mark for an encoder, as `register` would."""
     mark = _mark_like(encoder.embed(identifying_images()), encoder.identity)
     preprocessing = encoder.spec.preprocessing.by_pillow()
     basis = mark.basis.model_copy(update={"preprocessing": preprocessing})
     return mark.model_copy(update={"basis": basis})
 
 
-def upstream_mark(upstream: Server) -> Mark:
+def in_first_version(mark: Mark) -> Mark:
+    """Return the mark without its curved features, in the format that every release reads."""
+    basis, curved = mark.basis, slice(mark.basis.components, mark.basis.pixel_rows.start)
+    changes = {
+        "format_version": 1,
+        "frequencies": None,
+        "phases": None,
+        "common_amplitudes": np.delete(basis.common_amplitudes, curved, axis=0),
+        "slot_amplitudes": np.delete(basis.slot_amplitudes, curved, axis=0),
+    }
+    return mark.model_copy(update={"format_version": 1, "basis": basis.model_copy(update=changes)})
+
+
+def upstream_mark(upstream: Server, *, embedding_only: bool = False) -> Mark:
     """Make a mark for a running server in Infinity's format, as `register URL` would."""
     with UpstreamApi(upstream.target().url, "infinity", None, upstream.key) as api:
         answers = api.embed(identifying_images())
-    of_api = {"format_version": 2, "identifying_answers": answers, "from_api": True}
-    return _mark_like(answers, secrets.token_hex(32)).model_copy(update=of_api)
+    of_api = {"identifying_answers": answers, "from_api": True}
+    mark = _mark_like(answers, secrets.token_hex(32), embedding_only=embedding_only)
+    return mark.model_copy(update=of_api)
 
 
 @contextmanager
@@ -66,10 +80,13 @@ def registration_options(mark: Mark) -> Iterator[list[object]]:
         yield ["--registration", path]
 
 
-def _mark_like(answers: Floats, identity: str) -> Mark:
+def _mark_like(answers: Floats, identity: str, *, embedding_only: bool = False) -> Mark:
     images = ImageSet.from_array(noise_images(_IMAGES))
-    draft = FingerprintDraft.fit(_RandomModel(answers), images, QualityLimits(), 0, silent)
+    draft = FingerprintDraft.fit(
+        _RandomModel(answers), images, QualityLimits(), 0, silent, embedding_only=embedding_only
+    )
     return Mark(
+        format_version=Mark.newest_version,
         encoder_identity=identity,
         slots=DEFAULT_SLOTS,
         key=secrets.token_hex(32),

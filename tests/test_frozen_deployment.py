@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from encoderguard import EmbeddingsClient, load_encoder, load_images
+from encoderguard.classifiers.head import Head
 from tests.harness.arbitration import FIXTURES, Party
 from tests.harness.processes import server
 from tests.harness.samples import pixels_of
@@ -51,6 +52,25 @@ def test_a_customer_keeps_its_key_its_budget_and_its_answers(cli):
         ["gone", 0, None, 0],
         ["acme", 1, 1000, 8],
     ]
+
+
+@pytest.mark.slow
+def test_a_classifier_keeps_its_unmarked_answers_and_its_revision():
+    """The expected values are those that the release gave."""
+    weight = np.arange(128 * 3).reshape(128, 3) % 7 / 8
+    identity = stored("registration.json")["encoder_identity"]
+    head = Head(encoder_identity=identity, classes=tuple("abc"), weight=weight, bias=np.zeros(3))
+    head.write(Path("encoder/classifier.json"))
+    serving = ["--classifier", "encoder", "--registration", "registration.json"]
+    with (
+        server("serve", *serving, "--state", "service", "--engine", "torch") as service,
+        EmbeddingsClient(service.url, stored("keys.json")["acme"]) as client,
+    ):
+        answers = client.classify(pixels_of(load_images("sample[:2]")))
+    released = [[0.3203197, 0.1851745, 0.4945057], [0.1631355, 0.2786313, 0.5582332]]
+    np.testing.assert_allclose(answers, released, atol=1e-5)
+    assert service.report["revision"] == "089bfd3a5d70f36b"
+    assert service.report["marked_routes"] == ["embeddings"]
 
 
 def test_the_verdict_verifies(cli):

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
@@ -13,7 +14,9 @@ from PIL import Image
 from encoderguard import EmbeddingsClient, EncoderGuardError, load_encoder
 from encoderguard.api.npy import to_npy
 from encoderguard.encoders.identifying_answers import identifying_images
+from encoderguard.images import decoder
 from encoderguard.images.decoder import decode_image
+from encoderguard.images.preprocessing import Preprocessing
 from service.engines.upstream import model as upstream_model
 from service.engines.upstream.model import UpstreamModel
 from service.ledger import open_ledger
@@ -61,11 +64,24 @@ def gateway(upstream, tmp_path, monkeypatch):
         yield start
 
 
+def identified_mark(encoder, **options):
+    made = mark_for(encoder, sample_of(encoder, "sample[:300]"), **options)
+    return made.model_copy(update={"identifying_answers": encoder.embed(identifying_images())})
+
+
 @pytest.fixture(scope="module")
 def mark(encoder):
-    answers = encoder.embed(identifying_images())
-    made = mark_for(encoder, sample_of(encoder, "sample[:300]"))
-    return made.model_copy(update={"identifying_answers": answers})
+    return identified_mark(encoder)
+
+
+@pytest.fixture(scope="module")
+def imageless_mark(encoder):
+    return identified_mark(encoder, embedding_only=True)
+
+
+@pytest.fixture(params=[[], ["noise:0"]], ids=["pixels unread", "pixels read"])
+def either_offer(request):
+    return Offer(defences=request.param)
 
 
 def ask(http, inputs=INPUTS, **fields):
@@ -112,22 +128,38 @@ def test_a_text_that_could_be_taken_for_an_image_or_is_huge_is_not_sent(
     assert ask(http, f"see {url}").status_code == 200
 
 
-def test_the_mark_and_the_defences_are_those_of_a_local_service(gateway, serving, mark, tmp_path):
-    through = gateway(Offer(mark=mark, defences=["noise:0.01"]))
-    local = serving(open_ledger(tmp_path / "gateway"), mark=mark, defences=["noise:0.01"])
+@pytest.mark.parametrize("defences", [[], ["noise:0.01"]], ids=["alone", "noise"])
+@pytest.mark.parametrize("kind", ["mark", "imageless_mark"])
+def test_the_mark_and_the_defences_are_those_of_a_local_service(
+    gateway, serving, tmp_path, request, kind, defences
+):
+    terms = {"mark": request.getfixturevalue(kind), "defences": defences}
+    through, local = gateway(Offer(**terms)), serving(open_ledger(tmp_path / "gateway"), **terms)
     key = through.ledger.create("acme")
     with EmbeddingsClient(through.url, key) as first, EmbeddingsClient(local.url, key) as second:
         np.testing.assert_allclose(first.embed(IMAGES), second.embed(IMAGES), atol=1e-4)
 
 
-def test_the_upstream_gets_plain_rgb_known_fields_and_its_own_key(gateway, upstream):
+def test_an_embedding_only_mark_scales_no_image_and_decodes_no_jpeg_in_full(
+    gateway, upstream, imageless_mark, monkeypatch
+):
+    http = gateway(Offer(mark=imageless_mark, defences=["round:3"])).customer("acme")
+    upstream.fault = lambda _: vectors([1.0] * 128)
+    decoded = Mock(wraps=decoder.to_rgb)
+    monkeypatch.setattr(decoder, "to_rgb", decoded)
+    monkeypatch.delattr(Preprocessing, "prepare")
+    assert ask(http, as_base64(random_images(1, 80, 160)[0], "JPEG")).status_code == 200
+    assert [call.args[0].size for call in decoded.call_args_list] == [(20, 10)]
+
+
+def test_the_upstream_gets_plain_rgb_known_fields_and_its_own_key(gateway, upstream, either_offer):
     photo, turned = Image.fromarray(random_images(1, 20, 30)[0]), Image.Exif()
     turned[274] = 6
     files = [encode(photo, "JPEG"), encode(photo, "JPEG", exif=turned), encode(photo, "WEBP")]
     files += [encode(photo.convert(mode), "JPEG") for mode in ("L", "CMYK")]
     files += [encode(photo.convert(mode)) for mode in ("P", "RGBA")]
     body = {"input": [base64.b64encode(file).decode() for file in files], "user": "private"}
-    http = gateway(model="default").customer("acme")
+    http = gateway(either_offer, model="default").customer("acme")
     http.post("/v1/embeddings", json=body, headers={"X-Private": "1", "Idempotency-Key": "k"})
     (received,) = upstream.received
     sent = files_in(received)
@@ -139,15 +171,19 @@ def test_the_upstream_gets_plain_rgb_known_fields_and_its_own_key(gateway, upstr
     assert not {"x-private", "idempotency-key"} & received.headers.keys()
 
 
-def test_a_bad_image_never_reaches_the_upstream(gateway, upstream):
-    http, cut = gateway().customer("acme"), base64.b64encode(encode(IMAGES[0])[:-99]).decode()
-    for image in (cut, as_base64(Image.new("RGB", (4, 900))), f"{upstream.url}/cat.png"):
+@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+def test_a_bad_image_never_reaches_the_upstream(gateway, upstream, either_offer, kind):
+    http = gateway(either_offer).customer("acme")
+    cut = base64.b64encode(encode(IMAGES[0], kind)[:-99]).decode()
+    for image in (cut, as_base64(Image.new("RGB", (4, 900)), kind), f"{upstream.url}/cat.png"):
         assert "input[0]" in error_of(ask(http, [image]), 400)["message"]
     assert upstream.received == []
 
 
-def test_a_side_that_could_be_taken_for_the_channels_is_stretched(gateway, upstream):
-    assert ask(gateway().customer("acme"), as_base64(Image.new("RGB", (9, 3)))).status_code == 200
+@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+def test_a_side_that_could_be_taken_for_the_channels_is_stretched(gateway, upstream, kind):
+    thin = as_base64(Image.new("RGB", (9, 3)), kind)
+    assert ask(gateway().customer("acme"), thin).status_code == 200
     assert Image.open(io.BytesIO(*files_in(*upstream.received))).size == (9, 6)
 
 

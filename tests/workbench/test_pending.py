@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import stat
+import tarfile
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 from encoderguard import load_encoder, load_images
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.storage.files import exclusive_use
 from tests.harness.arbitration import FIXTURES, QUICK, Party, competitor_serving
@@ -108,11 +110,13 @@ def test_the_same_command_finishes_an_interrupted_registration(cli, unfinished, 
     assert verdict["counts"]["registrations"] == 1
 
 
-def test_an_unfinished_registration_is_never_replaced(cli, unfinished, arbitrator):
+def test_an_unfinished_registration_is_never_replaced(cli, unfinished, arbitrator, bundle):
     kept, stranger = PENDING.read_bytes(), Party.new(arbitrator, "stranger")
     for other, cause in [
         (["--level", 0.02], "with other inputs or options"),
         (["--slots", 7], "with other inputs or options"),
+        (["--embedding-only"], "with other inputs or options"),
+        (["--shadow", bundle], "with other inputs or options"),
         (["--no-fingerprint"], "with other inputs or options"),
         (["--data", "sample[1:81]"], "with other inputs or options"),
         (["--key", stranger.key], "does not know the unfinished registration_"),
@@ -126,6 +130,33 @@ def test_a_registration_can_be_finished_elsewhere_and_with_other_limits(cli, unf
     other = ["--finish", PENDING, "--out", "elsewhere.json", "--min-cosine", 0.9999]
     assert cli.json(*unfinished.register, *other)["cost"]["cosine"] >= 0.9999
     unfinished.assert_has_its_only_key(Path("elsewhere.json"))
+
+
+def test_a_registration_with_shadows_and_no_pixels_is_finished_as_one(
+    cli, owner, other_bundle, monkeypatch
+):
+    register = [*owner.register, "--embedding-only", "--shadow"]
+    interrupted(cli, monkeypatch, *register, other_bundle)
+    moved = shutil.copytree(other_bundle, Path("moved").resolve())
+    finished = cli.json(*register, moved)
+    owner.assert_has_its_only_key()
+    assert finished["shadow_sources"] == [str(moved)]
+    assert finished["needs_images"] is False
+
+
+def test_a_basis_of_version_1_is_finished_with_its_own_readings(cli, owner, monkeypatch):
+    with tarfile.open(FIXTURES / "deployment-1.tar.xz") as archive:
+        (member,) = [each for each in archive if Path(each.name) == Path("registration.json")]
+        basis = RegistrationFile.parse(archive.extractfile(member).read(), "It").mark.basis
+    with monkeypatch.context() as earlier:
+        earlier.setattr("encoderguard.fingerprint.draft.fit_basis", lambda *_, **__: basis)
+        interrupted(cli, monkeypatch, *owner.register)
+    assert "The mark is of version 1." in cli.text(*owner.register)
+    owner.assert_has_its_only_key()
+    registration = RegistrationFile.read(OUT)
+    assert registration.mark.basis.sha256 == registration.basis_sha256 == basis.sha256
+    assert registration.fingerprint.readings == DetectionSettings().readings
+    assert (registration.format_version, registration.mark.format_version) == (3, 2)
 
 
 def test_a_registration_of_answers_is_finished_only_as_one(cli, owner, arbitrator, monkeypatch):

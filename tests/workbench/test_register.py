@@ -1,18 +1,22 @@
-"""The options of `register` for an API and for search by text."""
+"""The options of `register` for an API, for search by text, and for the kind of mark."""
 
 import itertools
 import json
+import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from encoderguard import load_encoder
+from encoderguard import EmbeddingsClient, load_encoder, load_images, load_marker
 from encoderguard.errors import DataError
 from encoderguard.fingerprint.mark import Mark
 from tests.harness.arbitration import Party, competitor_serving
 from tests.harness.processes import server
-from tests.harness.samples import linear_onnx_bundle
+from tests.harness.samples import linear_onnx_bundle, pixels_of
 from tests.harness.two_towers import two_tower_folder
+from workbench.operations.registration import RegistrationFile
 from workbench.operations.text_queries import MAX_TEXTS, read_texts
 
 API = "http://127.0.0.1:1"  # These commands are refused before they send anything.
@@ -48,6 +52,9 @@ def two_towers(tmp_path_factory):
         ([API, "--data", "d", "--emma", "a"], "with --answers-only and --emma"),
         (["bundle", "--data", "d", "--texts", "t", "--emma", "a"], "Drop --emma or --texts"),
         (["bundle", "--data", "d", "--texts", "t", "--no-fingerprint"], "is for a fingerprint"),
+        (["bundle", "--data", "d", "--shadow", "s", "--no-fingerprint"], "--shadow is for a"),
+        (["bundle", "--data", "d", "--embedding-only", "--no-fingerprint"], "-only is for a"),
+        (["bundle", "--data", "d", *["--shadow", "s"] * 5], "5 times, and the limit is 4"),
         (["bundle", "--data", "d", "--texts", "t"], "There is no file t,"),
         (["bundle", "--data", "d", "--upstream-format", "jina"], "are for an API"),
         (["bundle", "--data", "d", "--upstream-model", "m"], "are for an API"),
@@ -143,3 +150,50 @@ def test_a_gateways_key_in_the_environment_does_not_disturb_an_encoder(
     assert finished.status == 0
     assert "--texts" not in finished.err
     assert Mark.of_registration(Path("r.json")).identifying_answers.shape == (3, 128)
+
+
+def test_the_summary_says_which_mark_was_made(cli, options, bundle):
+    assert "version 2. It depends on each image's pixels" in cli.text("register", bundle, *options)
+    assert cli.json("register", bundle, *options)["needs_images"] is True
+    assert "marking needs no image" in cli.text("register", bundle, "--embedding-only", *options)
+    registration = RegistrationFile.read(Path("r.json"))
+    assert not registration.mark.basis.needs_images
+    assert "regression" in registration.fingerprint.readings
+    assert "span" not in registration.fingerprint.readings
+
+
+def test_an_option_of_the_mark_is_not_dropped_with_the_mark(cli, options, bundle, tmp_path):
+    narrow = linear_onnx_bundle(tmp_path / "narrow")
+    for option in (["--embedding-only"], ["--shadow", bundle]):
+        assert "vary in 16 directions" in cli.refusal("register", narrow, *option, *options)
+
+
+def test_shadows_are_committed_in_order_and_found_from_any_folder(
+    cli, options, bundle, other_bundle
+):
+    shutil.copytree(other_bundle, "public")
+    register = ["register", bundle, *options, "--shadow", "public", "--shadow"]
+    assert "no encoder at 'absent'" in cli.refusal(*register, "absent")
+    assert "are the same encoder" in cli.refusal(*register, other_bundle)
+    assert "against 2 shadow backbone(s)" in cli.text(*register, bundle)
+    registration = RegistrationFile.read(Path("r.json"))
+    assert registration.number == 1
+    assert registration.shadow_sources == [str(Path("public").resolve()), str(bundle.resolve())]
+    identities = [load_encoder(each).identity for each in (other_bundle, bundle)]
+    assert registration.shadow_identities == identities
+
+
+def test_a_classifier_alone_is_registered_and_served_with_the_mark(
+    cli, options, classifier_folder, classifier
+):
+    advice = cli.text("register", classifier_folder, "--embedding-only", *options).splitlines()[-1]
+    account = cli.json("keys", "create", "acme")
+    pixels = pixels_of(load_images("sample[:8]"))
+    with (
+        server(*shlex.split(advice)[2:], "--engine", "torch") as service,
+        EmbeddingsClient(service.url, account["key"]) as client,
+    ):
+        answers = client.classify(pixels)
+    assert service.report["marked_routes"] == ["classify", "embeddings"]
+    marked = load_marker("r.json").mark(classifier.encoder.embed(pixels), account["slot"])
+    np.testing.assert_allclose(answers, classifier.head.probabilities(marked), atol=1e-4)

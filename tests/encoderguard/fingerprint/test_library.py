@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,12 +13,12 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from encoderguard import EncoderGuardError, load_encoder, load_images, load_marker
+from encoderguard import EmbeddingsClient, EncoderGuardError, load_encoder, load_images, load_marker
 from encoderguard.embeddings import unit_rows
 from encoderguard.images.decoder import decode_image
 from service.ledger import open_ledger
 from tests.harness.arbitration import FIXTURES
-from tests.harness.marks import mark_for, sample_of
+from tests.harness.marks import mark_for, sample_of, write_registration
 from tests.harness.samples import encode, photos, pixels_of, write_files
 from tests.harness.service import service_in_thread
 from tests.test_manual import examples
@@ -35,16 +36,19 @@ def mark(encoder):
     return mark_for(encoder, sample_of(encoder, "sample[:300]"), slots=100_000)
 
 
-def write_registration(mark, folder):
-    path = folder / "registration.json"
-    path.write_text(json.dumps({"id": "registration_1", "mark": json.loads(mark.to_bytes())}))
-    path.chmod(0o600)
-    return path
-
-
 @pytest.fixture(scope="module")
 def marker(mark, tmp_path_factory):
     return load_marker(str(write_registration(mark, tmp_path_factory.mktemp("owner"))))
+
+
+@pytest.fixture(scope="module")
+def imageless_mark(encoder):
+    return mark_for(encoder, sample_of(encoder, "sample[:300]"), embedding_only=True)
+
+
+@pytest.fixture(scope="module")
+def imageless(imageless_mark, tmp_path_factory):
+    return load_marker(write_registration(imageless_mark, tmp_path_factory.mktemp("owner")))
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +93,7 @@ def test_the_manuals_examples_name_the_customer_of_a_traced_slot(
 ):
     monkeypatch.chdir(tmp_path)
     write_registration(mark, tmp_path)
-    marking, assigning, naming = examples("docs/library.md", "python")
+    marking, _, assigning, naming = examples("docs/library.md", "python")
     names = {"embeddings": clean, "images": IMAGES}
     exec(marking + assigning, names)
     assert names["marked"].shape == clean.shape
@@ -101,6 +105,13 @@ def test_the_manuals_examples_name_the_customer_of_a_traced_slot(
     exec(naming, names)
     names["database"].close()
     assert capsys.readouterr().out.split()[:2] == [str(slots[1]), "other"]
+
+
+def test_the_manuals_example_marks_a_stored_index(imageless, clean, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("index.npy", clean)
+    exec(examples("docs/library.md", "python")[1], {"marker": imageless})
+    np.testing.assert_allclose(np.load("marked.npy"), imageless.mark(clean, 7), atol=1e-5)
 
 
 def test_a_released_registration_loads():
@@ -118,7 +129,7 @@ def test_ordinary_inputs_give_the_same_marks_and_are_left_unchanged(marker, clea
         (clean.tolist(), list(pixels)),
         (clean.astype(np.float16), pixels[..., 0]),
         (np.asfortranarray(clean, np.float64), tuple(pixels[..., :1])),
-        (torch.from_numpy(clean), torch.from_numpy(pixels)),
+        (clean, torch.from_numpy(pixels)),
     ]:
         marked = marker.mark(embeddings, np.int64(7), images=images)
         assert marked.dtype == np.float32
@@ -127,6 +138,53 @@ def test_ordinary_inputs_give_the_same_marks_and_are_left_unchanged(marker, clea
     last = marker.mark(clean[-1:], 7, images=[IMAGES[299]])
     np.testing.assert_allclose(last, expected[-1:], atol=1e-5)
     assert marker.mark([], 7, images=[]).shape == (0, marker.dimension)
+
+
+def test_an_embedding_only_mark_is_the_services_and_needs_no_image(
+    marker, imageless, imageless_mark, encoder, clean, tmp_path
+):
+    assert marker.needs_images
+    assert not imageless.needs_images
+    with (
+        service_in_thread(encoder, open_ledger(tmp_path), mark=imageless_mark) as service,
+        EmbeddingsClient(service.url, service.ledger.create("acme", slot=7)) as client,
+    ):
+        sold = client.embed(pixels_of(IMAGES)[:8])
+    tolerance = np.abs(sold - clean[:8]).mean() / 100
+    for images in (None, IMAGES.select(slice(8))):
+        np.testing.assert_allclose(
+            imageless.mark(clean[:8], 7, images=images), sold, atol=tolerance
+        )
+
+
+def test_many_stored_vectors_take_little_memory_beside_the_result(imageless, clean, tmp_path):
+    few = clean.astype(np.float16)
+    np.save(tmp_path / "index.npy", np.tile(few, (300, 1)))
+    stored = np.load(tmp_path / "index.npy", mmap_mode="r")
+    tracemalloc.start()
+    marked = imageless.mark(stored, 7)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < marked.nbytes + (16 << 20)
+    assert np.abs(marked.reshape(300, *few.shape) - imageless.mark(few, 7)).max() < 1e-4
+
+
+@pytest.mark.parametrize("unit_length", [False, True])
+@pytest.mark.parametrize("kind", ["mark", "imageless_mark"])
+def test_a_tensor_gets_the_marks_of_an_array(request, kind, unit_length, clean, tmp_path):
+    mark = request.getfixturevalue(kind)
+    basis = mark.basis.model_copy(update={"unit_length": unit_length})
+    marker = load_marker(write_registration(mark.model_copy(update={"basis": basis}), tmp_path))
+    rows = torch.tensor(unit_rows(clean[:20]) if unit_length else clean[:20]).bfloat16().float()
+    before, images = rows.numpy().copy(), IMAGES.select(slice(20))
+    expected = marker.mark(before, 7, images=images)
+    for tensor in (rows, rows.bfloat16(), rows.double().requires_grad_(), rows.T.contiguous().T):
+        with torch.autocast("cpu"):
+            marked = marker.mark(tensor, 7, images=images)
+        assert marked.dtype == torch.float32
+        np.testing.assert_allclose(marked.numpy(), expected, atol=1e-5)
+    np.testing.assert_array_equal(rows.numpy(), before)
+    assert marker.mark(rows[:0], 7, images=[]).shape == (0, marker.dimension)
 
 
 def test_threads_may_share_a_marker(marker, clean):
@@ -166,8 +224,10 @@ def test_a_slot_that_could_not_be_traced_is_refused(marker, clean, slot):
         (lambda rows: np.vstack([rows[1:], rows[:1] * np.nan]), r"embeddings\[299\] holds NaN"),
         (lambda rows: rows.astype(float) * 1e300, "infinite"),
         (lambda rows: [[1.0], [1.0, 2.0]], "as N×d floats"),
-        (lambda rows: torch.tensor(rows, requires_grad=True), "detach"),
-        (lambda rows: torch.tensor(rows).bfloat16(), r"float\(\)"),
+        (lambda rows: torch.tensor(rows[0]), r"shape \(128,\)"),
+        (lambda rows: torch.tensor(rows).long(), "quantise afterwards"),
+        (lambda rows: torch.tensor(rows) / 0, r"embeddings\[0\] holds NaN"),
+        (lambda rows: torch.tensor(unit_rows(rows)), "Mark them first"),
         (unit_rows, "Mark them first"),
     ],
 )
