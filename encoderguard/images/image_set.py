@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -37,6 +38,12 @@ class ImageSource(Protocol):
     def describe(self, row: int, /) -> str:
         """Return what messages call the image."""
 
+    def path(self, row: int, /) -> str | None:
+        """Return the path of the image's file within its dataset, or None if it has none."""
+
+    def stored_hash(self, row: int) -> str:
+        """Return a SHA-256 in hex of the image as it is stored, without decoding it."""
+
 
 @dataclass(frozen=True)
 class _ArraySource:
@@ -52,6 +59,12 @@ class _ArraySource:
     def encoded(self, row: int) -> bytes:
         return encode_png(self.pixels(row))
 
+    def path(self, row: int) -> None:
+        return None
+
+    def stored_hash(self, row: int) -> str:
+        return pixel_hash(self.pixels(row))
+
 
 @dataclass(frozen=True)
 class FileSource:
@@ -63,6 +76,8 @@ class FileSource:
     """A function that returns what error messages call the file in a row."""
     least_jpeg_side: int | None = None
     """The size in pixels down to which a JPEG may be scaled as it is decoded, if at all."""
+    path: Callable[[int], str | None] = field(default=lambda row: None)
+    """A function that returns the path of the file in a row within its dataset, if it has one."""
 
     def pixels(self, row: int) -> Pixels:
         """Read the file in this row, and decode it to uint8 H×W×3 RGB."""
@@ -72,6 +87,10 @@ class FileSource:
         """Return the bytes of the file in this row, or raise `DataError` if it is unreadable."""
         with reported_as(DataError, f"Cannot read {self.describe(row)}"):
             return self.read(row)
+
+    def stored_hash(self, row: int) -> str:
+        """Return the SHA-256, in hex, of the file in this row."""
+        return hashlib.sha256(self.encoded(row)).hexdigest()
 
 
 class _JoinedSource:
@@ -90,6 +109,14 @@ class _JoinedSource:
     def describe(self, row: int) -> str:
         part, index = self._locate(row)
         return part.describe(index)
+
+    def path(self, row: int) -> str | None:
+        part, index = self._locate(row)
+        return part.source.path(int(part.rows[index]))
+
+    def stored_hash(self, row: int) -> str:
+        part, index = self._locate(row)
+        return part.source.stored_hash(int(part.rows[index]))
 
     def _locate(self, row: int) -> tuple[ImageSet, int]:
         number = bisect_right(self._starts, row) - 1
@@ -199,6 +226,15 @@ class ImageSet:
     def hashes(self) -> list[str]:
         """Return the SHA-256, in hex, of each image's size and pixels. This reads every image."""
         return [pixel_hash(image) for image in self]
+
+    def stored_hashes(self) -> list[str]:
+        """Return a hash of each image as it is stored. Unlike `hashes`, this decodes no file."""
+        return list(map(self.source.stored_hash, self.rows.tolist()))
+
+    def paths(self) -> list[str] | None:
+        """Return each image's path within its dataset, or None unless every image has one."""
+        paths = list(filter(None, map(self.source.path, self.rows.tolist())))
+        return paths if len(paths) == len(self) else None
 
     def distinct(self) -> dict[str, int]:
         """Map the hash of each distinct image to the index at which the image first appears."""

@@ -35,6 +35,12 @@ class _AdvisingSource:
     def describe(self, row: int) -> str:
         return self.source.describe(row)
 
+    def path(self, row: int) -> str | None:
+        return self.source.path(row)
+
+    def stored_hash(self, row: int) -> str:
+        return _with_advice(self.source.stored_hash, row)
+
 
 def _with_advice(read: Callable[[int], Result], row: int) -> Result:
     try:

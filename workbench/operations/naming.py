@@ -1,4 +1,4 @@
-"""Naming the accounts behind a verdict's slots, from the owner's ledger.
+"""Naming the accounts behind the slots of a verdict or a check, from the owner's ledger.
 
 An arbitrator knows only slots, and never sees what is looked up here.
 """
@@ -6,13 +6,15 @@ An arbitrator knows only slots, and never sees what is looked up here.
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.errors import EncoderGuardError
+from encoderguard.fingerprint.detection.outcomes import TracedSlot
+from encoderguard.terminal.output import format_p_value
 from service.ledger import has_ledger, open_ledger
 from service.ledger.holders import Holder, Trace, find_holders
 from service.ledger.interface import Ledger
@@ -24,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Naming:
-    """The holders of a verdict's traced slots, according to one ledger."""
+    """The holders of traced slots, according to one ledger."""
 
     place: str
     """Where the ledger is, for messages: its state folder, or `Redis`."""
@@ -74,24 +76,52 @@ class OwnersLedger:
 
     def name_accounts(self, verdict: Verdict, *, is_chosen: bool = True) -> Naming:
         """Find the holder of each slot that the verdict traced."""
-        slots = [each.slot for each in verdict.traced or ()]
-        times = verdict.registered_at, verdict.decided_at
-        trace = Trace(slots, verdict.registration, verdict.level, *times)
+        return self.name_slots(_trace_of(verdict), is_chosen=is_chosen)
+
+    def name_slots(self, trace: Trace, *, is_chosen: bool = True) -> Naming:
+        """Find the holder of each traced slot."""
         holders = find_holders(self.ledger, trace, is_chosen=is_chosen)
-        return Naming(self.place, verdict.registration, {each.slot: each for each in holders})
+        return Naming(self.place, trace.registration, {each.slot: each for each in holders})
+
+
+def _trace_of(verdict: Verdict) -> Trace:
+    slots = [each.slot for each in verdict.traced or ()]
+    times = verdict.registered_at, verdict.decided_at
+    return Trace(slots, verdict.registration, verdict.level, *times)
 
 
 def name_after_claim(verdict: Verdict, given: OwnersLedger | None) -> Naming | None:
-    """Name a new verdict's accounts from the given ledger, or the one that `keys` would open.
+    """Name a new verdict's accounts, as `name_if_possible` does."""
+    return name_if_possible(_trace_of(verdict), given)
+
+
+def name_if_possible(trace: Trace, given: OwnersLedger | None) -> Naming | None:
+    """Name the traced accounts from the given ledger, or the one that `keys` would open.
 
     Return None if no slot was traced or no ledger can be read, so that no claim fails for that.
     """
-    if not verdict.traced:
+    if not trace.slots:
         return None
     state, redis = map(os.environ.get, ("ENCODERGUARD_STATE", "ENCODERGUARD_REDIS"))
     try:
         ledger = given or OwnersLedger.open(Path(state) if state else None, redis)
-        return ledger.name_accounts(verdict, is_chosen=given is not None)
+        return ledger.name_slots(trace, is_chosen=given is not None)
     except EncoderGuardError as error:
         logger.info(f"The accounts cannot be named. {error}")
         return None
+
+
+def describe_traced(slots: Sequence[TracedSlot], naming: Naming | None) -> list[str]:
+    """Return a sentence for each traced slot, with its account's purchases and any warnings."""
+    lines = []
+    for traced in slots:
+        line = f"Traced to slot {traced.slot} (corrected p = {format_p_value(traced.log10_p)})"
+        if not naming:
+            lines.append(f"{line}.")
+            continue
+        holder = naming.by_slot[traced.slot]
+        named = f"the account {holder.account.name}" if holder.account else "no account"
+        lines.append(f"{line}: {named} in {naming.place}.")
+        lines += [f"  {sentence}" for sentence in naming.describe_purchases(holder)]
+        lines += [f"  Warning: {warning}" for warning in holder.warnings]
+    return lines or ["No account could be traced."]

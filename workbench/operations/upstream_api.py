@@ -1,18 +1,20 @@
-"""Asking the owner's own embedding API for the answers that a registration needs."""
+"""Asking an API for many answers: the owner's own embedding API, or a suspect's in a check."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 import numpy as np
+from typing_extensions import override
 
 from encoderguard.api.remote_client import RemoteClient
 from encoderguard.api.remote_formats import (
     IMAGES_PER_REQUEST,
     TOO_MANY_IMAGES_STATUSES,
     endpoint_of,
+    image_request,
 )
 from encoderguard.api.remote_images import file_to_send
-from encoderguard.api.routes import RemoteFormat
+from encoderguard.api.routes import RemoteFormat, Route
 from encoderguard.api.schemas import QUOTA_CODE
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError, EncoderError
@@ -25,11 +27,35 @@ _BYTES_PER_REQUEST = 8 << 20
 _WRONG_KEY_STATUSES = (401, 403)
 
 
-class UpstreamApi:
-    """An API that embeds any number of images or texts as an `Encoder` does. Use it in `with`."""
+class _ClassifierClient(RemoteClient):
+    """A client that answers image files, sent as they are, with class probabilities."""
 
-    def __init__(self, url: str, form: RemoteFormat, model: str | None, key: str | None) -> None:
-        self._client = RemoteClient(endpoint_of(url, form), form, model, key)
+    @override
+    def embed_files(self, files: Sequence[bytes], idempotency_key: str | None = None) -> Floats:
+        body = image_request(self._form, files, self._model)
+        return self._ask(body, len(files), idempotency_key, "classify")
+
+
+class UpstreamApi:
+    """An API that embeds any number of images or texts as an `Encoder` does. Use it in `with`.
+
+    With the `route` "classify", the answers to images are class probabilities. `role` begins the
+    names of the options that errors advise, such as `--upstream-key`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        form: RemoteFormat,
+        model: str | None,
+        key: str | None,
+        *,
+        route: Route = "embeddings",
+        role: Literal["upstream", "suspect"] = "upstream",
+    ) -> None:
+        client_type = _ClassifierClient if route == "classify" else RemoteClient
+        self._client = client_type(endpoint_of(url, form, route), form, model, key)
+        self.route, self._role = route, role
         self.name = self._client.endpoint
         self._dimension: int | None = None
 
@@ -75,7 +101,7 @@ class UpstreamApi:
                 parts.append(self._of_one_dimension(send(batch)))
             except ApiError as error:
                 if error.status in _WRONG_KEY_STATUSES and error.code != QUOTA_CODE:
-                    advice = "Give your key at that API as --upstream-key."
+                    advice = f"Give your key at that API as --{self._role}-key."
                     message = f"{str(error).rstrip('.')}. {advice}"
                     raise ApiError(error.status, error.code, message) from error
                 if error.status not in TOO_MANY_IMAGES_STATUSES:
@@ -94,7 +120,7 @@ class UpstreamApi:
         if rows.shape[1] != self._dimension:
             raise EncoderError(
                 f"{self.name} answers with {self._dimension:,} dimensions, and also with "
-                f"{rows.shape[1]:,}. Name one model with --upstream-model."
+                f"{rows.shape[1]:,}. Name one model with --{self._role}-model."
             )
         return rows
 

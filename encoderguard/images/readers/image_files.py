@@ -73,6 +73,7 @@ def read_paths(files: Files, paths: Sequence[PurePosixPath], name: str) -> Image
     source = FileSource(
         read=lambda row: read_whole(files[paths[row]]),
         describe=lambda row: f"{paths[row]} in {name}",
+        path=lambda row: str(paths[row]),
     )
     return ImageSet(name, source, np.arange(len(paths)))
 

@@ -173,6 +173,7 @@ def read_path_table(listing: Listing, table: PurePosixPath) -> ImageSet:
     source = FileSource(
         read=lambda row: read_named_file(listing, table, paths[row], f"row {row} of {name}"),
         describe=lambda row: f"{paths[row]} in {name}",
+        path=paths.__getitem__,
     )
     images = ImageSet(name, source, np.arange(len(paths)))
     return images if labels is None else images.with_labels(labels)

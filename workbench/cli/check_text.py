@@ -1,0 +1,75 @@
+"""A check's result, as JSON and as text for a terminal."""
+
+from typing import Any
+
+from rich.table import Table
+
+from encoderguard.terminal.output import format_number, format_p_value, table
+from workbench.operations.check import CheckResult
+from workbench.operations.naming import Naming, describe_traced
+
+_STRENGTHS = ((-6, "Very strong"), (-4, "Strong"), (0, "Some"))  # By the highest log10 p of each.
+_UNRELATED = (
+    "The outputs seem unrelated to these images, so this p shows nothing. Check that --images is "
+    "what the suspect was shown, and that row i belongs to image i. A folder's order is "
+    "`encoderguard.load_images(DATA).paths()`, and a table with file names may have any order."
+)
+_ONE_LOOK = (
+    "This private check is no verdict, and its p holds for one look: if you try several suspects, "
+    "kinds or sets of images, multiply it by their number."
+)
+
+
+def warnings_of(result: CheckResult) -> list[str]:
+    """Return what makes a check's p doubtful."""
+    return [_UNRELATED] if result.seems_unrelated else []
+
+
+def check_fields(result: CheckResult, naming: Naming | None) -> dict[str, Any]:
+    """Return what `check --json` prints. A slot's `account` is None if nobody can be named."""
+    outcome = result.fingerprint
+    traced = [
+        each.model_dump()
+        | (naming.by_slot[each.slot].public_fields() if naming else {"account": None})
+        for each in result.traced
+    ]
+    return {
+        "registration": result.registration.id,
+        "kind": result.kind,
+        "images": outcome.probes,
+        **outcome.model_dump(mode="json", include={"p", "log10_p", "reading", "readings"}),
+        "level": result.registration.level,
+        "traced": traced,
+        "warnings": warnings_of(result),
+        "note": _ONE_LOOK,
+    }
+
+
+def describe_check(result: CheckResult, suspect: str, naming: Naming | None) -> list[str | Table]:
+    """Return a table of the readings, how strong the evidence is, and who is named."""
+    outcome = result.fingerprint
+    rows = [
+        [name, format_p_value(score.log10_p), format_number(score.statistic, 1)]
+        for name, score in outcome.readings.items()
+    ]
+    readings = table(
+        [f"{result.kind.title()}, on {outcome.probes:,} images", "p", "Statistic"], rows
+    )
+    figures = f"p = {format_p_value(result.log10_p)}, level {result.registration.level:g}"
+    if result.seems_unrelated:
+        return [readings, "", f"Nothing could be read in {suspect} ({figures}).", _UNRELATED]
+    if not result.is_significant:
+        finding = (
+            f"No evidence that {suspect} is built on your marked answers ({figures}). "
+            "That does not show it to be independent: more images may show more."
+        )
+        return [readings, "", finding, _ONE_LOOK]
+    strength = next(word for highest, word in _STRENGTHS if result.log10_p <= highest)
+    lines = [
+        f"{strength} evidence that {suspect} is built on your marked answers ({figures}). "
+        "That says nothing of permission.",
+        *describe_traced(result.traced, naming),
+    ]
+    if result.traced and not naming:
+        lines.append("To name the accounts, give your service's --state or --redis.")
+    return [readings, "", *lines, _ONE_LOOK, "To prove it to others, use `encoderguard claim`."]
