@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from arbitrator.storage.registry import Registry
 from encoderguard import EmbeddingsClient, load_encoder, load_images, save_bundle
 from encoderguard.embeddings import row_cosines, unit_rows
 from encoderguard.encoders.encoder import Encoder
@@ -18,12 +19,16 @@ from encoderguard.encoders.identifying_answers import identifying_images
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.run_options import RunOptions
+from service.engines.upstream.model import UpstreamModel
 from service.ledger import open_ledger
+from service.offer import Offer
+from service.settings import UpstreamSettings
 from tests.harness.adapters import adapter_for
 from tests.harness.arbitration import FIXTURES, competitor_serving
 from tests.harness.marks import mark_for, marked, sample_of
+from tests.harness.processes import server
 from tests.harness.samples import encode, pixels_of, untrained, write_files
-from tests.harness.service import service_in_thread
+from tests.harness.service import models_in_thread, service_in_thread
 from tests.test_manual import examples
 from workbench.operations.check import check_suspect
 from workbench.operations.registration import RegistrationFile
@@ -73,7 +78,8 @@ def shop(bundle, tmp_path_factory):
         ledger.create("other")
         key = ledger.create("acme")
         with EmbeddingsClient(service.url, key) as client:
-            bought = client.embed(pixels_of(load_images(DATA)))
+            parts = np.split(pixels_of(load_images(DATA)), 3)
+            bought = np.concatenate(list(map(client.embed, parts)))
         yield SimpleNamespace(
             state=folder,
             registration=path,
@@ -185,12 +191,12 @@ def test_a_table_for_some_images_of_a_folder(cli, check, shop):
     assert "no file names" in cli.refusal(*check("rival.csv"))
 
 
-def test_an_api_is_queried_within_its_limit(cli, check, shop, embedded):
+def test_an_api_is_queried_within_its_limit(cli, check, shop):
     words = check(shop.url, "--suspect-key", shop.key, "--max-queries", 300, "--state", shop.state)
     assert cli.json(*words, "--dry-run") == {"images": 300}
-    assert sum(embedded) < 10
     result = cli.json(*words)
     assert (result["images"], accounts(result)) == (300, ["acme"])
+    assert sum(each.used for each in open_ledger(shop.state).accounts()) == COUNT + 300
     assert "--suspect-key" in cli.refusal(*check(shop.url, "--suspect-key", "wrong"))
 
 
@@ -268,6 +274,28 @@ def test_the_registration_of_an_api_takes_an_encoder_that_answers_alike(
     assert cli.json(*check(shop.bought, registration=registration))["p"] < 1e-6
     words = check(shop.bought, registration=registration, encoder=other_bundle)
     assert "is not the registered model" in cli.refusal(*words)
+
+
+def test_an_api_that_was_registered_with_a_shadow_is_checked_behind_its_gateway(
+    cli, check, shop, other_bundle
+):
+    behind, front = open_ledger(Path("upstream")), open_ledger(Path("gateway"))
+    owner, acme = behind.create("owner"), front.create("acme")
+    with service_in_thread(shop.encoder, behind, batch_size=64) as upstream:
+        party = Registry(Path("court")).create_party("owner")
+        with server("arbitrator", "serve", "--state", "court") as court:
+            words = ["--data", DATA, "--shadow", other_bundle, "--embedding-only", "--slots", 1000]
+            words += ["--upstream-key", owner, "--url", court.url, "--key", party]
+            cli.text("register", upstream.url, *words, "--out", "r.json")
+        mark = Mark.of_registration(Path("r.json"))
+        model = UpstreamModel(UpstreamSettings(upstream.url, key=owner), mark)
+        with models_in_thread([(model, Offer(mark=mark))], front) as gateway:
+            words = [gateway.url, "--suspect-key", acme, "--state", "gateway", "--upstream-key"]
+            result = cli.json(*check(*words, owner, registration="r.json", encoder=upstream.url))
+            refusal = cli.refusal(*check(*words, acme, registration="r.json", encoder=gateway.url))
+    assert accounts(result) == ["acme"]
+    assert any("shadow 1" in name for name in result["readings"])
+    assert "is not the registered model" in refusal
 
 
 def test_a_registration_with_an_adapter_needs_that_adapter(cli, check, shop):

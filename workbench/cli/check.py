@@ -104,7 +104,7 @@ def check(
         int | None,
         typer.Option(
             min=1,
-            help=f"The most images to send to the suspect's API. {DEFAULT_MAX_QUERIES:,} by default.",
+            help=f"The most images to send to the suspect. {DEFAULT_MAX_QUERIES:,} by default.",
         ),
     ] = None,
     dry_run: Annotated[

@@ -20,7 +20,7 @@ from workbench.operations.check.cache import Cache, CachedImages, LazyEncoder
 from workbench.operations.registration import RegistrationFile
 from workbench.operations.upstream_api import UpstreamApi
 
-# How far a model's identifying answers may lie from the registered ones, where a mark's length is 1.
+# How far identifying answers may lie from the registered ones, as a share of a mark's length.
 _MAX_DEVIATION = 0.3
 _ENCODER_ADVICE = "Give the very model that was registered, with no mark, adapter or defence."
 
