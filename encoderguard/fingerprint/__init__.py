@@ -7,10 +7,10 @@ Here z is the clean embedding of the image x. `docs/methods.md` explains the des
 - **mark**: the term that is added to z. The record `Mark` holds all that is needed to compute it.
 - **basis**: the features φ, the amplitudes and the directions. The owner commits to the basis
   before the arbitrator issues the key.
-- **band**: one of three blocks of the amplitudes, each of which survives another kind of
+- **band**: one of four blocks of the amplitudes, each of which survives another kind of
   laundering. The *wide* band adds z's leading principal components along lesser directions, the
-  *shear* adds each of those components to the larger ones, and the *narrow* band adds pixel
-  statistics along five of z's quietest directions.
+  *shear* adds each of those components to the larger ones, the *curved* band adds cosines of them
+  along every direction, and the *narrow* band adds pixel statistics along five of z's quietest.
 - **signs**: values of ±1 that are derived from the key, one for each amplitude above zero.
 - **slot**: an account's number, by which a copy is traced without its name being known.
 - **common signs**: the signs that all accounts share. They show that an encoder is a copy.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from encoderguard.arrays import Floats
 
@@ -18,13 +19,12 @@ class _Powers:
     wide: tuple[float, float]
     curved: tuple[float, float]
     narrow: tuple[float, float] = (0, 0)
-    wide_tilt: float = 0
-    curved_tilt: float = 0
-    shear_tilt: float = -0.4
 
 
-_WITH_PIXELS = _Powers(shear=(0.22, 0), wide=(0.09, 0.09), curved=(0.03, 0.05), narrow=(0.36, 0.16))
-_EMBEDDING_ONLY = _Powers(shear=(0.22, 0), wide=(0.25, 0.25), curved=(0.12, 0.16))
+_WITH_PIXELS = _Powers(
+    shear=(0.20, 0.065), wide=(0.055, 0.07), curved=(0.025, 0.035), narrow=(0.39, 0.16)
+)
+_EMBEDDING_ONLY = _Powers(shear=(0.20, 0.06), wide=(0.25, 0.25), curved=(0.12, 0.12))
 
 
 def draw_amplitudes(
@@ -36,8 +36,8 @@ def draw_amplitudes(
 ) -> tuple[Floats, Floats]:
     """Return the common and the slot amplitudes, features × directions, whose squares add up to 1.
 
-    `variances` are the embeddings' along each direction. With pixel features, the last
-    `NARROW_DIRECTIONS` directions carry those alone.
+    `variances` are the embeddings' along each direction, the components' first. With pixel
+    features, the last `NARROW_DIRECTIONS` directions carry those alone.
     """
     powers = _WITH_PIXELS if pixel_features else _EMBEDDING_ONLY
     first_pixel = components + curved_features
@@ -47,49 +47,46 @@ def draw_amplitudes(
     # Each component is tilted towards every larger one. The angle is wider between small
     # components, where a tilt changes fewer of an image's nearest neighbours.
     leading = variances[:components]
-    angles = np.tri(components, k=-1) * np.outer(leading, leading) ** powers.shear_tilt
-    shear = angles * np.sqrt(leading)[:, None]
-    amplitudes[:, :components, :components] = _scatter(shear, shear.size, powers.shear, generator)
+    angles = np.tri(components, k=-1) * np.outer(leading, leading) ** -0.4
+    shear = amplitudes[:, :components, :components]
+    shear[:] = (
+        angles * np.sqrt(leading)[:, None] * _deal(angles > 0, angles.size, powers.shear, generator)
+    )
 
     # Copies learn the first features of either kind best, so those get the largest amplitudes.
-    semantic = (1 + np.arange(components) / 8) ** -0.5
-    wide = np.outer(semantic, variances[components:first_narrow] ** powers.wide_tilt)
-    amplitudes[:, :components, components:first_narrow] = _scatter(
-        wide, _MAX_WIDE_SIGNS, powers.wide, generator
+    semantic = (1 + np.arange(components)[:, None] / 8) ** -0.5
+    wide = amplitudes[:, :components, components:first_narrow]
+    wide[:] = semantic * _deal(
+        np.ones(wide.shape[1:], bool), _MAX_WIDE_SIGNS, powers.wide, generator
     )
-    curved = np.outer(np.ones(curved_features), variances[:first_narrow] ** powers.curved_tilt)
-    amplitudes[:, components:first_pixel, :first_narrow] = _scatter(
-        curved, _MAX_CURVED_SIGNS, powers.curved, generator
-    )
+    curved = amplitudes[:, components:first_pixel, :first_narrow]
+    curved[:] = _deal(np.ones(curved.shape[1:], bool), _MAX_CURVED_SIGNS, powers.curved, generator)
+    bands = [(shear, powers.shear), (wide, powers.wide), (curved, powers.curved)]
 
     if pixel_features:
         # The common directions carry no slot's signs, so comparing accounts does not show them.
         pixel = (1 + np.arange(pixel_features)[:, None] / 16) ** -0.25
         narrow = amplitudes[:, first_pixel:, first_narrow:]
         narrow[0, :, :_COMMON_NARROW_DIRECTIONS] = narrow[1, :, _COMMON_NARROW_DIRECTIONS:] = pixel
-        for part, power in zip(narrow, powers.narrow, strict=True):
-            part *= np.sqrt(power / np.square(part).sum())
+        bands.append((narrow, powers.narrow))
+    for band, shares in bands:
+        band *= np.sqrt(shares / np.square(band).sum(axis=(1, 2)))[:, None, None]
     return amplitudes[0], amplitudes[1]
 
 
-def _scatter(
-    profile: Floats, max_signs: int, powers: tuple[float, float], generator: np.random.Generator
+def _deal(
+    entries: NDArray[np.bool_],
+    max_signs: int,
+    powers: tuple[float, float],
+    generator: np.random.Generator,
 ) -> Floats:
-    """Deal a band's entries at random to the common signs and a slot's, as 2 × the profile's shape.
+    """Deal a band's entries at random to the common signs and a slot's, in the ratio of `powers`.
 
-    Every direction thus carries both, and a thief who drops a slot's directions drops the band's.
-    If there are more than `max_signs` entries, the larger ones are the likelier to get a sign.
+    Return the two masks. Every direction thus carries both kinds of signs, and a thief who drops
+    a slot's directions drops all of the band's.
     """
-    weights = np.square(profile).ravel()
-    count = min(max_signs, np.count_nonzero(weights))
-    chosen = generator.choice(weights.size, count, replace=False, p=weights / weights.sum())
-    generator.shuffle(chosen)
-    parts = np.zeros((2, weights.size))
-    dealt = np.split(chosen, [round(count * powers[0] / sum(powers))])
-    # An entry of a sparse band stands for those that were left out, in inverse ratio to its chance.
-    sizes = np.sqrt(
-        np.maximum(weights, weights.sum() / count * (count < np.count_nonzero(weights)))
-    )
-    for part, entries, power in zip(parts, dealt, powers, strict=True):
-        part[entries] = sizes[entries] * np.sqrt(power) / np.linalg.norm(sizes[entries])
-    return parts.reshape(2, *profile.shape)
+    chosen = generator.permutation(np.flatnonzero(entries))[:max_signs]
+    common, slot = np.split(chosen, [round(len(chosen) * powers[0] / sum(powers))])
+    masks = np.zeros((2, entries.size))
+    masks[0, common] = masks[1, slot] = 1
+    return masks.reshape(2, *entries.shape)

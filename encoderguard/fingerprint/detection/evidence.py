@@ -9,8 +9,12 @@ import numpy as np
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import principal_axes, row_cosines, unit_rows
 from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.detection.coordinates import Pairing
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.similarity.alignment import linear_cka
+
+TINY = 1e-30
+"""A number that keeps a divisor above zero."""
 
 _MAX_AXES = 512
 _MIN_FIT_TO_RESCALE = 0.9  # The mean correlation. A rough copy's lengths are not the clean ones.
@@ -53,6 +57,11 @@ class Evidence:
         return len(self.clean)
 
     @cached_property
+    def pairing(self) -> Pairing:
+        """The clean coordinates that the coordinates of `rescaled` stand for."""
+        return Pairing.of(self.clean, self.rescaled)
+
+    @cached_property
     def _suspect_axes(self) -> tuple[Floats, Floats]:
         variances, axes = principal_axes(self.suspect, _MAX_AXES)
         return variances, self.suspect @ axes
@@ -78,6 +87,15 @@ def centred_features(basis: Basis, probes: Sample) -> Floats:
     with np.errstate(all="ignore"):  # The basis is the claimant's, and may overflow.
         features = basis.features(probes.embeddings, probes.thumbnails)
     return centred(np.nan_to_num(features, posinf=0, neginf=0))
+
+
+def divided_by_covariance(residuals: Floats, ridge: float) -> Floats:
+    """Return N×r residuals times the inverse of their covariance, so that quiet ones count most."""
+    count, width = residuals.shape
+    covariance = residuals.T @ residuals / count
+    # Few rows give a rough covariance, which is then trusted less.
+    loading = (ridge + width / count) * np.trace(covariance) / max(width, 1) + TINY
+    return np.linalg.solve(covariance + loading * np.eye(width), residuals.T).T
 
 
 def _at_clean_lengths(clean: Floats, suspect: Floats) -> Floats:

@@ -16,6 +16,7 @@ from scipy.special import logsumexp
 
 from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import has_unit_length, unit_rows
+from encoderguard.fingerprint.detection.evidence import TINY
 
 _Metric = Literal["cosine", "dot product", "distance"]
 
@@ -87,7 +88,7 @@ def ranking_gradients(expected: Floats, rankings: Indices) -> tuple[Floats, floa
     """
     rankings = rankings[:, :_MAX_RESULTS]
     metrics = get_args(_Metric)[: 1 if has_unit_length(expected) else None]
-    scaled = expected / max(float(np.sqrt(np.square(expected, dtype=float).mean())), 1e-30)
+    scaled = expected / max(float(np.sqrt(np.square(expected, dtype=float).mean())), TINY)
     scaled /= np.sqrt(expected.shape[1])
 
     def points(metric: _Metric) -> Floats:

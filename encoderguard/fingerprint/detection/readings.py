@@ -1,9 +1,11 @@
-"""The readings, each of which finds the mark in a copy behind another kind of disguise.
+"""The readings of embeddings, each of which finds the mark behind another kind of disguise.
 
 - `direct` is for a copy that keeps the coordinates, in any order and at any scale.
 - `geometry` is for a copy behind a map that roughly keeps angles, as random maps do.
 - `span` is for a copy behind any linear map at all.
 - `geometry and span` is the sum of the last two.
+- `residual` is for bought answers or a copy that keep the coordinates, less any directions.
+- `regression` is for bought answers behind any linear map.
 
 Below, k is the number of the embedding's components in the basis, and m that of its pixel features.
 """
@@ -17,13 +19,13 @@ import numpy as np
 from encoderguard.arrays import Floats
 from encoderguard.embeddings import principal_axes, unit_rows
 from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.detection.aligned_readings import read_residual
 from encoderguard.fingerprint.detection.coordinates import Pairing
-from encoderguard.fingerprint.detection.evidence import Evidence
+from encoderguard.fingerprint.detection.evidence import TINY, Evidence
+from encoderguard.fingerprint.detection.mapped_readings import read_regression
 from encoderguard.fingerprint.detection.outcomes import ReadingName
-from encoderguard.fingerprint.detection.residuals import read_regression, read_residual
 from encoderguard.fingerprint.detection.statistic import SignStatistic
 
-_TINY = 1e-30  # Keeps a divisor above zero.
 _DIRECT_SHRINKAGE = 0.2  # Moves the residuals' correlation matrix towards the identity.
 _GEOMETRY_RIDGE = 3e-5  # As a share of the suspect's total variance.
 _GEOMETRY_FLOOR = 0.1  # Added to each eigenvalue before its logarithm is taken.
@@ -40,7 +42,7 @@ class Readings:
     common: dict[str, SignStatistic]
     """Each reading's statistic of the common signs."""
     slot: dict[str, SignStatistic]
-    """The statistics of a slot's signs. They lack `geometry`, as the shear has no slot signs."""
+    """The statistics of a slot's signs. They lack `geometry` if the shear has no slot signs."""
 
     @classmethod
     def linear(cls, basis: Basis, matrices: Mapping[str, Floats]) -> Self:
@@ -65,17 +67,21 @@ def take_readings(evidence: Evidence, names: Collection[ReadingName]) -> Reading
         matrices["residual"] = read_residual(evidence, evidence.clean)
     if "regression" in names:
         matrices["regression"] = read_regression(evidence)
-    linear, span = Readings.linear(basis, matrices), _read_span(evidence)
-    common = linear.common | {"span": _span_statistic(span, basis.common_amplitudes)}
-    slot = linear.slot | {"span": _span_statistic(span, basis.slot_amplitudes)}
-
-    angles = np.zeros_like(matrices["direct"])
+    span, angles = _read_span(evidence), np.zeros_like(matrices["direct"])
     inverse_spreads = np.linalg.norm(basis.embedding_whitening.astype(float), axis=0)
     angles[shear] = _read_geometry(evidence) * inverse_spreads[:, None]
-    common["geometry"] = _linear_statistic(angles, basis.common_amplitudes)
-    common["geometry and span"] = common["geometry"].plus(common["span"])
+    matrices["geometry"] = angles
+
+    def statistics(amplitudes: Floats, wanted: list[ReadingName]) -> dict[str, SignStatistic]:
+        found = {name: _linear_statistic(each, amplitudes) for name, each in matrices.items()}
+        found["span"] = _span_statistic(span, amplitudes)
+        found["geometry and span"] = found["geometry"].plus(found["span"])
+        return {name: found[name] for name in wanted}
+
+    has_slot_shear = basis.slot_entries[shear].any() and basis.format_version > 1
+    tracing = [name for name in names if has_slot_shear or "geometry" not in name]
     return Readings(
-        {name: common[name] for name in names}, {name: slot[name] for name in names if name in slot}
+        statistics(basis.common_amplitudes, list(names)), statistics(basis.slot_amplitudes, tracing)
     )
 
 
@@ -87,9 +93,9 @@ def _read_direct(evidence: Evidence) -> Floats:
     directions = evidence.basis.directions.T
     clean = evidence.clean @ directions
     suspect = _match_coordinates(evidence.clean, evidence.suspect) @ directions
-    gains = np.sum(clean * suspect, axis=0) / np.maximum(np.square(clean).sum(axis=0), _TINY)
+    gains = np.sum(clean * suspect, axis=0) / np.maximum(np.square(clean).sum(axis=0), TINY)
     residuals = suspect - gains * clean
-    spreads = np.maximum(residuals.std(axis=0), _TINY)
+    spreads = np.maximum(residuals.std(axis=0), TINY)
     residuals /= spreads
     # A copy's errors along different directions go together, so each helps to cancel the others.
     noise = residuals.T @ residuals / len(evidence)
@@ -106,7 +112,7 @@ def _match_coordinates(clean: Floats, suspect: Floats) -> Floats:
     """
     pairing = Pairing.of(clean, suspect)
     rows, columns, signs = pairing.clean, pairing.suspect, np.sign(pairing.correlations)
-    scales = signs * clean.std(axis=0)[rows] / np.maximum(suspect.std(axis=0)[columns], _TINY)
+    scales = signs * clean.std(axis=0)[rows] / np.maximum(suspect.std(axis=0)[columns], TINY)
     ordered: Floats = clean * np.abs(pairing.correlations).mean()
     ordered[:, rows] = suspect[:, columns] * scales
     return ordered

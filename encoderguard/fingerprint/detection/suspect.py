@@ -3,15 +3,17 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
+from scipy.special import softmax
 
 from encoderguard.arrays import Floats, Indices
 from encoderguard.fingerprint.basis import Basis
-from encoderguard.fingerprint.detection.evidence import Evidence, centred, centred_features
+from encoderguard.fingerprint.detection.aligned_readings import read_bits, read_residual
+from encoderguard.fingerprint.detection.evidence import TINY, Evidence, centred, centred_features
+from encoderguard.fingerprint.detection.mapped_readings import read_probabilities, read_regression
 from encoderguard.fingerprint.detection.outcomes import ReadingName
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 from encoderguard.fingerprint.detection.rankings import ranking_gradients
 from encoderguard.fingerprint.detection.readings import Readings, take_readings
-from encoderguard.fingerprint.detection.residuals import read_bits, read_regression, read_residual
 from encoderguard.fingerprint.detection.shadows import shadow_answers
 from encoderguard.fingerprint.sample import Sample
 
@@ -41,8 +43,13 @@ def read_suspect(
     if outputs.kind == "rankings":
         return _read_rankings(basis, sample, values, adapted, shadows)
     if outputs.kind == "scores":
-        evidence = Evidence.of(basis, sample, _as_logits(values), adapted)
-        return Readings.linear(basis, {"regression": read_regression(evidence)})
+        logits, probabilities = _logits_and_probabilities(values)
+        evidence = Evidence.of(basis, sample, logits, adapted)
+        matrices = {
+            "regression": read_regression(evidence),
+            "probabilities": read_probabilities(evidence, probabilities),
+        }
+        return Readings.linear(basis, matrices)
     if outputs.kind == "bits":
         evidence = Evidence.of(basis, sample, values.astype(np.float32), adapted)
         matrices = {
@@ -59,12 +66,17 @@ def read_suspect(
     return take_readings(evidence, names) | Readings.linear(basis, by_shadows)
 
 
-def _as_logits(scores: Floats) -> Floats:
-    """Return N×K scores as logits whose rows have a mean of zero. Probabilities give their logs."""
-    logits = scores.astype(float)
-    if logits.min() >= 0 and logits.max() <= 1 and logits.any():
-        logits = np.log(np.maximum(logits, logits[logits > 0].min() / 2))
-    return logits - logits.mean(axis=1, keepdims=True)
+def _logits_and_probabilities(scores: Floats) -> tuple[Floats, Floats]:
+    """Return N×K scores of either sort as logits with rows of mean zero, and as probabilities."""
+    logits = scores = scores.astype(float)
+    are_probabilities = scores.min() >= 0 and 0 < scores.max() <= 1
+    if are_probabilities:
+        logits = np.log(np.maximum(scores, scores[scores > 0].min() / 2))
+    if logits.shape[1] == 1:  # One score stands for two classes.
+        both = np.column_stack([scores, 1 - scores if are_probabilities else 0 * scores])
+        return _logits_and_probabilities(both)
+    probabilities = scores if are_probabilities else softmax(logits, axis=1)
+    return logits - logits.mean(axis=1, keepdims=True), probabilities
 
 
 def _read_rankings(
@@ -84,6 +96,8 @@ def _read_rankings(
         matrix = np.zeros_like(matrices["rankings"])
         components = centred(shadow) @ basis.embedding_whitening
         gradients = ranking_gradients(shadow, rankings)[0]
-        matrix[: basis.components] = components.T @ gradients @ basis.directions.T
+        # The error of the copy's own head shows most along the directions that vary most.
+        spreads = np.maximum((shadow @ basis.directions.T).std(axis=0), TINY)
+        matrix[: basis.components] = components.T @ gradients @ basis.directions.T / spreads**0.5
         matrices[f"rankings, {name}"] = matrix
     return Readings.linear(basis, matrices)
