@@ -79,7 +79,7 @@ def imageless_mark(encoder):
     return identified_mark(encoder, embedding_only=True)
 
 
-@pytest.fixture(params=[[], ["noise:0"]], ids=["pixels unread", "pixels read"])
+@pytest.fixture(params=[[], ["noise:0.01"]], ids=["pixels unread", "pixels read"])
 def either_offer(request):
     return Offer(defences=request.param)
 
