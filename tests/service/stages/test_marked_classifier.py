@@ -59,7 +59,7 @@ def test_the_head_reads_the_marked_embedding_without_the_adapter_and_before_the_
 
 
 def test_resold_probabilities_name_the_account_that_bought_them(serving, classifier, mark, sample):
-    running = serving(classifier=classifier, mark=mark, batch_size=128)
+    running = serving(classifier=classifier, mark=mark, batch_size=128, max_images=len(PIXELS))
     key = running.ledger.create("reseller", slot=mark.slots + 1)
     running.ledger.limit_route("reseller", "classify")
 
