@@ -10,6 +10,10 @@ from PIL import Image
 from encoderguard import load_images
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.detection.outcomes import DetectionSettings
+from encoderguard.fingerprint.detection.outputs import SuspectOutputs
+from encoderguard.fingerprint.detection.significance import find_mark, trace_slots
+from encoderguard.fingerprint.detection.suspect import read_suspect
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters, thumbnails
 from encoderguard.fingerprint.sample import Sample
@@ -18,6 +22,7 @@ from tests.harness.arbitration import FIXTURES
 from tests.harness.marks import KEY, marked
 
 STORED = FIXTURES / "registration-3"
+SECOND_BASIS = FIXTURES / "mark-3"
 OF_AN_API = FIXTURES / "registration-6"
 
 
@@ -45,6 +50,45 @@ def test_a_stored_registration_gives_the_answers_that_it_gave(folder):
         added = marked(mark, sample, 3) - stored["clean"]
         expected = stored["slot_3"] - stored["clean"]
     assert np.linalg.norm(added - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "sha256"), [("default", "6a55ba88cc5e029c"), ("embedding-only", "958d7d333481cb23")]
+)
+def test_a_stored_mark_with_the_second_basis_gives_the_answers_that_it_gave(name, sha256):
+    mark = Mark.read(SECOND_BASIS / f"{name}.json")
+    assert mark.basis.sha256.startswith(sha256)
+    assert mark.basis.needs_images == (name == "default")
+    with np.load(SECOND_BASIS / "answers.npz") as stored:
+        sample = Sample.for_basis(mark.basis, load_images("sample[:8]"), stored["clean"])
+        added, expected = marked(mark, sample, 3) - stored["clean"], stored[name] - stored["clean"]
+    assert np.linalg.norm(added - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+def test_curved_features_are_the_documented_formula():
+    basis = Mark.read(SECOND_BASIS / "embedding-only.json").basis
+    with np.load(SECOND_BASIS / "answers.npz") as stored:
+        components, curved = np.split(basis.features(stored["clean"]), [basis.components], axis=1)
+    angles = np.einsum("nk,kc->nc", components, basis.frequencies) + basis.phases
+    assert curved == pytest.approx(2**0.5 * np.cos(angles), abs=1e-5)
+
+
+def test_the_first_basis_is_read_with_the_figures_that_the_first_release_gave():
+    mark, generator = Mark.of_registration(STORED / "registration.json"), np.random.default_rng(0)
+    basis = mark.basis
+    spread = 1 / np.linalg.norm(basis.embedding_whitening, axis=0).mean()
+    clean = (basis.embedding_mean + spread * generator.normal(size=(300, 24))).astype(np.float32)
+    sample = Sample.for_basis(basis, load_images("sample[:300]"), clean)
+    suspect = marked(mark, sample, 3) + 0.05 * clean.std() * generator.normal(size=clean.shape)
+    names = DetectionSettings.for_basis(basis).readings
+    readings = read_suspect(basis, sample, SuspectOutputs("embeddings", suspect), names)
+    outcome = find_mark(readings.common, mark.key, 300, 0.01)
+    assert {name: each.statistic for name, each in outcome.readings.items()} == pytest.approx(
+        {"direct": 6.5835, "geometry": 3.0934, "span": 4.7411, "geometry and span": 5.5399},
+        abs=1e-3,
+    )
+    (traced,), _ = trace_slots(readings.slot, mark.key, mark.slots, 0.01)
+    assert (outcome.log10_p, traced.log10_p) == pytest.approx((-8.8098, -6.5044), abs=1e-3)
 
 
 def test_a_mark_that_cannot_identify_its_api_is_refused():
@@ -87,7 +131,10 @@ def test_pixel_statistics_are_the_documented_formula():
         (lambda b: {"directions": b.directions[0]}, "must be matrices"),
         (lambda b: {"directions": b.directions * np.nan}, "finite numbers"),
         (lambda b: {"common_amplitudes": 1.0 * ~b.slot_entries}, "along 16 directions"),
-        (lambda b: {"format_version": 2}, "Upgrade EncoderGuard"),
+        (lambda b: {"format_version": 3}, "Upgrade EncoderGuard"),
+        (lambda b: {"filters": None}, "go together"),
+        (lambda b: {"phases": b.embedding_mean}, "go together"),
+        (lambda b: dict.fromkeys(["filters", "pixel_mean", "pixel_whitening"]), "version 1 has"),
     ],
 )
 def test_a_basis_that_does_not_fit_together_is_refused(change, cause):

@@ -38,7 +38,8 @@ def rough(answers):
 
 def examine(mark, sample, suspect, basis=None):
     readings = take_readings(
-        Evidence.of(basis or mark.basis, sample, suspect), DetectionSettings().readings
+        Evidence.of(basis or mark.basis, sample, suspect),
+        DetectionSettings.for_basis(mark.basis).readings,
     )
     traced, _ = trace_slots(readings.slot, KEY, 1000, 0.01)
     return find_mark(readings.common, KEY, len(sample), 0.01), [each.slot for each in traced]
@@ -47,6 +48,10 @@ def examine(mark, sample, suspect, basis=None):
 def whitened(rows):
     variances, axes = principal_axes(rows)
     return rows @ axes / np.sqrt(variances)
+
+
+def without(rows, axes):
+    return rows - rows @ axes @ axes.T
 
 
 DISGUISES = {
@@ -63,6 +68,11 @@ DISGUISES = {
     "half of the coordinates": (lambda rows: rows[:, ::2], "direct"),
     "rotated": (lambda rows: rows @ np.linalg.qr(RANDOM.normal(size=(128, 128)))[0], "geometry"),
     "whitened": (whitened, "span"),
+    "whitened, by its curved features": (whitened, "regression"),
+    "less its 8 leading components": (
+        lambda rows: without(rows, principal_axes(rows, 8)[1]),
+        "residual",
+    ),
 }
 
 
@@ -83,23 +93,33 @@ def test_four_accounts_are_all_traced_and_no_fifth(mark, sample):
     assert sorted(examine(mark, sample, rough(mean))[1]) == [0, 5, 6, 999]
 
 
+@pytest.mark.parametrize("dropped", [0, 32, 96])
+def test_two_accounts_that_drop_the_directions_of_their_difference_are_both_traced(
+    mark, sample, dropped
+):
+    first, second = marked(mark, sample, 5), marked(mark, sample, 6)
+    cleaned = without((first + second) / 2, principal_axes(first - second, dropped)[1])
+    assert sorted(examine(mark, sample, cleaned)[1]) == [5, 6]
+
+
 def test_p_is_corrected_for_readings_and_slots(mark, sample):
     evidence = Evidence.of(mark.basis, sample, rough(marked(mark, sample, 3)))
-    readings = take_readings(evidence, DetectionSettings().readings)
+    readings = take_readings(evidence, DetectionSettings.for_basis(mark.basis).readings)
     outcome = find_mark(readings.common, KEY, len(sample), 0.01)
     least = min(score.log10_p for score in outcome.readings.values())
-    assert outcome.log10_p == pytest.approx(least + math.log10(4))
+    assert outcome.log10_p == pytest.approx(least + math.log10(6))
     assert sum(outcome.decoys.counts) == 1000
     assert outcome.decoys.high < outcome.statistic
     (traced,), tracing = trace_slots(readings.slot, KEY, 50, 0.01)
     hoeffding = -(traced.statistic**2) / 2 / math.log(10)
-    assert traced.log10_p == pytest.approx(hoeffding + math.log10(50 * 2))
+    assert traced.log10_p == pytest.approx(hoeffding + math.log10(50 * 6))
     assert sum(tracing.scores.counts) == 50
 
 
 def test_other_keys_convict_no_more_often_than_the_level(mark, sample):
     common = take_readings(
-        Evidence.of(mark.basis, sample, marked(mark, sample, 0)), DetectionSettings().readings
+        Evidence.of(mark.basis, sample, marked(mark, sample, 0)),
+        DetectionSettings.for_basis(mark.basis).readings,
     ).common
     found = evaluate_statistics(common, lambda n, size: common_signs(decoy_key(KEY, n), size), 4000)
     for name, statistics in found.items():
@@ -128,7 +148,7 @@ def test_an_odd_suspect_is_read_and_not_convicted(mark, sample, suspect):
 
 
 @pytest.mark.parametrize(
-    "part", ["embedding_whitening", "pixel_whitening", "filters", "directions"]
+    "part", ["embedding_whitening", "frequencies", "pixel_whitening", "filters", "directions"]
 )
 @pytest.mark.parametrize("factor", [0, 1e35])
 def test_an_odd_basis_is_read_and_convicts_nobody(mark, sample, part, factor):
