@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import secrets
 import subprocess
 import sys
@@ -69,7 +70,8 @@ def timed_check(folder: Path, encoder: str, kind: OutputKind) -> tuple[float, di
     command += ["--encoder", encoder, "--images", str(folder / "images.npy")]
     command += ["--cache", str(folder), "--device", "cpu"]
     start = time.perf_counter()
-    finished = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    no_ledger = os.environ | {"ENCODERGUARD_STATE": str(folder), "ENCODERGUARD_REDIS": ""}
+    finished = subprocess.run(command, stdout=subprocess.PIPE, env=no_ledger, check=True)
     return time.perf_counter() - start, json.loads(finished.stdout)
 
 

@@ -170,9 +170,11 @@ def test_without_the_right_ledger_nobody_is_named(cli, check, shop):
 
 
 def test_no_slot_is_listed_unless_the_common_mark_reaches_the_level(cli, check, shop):
-    mean = np.mean([marked(shop.mark, shop.sample, slot) for slot in range(100, 200)], axis=0)
+    marker, clean = shop.mark.marker(), shop.sample.embeddings
+    features = shop.mark.basis.features(clean, shop.sample.thumbnails)
+    mean = np.mean([marker.mark(clean, features, slot) for slot in range(1000, 1030)], axis=0)
     # The slot's own part is whole, and the common part is turned round.
-    result = cli.json(*check(shop.bought - 2 * (mean - shop.sample.embeddings), "--kind", "scores"))
+    result = cli.json(*check(shop.bought - 2 * (mean - clean), "--kind", "scores"))
     assert result["p"] > 0.01
     assert result["traced"] == []
 

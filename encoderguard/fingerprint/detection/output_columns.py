@@ -38,10 +38,14 @@ def read_columns(path: Path) -> dict[str, pa.Array]:
         column, header = chunks.combine_chunks(), header.strip().lower()
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
-        if header and header in columns:
-            raise DataError(f"{path} has two columns `{header}`. Give each column its own name.")
-        if column.null_count < len(column):
-            columns[header] = pc.utf8_trim_whitespace(column) if is_text(column) else column
+        if column.null_count == len(column):
+            continue
+        if header in columns:
+            raise DataError(
+                f"{path} has two columns `{header}`. Its first line must give each column a name "
+                "of its own."
+            )
+        columns[header] = pc.utf8_trim_whitespace(column) if is_text(column) else column
     return columns
 
 
@@ -54,10 +58,13 @@ def _read_csv(path: Path) -> pa.Table:
     if not first:
         raise DataError(f"{path} has no rows.")
     delimiter = max(",;\t", key=first.count)
+    if delimiter not in first:
+        raise DataError(f"The first line of {path} must name its columns, and has only one cell.")
     texts = dict.fromkeys(next(csv.reader([first], delimiter=delimiter)), pa.string())
     return pyarrow.csv.read_csv(
         path,
-        pyarrow.csv.ReadOptions(block_size=_CSV_BLOCK_BYTES),
+        # A thread that still holds the handler below when Python ends aborts the process.
+        pyarrow.csv.ReadOptions(block_size=_CSV_BLOCK_BYTES, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,

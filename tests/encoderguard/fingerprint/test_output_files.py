@@ -156,7 +156,7 @@ def with_cell(cell):
     ("columns", "kind", "message"),
     [
         (numbered("e", VECTORS), "embeddings", "No column .* such as dogs/café 0.png"),
-        ({"file": NAMES}, "embeddings", "no column of numbers"),
+        ({"file": NAMES, "note": ["fine"] * COUNT}, "embeddings", "no column of numbers"),
         ({"file": NAMES, "a": VECTORS.tolist(), "b": VECTORS.tolist()}, "bits", "several .* a, b"),
         ({"file": [NAMES[0]] * COUNT, "v": VECTORS.tolist()}, "embeddings", "two rows for dogs"),
         (with_cell(""), "embeddings", "nothing in the column `v` for cats/café 39.png"),
@@ -171,6 +171,16 @@ def with_cell(cell):
 def test_an_unusable_table_is_refused_with_the_cause(tmp_path, columns, kind, message):
     with pytest.raises(DataError, match=message):
         load(write(tmp_path / "rival.csv", columns), kind)
+
+
+@pytest.mark.parametrize(
+    ("title", "message"), [("Our rival", "must name its columns"), ("Our rival,,", "two columns")]
+)
+def test_a_title_above_the_header_is_refused(tmp_path, title, message):
+    path = write(tmp_path / "a.csv", {"file": NAMES, **numbered("e", VECTORS[:, :2])})
+    path.write_text(f"{title}\n{path.read_text()}")
+    with pytest.raises(DataError, match=message):
+        load(path)
 
 
 def test_a_bare_name_that_two_images_have_is_refused(tmp_path):

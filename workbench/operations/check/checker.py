@@ -17,7 +17,8 @@ from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import DataError, EncoderGuardError
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot
 from encoderguard.fingerprint.detection.output_files import is_output_file, load_some_outputs
-from encoderguard.fingerprint.detection.outputs import MIN_ROWS, OutputKind, SuspectOutputs
+from encoderguard.fingerprint.detection.output_kinds import MIN_ROWS, OutputKind
+from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 from encoderguard.fingerprint.detection.relatedness import seems_related
 from encoderguard.fingerprint.detection.significance import find_mark, trace_slots
 from encoderguard.fingerprint.detection.suspect import read_suspect
