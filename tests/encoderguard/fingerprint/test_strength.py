@@ -91,7 +91,9 @@ def test_fifty_images_give_a_rough_strength_and_not_a_vanishing_one(encoder, mar
 def test_an_image_unlike_the_owners_gets_a_bounded_mark(encoder, mark):
     noise = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), dtype=np.uint8)
     features = mark.basis.features(encoder.embed(noise), thumbnails(noise))
-    assert np.sqrt(np.square(features).mean(axis=1)) == pytest.approx(2, abs=0.2)
+    components, pixels = features[:, : mark.basis.components], features[:, mark.basis.pixel_rows]
+    assert np.sqrt(np.square(pixels).mean(axis=1)) == pytest.approx(2)
+    assert np.square(components).mean(axis=1).max() < 4.001
 
 
 def test_answers_of_length_one_stay_so(encoder, sample):
