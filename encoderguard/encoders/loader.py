@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from encoderguard.devices import resolve_device
-from encoderguard.encoders import pretrained
+from encoderguard.encoders import hub, pretrained
 from encoderguard.encoders.bundle import SPEC_FILE, build_encoder, bundle_contents
 from encoderguard.encoders.code_files import refuse_code
 from encoderguard.encoders.encoder import Encoder
@@ -45,7 +45,7 @@ def load_encoder(
 
 def _open(location: str, name: str, device: torch.device) -> Encoder:
     if location.startswith("hf:"):
-        folder = pretrained.download(location.removeprefix("hf:"))
+        folder = hub.download(location.removeprefix("hf:"))
         return pretrained.read_pretrained(folder, name=name, device=device)
     path = Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib's raises on an unknown user
     if not location or not path.exists():

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from encoderguard import EncoderGuardError
-from encoderguard.encoders.pretrained import download
+from encoderguard.encoders.hub import download
 from tests.harness.processes import unavailable
 
 KINDS = ("siglip", "clip", "siglip2")

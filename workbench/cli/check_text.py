@@ -10,9 +10,9 @@ from workbench.operations.naming import Naming, describe_traced
 
 _STRENGTHS = ((-6, "Very strong"), (-4, "Strong"), (0, "Some"))  # By the highest log10 p of each.
 _UNRELATED = (
-    "The outputs seem unrelated to these images, so this p shows nothing. Check that --images is "
-    "what the suspect was shown, and that row i belongs to image i. A folder's order is "
-    "`encoderguard.load_images(DATA).paths()`, and a table with file names may have any order."
+    "The outputs seem unrelated to these images, or are too few to tell, so this p shows nothing. "
+    "Check that --images is what the suspect was shown, and that row i belongs to image i. "
+    "A table with file names may have any order."
 )
 _ONE_LOOK = (
     "This private check is no verdict, and its p holds for one look: if you try several suspects, "

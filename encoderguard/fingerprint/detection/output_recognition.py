@@ -17,6 +17,7 @@ _SUM_TOLERANCE = 0.03  # Probabilities are often rounded to two places.
 # Packed bits have a spread of 1. Quantised vectors have about 0.3, or 0.5 if 1% are clipped.
 _MIN_PACKED_SPREAD = 0.75
 _MAX_QUANTISED_SPREAD = 0.55
+_MAX_PACKED_TOGETHERNESS = 2
 _MIN_EXPECTED_REPEATS = 15
 _MIN_UNIT_DIMENSION = 8
 
@@ -52,10 +53,11 @@ def recognise(rows: NDArray[Any], images: int) -> Recognition | None:
         return Recognition("rankings", "the positions of search results")
     if (packed := as_bytes(rows)) is None:
         return None
-    if (spread := _spread_of_bytes(packed)) >= _MIN_PACKED_SPREAD:
+    spread, is_sparse = _spread_of_bytes(packed), _bits_go_together(packed)
+    if spread >= _MIN_PACKED_SPREAD and not is_sparse:
         remedy = "If they are quantised vectors after all, divide them by 127."
         return Recognition("bits", "packed bits", remedy)
-    if spread <= _MAX_QUANTISED_SPREAD:
+    if spread <= _MAX_QUANTISED_SPREAD or is_sparse:
         remedy = "If they are packed bits after all, unpack them with numpy.unpackbits."
         return Recognition("embeddings", "vectors quantised to 8 bits", remedy)
     return None
@@ -110,3 +112,14 @@ def _spread_of_bytes(packed: NDArray[np.uint8]) -> float:
     """
     shuffled = np.unpackbits(packed, axis=1).var(axis=0).mean() * sum(4**bit for bit in range(8))
     return float(packed.var(axis=0).mean() / shuffled) if shuffled else 0.0
+
+
+def _bits_go_together(packed: NDArray[np.uint8]) -> bool:
+    """Return whether a byte's bits rise and fall together far more than those of several bytes.
+
+    They do in quantised vectors that are mostly zero, whose spread can be that of packed bits.
+    """
+    bits = np.unpackbits(packed, axis=1)
+    within = bits.reshape(len(bits), -1, 8).sum(axis=2).var(axis=0).mean()
+    across = bits.reshape(len(bits), 8, -1).sum(axis=1).var(axis=0).mean()
+    return bool(within > _MAX_PACKED_TOGETHERNESS * across)

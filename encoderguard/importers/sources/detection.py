@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from encoderguard.encoders import pretrained, timm_models
+from encoderguard.encoders import hub, pretrained, timm_models
 from encoderguard.encoders.bundle import SPEC_FILE
 from encoderguard.encoders.code_files import is_safetensors
 from encoderguard.encoders.encoder import Encoder, warn_of_dropped_text_tower
@@ -64,9 +64,9 @@ def open_source(location: str, given: Choices, *, is_checked: bool) -> tuple[Sou
     """
     if location.startswith("hf:"):
         repository = location.removeprefix("hf:")
-        path = pretrained.download(repository)
+        path = hub.download(repository)
         if not any(path.glob("*.safetensors")):
-            path = pretrained.download(repository, _PICKLED_WEIGHTS)
+            path = hub.download(repository, _PICKLED_WEIGHTS)
     else:
         path = Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib's raises on an unknown user
     if not location or not path.exists():

@@ -11,6 +11,7 @@ RANDOM = np.random.default_rng(0)
 # As a real encoder's do, the columns go together and have means of their own.
 VECTORS = RANDOM.normal(size=(COUNT, 24)) @ RANDOM.normal(size=(24, 256)) + RANDOM.normal(0, 3, 256)
 RECTIFIED = np.maximum(VECTORS, 0)
+SPARSE = np.maximum(VECTORS - np.quantile(VECTORS, 0.98, axis=0), 0)
 PACKED = np.packbits(VECTORS > 0, axis=1)
 LOGITS = VECTORS[:, :10] / 3
 NEAREST = np.argsort(-unit_rows(VECTORS) @ unit_rows(VECTORS).T, axis=1)[:, :11]
@@ -25,6 +26,7 @@ ARRAYS = {
     "int8 with 1% clipped": ("embeddings", np.clip(STANDARD * 49, -127, 127).astype("i1")),
     "uint8 by column": ("embeddings", BY_COLUMN.astype("u1")),
     "uint8 after a ReLU": ("embeddings", (RECTIFIED / RECTIFIED.max() * 255).astype("u1")),
+    "uint8, mostly zeros": ("embeddings", (SPARSE / SPARSE.max(axis=0) * 255).astype("u1")),
     "packed": ("bits", PACKED),
     "packed, as Cohere's binary": ("bits", (PACKED.astype(int) - 128).astype("i1")),
     "packed, from JSON": ("bits", PACKED.astype(int)),

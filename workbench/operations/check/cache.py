@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+import encoderguard
 from encoderguard.api.npy import from_npy, to_npy
 from encoderguard.arrays import Floats, Indices
-from encoderguard.encoders import pretrained
-from encoderguard.encoders.encoder import Encoder
-from encoderguard.encoders.loader import load_encoder
+from encoderguard.encoders import hub
 from encoderguard.errors import EncoderGuardError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, silent
@@ -86,14 +85,14 @@ class LazyEncoder:
         self.name, self._cache, self._device = str(source), cache, device
 
     @cached_property
-    def _encoder(self) -> Encoder:
-        return load_encoder(self.name, device=self._device)
+    def _encoder(self) -> "encoderguard.Encoder":
+        return encoderguard.load_encoder(self.name, device=self._device)
 
     @cached_property
     def identity(self) -> str:
         """The encoder's identity, which is remembered for as long as none of its files changes."""
         if self.name.startswith("hf:"):
-            path = pretrained.download(self.name.removeprefix("hf:"))
+            path = hub.download(self.name.removeprefix("hf:"))
         else:
             path = Path(os.path.expanduser(self.name))  # noqa: PTH111 - as `load_encoder` does
         if not (self.name and path.exists()):

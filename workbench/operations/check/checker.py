@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+import encoderguard
 from arbitrator.schemas import DEFAULT_MAX_QUERIES, now
 from encoderguard.arrays import Floats, Indices
-from encoderguard.classifiers.classifier import load_classifier
 from encoderguard.defences.emma.adapter import usable_adapted_embeddings
 from encoderguard.embeddings import require_informative
-from encoderguard.encoders.loader import load_encoder
 from encoderguard.errors import DataError, EncoderGuardError
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot
 from encoderguard.fingerprint.detection.output_files import is_output_file, load_some_outputs
@@ -34,11 +33,11 @@ from encoderguard.storage.records import canonical_hash
 from service.ledger.holders import Trace
 from workbench.operations.check.cache import BLOCK_SIZE, Cache, CachedImages, LazyEncoder
 from workbench.operations.check.commitment import (
+    MarkedRegistration,
     ShadowPanel,
     committed_adapter,
     require_committed_encoder,
 )
-from workbench.operations.registration import RegistrationFile
 from workbench.operations.upstream_api import UpstreamApi
 
 logger = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ Model = str | Path | UpstreamApi
 class CheckResult:
     """What one look at a suspect found. Its p is not corrected for any other look."""
 
-    registration: RegistrationFile
+    registration: MarkedRegistration
     kind: OutputKind
     fingerprint: FingerprintOutcome
     traced: list[TracedSlot]
@@ -91,7 +90,7 @@ class Checker:
         shadows: Sequence[str | Path] = (),
         cache: Path | None = None,
     ) -> None:
-        self._registration, self._run = RegistrationFile.read(registration), run
+        self._registration, self._run = MarkedRegistration.read(registration), run
         mark, terms = self._registration.mark, self._registration.fingerprint
         if not (mark and terms):
             raise EncoderGuardError(
@@ -176,9 +175,9 @@ class Checker:
             logger.info(describe_exposure(len(images), suspect))
             rows = suspect.embed(images, progress)
         elif kind == "scores":
-            rows = load_classifier(suspect, device=device).classify(images, progress)
+            rows = encoderguard.load_classifier(suspect, device=device).classify(images, progress)
         else:
-            rows = load_encoder(suspect, device=device).embed(images, progress)
+            rows = encoderguard.load_encoder(suspect, device=device).embed(images, progress)
         require_informative(rows, "The suspect")
         return SuspectOutputs(kind, np.asarray(rows))
 

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from pydantic import ConfigDict
 
+from arbitrator.schemas import Registration
 from encoderguard.arrays import Floats
 from encoderguard.defences.emma.adapter import Adapter
 from encoderguard.encoders.identifying_answers import describe_difference, identifying_images
@@ -16,13 +18,22 @@ from encoderguard.errors import EncoderError, EncoderGuardError, require_same_id
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.images.image_set import ImageSet
+from encoderguard.storage.records import optional_field
 from workbench.operations.check.cache import Cache, CachedImages, LazyEncoder
-from workbench.operations.registration import RegistrationFile
 from workbench.operations.upstream_api import UpstreamApi
 
 # How far identifying answers may lie from the registered ones, as a share of a mark's length.
 _MAX_DEVIATION = 0.3
 _ENCODER_ADVICE = "Give the very model that was registered, with no mark, adapter or defence."
+
+
+class MarkedRegistration(Registration):
+    """What a check reads of a `RegistrationFile`, whose own module takes seconds to import."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    shadow_sources: list[str] | None = optional_field()
+    mark: Mark | None = optional_field(repr=False)
 
 
 def require_committed_encoder(mark: Mark, model: LazyEncoder | UpstreamApi, cache: Cache) -> None:
@@ -84,7 +95,11 @@ class ShadowPanel:
     """A registration's backbones: the `moved` ones, and the others where they were registered."""
 
     def __init__(
-        self, registration: RegistrationFile, moved: Sequence[str | Path], cache: Cache, device: str
+        self,
+        registration: MarkedRegistration,
+        moved: Sequence[str | Path],
+        cache: Cache,
+        device: str,
     ) -> None:
         self._identities = registration.shadow_identities or []
         sources = zip(self._identities, registration.shadow_sources or (), strict=False)

@@ -1,0 +1,40 @@
+"""Downloading a model's folder from Hugging Face. It does not import torch."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from encoderguard.errors import EncoderError, reported_as
+
+_DESCRIBING_FILES = (
+    "config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "vocab.json",
+    "merges.txt",
+)
+
+
+def download(repository: str, weights: str = "model*.safetensors") -> Path:
+    """Download the configuration, tokenizer and `weights` of `OWNER/NAME`, into one folder."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    wanted = [*_DESCRIBING_FILES, weights]
+    context = f"Cannot download {repository!r} from Hugging Face"
+    with reported_as(EncoderError, context), ExitStack() as afterwards:
+        # Outside a terminal, the hub's progress bars would clutter a log.
+        if not sys.stderr.isatty() and not are_progress_bars_disabled():
+            disable_progress_bars()
+            afterwards.callback(enable_progress_bars)
+        return Path(snapshot_download(repository, allow_patterns=wanted))
