@@ -56,7 +56,8 @@ def resellers_outputs(answers: Floats, kind: OutputKind) -> NDArray[Any]:
     if kind == "bits":
         return np.packbits(centred > 0, axis=1)
     if kind == "scores":
-        return centred @ np.random.default_rng(0).normal(size=(answers.shape[1], _CLASSES))
+        weights = np.random.default_rng(0).normal(size=(answers.shape[1], _CLASSES))
+        return np.asarray(centred @ weights)
     if kind == "rankings":
         rows = torch.from_numpy(unit_rows(answers))
         return torch.cat([(x @ rows.T).topk(_RESULTS).indices for x in rows.split(1000)]).numpy()
