@@ -61,6 +61,10 @@ def draw_amplitudes(
     )
     curved = amplitudes[:, components:first_pixel, :first_narrow]
     curved[:] = _deal(np.ones(curved.shape[1:], bool), _MAX_CURVED_SIGNS, powers.curved, generator)
+    # Two accounts' difference shows the features that carry slot signs, and a thief can regress
+    # those out. So a quarter of the features carry common signs alone.
+    hidden = curved[:, : curved_features // 4]
+    hidden[0], hidden[1] = hidden.sum(axis=0), 0
     bands = [(shear, powers.shear), (wide, powers.wide), (curved, powers.curved)]
 
     if pixel_features:

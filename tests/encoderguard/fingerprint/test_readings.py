@@ -102,6 +102,15 @@ def test_two_accounts_that_drop_the_directions_of_their_difference_are_both_trac
     assert sorted(examine(mark, sample, cleaned)[1]) == [5, 6]
 
 
+def test_two_accounts_cannot_regress_out_all_of_the_curved_band(bundle, sample):
+    mark = mark_for(load_encoder(bundle), sample, embedding_only=True)
+    shown = mark.basis.features(sample.embeddings)[:, mark.basis.slot_entries.any(axis=1)]
+    answers = marked(mark, sample, 5)
+    added = answers - sample.embeddings
+    cleaned = answers - shown @ np.linalg.lstsq(shown, added, rcond=None)[0]
+    assert examine(mark, sample, whitened(rough(cleaned)))[0].p < 1e-7
+
+
 def test_p_is_corrected_for_readings_and_slots(mark, sample):
     evidence = Evidence.of(mark.basis, sample, rough(marked(mark, sample, 3)))
     readings = take_readings(evidence, DetectionSettings.for_basis(mark.basis).readings)
