@@ -79,6 +79,11 @@ class TheftSettings:
     epochs: int | None = None
     batch_size: int = 128
     learning_rate: float | None = None
+    fine_tune: bool = False
+    """Whether `epochs` and `learning_rate` default to a short, fast schedule for pretrained weights.
+
+    `architecture` must then name an ENCODER.
+    """
 
     def schedule(self, queries: int) -> Schedule:
         """Return the schedule for training a copy on this many queries.

@@ -1,7 +1,7 @@
 """Several launderings in one go: first those of the weights, and then those of the output."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,6 +27,14 @@ class Recipe:
     """The share of each layer's weights to set to zero, the smallest first."""
     fine_tune: tuple[ImageSet, Schedule] | None = None
     """The images and the schedule with which to train the encoder further."""
+    supervised: bool = field(default=False, kw_only=True)
+    """Whether `fine_tune` trains on the images' labels, and not with SimCLR."""
+    fit_on: ImageSet | None = field(default=None, kw_only=True)
+    """The images whose embeddings give the principal axes for `keep_components` and `whiten`."""
+    keep_components: int | None = field(default=None, kw_only=True)
+    """The number of leading principal components that become the embedding, or None for all."""
+    whiten: bool = field(default=False, kw_only=True)
+    """Whether to give each principal component a variance of one, and rotate them at random."""
     linear_map: Floats | int | None = None
     """A d×k matrix to multiply the embedding by, or just k for a random matrix."""
     shuffle: bool = False

@@ -60,7 +60,7 @@ def choose_queries(
     for them again.
     """
     preprocessing = Preprocessing.square(fitting_input_size(images, max_side))
-    wanted = tactics.images_within(budget)
+    wanted = tactics.images_within(budget, 1)
     size, max_images = preprocessing.input_size, min(wanted, len(images))
     pixels = scratch_array((max_images * tactics.views, size, size, 3), np.uint8)
     views: dict[str, int] = {}
