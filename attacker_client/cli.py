@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
+from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Alignment, Comparison, Tactics
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
@@ -53,15 +53,31 @@ def steal(
     attack: Annotated[str, typer.Option(help=ATTACK_HELP)] = DEFAULT_ATTACK,
     architecture: Architecture = "tiny",
     input_size: options.InputSize = None,
+    fine_tune: Annotated[
+        bool, typer.Option("--fine-tune", help="Train a pretrained --arch on a short schedule.")
+    ] = False,
     other_key: Annotated[
         list[str] | None,
         typer.Option(
             envvar="ENCODERGUARD_OTHER_KEY", help="Another account's key, to share the queries."
         ),
     ] = None,
+    compare_accounts: Annotated[
+        Comparison | None,
+        typer.Option(
+            help="Buy each image with every account, and average the answers. drop also removes "
+            "the directions in which they differ."
+        ),
+    ] = None,
+    max_differences: Annotated[
+        int | None, typer.Option(min=1, help="Drop at most this many such directions.")
+    ] = None,
     views: Annotated[
         int, typer.Option(min=1, help="Send this many views of each image: itself, then crops.")
     ] = 1,
+    average_views: Annotated[
+        bool, typer.Option("--average-views", help="Train on the mean answer to an image's views.")
+    ] = False,
     repeats: Annotated[
         int, typer.Option(min=1, help="Send each view this many times, and average the answers.")
     ] = 1,
@@ -71,6 +87,14 @@ def steal(
     discard_noisy: Annotated[
         bool, typer.Option("--discard-noisy", help="Leave out answers unlike the first ones.")
     ] = False,
+    regress_pixels: Annotated[
+        int | None,
+        typer.Option(min=0, help="Regress out pixel features, sparing this many leading axes."),
+    ] = None,
+    regress_curves: Annotated[
+        int | None,
+        typer.Option(min=1, help="Regress out smooth functions of this many leading components."),
+    ] = None,
     drop_directions: Annotated[
         int, typer.Option(min=0, help="Remove this many of the answers' largest directions.")
     ] = 0,
@@ -78,6 +102,27 @@ def steal(
         int | None, typer.Option(min=1, help="Keep only this many of the largest directions left.")
     ] = None,
     whiten: Annotated[bool, typer.Option("--whiten", help="Whiten the answers.")] = False,
+    teacher: Annotated[
+        str | None,
+        typer.Option(metavar="ENCODER", help="A public encoder, for the next three options."),
+    ] = None,
+    cse: Annotated[
+        int, typer.Option(min=0, help="Remove this many directions of the suspicious answers.")
+    ] = 0,
+    teacher_share: Annotated[
+        float, typer.Option(metavar="SHARE", help="Mix this much of the teacher into each answer.")
+    ] = 0,
+    stolen_share: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE",
+            help="Make the bought images this share of all. The teacher labels the others.",
+        ),
+    ] = 1,
+    align: Annotated[
+        Alignment | None,
+        typer.Option(help="How the teacher is mapped to the answers. By default, by rotation."),
+    ] = None,
     epochs: Epochs = None,
     batch_size: options.BatchSize = 128,
     learning_rate: Annotated[
@@ -102,10 +147,34 @@ def steal(
     from attacker_client.steal import TheftSettings, steal_from_url
 
     tactics = Tactics(
-        views, repeats, jitter, discard_noisy, drop_directions, whiten, keep_directions
+        views,
+        repeats,
+        jitter,
+        discard_noisy,
+        drop_directions,
+        whiten,
+        keep_directions,
+        average_views=average_views,
+        compare_accounts=compare_accounts,
+        max_differences=max_differences,
+        regress_pixels=regress_pixels,
+        regress_curves=regress_curves,
+        teacher=teacher,
+        cse=cse,
+        teacher_share=teacher_share,
+        stolen_share=stolen_share,
+        align=align,
     )
     settings = TheftSettings(
-        budget, attack, architecture, input_size, tactics, epochs, batch_size, learning_rate
+        budget,
+        attack,
+        architecture,
+        input_size,
+        tactics,
+        epochs,
+        batch_size,
+        learning_rate,
+        fine_tune,
     )
     keys = [each for each in (key, *(other_key or ())) if each is not None]
     with run_with_progress(seed, device, force, skip_unreadable) as run:

@@ -4,25 +4,25 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from attacker_client.adaptive import embeddings
-from attacker_client.adaptive.tactics import DEFAULT_ATTACK, Tactics
+from attacker_client.adaptive.regression import require_enough_for_pixel_features
 from attacker_client.attacks import copies
-from attacker_client.attacks.catalogue import Attack, find_attack
+from attacker_client.attacks.catalogue import find_attack
 from attacker_client.data_free.loop import train_on_inventions
 from attacker_client.queries.answer_store import AnswerStore, RemoteSource
-from attacker_client.queries.purchase import Buyer, Purchase, buy_answers
-from attacker_client.queries.selection import choose_queries
+from attacker_client.queries.purchase import Buyer, buy_answers
+from attacker_client.queries.selection import Queries, choose_queries
 from attacker_client.queries.victims import RemoteVictim, ServiceVictim, Victim
+from attacker_client.settings import TheftSettings
+from attacker_client.training_data import Teacher, training_data
 from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.api.remote_client import RemoteClient
 from encoderguard.api.remote_formats import endpoint_of
 from encoderguard.api.routes import RemoteFormat
-from encoderguard.arrays import Floats
 from encoderguard.classifiers.classifier import Classifier, check_classifier_output
 from encoderguard.classifiers.head import Head
 from encoderguard.devices import resolve_device
@@ -37,15 +37,11 @@ from encoderguard.storage.files import exclusive_use
 from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.loop import Schedule, TrainingRun
 
+__all__ = ["Theft", "TheftSettings", "steal", "steal_from_url"]
+
 logger = logging.getLogger(__name__)
 
 _MAX_EPOCH_FACTOR = 10
-# By default a copy trains until it has seen this many images, within the bounds on its epochs.
-_IMAGES_TO_SEE = 180_000
-_MIN_EPOCHS, _MAX_EPOCHS = 30, 120
-_MIN_DATA_FREE_EPOCHS = 4
-_MIN_DATA_FREE_BUDGET = 4
-_LEARNING_RATE, _PRETRAINED_LEARNING_RATE = 0.01, 3e-4
 
 
 @dataclass(frozen=True)
@@ -58,48 +54,13 @@ class Theft:
     """The hash that identifies the copy's encoder."""
     attack: str
     queries: int
-    """The number of images sent and answered, views and repeats included. Each is charged."""
+    """The number of images sent and answered, with views, repeats and every account."""
     distinct_images: int
     """The number of distinct images that the queries were made from."""
     new_queries: int
     """The number of queries that this run paid for. The other answers were on disk."""
     cut_off: bool
     """Whether the accounts' budgets ended before the thief had all that it wanted."""
-
-
-@dataclass(frozen=True)
-class TheftSettings:
-    """What a thief chooses. The fields are the options of the `steal` command."""
-
-    budget: int
-    attack: str = DEFAULT_ATTACK
-    architecture: str = "tiny"
-    input_size: int | None = None
-    tactics: Tactics = field(default_factory=Tactics)
-    epochs: int | None = None
-    batch_size: int = 128
-    learning_rate: float | None = None
-    fine_tune: bool = False
-    """Whether `epochs` and `learning_rate` default to a short, fast schedule for pretrained weights.
-
-    `architecture` must then name an ENCODER.
-    """
-
-    def schedule(self, queries: int) -> Schedule:
-        """Return the schedule for training a copy on this many queries.
-
-        Where `epochs` or `learning_rate` is None, a default is chosen: fewer queries get more
-        epochs, and pretrained weights get a lower rate.
-        """
-        epochs, rate = self.epochs, self.learning_rate
-        if epochs is None:
-            is_data_free = find_attack(self.attack).is_data_free
-            min_epochs = _MIN_DATA_FREE_EPOCHS if is_data_free else _MIN_EPOCHS
-            epochs = min(_MAX_EPOCHS, max(min_epochs, _IMAGES_TO_SEE // queries))
-        if rate is None:
-            is_pretrained = copies.is_pretrained(self.architecture)
-            rate = _PRETRAINED_LEARNING_RATE if is_pretrained else _LEARNING_RATE
-        return Schedule(epochs, self.batch_size, rate)
 
 
 def steal_from_url(
@@ -122,6 +83,8 @@ def steal_from_url(
     is_data_free = method.is_data_free
     if form == "encoderguard" and not keys:
         raise EncoderGuardError("Give your --key, or the --format of a server that needs none.")
+    if settings.tactics.compare_accounts and len(set(keys)) < len(keys):
+        raise EncoderGuardError("--compare-accounts needs different keys, and one is given twice.")
     if form != "encoderguard" and method.route != "embeddings":
         raise EncoderGuardError(
             f"The attack {settings.attack} copies a classifier, and the format {form} gives only "
@@ -169,18 +132,19 @@ def _steal_from(
 ) -> Theft:
     budget, attack, tactics = settings.budget, settings.attack, settings.tactics
     seed, progress = run.seed, run.progress
-    available = len(images) * tactics.views * tactics.repeats if images else budget
-    schedule = settings.schedule(min(budget, available))
+    available = len(images) * tactics.queries_per_image(victim.account_count) if images else budget
+    # The teacher's images lengthen an epoch as bought ones do.
+    schedule = settings.schedule(round(min(budget, available) / tactics.stolen_share))
     # All that can be refused is refused before anything is paid.
     method, torch_device = find_attack(attack), resolve_device(run.device)
     check_classifier_output(out, force=run.force)
-    _check_attack_options(attack, method, victim, tactics, budget, schedule.epochs)
-    queries = None
+    settings.check(victim)
+    queries = teacher = None
     if not method.is_data_free:
         if images is None:
             raise EncoderGuardError(f"The attack {attack} needs images to send. Give --queries.")
-        queries = choose_queries(images, budget, victim.input_size, tactics, progress)
-        tactics.require_directions_left(victim.dimension, queries.originals[-1] + 1)
+        queries = _prepare_queries(images, victim, settings, progress)
+        teacher = Teacher.load(images, queries, tactics, run)
     # The examples decide the copy's input size. A data-free thief has only the service's to go by.
     blank = np.zeros((1, victim.input_size, victim.input_size, 3), np.uint8)
     examples = ImageSet.from_array(queries.pixels if queries else blank)
@@ -192,10 +156,20 @@ def _steal_from(
         store = AnswerStore(out / "answers", victim.source, method.route)
         buyer = Buyer(victim, store)
         if queries:
-            purchase = buy_answers(buyer, queries, progress)
+            purchase = buy_answers(buyer, queries, tactics, progress)
             # New answers change the data, so an earlier checkpoint could never be resumed.
             checkpoint = Checkpoint.in_folder(out, force=run.force or buyer.bought > 0)
-            copy = _train_on(purchase, start, method, tactics, schedule, seed, checkpoint, progress)
+            kept, answers = training_data(purchase, tactics, teacher, run)
+            copy = copies.train(
+                start,
+                kept,
+                method.undo(answers) if method.undo else answers,
+                method,
+                _lengthened(schedule, purchase.queries / tactics.stolen_share / len(answers)),
+                seed=seed,
+                checkpoint=checkpoint,
+                progress=progress,
+            )
             answered, distinct = purchase.queries, purchase.distinct_images
             cut_off = purchase.cut_off
         else:
@@ -216,47 +190,23 @@ def _steal_from(
     return Theft(str(out), copy.identity, attack, answered, distinct, buyer.bought, cut_off)
 
 
-def _check_attack_options(
-    name: str, attack: Attack, victim: Victim, tactics: Tactics, budget: int, epochs: int
-) -> None:
-    """Refuse an attack on a classifier that does not suit the service or the other options."""
-    if attack.route == "embeddings":
-        return
-    if not victim.classes:
-        raise EncoderGuardError(f"The attack {name} copies a classifier, and the service has none.")
-    if tactics.discard_noisy or tactics.drop or tactics.keep or tactics.whiten:
-        raise EncoderGuardError(
-            f"The attack {name} takes probabilities as they come. Leave out --discard-noisy, "
-            "--drop-directions, --keep-directions and --whiten."
-        )
-    if attack.is_data_free and tactics.views * tactics.repeats > 1:
-        raise EncoderGuardError(f"The attack {name} takes neither --views nor --repeats.")
-    if attack.is_data_free and (budget < _MIN_DATA_FREE_BUDGET or not epochs):
-        raise EncoderGuardError(
-            f"The attack {name} needs a --budget of {_MIN_DATA_FREE_BUDGET} or more, and an epoch."
-        )
+def _prepare_queries(
+    images: ImageSet, victim: Victim, settings: TheftSettings, progress: Progress
+) -> Queries:
+    """Return the queries that the budget pays for, unless they are too few for the tactics."""
+    tactics = settings.tactics
+    wanted = tactics.images_within(settings.budget, victim.account_count)
+    queries = choose_queries(images, wanted, victim.input_size, tactics, progress)
+    tactics.require_directions_left(victim.dimension, queries.image_count)
+    if tactics.regress_pixels is not None:
+        require_enough_for_pixel_features(tactics.answers_to(queries.image_count))
+    return queries
 
 
-def _train_on(
-    purchase: Purchase,
-    start: copies.InitialCopy,
-    attack: Attack,
-    tactics: Tactics,
-    schedule: Schedule,
-    seed: int,
-    checkpoint: Checkpoint,
-    progress: Progress,
-) -> TorchEncoder:
-    """Counter the service's defences with the tactics and the attack, then train a copy."""
-    kept, answers = _undo_defences(purchase, tactics)
-    # A tactic that leaves fewer answers gets more epochs, so that it loses no training steps.
-    epoch_factor = min(_MAX_EPOCH_FACTOR, purchase.queries / len(answers))
-    schedule = replace(schedule, epochs=math.floor(schedule.epochs * epoch_factor))
-    if attack.undo:
-        answers = attack.undo(answers)
-    return copies.train(
-        start, kept, answers, attack, schedule, seed=seed, checkpoint=checkpoint, progress=progress
-    )
+def _lengthened(schedule: Schedule, factor: float) -> Schedule:
+    """Multiply the epochs, so that a tactic that leaves fewer answers loses no training steps."""
+    factor = min(max(factor, 1), _MAX_EPOCH_FACTOR)
+    return replace(schedule, epochs=math.floor(schedule.epochs * factor))
 
 
 def _save(copy: TorchEncoder, classes: list[str] | None, out: Path) -> None:
@@ -267,15 +217,3 @@ def _save(copy: TorchEncoder, classes: list[str] | None, out: Path) -> None:
         Classifier(copy, head).save(out, force=True)
     else:
         save_bundle(copy, out, force=True)
-
-
-def _undo_defences(purchase: Purchase, tactics: Tactics) -> tuple[ImageSet, Floats]:
-    """Return the images that the tactics keep, and their answers as the tactics transform them."""
-    images, answers = purchase.images, purchase.answers
-    if tactics.discard_noisy:
-        rows = np.flatnonzero(embeddings.resemble_first_answers(answers))
-        logger.info("%d of %d answers look noisy.", len(answers) - len(rows), len(answers))
-        images, answers = images.select(rows), answers[rows]
-    if tactics.drop or tactics.keep:
-        answers = embeddings.filter_directions(answers, tactics.drop, tactics.keep)
-    return images, embeddings.whiten(answers) if tactics.whiten else answers

@@ -73,20 +73,29 @@ class Tactics:
             raise EncoderGuardError(
                 f"--stolen-share is above 0 and at most 1, not {self.stolen_share}."
             )
-        has_teacher = self.teacher is not None
-        mixes = self.teacher_share > 0 or self.stolen_share < 1
-        drops_differences = self.compare_accounts == "drop"
+        has_teacher, mixes = self.teacher is not None, self.mixes_with_teacher
+        drops = self.compare_accounts == "drop"
         for option, is_given, needed, is_present in (
             ("--average-views", self.average_views, "--views 2 or more", self.views > 1),
-            ("--max-differences", self.max_differences, "--compare-accounts drop", drops_differences),
+            ("--max-differences", self.max_differences, "--compare-accounts drop", drops),
             ("--cse", self.cse, "--teacher", has_teacher),
             ("--teacher-share", self.teacher_share, "--teacher", has_teacher),
             ("--stolen-share", self.stolen_share < 1, "--teacher", has_teacher),
-            ("--teacher", has_teacher, "--cse, --teacher-share or --stolen-share", self.cse or mixes),
+            (
+                "--teacher",
+                has_teacher,
+                "--cse, --teacher-share or --stolen-share",
+                self.cse or mixes,
+            ),
             ("--align", self.align, "--teacher-share or --stolen-share", mixes),
-        ):  # fmt: skip
+        ):
             if is_given and not is_present:
                 raise EncoderGuardError(f"{option} does nothing by itself. Add {needed}.")
+
+    @property
+    def mixes_with_teacher(self) -> bool:
+        """Whether the teacher's embeddings enter the copy's targets."""
+        return self.teacher_share > 0 or self.stolen_share < 1
 
     @property
     def options_for_embeddings(self) -> list[str]:

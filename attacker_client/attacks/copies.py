@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
 from torch import nn
 
+from attacker_client.adaptive.regression import fit_ridge
 from attacker_client.attacks.catalogue import Attack
 from attacker_client.laundering.torch_encoders import map_output
 from attacker_client.laundering.transforms import OutputMap
@@ -23,8 +23,6 @@ from encoderguard.progress import Progress, as_stage
 from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.distillation import blank_copy, fit_copy
 from encoderguard.training.loop import Schedule, TrainingRun
-
-_PENALTIES = np.logspace(-3, 2, 11)  # Ridge penalties, relative to the features' mean variance.
 
 
 def is_pretrained(architecture: str) -> bool:
@@ -100,10 +98,7 @@ def train(
 
 
 def _ridge_regression(features: Floats, targets: Floats) -> OutputMap:
-    """Fit an affine map from features to targets, with a cross-validated penalty."""
-    features = features.astype(float)
-    penalties = _PENALTIES * max(features.var(axis=0).mean(), 1e-12) * np.sqrt(len(features))
-    ridge = RidgeCV(penalties).fit(features, targets)
+    ridge = fit_ridge(features, targets)
     return OutputMap(np.atleast_2d(ridge.coef_).T, np.atleast_1d(ridge.intercept_))
 
 

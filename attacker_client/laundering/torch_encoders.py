@@ -12,6 +12,7 @@ from encoderguard.encoders.torch_encoder import TorchEncoder
 from encoderguard.images.image_set import ImageSet
 from encoderguard.training.loop import TrainingRun
 from encoderguard.training.simclr import fit_simclr
+from encoderguard.training.supervised import fit_supervised
 
 _WEIGHT, _BIAS = f"{OUTPUT_MAP}.weight", f"{OUTPUT_MAP}.bias"
 
@@ -35,10 +36,16 @@ def prune(encoder: TorchEncoder, share: float) -> TorchEncoder:
     return _rebuilt(encoder, encoder.spec, tensors)
 
 
-def fine_tune(encoder: TorchEncoder, images: ImageSet, training: TrainingRun) -> TorchEncoder:
-    """Return the encoder fine-tuned by SimCLR, as in Dziedzic et al. (2022), Tables 15 and 16."""
+def fine_tune(
+    encoder: TorchEncoder, images: ImageSet, training: TrainingRun, *, supervised: bool = False
+) -> TorchEncoder:
+    """Return the encoder fine-tuned on the images' labels if `supervised`, or else by SimCLR.
+
+    The latter is as in Dziedzic et al. (2022), Tables 15 and 16.
+    """
     tuned = _rebuilt(encoder, encoder.spec, dict(encoder.stored_tensors()))
-    fit_simclr(tuned, images, training)
+    fit = fit_supervised if supervised else fit_simclr
+    fit(tuned, images, training)
     return tuned.with_current_weights()
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from encoderguard.arrays import Floats
+from encoderguard.embeddings import principal_axes
+from encoderguard.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,25 @@ class OutputMap:
     def transformed(self, scale: float, shift: float) -> "OutputMap":
         """Return this map with every output multiplied by `scale`, and then raised by `shift`."""
         return OutputMap(self.matrix * scale, self.offset * scale + shift)
+
+
+def principal_map(embeddings: Floats, components: int | None, *, whiten: bool, seed: int) -> Floats:
+    """Return the d×k matrix that maps N×d embeddings to their leading principal components.
+
+    Without a number of `components`, k is the number of directions in which the embeddings vary.
+    With `whiten`, each component gets a variance of one, and they are rotated at random.
+    """
+    variances, matrix = principal_axes(embeddings, components)
+    size = len(variances)
+    if size < (components or 1):
+        raise DataError(
+            f"The embeddings vary in only {size} directions. Lower --keep-components, or give "
+            "more images to --fit-on."
+        )
+    if whiten:
+        rotation = np.linalg.qr(np.random.default_rng(seed).normal(size=(size, size)))[0]
+        matrix = matrix / np.sqrt(variances) @ rotation
+    return matrix
 
 
 def prune_weights(weights: Floats, share: float) -> Floats:

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,8 @@ class _Index(Record):
 class AnswerStore:
     """A folder with `store.json`, and one `.npz` of `hashes` and `answers` for each request.
 
-    It refuses to open if its answers came from another revision, route or API than `source`.
+    An `.npz` also has the paying `account`'s position among the thief's keys, unless that is 0.
+    The store refuses to open if its answers came from another revision, route or API than `source`.
     """
 
     def __init__(
@@ -76,9 +78,10 @@ class AnswerStore:
             stored_route = None if route == "embeddings" else route
             self._index = _Index(revision=source.revision, route=stored_route)
         self._answers: dict[str, Floats] = {}
+        self._accounts: dict[str, int] = {}
         for path in sorted(folder.glob("[0-9a-f]*.npz")):
             with reported_as(EncoderGuardError, f"Cannot read {path}"), np.load(path) as batch:
-                self._answers.update(zip(batch["hashes"].tolist(), batch["answers"], strict=True))
+                self._add(batch["hashes"].tolist(), batch["answers"], int(batch.get("account", 0)))
         if not self._index_path.exists():
             return
         stored = _Index.read(self._index_path)
@@ -100,6 +103,10 @@ class AnswerStore:
     def answers(self, names: Sequence[str]) -> Floats:
         """Return the stored answers to the named queries, as N×d."""
         return np.stack([self._answers[name] for name in names])
+
+    def name_for(self, query: str, account: int) -> str:
+        """Return the name under which one account's own answer to a query is or will be stored."""
+        return query if self._accounts.get(query, 0) == account else f"{query}@{account}"
 
     @property
     def pending(self) -> PendingRequest | None:
@@ -138,9 +145,10 @@ class AnswerStore:
         elif answering_model != self._index.answering_model:
             self._index = self._index.model_copy(update={"answering_model": answering_model})
             self._set_pending(request)
+        payer: dict[str, Any] = {"account": request.account} if request.account else {}
         with atomic_write(self._folder / f"{request.idempotency_key}.npz") as file:
-            np.savez(file, hashes=request.hashes, answers=answers)
-        self._answers.update(zip(request.hashes, answers, strict=True))
+            np.savez(file, hashes=request.hashes, answers=answers, **payer)
+        self._add(request.hashes, answers, request.account or 0)
 
     def save_inventions(self, pixels: Pixels) -> None:
         """Store invented images before they are sent. An answer is useless without its image."""
@@ -154,6 +162,10 @@ class AnswerStore:
             with reported_as(EncoderGuardError, f"Cannot read {path}"):
                 pixels = np.load(path)
             yield pixels
+
+    def _add(self, names: Sequence[str], answers: Floats, account: int) -> None:
+        self._answers.update(zip(names, answers, strict=True))
+        self._accounts.update(dict.fromkeys(names, account))
 
     def _set_pending(self, request: PendingRequest | None) -> None:
         # The index takes the oldest version that has its fields, so that older releases read it.

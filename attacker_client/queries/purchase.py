@@ -2,14 +2,15 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from attacker_client.adaptive.tactics import Tactics
 from attacker_client.queries.answer_store import AnswerStore, PendingRequest
 from attacker_client.queries.selection import Queries
 from attacker_client.queries.victims import Victim
-from encoderguard.arrays import Floats
+from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import require_finite, require_informative
 from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.images.image_set import ImageSet
@@ -24,11 +25,11 @@ class Purchase:
 
     images: ImageSet
     answers: Floats
-    """The answer to each view, averaged over its repeats, as N×d."""
+    """The mean answer to each of the images, as A×N×d. A is 1 unless A accounts are compared."""
     distinct_images: int
     """The number of distinct images that the views were made from."""
     queries: int
-    """The number of queries that were answered, repeats included."""
+    """The number of queries that were answered, with repeats and those of every account."""
     cut_off: bool
     """Whether the accounts' budgets ended before every query was answered."""
 
@@ -60,6 +61,26 @@ class Buyer:
         answered = [name for name in names if name in self.store]
         if len(answered) < len(names):
             progress("Querying", len(answered), len(answered))
+        return answered
+
+    def buy_with_each(self, queries: Queries, progress: Progress) -> list[dict[str, str]]:
+        """Buy every query with every account, and map each one's answered queries to stored names.
+
+        An account buys only the queries that the accounts before it have answers to.
+        """
+        accounts = range(self.victim.account_count)
+        copies = {f"{name}@{n}": row for n in accounts for name, row in queries.rows.items()}
+        if request := self.store.pending:
+            self._resume(request, replace(queries, rows=queries.rows | copies))
+        wanted, answered = list(queries.rows), []
+        for account in accounts:
+            names = {query: self.store.name_for(query, account) for query in wanted}
+            own = replace(queries, rows={names[query]: queries.rows[query] for query in wanted})
+            self._buy_as(account, list(own.rows), own, progress)
+            wanted = [query for query in wanted if names[query] in self.store]
+            answered.append({query: names[query] for query in wanted})
+            if len(wanted) < len(names):
+                progress("Querying", len(wanted), len(wanted))
         return answered
 
     def affordable_queries(self, budget: int) -> int:
@@ -116,23 +137,32 @@ class Buyer:
         return None
 
 
-def buy_answers(buyer: Buyer, queries: Queries, progress: Progress) -> Purchase:
-    """Buy the answers to the queries, and average those to the repeats of each view."""
+def buy_answers(buyer: Buyer, queries: Queries, tactics: Tactics, progress: Progress) -> Purchase:
+    """Buy the answers to the queries, and average those to each view, or to each image's views."""
     if on_disk := sum(name in buyer.store for name in queries.rows):
         logger.info("%d answers are on disk already.", on_disk)
-    answered = buyer.buy(queries, progress)
-    buyer.require_enough(len(answered))
-    answers = buyer.store.answers(answered)
-    if buyer.store.route == "embeddings":  # A classifier may well give every image one label.
-        require_informative(answers, f"The service at {buyer.victim.url}")
-    rows = [queries.rows[name] for name in answered]
+    if tactics.compare_accounts:
+        by_account = buyer.buy_with_each(queries, progress)
+    else:
+        by_account = [{name: name for name in buyer.buy(queries, progress)}]
+    answered = list(by_account[-1])
+    rows: Indices = np.array([queries.rows[query] for query in answered], np.int64)
+    if tactics.average_views:  # An image's first view is the image itself.
+        rows = np.searchsorted(queries.originals, np.take(queries.originals, rows))
     views, view_of_answer = np.unique(rows, return_inverse=True)
-    sums = np.zeros((len(views), answers.shape[1]), np.float32)
-    np.add.at(sums, view_of_answer, answers)
+    buyer.require_enough(len(views))
+    means = []
+    for names in by_account:
+        answers = buyer.store.answers([names[query] for query in answered])
+        if buyer.store.route == "embeddings":  # A classifier may well give every image one label.
+            require_informative(answers, f"The service at {buyer.victim.url}")
+        sums = np.zeros((len(views), answers.shape[1]), np.float32)
+        np.add.at(sums, view_of_answer, answers)
+        means.append(sums / np.bincount(view_of_answer).astype(np.float32)[:, None])
     return Purchase(
         ImageSet.from_array(queries.pixels).select(views),
-        sums / np.bincount(view_of_answer).astype(np.float32)[:, None],
+        np.stack(means),
         distinct_images=len({queries.originals[view] for view in views}),
-        queries=len(answered),
+        queries=sum(map(len, by_account)),
         cut_off=len(answered) < len(queries.rows),
     )

@@ -28,7 +28,8 @@ class Queries:
     """The queries to send, by name.
 
     A query is one sending of a view. Its name is the view's hash, followed for a repeat by the
-    repeat's number and jitter.
+    repeat's number and jitter. Where several accounts buy one query, the name of each further
+    purchase ends in "@" and the account's number.
     """
 
     pixels: Pixels
@@ -39,34 +40,41 @@ class Queries:
     """Each query's row in `pixels`, in the order of sending: every view, and then the repeats."""
     jitter: int
     """The most by which a repeat changes a pixel value."""
+    images_read: int = 0
+    """The number of the thief's images that were read to make the views, duplicates included."""
+
+    @property
+    def image_count(self) -> int:
+        """The number of distinct images that the views were made from."""
+        return self.originals[-1] + 1
 
     def pixels_to_send(self, names: list[str]) -> Pixels:
         """Return the images of the named queries, as N×H×W×3. A repeat's name seeds its jitter."""
         sent = self.pixels[[self.rows[name] for name in names]]
         for row, name in enumerate(names):
             if "#" in name:  # Only the name of a repeat holds a "#".
-                random = np.random.default_rng(derive_seed(name))
+                random = np.random.default_rng(derive_seed(name.partition("@")[0]))
                 steps = random.integers(-self.jitter, self.jitter + 1, sent.shape[1:])
                 sent[row] = np.clip(sent[row] + steps, 0, 255)
         return sent
 
 
 def choose_queries(
-    images: ImageSet, budget: int, max_side: int, tactics: Tactics, progress: Progress
+    images: ImageSet, wanted: int, max_side: int, tactics: Tactics, progress: Progress
 ) -> Queries:
-    """Make at most `budget` queries from the first distinct images, as squares up to `max_side`.
+    """Make the queries of the first `wanted` distinct images, as squares up to `max_side`.
 
     An image's views depend on that image alone, so a later run makes the same ones and does not pay
     for them again.
     """
     preprocessing = Preprocessing.square(fitting_input_size(images, max_side))
-    wanted = tactics.images_within(budget, 1)
     size, max_images = preprocessing.input_size, min(wanted, len(images))
     pixels = scratch_array((max_images * tactics.views, size, size, 3), np.uint8)
     views: dict[str, int] = {}
     originals: list[int] = []
-    count = 0
+    count = read = 0
     for image in map(preprocessing.prepare, images):
+        read += 1
         if (digest := pixel_hash(image)) in views:
             continue
         for view in (image, *(_cropped_view(image, digest, n) for n in range(1, tactics.views))):
@@ -87,7 +95,7 @@ def choose_queries(
         for number in range(1, tactics.repeats)
         for digest, row in views.items()
     }
-    return Queries(pixels[: len(views)], originals, views | repeats, tactics.jitter)
+    return Queries(pixels[: len(views)], originals, views | repeats, tactics.jitter, read)
 
 
 def _cropped_view(image: Pixels, digest: str, number: int) -> Pixels:

@@ -38,11 +38,23 @@ def launder(
         float, typer.Option(metavar="SHARE", help="Zero this share of each layer's weights.")
     ] = 0,
     fine_tune: Annotated[
-        str | None, typer.Option(metavar="DATA", help="Fine-tune with SimCLR on these images.")
+        str | None, typer.Option(metavar="DATA", help="Fine-tune on these images, with SimCLR.")
     ] = None,
+    supervised: Annotated[
+        bool, typer.Option("--supervised", help="Fine-tune on the images' labels instead.")
+    ] = False,
     epochs: options.Epochs = 25,
     batch_size: options.BatchSize = 128,
     learning_rate: options.LearningRate = 0.0006,
+    fit_on: Annotated[
+        str | None, typer.Option(metavar="DATA", help="The images to fit the next two options on.")
+    ] = None,
+    keep_components: Annotated[
+        int | None, typer.Option(min=1, help="Keep only this many leading principal components.")
+    ] = None,
+    whiten: Annotated[
+        bool, typer.Option("--whiten", help="Whiten the embedding, and rotate it at random.")
+    ] = False,
     linear_map: Annotated[
         str | None,
         typer.Option(metavar="K|FILE", help="A random map to K dimensions, or a d×k .npy matrix."),
@@ -71,12 +83,17 @@ def launder(
 
     check_bundle_output(out, force=force)
     schedule = encoderguard.Schedule(epochs, batch_size, learning_rate)
-    images = None
-    if fine_tune is not None:
-        images = encoderguard.load_images(fine_tune, skip_unreadable=skip_unreadable)
+    images, fitting_images = (
+        None if data is None else encoderguard.load_images(data, skip_unreadable=skip_unreadable)
+        for data in (fine_tune, fit_on)
+    )
     recipe = Recipe(
         prune=prune,
         fine_tune=None if images is None else (images, schedule),
+        supervised=supervised,
+        fit_on=fitting_images,
+        keep_components=keep_components,
+        whiten=whiten,
         linear_map=None if linear_map is None else _read_map(linear_map),
         shuffle=shuffle,
         pad=pad,
