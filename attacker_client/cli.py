@@ -25,7 +25,9 @@ Architecture = Annotated[
 ]
 Epochs = Annotated[
     int | None,
-    typer.Option(min=0, help="By default 30 (4 for maze and dfms), and up to 120 for few queries."),
+    typer.Option(
+        min=0, help="By default 30 (4 for maze, dfms and --fine-tune), and more for few queries."
+    ),
 ]
 
 
@@ -54,7 +56,7 @@ def steal(
     architecture: Architecture = "tiny",
     input_size: options.InputSize = None,
     fine_tune: Annotated[
-        bool, typer.Option("--fine-tune", help="Train a pretrained --arch on a short schedule.")
+        bool, typer.Option("--fine-tune", help="Adapt the later layers of a pretrained --arch.")
     ] = False,
     other_key: Annotated[
         list[str] | None,
@@ -66,11 +68,11 @@ def steal(
         Comparison | None,
         typer.Option(
             help="Buy each image with every account, and average the answers. drop also removes "
-            "the directions in which they differ."
+            "the directions in which they differ, and regress what the differences predict."
         ),
     ] = None,
     max_differences: Annotated[
-        int | None, typer.Option(min=1, help="Drop at most this many such directions.")
+        int | None, typer.Option(min=1, help="Use at most this many of those directions.")
     ] = None,
     views: Annotated[
         int, typer.Option(min=1, help="Send this many views of each image: itself, then crops.")
@@ -126,7 +128,10 @@ def steal(
     epochs: Epochs = None,
     batch_size: options.BatchSize = 128,
     learning_rate: Annotated[
-        float | None, typer.Option(help="By default 0.01, or 0.0003 from pretrained weights.")
+        float | None,
+        typer.Option(
+            help="By default 0.01, 0.0003 from pretrained weights, and 0.0005 to fine-tune."
+        ),
     ] = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",

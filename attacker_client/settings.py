@@ -15,6 +15,8 @@ _MIN_EPOCHS, _MAX_EPOCHS = 30, 120
 _MIN_DATA_FREE_EPOCHS = 4
 _MIN_DATA_FREE_BUDGET = 4
 _LEARNING_RATE, _PRETRAINED_LEARNING_RATE = 0.01, 3e-4
+_FINE_TUNING_IMAGES, _FINE_TUNING_RATE = 24_000, 5e-4
+_MIN_FINE_TUNING_EPOCHS, _MAX_FINE_TUNING_EPOCHS = 4, 16
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,10 @@ class TheftSettings:
     batch_size: int = 128
     learning_rate: float | None = None
     fine_tune: bool = False
-    """Whether `epochs` and `learning_rate` default to a short schedule for pretrained weights.
+    """Whether to adapt pretrained weights quickly, which needs an ENCODER as `architecture`.
 
-    `architecture` must then name an ENCODER.
+    Its first layers and batch norm's statistics are frozen, and `epochs` and `learning_rate` have
+    defaults of their own.
     """
 
     def schedule(self, queries: int) -> Schedule:
@@ -42,6 +45,11 @@ class TheftSettings:
         epochs, and pretrained weights get a lower rate.
         """
         epochs, rate = self.epochs, self.learning_rate
+        if epochs is None and self.fine_tune:
+            epochs = _FINE_TUNING_IMAGES // queries
+            epochs = min(_MAX_FINE_TUNING_EPOCHS, max(_MIN_FINE_TUNING_EPOCHS, epochs))
+        if rate is None and self.fine_tune:
+            rate = _FINE_TUNING_RATE
         if epochs is None:
             is_data_free = find_attack(self.attack).is_data_free
             min_epochs = _MIN_DATA_FREE_EPOCHS if is_data_free else _MIN_EPOCHS
@@ -59,6 +67,8 @@ class TheftSettings:
                 f"--fine-tune needs pretrained weights, and --arch {self.architecture} has none. "
                 "Give an ENCODER as --arch."
             )
+        if self.fine_tune and self.epochs == 0:
+            raise EncoderGuardError("--fine-tune needs an epoch. Leave out --epochs 0.")
         if tactics.compare_accounts and victim.account_count < 2:
             raise EncoderGuardError("--compare-accounts needs a second account. Add --other-key.")
         if attack.route == "embeddings":

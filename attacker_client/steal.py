@@ -169,6 +169,7 @@ def _steal_from(
                 seed=seed,
                 checkpoint=checkpoint,
                 progress=progress,
+                fine_tune=settings.fine_tune,
             )
             answered, distinct = purchase.queries, purchase.distinct_images
             cut_off = purchase.cut_off

@@ -95,6 +95,8 @@ def _merge_accounts(by_account: Floats, tactics: Tactics) -> Floats:
         logger.warning("The accounts got the same answers, so comparing them changes nothing.")
     if tactics.compare_accounts == "drop":
         return collusion.without_differences(by_account, tactics.max_differences)
+    if tactics.compare_accounts == "regress":
+        return collusion.without_shared_features(by_account, tactics.max_differences)
     mean: Floats = by_account.mean(axis=0)
     return mean
 

@@ -52,8 +52,8 @@ def require_enough_for_pixel_features(answers: int) -> None:
 def without_curves(answers: Floats, leading: int, seed: int) -> Floats:
     """Remove from N×d answers what smooth functions of their `leading` components predict.
 
-    The leading components themselves are left as they are. A curved mark is such a function, so it
-    is removed from all of the other directions, along with the encoder's own curvature.
+    The leading components themselves are left as they are. The functions are radial, and too
+    smooth to fit all of a mark's curved features.
     """
     first_axes, later_axes = _split_axes(answers, leading, "--regress-curves")
     centred = answers - answers.mean(axis=0)

@@ -7,7 +7,7 @@ from encoderguard.errors import EncoderGuardError
 
 DEFAULT_ATTACK = "principal"
 
-Comparison = Literal["average", "drop"]
+Comparison = Literal["average", "drop", "regress"]
 Alignment = Literal["rotation", "regression"]
 
 
@@ -40,11 +40,11 @@ class Tactics:
     compare_accounts: Comparison | None = None
     """What to do after every account has bought every image, or None to share the images out.
 
-    Both choices average the accounts' answers. "drop" also removes the directions in which they
-    differ. The budget counts each account's queries.
+    Each choice averages the accounts' answers. "drop" also removes the directions in which they
+    differ, and "regress" what the differences predict. The budget counts each account's queries.
     """
     max_differences: int | None = None
-    """The most directions that "drop" removes, the largest differences first, or None for all."""
+    """How many of the differences' largest directions to drop or regress on, or None for all."""
     regress_pixels: int | None = None
     """Remove what pixel features predict of the answers, sparing this many leading axes.
 
@@ -74,22 +74,23 @@ class Tactics:
                 f"--stolen-share is above 0 and at most 1, not {self.stolen_share}."
             )
         has_teacher, mixes = self.teacher is not None, self.mixes_with_teacher
-        drops = self.compare_accounts == "drop"
-        for option, is_given, needed, is_present in (
-            ("--average-views", self.average_views, "--views 2 or more", self.views > 1),
-            ("--max-differences", self.max_differences, "--compare-accounts drop", drops),
-            ("--cse", self.cse, "--teacher", has_teacher),
-            ("--teacher-share", self.teacher_share, "--teacher", has_teacher),
-            ("--stolen-share", self.stolen_share < 1, "--teacher", has_teacher),
+        teaches = self.cse or mixes
+        uses_differences = self.compare_accounts in ("drop", "regress")
+        for option, is_given, is_used, needed in (
+            ("--average-views", self.average_views, self.views > 1, "--views 2 or more"),
             (
-                "--teacher",
-                has_teacher,
-                "--cse, --teacher-share or --stolen-share",
-                self.cse or mixes,
+                "--max-differences",
+                self.max_differences,
+                uses_differences,
+                "--compare-accounts drop or regress",
             ),
-            ("--align", self.align, "--teacher-share or --stolen-share", mixes),
+            ("--cse", self.cse, has_teacher, "--teacher"),
+            ("--teacher-share", self.teacher_share, has_teacher, "--teacher"),
+            ("--stolen-share", self.stolen_share < 1, has_teacher, "--teacher"),
+            ("--teacher", has_teacher, teaches, "--cse, --teacher-share or --stolen-share"),
+            ("--align", self.align, mixes, "--teacher-share or --stolen-share"),
         ):
-            if is_given and not is_present:
+            if is_given and not is_used:
                 raise EncoderGuardError(f"{option} does nothing by itself. Add {needed}.")
 
     @property
@@ -106,6 +107,7 @@ class Tactics:
             "--keep-directions": self.keep,
             "--whiten": self.whiten,
             "--compare-accounts drop": self.compare_accounts == "drop",
+            "--compare-accounts regress": self.compare_accounts == "regress",
             "--regress-pixels": self.regress_pixels is not None,
             "--regress-curves": self.regress_curves,
             "--teacher": self.teacher is not None,
@@ -143,7 +145,6 @@ class Tactics:
         directions = min(dimension or directions, directions)
         for option, count, effect in (
             ("--drop-directions", self.drop, "leaves nothing"),
-            ("--max-differences", self.max_differences, "may leave nothing"),
             ("--cse", self.cse, "leaves nothing"),
             ("--regress-pixels", self.regress_pixels, "spares all"),
             ("--regress-curves", self.regress_curves, "spares all"),

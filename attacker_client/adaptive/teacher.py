@@ -13,8 +13,8 @@ def aligned(public: Floats, answers: Floats, align: Alignment) -> Floats:
     The map is fitted on the first N of the M rows, which are of the answers' images.
 
     "rotation" is orthogonal Procrustes, scaled to the answers' total variance. It keeps the
-    teacher's geometry, and so takes over little of a mark. "regression" is ridge regression, which
-    comes closer to the answers, and to as much of a mark as the teacher can predict.
+    teacher's geometry. "regression" is ridge regression, which comes closer to the answers, and so
+    takes over more of a mark.
     """
     count = len(answers)
     if align == "regression":

@@ -24,6 +24,8 @@ from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.distillation import blank_copy, fit_copy
 from encoderguard.training.loop import Schedule, TrainingRun
 
+_FROZEN_SHARE = 1 / 15  # Of a network's weights. In a ResNet-18, it is all up to the third stage.
+
 
 def is_pretrained(architecture: str) -> bool:
     """Tell whether `--arch` names an encoder to start from, and not a bare architecture.
@@ -79,8 +81,12 @@ def train(
     seed: int,
     checkpoint: Checkpoint | None,
     progress: Progress,
+    fine_tune: bool = False,
 ) -> TorchEncoder:
-    """Train a copy on the images and their N×d answers, and return it."""
+    """Train a copy on the images and their N×d answers, and return it.
+
+    With `fine_tune`, the first layers and batch norm's statistics stay as they were pretrained.
+    """
     targets = attack.targets(answers) if attack.targets and schedule.epochs else answers
     if start.pretrained:
         # With a random head, the first steps would undo what the backbone knows.
@@ -91,10 +97,21 @@ def train(
         first_outputs = targets if attack.starts_at_mean else targets * 0
         copy = blank_copy(start.spec, first_outputs, seed, start.device)
     recipe = attack.recipe + (start.pretrained.identity if start.pretrained else "")
-    training = TrainingRun(schedule, seed, progress, checkpoint)
+    if fine_tune:
+        _freeze_first_layers(copy.network)
+        recipe += ", fine-tuned"
+    training = TrainingRun(schedule, seed, progress, checkpoint, eval_mode=fine_tune)
     fit_copy(copy, images, targets, attack.objective, recipe, training)
     copy = copy.with_current_weights()
     return copy if targets is answers else _refit_head(copy, images, answers, progress)
+
+
+def _freeze_first_layers(network: nn.Module) -> None:
+    """Stop the first layers from training. They hold few weights, and take much of the time."""
+    parameters = list(network.parameters())
+    counts = np.cumsum([each.numel() for each in parameters])
+    for parameter in parameters[: np.sum(counts <= _FROZEN_SHARE * counts[-1])]:
+        parameter.requires_grad_(False)
 
 
 def _ridge_regression(features: Floats, targets: Floats) -> OutputMap:

@@ -63,6 +63,8 @@ class TrainingRun:
     progress: Progress
     checkpoint: Checkpoint | None = None
     """Where the state is kept between epochs, if the run is to be resumable."""
+    eval_mode: bool = False
+    """Whether batch norm keeps its stored statistics, and dropout stays off."""
 
 
 def fit(
@@ -86,7 +88,7 @@ def fit(
     batches = min(math.ceil(examples / schedule.batch_size), examples // 2)
     steps = batches * schedule.epochs
     saved_at, device = -math.inf, next(model.parameters()).device
-    model.train()
+    model.train(not training.eval_mode)
     for epoch in range(first_epoch, schedule.epochs):
         generator = torch.Generator().manual_seed(derive_seed(training.seed, "epoch", epoch))
         order = torch.randperm(examples, generator=generator).numpy()

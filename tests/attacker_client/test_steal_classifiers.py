@@ -102,6 +102,7 @@ def test_mistakes_are_refused_before_anything_is_paid(cli, start_service):
         (["--attack", "maze", "--repeats", 2], "neither --views nor --repeats"),
         (["--attack", "dfms", "--epochs", 0], "and an epoch"),
         (["--attack", "invert", "--queries", "sample", "--whiten"], "Leave out"),
+        (["--attack", "knockoff", "--regress-pixels", 0], "Leave out --regress-pixels"),
         (["--queries", "sample"], "may use /v1/classify alone. Choose an --attack"),
     ]:
         assert cause in cli.refusal(*steal, "--budget", 20, *options)

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.neighbors import NearestCentroid
 
 from encoderguard import load_encoder, load_images
-from tests.harness.samples import linear_onnx_bundle, vit_bundle
+from tests.harness.samples import encode, linear_onnx_bundle, pixels_of, vit_bundle, write_files
 
 IMAGES = load_images("sample[:30]")
 
@@ -67,6 +68,7 @@ def test_only_a_mapped_bundle_needs_the_newer_format(cli, bundle):
 
 def test_mistakes_in_a_recipe_are_explained(cli, bundle):
     np.save("matrix.npy", np.ones((3, 3)))
+    np.save("unlabelled.npy", pixels_of(IMAGES))
     for options, cause in [
         ([], "at least one laundering"),
         (["--prune", 50], "share from 0"),
@@ -74,6 +76,44 @@ def test_mistakes_in_a_recipe_are_explained(cli, bundle):
         (["--linear-map", "matrix.npy"], "needs 128 rows"),
         (["--linear-map", 0], "a dimension above 0"),
         (["--pad", 10**9], "at most 65,536"),
+        (["--supervised"], "Add --fine-tune"),
+        (["--supervised", "--fine-tune", "unlabelled.npy"], "label"),
+        (["--whiten"], "need --fit-on"),
+        (["--fit-on", "sample[:9]", "--shuffle"], "needs one of them"),
+        (["--fit-on", "sample[:9]", "--keep-components", 129], "has 128 dimensions"),
+        (["--fit-on", "sample[:9]", "--keep-components", 9], "only 8 directions"),
     ]:
         assert cause in cli.refusal("launder", bundle, *options, "--out", "out")
     assert "--force" in cli.refusal("launder", bundle, "--shuffle", "--out", bundle)
+
+
+def test_only_the_leading_components_are_kept(cli, original):
+    variances = np.linalg.eigvalsh(np.cov(embeddings_of(original).T))[::-1]
+    cli.json("launder", original, "--fit-on", "sample[:30]", "--keep-components", 3, "--out", "out")
+    covariance = np.cov(embeddings_of("out").T)
+    np.testing.assert_allclose(covariance, np.diag(variances[:3]), atol=1e-3 * variances[0])
+
+
+def test_whitening_is_fitted_after_pruning_and_rotates_by_the_seed(cli, bundle):
+    options = ["--prune", 0.5, "--fit-on", "sample[:30]", "--whiten", "--scale", 2]
+    for seed in "01":
+        assert (
+            cli.json("launder", bundle, *options, "--seed", seed, "--out", seed)["dimension"] == 29
+        )
+        covariance = np.cov(embeddings_of(seed).T, bias=True)
+        np.testing.assert_allclose(covariance, 4 * np.eye(29), atol=0.01)
+    assert not np.allclose(embeddings_of("0"), embeddings_of("1"), atol=0.5)
+
+
+@pytest.mark.slow
+def test_supervised_fine_tuning_teaches_the_labels(cli, bundle):
+    pixels, labels = pixels_of(load_images("sample[:64]")), np.arange(64) % 2
+    write_files(Path("mine"), {f"{n % 2}/{n}.png": encode(each) for n, each in enumerate(pixels)})
+    options = ["--fine-tune", "mine", "--supervised", "--epochs", 80, "--learning-rate", 0.005]
+    assert cli.json("launder", bundle, *options, "--out", "tuned")["dimension"] == 128
+    before, after = (
+        NearestCentroid().fit(rows, labels).score(rows, labels)
+        for rows in (load_encoder(each).embed(pixels) for each in (bundle, "tuned"))
+    )
+    assert before < 0.8
+    assert after > 0.95
