@@ -9,6 +9,7 @@ from encoderguard.embeddings import principal_axes
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.pixel_statistics import pixel_statistics, random_filters, thumbnails
 from encoderguard.images.image_set import ImageSet
+from encoderguard.images.preprocessing import in_batches
 
 _PENALTIES = np.logspace(-3, 2, 11)  # Ridge penalties, relative to the features' mean variance.
 _PIXEL_FEATURES = 320  # Twice as many as a mark is built from.
@@ -31,8 +32,8 @@ def without_pixel_features(images: ImageSet, answers: Floats, seed: int, spared:
     require_enough_for_pixel_features(len(answers))
     axes = _split_axes(answers, spared, "--regress-pixels")[1]
     filters = random_filters(np.random.default_rng(seed))
-    small = np.concatenate([thumbnails(image[None]) for image in images])
-    statistics = pixel_statistics(small, filters)
+    batches = map(thumbnails, in_batches(iter(images)))
+    statistics = np.concatenate([pixel_statistics(each, filters) for each in batches])
     statistics /= statistics.std(axis=0) + 1e-3
     features = statistics @ principal_axes(statistics, _PIXEL_FEATURES)[1]
     centred = answers - answers.mean(axis=0)
