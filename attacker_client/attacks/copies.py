@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
 from torch import nn
 
+from attacker_client.adaptive.regression import fit_ridge
 from attacker_client.attacks.catalogue import Attack
 from attacker_client.laundering.torch_encoders import map_output
 from attacker_client.laundering.transforms import OutputMap
@@ -24,7 +24,7 @@ from encoderguard.training.checkpoint import Checkpoint
 from encoderguard.training.distillation import blank_copy, fit_copy
 from encoderguard.training.loop import Schedule, TrainingRun
 
-_PENALTIES = np.logspace(-3, 2, 11)  # Ridge penalties, relative to the features' mean variance.
+_FROZEN_SHARE = 1 / 15  # Of a network's weights. In a ResNet-18, it is all up to the third stage.
 
 
 def is_pretrained(architecture: str) -> bool:
@@ -81,8 +81,12 @@ def train(
     seed: int,
     checkpoint: Checkpoint | None,
     progress: Progress,
+    fine_tune: bool = False,
 ) -> TorchEncoder:
-    """Train a copy on the images and their N×d answers, and return it."""
+    """Train a copy on the images and their N×d answers, and return it.
+
+    With `fine_tune`, the first layers and batch norm's statistics stay as they were pretrained.
+    """
     targets = attack.targets(answers) if attack.targets and schedule.epochs else answers
     if start.pretrained:
         # With a random head, the first steps would undo what the backbone knows.
@@ -93,17 +97,25 @@ def train(
         first_outputs = targets if attack.starts_at_mean else targets * 0
         copy = blank_copy(start.spec, first_outputs, seed, start.device)
     recipe = attack.recipe + (start.pretrained.identity if start.pretrained else "")
-    training = TrainingRun(schedule, seed, progress, checkpoint)
+    if fine_tune:
+        _freeze_first_layers(copy.network)
+        recipe += ", fine-tuned"
+    training = TrainingRun(schedule, seed, progress, checkpoint, eval_mode=fine_tune)
     fit_copy(copy, images, targets, attack.objective, recipe, training)
     copy = copy.with_current_weights()
     return copy if targets is answers else _refit_head(copy, images, answers, progress)
 
 
+def _freeze_first_layers(network: nn.Module) -> None:
+    """Stop the first layers from training. They hold few weights, and take much of the time."""
+    parameters = list(network.parameters())
+    counts = np.cumsum([each.numel() for each in parameters])
+    for parameter in parameters[: np.sum(counts <= _FROZEN_SHARE * counts[-1])]:
+        parameter.requires_grad_(False)
+
+
 def _ridge_regression(features: Floats, targets: Floats) -> OutputMap:
-    """Fit an affine map from features to targets, with a cross-validated penalty."""
-    features = features.astype(float)
-    penalties = _PENALTIES * max(features.var(axis=0).mean(), 1e-12) * np.sqrt(len(features))
-    ridge = RidgeCV(penalties).fit(features, targets)
+    ridge = fit_ridge(features, targets)
     return OutputMap(np.atleast_2d(ridge.coef_).T, np.atleast_1d(ridge.intercept_))
 
 
