@@ -71,7 +71,7 @@ class RegistrationMarker:
         """Whether `mark` must be given the images. It is False after `--embedding-only`."""
 
     @overload
-    def mark(  # type: ignore[overload-overlap]  # A tensor is an `ArrayLike` too.
+    def mark(
         self, embeddings: "Tensor", slot: int, *, images: Images | None = None
     ) -> "Tensor": ...
 

@@ -219,21 +219,21 @@ def register_encoder(
                 probes, committed = answer_probes(model, probes, draft, run.progress)
                 _require_same_model(model, identifying, _UNSTEADY_MODEL_ADVICE)
             assert not isinstance(committed, UpstreamApi)
-            fingerprint = draft and (draft.basis, DetectionSettings.for_basis(draft.basis, slots))
+            basis = draft.basis if draft else None
             request = client.upload_commitment(
                 committed,
                 enrolled,
                 level,
                 probes=probes,
                 own_split=sampled_split,
-                fingerprint=fingerprint,
+                fingerprint=(basis, DetectionSettings.for_basis(basis, slots)) if basis else None,
                 adapter=adapter,
                 shadows=backbones,
             )
             send = partial(client.post, "/v1/registrations", request, IssuedRegistration)
             issued = pending.ask(
                 send,
-                basis=draft.basis if draft else None,
+                basis=basis,
                 identifying_answers=identifying,
                 reply_bytes=draft.identifying_answers.nbytes if draft else 0,
             )
