@@ -49,7 +49,7 @@ def take_readings(
     basis = context.uploads.basis(commitment.basis)
     return read_suspect(
         basis,
-        Sample.of(committed.views.originals[rows], registered, basis.preprocessing),
+        Sample.for_basis(basis, committed.views.originals[rows], registered),
         shown.outputs,
         commitment.readings,
         adapted=adapted_embeddings(context, registration, registered),

@@ -131,7 +131,13 @@ def claim(
         for traced in fields["traced"]:
             traced |= naming.by_slot[traced["slot"]].public_fields()
     wrote = f"Wrote {folder / VERDICT_FILE} and {folder / claims.REPORT_FILE}"
-    show(fields, [*describe_verdict(verdict, naming), wrote], as_json=as_json)
+    text = describe_verdict(verdict, naming)
+    if verdict.unverified and verdict.verdict == "inconclusive":
+        text.append(
+            "A file shows nothing unless its row i belongs to probe i, as `encoderguard probes` "
+            "saves them. They may be fewer than the images that you registered."
+        )
+    show(fields, [*text, wrote], as_json=as_json)
 
 
 def verify(
