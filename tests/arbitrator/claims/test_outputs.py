@@ -27,6 +27,7 @@ from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 from encoderguard.fingerprint.detection.suspect import read_suspect
 from encoderguard.fingerprint.draft import FingerprintDraft
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.settings import QualityLimits
 from encoderguard.fingerprint.signs import common_signs
 from encoderguard.progress import silent
@@ -117,10 +118,10 @@ def test_a_resellers_file_is_derived_and_an_unmarked_one_is_not(
 def test_a_table_of_the_first_probes_names_the_account_and_counts_once(
     cli, party, arbitrator, register, encoder
 ):
-    registration, ledger = register(party), open_ledger(Path("shop"))
-    offer = {"mark": registration.mark, "registration": registration.id}
+    register(party)
+    mark, ledger = Mark.of_registration(Path("r.json")), open_ledger(Path("shop"))
     cli.json("probes", "r.json", "--out", "probes", *party.options)
-    with service_in_thread(encoder, ledger, batch_size=64, **offer) as service:
+    with service_in_thread(encoder, ledger, batch_size=64, mark=mark) as service:
         client = EmbeddingsClient(service.url, ledger.create("rival", slot=SLOT))
         answers = client.embed(pixels_of(load_images("probes[:200]")))[:, :32]
     with Path("rival.csv").open("w", encoding="utf-8-sig", newline="") as file:
