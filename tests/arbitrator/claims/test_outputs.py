@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,11 +19,14 @@ from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.pool import Pool
 from arbitrator.schemas import RemoteSuspect
 from arbitrator.secret import Secret
+from arbitrator.storage.registry import Registry
 from arbitrator.verdicts.report import render_report
-from encoderguard import EmbeddingsClient, ImageSet, load_encoder, load_images
+from arbitrator.verdicts.signatures import read_public_key, verify
+from arbitrator.verdicts.verdict import Verdict
+from encoderguard import EmbeddingsClient, ImageSet, load_encoder, load_images, load_marker
 from encoderguard.api.npy import to_npy
 from encoderguard.embeddings import unit_rows
-from encoderguard.errors import ApiError
+from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 from encoderguard.fingerprint.detection.suspect import read_suspect
@@ -32,7 +36,8 @@ from encoderguard.fingerprint.settings import QualityLimits
 from encoderguard.fingerprint.signs import common_signs
 from encoderguard.progress import silent
 from service.ledger import open_ledger
-from tests.harness.arbitration import Party
+from tests.harness.arbitration import FIXTURES, Party
+from tests.harness.arbitrator_backups import restore
 from tests.harness.marks import marked, sample_of
 from tests.harness.processes import server
 from tests.harness.samples import pixels_of
@@ -41,6 +46,7 @@ from workbench.operations.probes import PROBE_NAMES
 from workbench.operations.registration import RegistrationFile
 
 PROBES = "sample[:600]"
+STORED = FIXTURES / "registration-7"
 SLOT = 7
 UNCOUNTED = "private checks are not counted"
 
@@ -385,3 +391,35 @@ def test_the_key_depends_on_the_shadow_panel(party, arbitrator, register, other_
         ]
     assert keys[0] == registration.mark.key
     assert len(set(keys)) == 3
+
+
+def test_a_stored_verdict_on_a_file_verifies_and_renders():
+    content = (STORED / "verdict.json").read_bytes()
+    key = read_public_key((STORED / "public-key.pem").read_bytes(), "The key")
+    verdict = verify(content, key, "It")
+    assert verdict.to_bytes() == content
+    assert "built on answers sold to slot 5." in render_report(verdict)
+    with pytest.raises(EncoderGuardError, match="was altered"):
+        verify(content.replace(b'"unverified": true,', b""), key, "It")
+
+
+def test_a_stored_registration_with_a_shadow_marks_as_it_did():
+    with np.load(STORED / "answers.npz") as stored:
+        answers = load_marker(STORED / "registration.json").mark(stored["clean"], slot=5)
+        np.testing.assert_allclose(answers, stored["marked"], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_stored_backup_keeps_the_file_the_shadow_and_their_key(tmp_path):
+    state, old = tmp_path / "state", Verdict.read(STORED / "verdict.json")
+    restore(STORED / "arbitrator-backup.zip", state)
+    for folder in ("findings", "reference-scores"):
+        shutil.rmtree(state / folder)  # So that the claim is worked out afresh.
+    key = Registry(state).rotate_key("owner")
+    with server("arbitrator", "serve", "--state", state) as restored:
+        party = Party(restored.url, key)
+        new = party.finished(party.submit(**party.claim(old.claim)["request"]))["result"]
+    assert (new["verdict"], new["format_version"]) == ("derived", 7)
+    assert [each["slot"] for each in new["traced"]] == [5]
+    assert new["tests"]["fingerprint"]["readings"].keys() == old.fingerprint.readings.keys()
+    assert new["counts"]["suspects"] == 1

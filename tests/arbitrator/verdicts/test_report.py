@@ -22,6 +22,13 @@ def test_the_report_warns_of_a_conviction_that_so_many_tries_would_explain():
         assert ("could come by chance" in render_report(stolen.model_copy(update=tried))) == warns
 
 
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/verdict.json")), ids=lambda p: p.parent.name
+)
+def test_every_report_says_that_private_checks_are_not_counted(path):
+    assert "private checks are not counted" in render_report(Verdict.read(path))
+
+
 @pytest.mark.slow
 def test_the_report_renders_in_a_browser_offline_and_escapes_markup(
     cli, arbitrator, competitor, bundle
