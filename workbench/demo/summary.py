@@ -84,14 +84,14 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
         [
             name,
             format_number(suspect.linear_probe, 1),
-            format_number(suspect.verdict.similarity.cosine, 2),
-            format_number(suspect.verdict.similarity.mutual_information_score, 2),
-            format_number(suspect.verdict.similarity.cka, 2),
+            format_number(similarity.cosine, 2),
+            format_number(similarity.mutual_information_score, 2),
+            format_number(similarity.cka, 2),
             *(format_p_value(suspect.verdict.tests[test].log10_p) for test in tests),
             suspect.verdict.verdict,
         ]
         for name, suspect in suspects.items()
-        if suspect
+        if suspect and (similarity := suspect.verdict.similarity)
     ]
     header = ["Suspect", "Probe %", "Cosine", "MI", "CKA"]
     header += [*(f"{test.title()} p" for test in tests), "Verdict"]

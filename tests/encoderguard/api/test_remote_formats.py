@@ -163,3 +163,19 @@ def test_a_request_that_may_have_been_charged_is_not_repeated(competitor):
     with client_of(competitor, "jina") as client, pytest.raises(ApiError, match="504"):
         client.embed(IMAGES, "an idempotency key")
     assert len(competitor.requests) == 1
+
+
+@pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/classify", "/v1/classify/"])
+@pytest.mark.parametrize("prefix", ["", "/shop"])
+def test_a_classifiers_route_is_found_from_any_usual_address(prefix, path):
+    endpoint = endpoint_of(f"http://a.example{prefix}{path}", "encoderguard", "classify")
+    assert endpoint.path == f"{prefix}/v1/classify"
+
+
+@pytest.mark.parametrize(
+    ("path", "form"),
+    [("/v1/embeddings", "encoderguard"), ("/v1/classify/array", "encoderguard"), ("", "infinity")],
+)
+def test_an_address_that_gives_no_class_scores_is_refused(path, form):
+    with pytest.raises(EncoderGuardError, match="gives no class scores"):
+        endpoint_of(f"http://a.example{path}", form, "classify")

@@ -148,6 +148,7 @@ class ClaimStep(Step):
             verdict, _ = file_claim(client, registered, suspect, out, context.progress)
         guilty = buyer_slots(context, self.guilty_accounts)
         is_guilty = [each.slot in guilty for each in verdict.traced or ()]
+        assert verdict.similarity  # Only a claim on a file or on class scores has none.
         density = verdict.tests.get("density")
         gap = density.mean_difference if isinstance(density, InferenceOutcome) else None
         return {
