@@ -69,18 +69,9 @@ def _fingerprint_table(outcome: FingerprintOutcome) -> Table:
 def _tracing_sentences(verdict: Verdict, naming: "Naming | None") -> list[str]:
     if verdict.traced is None or verdict.verdict == "inconclusive":
         return []
-    lines = []
-    for traced in verdict.traced:
-        line = f"Traced to slot {traced.slot} (corrected p = {format_p_value(traced.log10_p)})"
-        if not naming:
-            lines.append(f"{line}.")
-            continue
-        holder = naming.by_slot[traced.slot]
-        named = f"the account {holder.account.name}" if holder.account else "no account"
-        lines.append(f"{line}: {named} in {naming.place}.")
-        lines += [f"  {sentence}" for sentence in naming.describe_purchases(holder)]
-        lines += [f"  Warning: {warning}" for warning in holder.warnings]
-    return lines or ["No account could be traced."]
+    from workbench.operations.naming import describe_traced
+
+    return describe_traced(verdict.traced, naming)
 
 
 def verdict_sentences(verdict: Verdict, naming: "Naming | None" = None) -> list[str]:
