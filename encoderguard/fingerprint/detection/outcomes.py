@@ -1,12 +1,14 @@
 """The settings and the results of the fingerprint test, as registrations and verdicts hold them."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, field_validator
 
-from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_SLOTS
 from encoderguard.storage.records import Frozen, optional_field
+
+if TYPE_CHECKING:  # It needs NumPy, which a command does not load to print its help.
+    from encoderguard.fingerprint.basis import Basis
 
 TEST_NAME = "fingerprint"
 DECOYS = 1_000
@@ -25,7 +27,7 @@ class DetectionSettings(Frozen):
     """The readings of embeddings. The default suits a basis of version 1."""
 
     @classmethod
-    def for_basis(cls, basis: Basis, slots: int = DEFAULT_SLOTS) -> Self:
+    def for_basis(cls, basis: "Basis", slots: int = DEFAULT_SLOTS) -> Self:
         """Return the settings with every reading that suits the basis."""
         if basis.format_version == 1:
             return cls(slots=slots)

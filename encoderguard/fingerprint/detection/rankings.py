@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 import numpy as np
-import torch
 from scipy import sparse
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
@@ -41,19 +40,22 @@ class _Searches:
 
     @classmethod
     def of(cls, answers: Floats, rankings: Indices, metric: _Metric) -> Self:
-        rows = torch.from_numpy(answers.astype(np.float32))
-        offsets = rows.square().sum(dim=1) * (-0.5 if metric == "distance" else 0)
+        rows = answers.astype(np.float32)
+        offsets = np.square(rows).sum(axis=1) * np.float32(-0.5 if metric == "distance" else 0)
         is_result, candidates, similarities = rankings >= 0, [], []
+        runners_up = min(_RUNNERS_UP, len(rows))
         for start in range(0, len(rankings), _ROWS_PER_BLOCK):
-            results = torch.from_numpy(rankings[start : start + _ROWS_PER_BLOCK].astype(np.int64))
-            queries = torch.arange(start, start + len(results))[:, None]
+            results = rankings[start : start + _ROWS_PER_BLOCK]
+            searches = np.arange(len(results))[:, None]
+            queries = start + searches
             scores = rows[queries[:, 0]] @ rows.T + offsets
-            scores.scatter_(1, queries, -torch.inf)
-            results = torch.where(results >= 0, results, queries)
-            returned = scores.gather(1, results)
-            others = scores.scatter_(1, results, -torch.inf).topk(min(_RUNNERS_UP, len(rows)))
-            candidates.append(torch.cat([results, others.indices], dim=1).numpy())
-            similarities.append(torch.cat([returned, others.values], dim=1).numpy())
+            scores[searches, queries] = -np.inf
+            results = np.where(results >= 0, results, queries)
+            returned = scores[searches, results]
+            scores[searches, results] = -np.inf
+            others = np.argpartition(scores, -runners_up, axis=1)[:, -runners_up:]
+            candidates.append(np.hstack([results, others]))
+            similarities.append(np.hstack([returned, scores[searches, others]]))
         return cls(np.concatenate(candidates), np.concatenate(similarities, dtype=float), is_result)
 
     def _log_totals(self, logits: Floats) -> Floats:

@@ -83,7 +83,7 @@ def evaluate_statistics(
 ) -> dict[Name, Floats]:
     """Return each statistic's value at `count` sets of signs, where `signs(n, length)` is set n."""
     # One product serves every statistic, since reading the signs takes most of the time.
-    linear = np.stack([each.linear for each in statistics.values()], axis=1)
+    linear = np.stack([each.linear for each in statistics.values()], axis=1, dtype=np.float32)
     values = np.empty((count, len(statistics)))
     for start in range(0, count, _BATCH_SIZE):
         batch = slice(start, min(count, start + _BATCH_SIZE))
