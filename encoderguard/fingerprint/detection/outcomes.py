@@ -16,6 +16,9 @@ DECOYS = 1_000
 ReadingName = Literal["direct", "geometry", "span", "geometry and span", "residual", "regression"]
 """The readings of embeddings, among which a registration chooses."""
 
+AnyReadingName = ReadingName | str
+"""The name of a reading of embeddings, or of one for another kind of outputs or for a shadow."""
+
 _FIRST_READINGS: tuple[ReadingName, ...] = ("direct", "geometry", "span", "geometry and span")
 
 
@@ -56,7 +59,7 @@ class Score(Frozen):
 class StatisticHistogram(Frozen):
     """A histogram of one reading's statistic at many sets of signs, in equal bins."""
 
-    reading: str
+    reading: AnyReadingName
     low: float
     high: float
     counts: list[int]
@@ -71,7 +74,7 @@ class FingerprintOutcome(Score):
     """
 
     method: Literal["chernoff"] = "chernoff"
-    reading: str
+    reading: AnyReadingName
     readings: dict[str, Score]
     """Each reading's own score, without the correction."""
     probes: int
@@ -87,7 +90,7 @@ class TracedSlot(Score):
     """
 
     slot: int
-    reading: str
+    reading: AnyReadingName
 
 
 class Tracing(Frozen):
