@@ -10,6 +10,8 @@ from workbench.reproduce.steps.base import Step
 
 NumberFormat: TypeAlias = int | Literal["p"]
 """How a figure is printed: with so many decimals, or as a p-value that is kept as its log10."""
+Summary: TypeAlias = Literal["largest", "smallest", "total"]
+"""How the figures of several seeds become one, where their mean would hide a failure."""
 
 
 def format_figure(value: float, form: NumberFormat) -> str:
@@ -28,6 +30,10 @@ class Cell:
     paper: float | None = None
     """The paper's value for the figure."""
     form: NumberFormat = 1
+    summary: Summary | None = None
+    """None shows the seeds' mean with its standard error, or each seed's p."""
+    out_of: int | None = None
+    """The most that one seed can count, for a total that is shown as "2 of 3"."""
 
     @property
     def left_out(self) -> str | None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from encoderguard.storage.records import Frozen, Record
-from workbench.reproduce.design import NumberFormat
+from encoderguard.storage.records import Frozen, Record, optional_field
+from workbench.reproduce.design import NumberFormat, Summary
 
 
 class Entry(Frozen):
@@ -18,6 +18,10 @@ class Entry(Frozen):
     """The stand-in datasets that the figures depend on."""
     left_out: str | None
     """Why the cell was not measured, if it was not."""
+    summary: Summary | None = optional_field()
+    """How the seeds' figures become one, if not by their mean. From version 2."""
+    out_of: int | None = optional_field()
+    """The most that one seed can count. From version 2."""
 
     @property
     def known(self) -> list[float]:
@@ -28,6 +32,17 @@ class Entry(Frozen):
     def mean(self) -> float | None:
         """The mean of our figures over the seeds, or None if there is no figure."""
         return float(np.mean(self.known)) if self.known else None
+
+    @property
+    def overall(self) -> float | None:
+        """The one figure that stands for all seeds. A summary is None if any seed has no figure."""
+        if not self.summary:
+            return self.mean
+        if not self.values or None in self.values:
+            return None
+        if self.summary == "total":
+            return sum(self.known)
+        return max(self.known) if self.summary == "largest" else min(self.known)
 
 
 class Row(Frozen):
@@ -67,6 +82,7 @@ class Reproduction(Record):
     """The results of one experiment, and what they were measured with."""
 
     description = "an experiment's results"
+    newest_version = 2
 
     name: str
     title: str

@@ -11,11 +11,11 @@ from workbench.reproduce.steps.base import StepContext
 def draw_plot(plot: Plot, contexts: Sequence[StepContext]) -> tuple[str, bytes] | None:
     """Return a plot's caption and its SVG, or None if all of its cells were left out.
 
-    Our figures are averaged over the seeds. A star marks a series that rests on a stand-in dataset.
+    Our figure stands for all seeds. A star marks a series that rests on a stand-in dataset.
     """
 
     def ours_and_paper(cell: Cell) -> paired_plots.Pair:
-        return fill_cell(cell, contexts).mean, cell.paper
+        return fill_cell(cell, contexts).overall, cell.paper
 
     def starred(label: str, cells: Sequence[Cell]) -> str:
         has_stand_in = any(cell.substitutions for cell in cells)

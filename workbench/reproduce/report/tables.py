@@ -21,6 +21,8 @@ def fill_cell(cell: Cell, contexts: Sequence[StepContext]) -> Entry:
         form=cell.form,
         substituted=cell.substitutions,
         left_out=cell.left_out,
+        summary=cell.summary,
+        out_of=cell.out_of,
     )
 
 
@@ -68,6 +70,7 @@ def fill_tables(
         for table in design.tables
     ]
     return Reproduction(
+        format_version=2 if any(cell.summary for cell in design.cells()) else 1,
         name=name,
         title=EXPERIMENTS[name].title,
         source=EXPERIMENTS[name].source,

@@ -35,13 +35,16 @@ class _Footnotes:
 
 
 def _format_ours(entry: Entry) -> str:
-    """Format our figures: a mean with its standard error, or a p-value for each seed."""
-    if entry.mean is None:
+    """Format our figures: their summary, a mean with its standard error, or each seed's p."""
+    if (overall := entry.overall) is None:
         return "–" if entry.left_out else "n/a"  # noqa: RUF001
+    if entry.summary:
+        most = f" of {entry.out_of * len(entry.values):,}" if entry.out_of else ""
+        return format_figure(overall, entry.form) + most
     if entry.form == "p" or len(entry.known) == 1:
         return ", ".join(format_figure(value, entry.form) for value in entry.known)
     error, digits = np.std(entry.known, ddof=1) / np.sqrt(len(entry.known)), max(1, entry.form)
-    return f"{format_number(entry.mean, digits)} ± {format_number(error, digits)}"
+    return f"{format_number(overall, digits)} ± {format_number(error, digits)}"
 
 
 def _format_entry(entry: Entry | None, notes: _Footnotes) -> str:
@@ -85,7 +88,13 @@ def _preamble(results: Reproduction) -> list[str]:
     run = f"The `{results.preset}` preset, with {'seeds' if has_several else 'seed'} {seeds}"
     sentences = [f"{results.source}, whose figures are in brackets."] if results.source else []
     sentences.append(f"{run}, on {' and '.join(results.machines)}.")
-    if has_several:
+    entries = (entry for each in results.tables for row in each.rows for entry in row.entries)
+    if has_several and any(entry and entry.summary for entry in entries):
+        sentences.append(
+            "A figure with ± is a mean with its standard error. A count is the total of the seeds, "
+            "and any other figure, p included, is that of the worst seed."
+        )
+    elif has_several:
         sentences.append("A figure is a mean with its standard error, and p is given by seed.")
     if results.fraction < 1:
         sentences.append(f"This is a trial at {results.fraction:g} of that scale, and no result.")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from typing_extensions import override
 
@@ -97,9 +98,18 @@ class RegisterStep(ServableStep):
         """Return the path of the owner's registration file."""
         return self.folder(context) / "registration.json"
 
+    def client(self, context: StepContext) -> ArbitratorClient:
+        """Return the owner's client of an arbitrator that holds the finished registration."""
+        name, state = f"arbitrator-{context.seed}-{self.name}", self.folder(context) / _STATE_FOLDER
+        return _owner_client(context.servers.shared(name, start_arbitrator, state))
+
     @override
     def files_to_serve(self, context: StepContext) -> dict[str, Path]:
         return self.victim.files_to_serve(context) | {"registration": self.file(context)}
+
+    def _options(self, context: StepContext) -> dict[str, Any]:
+        """Return the arguments of `register_encoder` that differ between kinds of registration."""
+        return {"slots": SLOTS, "run": context.run_options()}
 
     @override
     def run(self, context: StepContext) -> None:
@@ -112,11 +122,40 @@ class RegisterStep(ServableStep):
                 self.file(context),
                 enrolment=enrolment.folder(context) if enrolment else None,
                 data=self.probes.data if isinstance(self.probes, ImageSlice) else None,
-                slots=SLOTS,
-                run=context.run_options(),
+                **self._options(context),
             )
             if enrolment:  # The first claim trains the reference encoders, which later ones reuse.
                 file_claim(client, registered, bundle, folder, context.progress)
+
+
+@dataclass(frozen=True)
+class DefaultRegisterStep(RegisterStep):
+    """Registers a victim with the defaults of `register`, which include 100,000 slots."""
+
+    description_format = (
+        "Marked(victim={victim}, basis={probes}, embedding_only={embedding_only}, "
+        "shadows={shadows}, number={number})"
+    )
+    is_served_from_cache = True
+
+    embedding_only: bool = False
+    shadows: tuple[ModelStep, ...] = ()
+    """The backbones of the shadow panel."""
+    number: int = 1
+    """Registrations that differ only in this number have another basis and another key."""
+
+    @property
+    @override
+    def title(self) -> str:
+        return f"registering an encoder with {self.probes}, after {self.victim.title}"
+
+    @override
+    def _options(self, context: StepContext) -> dict[str, Any]:
+        return {
+            "embedding_only": self.embedding_only,
+            "shadows": [each.bundle(context) for each in self.shadows],
+            "run": context.run_options(self.own_seed(context)),
+        }
 
 
 @dataclass(frozen=True)
@@ -139,12 +178,9 @@ class ClaimStep(Step):
 
     @override
     def run(self, context: StepContext) -> Figures:
-        name = f"arbitrator-{context.seed}-{self.registration.name}"
-        state = self.registration.folder(context) / _STATE_FOLDER
-        server = context.servers.shared(name, start_arbitrator, state)
         registered = RegistrationFile.read(self.registration.file(context))
         suspect, out = self.suspect.bundle(context), self.folder(context)
-        with _owner_client(server) as client:
+        with self.registration.client(context) as client:
             verdict, _ = file_claim(client, registered, suspect, out, context.progress)
         guilty = buyer_slots(context, self.guilty_accounts)
         is_guilty = [each.slot in guilty for each in verdict.traced or ()]

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import ClassVar, NotRequired, TypedDict
 
 from typing_extensions import override
 
@@ -22,6 +22,7 @@ from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext
 
 RESNET18, DINOV2 = "hf:timm/resnet18.a1_in1k", "hf:facebook/dinov2-small"
+RESNET50, SIGLIP = "hf:timm/resnet50.a1_in1k", "hf:google/siglip-base-patch16-224"
 
 
 class ScheduleOptions(TypedDict):
@@ -70,6 +71,9 @@ class TrainingSetStep(Step):
 
 class ServableStep(Step):
     """A step that leaves something that a service can sell."""
+
+    is_served_from_cache: ClassVar[bool] = False
+    """Whether the service takes an image's clean embedding from the run's cache, if it is there."""
 
     @abstractmethod
     def files_to_serve(self, context: StepContext) -> dict[str, Path]:
