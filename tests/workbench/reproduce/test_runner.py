@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from arbitrator.verdicts.verdict import Verdict
-from attacker_client.steal import steal_from_url
+from attacker_client.steal import steal
 from tests.workbench.test_child_processes import say_and_be_ready
 from workbench.reproduce.records import Reproduction
 from workbench.reproduce.runner import RunSettings
@@ -65,12 +65,12 @@ def test_a_run_resumes_shares_its_steps_and_labels_its_cells(cli, monkeypatch):
     command = ["reproduce", "di-6", *DATA, *SMALL, "--data", "cifar100=sample[1000:1300]"]
 
     def steal_and_interrupt(*arguments):
-        steal_from_url(*arguments)
+        steal(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         # Inside a step's own work, where nearly all of a run's time goes.
-        patch.setattr("workbench.reproduce.steps.purchases.steal_from_url", steal_and_interrupt)
+        patch.setattr("workbench.reproduce.steps.purchases.steal", steal_and_interrupt)
         assert cli.run(*command, "--jobs", 1).status == 130
     finished = cli.run(*command, "di-12", "--jobs", 2)
     assert finished.status == 0, finished.err

@@ -1,7 +1,7 @@
 """Steps that make or measure an encoder or a classifier without any server."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, NotRequired, TypedDict
 
@@ -232,6 +232,18 @@ class FineTuneStep(DisguiseStep):
     @override
     def recipe(self, context: StepContext) -> Recipe:
         return Recipe(fine_tune=(self.images.load(), Schedule(**self.schedule)))
+
+
+@dataclass(frozen=True)
+class SupervisedStep(FineTuneStep):
+    """Trains a copy further on the labels of the thief's own images."""
+
+    title_format = "fine-tuning a copy on the labels of {images}"
+    description_format = "Laundered(copy={copy}, options={schedule}, labelled={images})"
+
+    @override
+    def recipe(self, context: StepContext) -> Recipe:
+        return replace(super().recipe(context), supervised=True)
 
 
 @dataclass(frozen=True)

@@ -1,59 +1,94 @@
 """Steps that buy answers from a real service, as a thief or as an honest customer."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
 from typing_extensions import override
 
-from attacker_client.steal import TheftSettings, steal_from_url
+from attacker_client.adaptive.tactics import Alignment, Comparison, Tactics
+from attacker_client.steal import TheftSettings, steal
 from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.arrays import Floats
-from encoderguard.encoders.loader import load_encoder
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.evaluation import two_fold_probe
 from encoderguard.fingerprint.settings import COLLECTION_SIZE
 from encoderguard.fingerprint.strength import CostMeter
 from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
-from workbench.audit.local_service import ask_in_batches
+from workbench.audit.local_service import ask_in_batches, local_service
+from workbench.audit.records import Setting
+from workbench.reproduce.steps.vectors import EmbedStep, VectorsStep, caching_encoder
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext
 from workbench.reproduce.steps.models import ModelStep, ServableStep
 from workbench.runtime.servers import start_service
 
 SLOTS = 1_000
-"""How many slots the experiments register and trace."""
+"""How many slots the papers' experiments register and trace."""
 _ACCOUNTS = 20
 
 
 def buyer_slots(context: StepContext, count: int) -> list[int]:
     """Return the slots of the `count` accounts that buy. The service's other accounts are idle."""
-    order = np.random.default_rng(derive_seed(context.seed, "accounts")).permutation(_ACCOUNTS)
-    return [int(slot) for slot in order[:count]]
+    generator = np.random.default_rng(derive_seed(context.seed, "accounts"))
+    return [int(slot) for slot in generator.permutation(max(count, _ACCOUNTS))[:count]]
 
 
-def _open_accounts(context: StepContext, served: ServableStep, count: int) -> tuple[str, list[str]]:
-    """Serve a step's model, and return the service's URL and the keys of `count` buyers."""
+@contextmanager
+def _buyers(
+    context: StepContext, served: ServableStep, count: int
+) -> Iterator[list[EmbeddingsClient]]:
+    """Serve a step's model on a loopback port, and yield the clients of `count` buyers."""
     files: dict[str, Any] = served.files_to_serve(context)
-    name = f"service-{context.seed}-{served.name}"
-    server = context.servers.shared(name, partial(start_service, **files))
-    ledger = open_ledger(server.state)
-    for slot in range(len(ledger.accounts()), _ACCOUNTS):
-        ledger.create(f"account {slot}", slot=slot)
-    return server.url, [ledger.rotate(f"account {slot}") for slot in buyer_slots(context, count)]
+    slots, accounts = buyer_slots(context, count), range(max(count, _ACCOUNTS))
+    with ExitStack() as stack:
+        if served.is_served_from_cache:
+            encoder = stack.enter_context(caching_encoder(files["encoder"], context))
+            mark = Mark.of_registration(files["registration"])
+            service = local_service(encoder, Setting(), context.seed, mark)
+            open_account = stack.enter_context(service)  # It hands out the slots in order.
+            by_slot = [open_account(None) for _ in accounts]
+            yield [by_slot[slot] for slot in slots]
+            return
+        name = f"service-{context.seed}-{served.name}"
+        server = context.servers.shared(name, partial(start_service, **files))
+        ledger = open_ledger(server.state)
+        for slot in accounts[len(ledger.accounts()) :]:
+            ledger.create(f"account {slot}", slot=slot)
+        keys = [ledger.rotate(f"account {slot}") for slot in slots]
+        yield [stack.enter_context(EmbeddingsClient(server.url, key)) for key in keys]
 
 
-def buy_with_each_account(
-    context: StepContext, served: ServableStep, images: ImageSlice, accounts: int
-) -> list[Floats]:
-    """Buy the same images' embeddings with several accounts, and return an N×d array for each."""
-    (url, keys), pixels = _open_accounts(context, served, accounts), np.stack(list(images.load()))
-    answers = []
-    for key in keys:
-        with EmbeddingsClient(url, key) as client:
-            answers.append(ask_in_batches(client, pixels))
-    return answers
+@dataclass(frozen=True)
+class PurchaseStep(VectorsStep):
+    """Buys an answer for each image, with one account or with several in turn."""
+
+    title_format = "buying the answers to {clean.images}"
+    description_format = "Bought(seller={served}, clean={clean}, shares={shares})"
+
+    served: ServableStep
+    clean: EmbedStep
+    """The victim's own embeddings of the images, which the service then finds in the cache."""
+    shares: tuple[int, ...] = (1,)
+    """How many images each account buys in its turn. With (0, 1) the second one buys all."""
+
+    @property
+    @override
+    def shown(self) -> ImageSlice:
+        return self.clean.images
+
+    @override
+    def compute(self, context: StepContext) -> Floats:
+        pixels, answers = np.stack(list(self.shown.load())), self.clean.vectors(context) * np.nan
+        turns = np.resize(np.repeat(np.arange(len(self.shares)), self.shares), len(pixels))
+        with _buyers(context, self.served, len(self.shares)) as clients:
+            for buyer in np.unique(turns):
+                answers[turns == buyer] = ask_in_batches(clients[buyer], pixels[turns == buyer])
+        return answers
 
 
 class StealOptions(TypedDict, total=False):
@@ -64,6 +99,22 @@ class StealOptions(TypedDict, total=False):
     epochs: int | None
     batch_size: int
     learning_rate: float
+    fine_tune: bool
+
+
+class TacticsOptions(TypedDict, total=False):
+    """The fields of `Tactics` that experiments set. A teacher is a step, and is given apart."""
+
+    views: int
+    average_views: bool
+    compare_accounts: Comparison
+    max_differences: int
+    regress_pixels: int
+    regress_curves: int
+    cse: int
+    teacher_share: float
+    stolen_share: float
+    align: Alignment
 
 
 @dataclass(frozen=True)
@@ -90,40 +141,59 @@ class StealStep(ModelStep):
             return f"stealing with {self.queries:,} invented images"
         return f"stealing with {self.queries}"
 
-    @override
-    def run(self, context: StepContext) -> None:
-        url, keys = _open_accounts(context, self.served, self.accounts)
+    def settings(self, context: StepContext) -> TheftSettings:
+        """Return the options of `steal`, with a budget that pays for all of the queries."""
         queries, options = self.queries, self.options.copy()
         if self.backbone:
             options["architecture"] = str(self.backbone.bundle(context))
-        budget, data = (queries, None) if isinstance(queries, int) else (len(queries), queries.data)
+        return TheftSettings(queries if isinstance(queries, int) else len(queries), **options)
+
+    @override
+    def run(self, context: StepContext) -> None:
+        images = None if isinstance(self.queries, int) else self.queries.load()
         out, run = self.bundle(context), context.run_options(self.own_seed(context))
-        steal_from_url(url, keys, data, out, TheftSettings(budget, **options), run)
+        with _buyers(context, self.served, self.accounts) as clients:
+            steal(clients, images, out, self.settings(context), run)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TacticalStealStep(StealStep):
+    """Copies a model as a thief does who knows how the fingerprint works, but not its key."""
+
+    description_format = (
+        "Stolen(seller={served}, queries={queries}, options={options}, accounts={accounts}, "
+        "backbone={backbone}, tactics={tactics})"
+    )
+
+    tactics: TacticsOptions
+
+    @override
+    def settings(self, context: StepContext) -> TheftSettings:
+        plain, tactics = super().settings(context), Tactics(**self.tactics)
+        budget = plain.budget * tactics.queries_per_image(self.accounts)
+        return replace(plain, budget=budget, tactics=tactics)
 
 
 @dataclass(frozen=True)
 class CustomerCostStep(Step):
-    """Measures what a customer loses by buying from `served`, against the victim's own embeddings.
+    """Measures what a customer loses by bought answers, against the victim's own embeddings.
 
     Its figures are `cosine`, `recall`, and the accuracies `clean probe` and `probe`.
     """
 
-    title_format = "buying {images} as a customer"
-    description_format = "Shopped(seller={served}, victim={victim}, images={images})"
+    title_format = "measuring what a customer loses on {bought.shown}"
+    description_format = "Shopped(bought={bought})"
 
-    served: ServableStep
-    victim: ModelStep
-    images: ImageSlice
+    bought: PurchaseStep
 
     @override
     def run(self, context: StepContext) -> Figures:
-        images = self.images.load()
-        (answers,) = buy_with_each_account(context, self.served, self.images, 1)
-        clean = load_encoder(self.victim.bundle(context), device=context.device).embed(images)
+        clean, answers = self.bought.clean.vectors(context), self.bought.vectors(context)
+        labels = self.bought.shown.load().require_labels()
         cost = CostMeter(clean[:COLLECTION_SIZE]).cost(answers[:COLLECTION_SIZE])
         return {
             "cosine": cost.cosine,
             "recall": cost.recall,
-            "clean probe": two_fold_probe(clean, images.require_labels()),
-            "probe": two_fold_probe(answers, images.require_labels()),
+            "clean probe": two_fold_probe(clean, labels),
+            "probe": two_fold_probe(answers, labels),
         }
