@@ -36,7 +36,7 @@ def search(queries: Floats, index: Floats) -> Indices:
 
 
 def in_form(rows: Floats, form: Form) -> NDArray[Any]:
-    """Return N×d rows as a rival keeps them. Bits are unpacked, and labels are rows of one 1.
+    """Return N×d rows as a rival keeps them. Bits are unpacked, and labels are N numbers.
 
     The service's own code makes the cheaper forms. A search runs on the rows as they are.
     """
@@ -48,7 +48,7 @@ def in_form(rows: Floats, form: Form) -> NDArray[Any]:
         case "quarter":
             return shorten(rows, rows.shape[1] // 4, normalise=True)
         case "labels":
-            return np.eye(rows.shape[1], dtype=np.float32)[rows.argmax(axis=1)]
+            return np.asarray(rows.argmax(axis=1))
     return rows
 
 

@@ -68,12 +68,28 @@ def at_most(statement: str, cells: Cells, limit: float) -> Trend:
     return _every(statement, cells, lambda value: value <= limit)
 
 
+def at_least(statement: str, cells: Cells, limit: float) -> Trend:
+    """State that no cell's value is below `limit`."""
+    return _every(statement, cells, lambda value: value >= limit)
+
+
 def within_level(statement: str, counts: Cells, tries: int, level: float) -> Trend:
     """State that each count of false accusations among `tries` is consistent with `level`.
 
     A count fails if a true rate of `level` would reach it less than once in a thousand runs.
     """
     return at_most(statement, counts, float(stats.binom.isf(_FALSE_ALARM_RATE, tries, level)))
+
+
+def agree(statement: str, first: Cells, second: Cells, tolerance: float) -> Trend:
+    """State that each pair of values differs by `tolerance` at most, or by that share of either."""
+
+    def rule(groups: _Values, show: _Show) -> _Outcome:
+        pairs = list(zip(*groups, strict=True))
+        passed = sum(math.isclose(*pair, rel_tol=tolerance, abs_tol=tolerance) for pair in pairs)
+        return passed == len(pairs), f"{passed} of {len(pairs)}"
+
+    return Trend(statement, [first, second], rule)
 
 
 def apart(statement: str, high: Cells, low: Cells) -> Trend:

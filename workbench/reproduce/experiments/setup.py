@@ -22,6 +22,7 @@ NO_IMAGENET = "ImageNet and the paper's ResNet-50 victim are in neither preset"
 PAPER_QUERIES = 50_000
 _VICTIMS = ("cifar10", "svhn")
 _WHOLE_DATASET = 100_000  # No dataset has more images.
+_MIN_FOR_TACTICS = 400  # Regressing pixel features out takes more answers than it has features.
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,10 @@ class ExperimentSetup:
         A pool comes from the start of a dataset, so these are the least likely to be in it.
         """
         return self.datasets.take(dataset, -count, None, "unlabeled")
+
+    def thief_images(self, count: int) -> ImageSlice:
+        """Return CIFAR-10's last `count` images. Even a trial has enough for every tactic."""
+        return self.last_images("cifar10", max(_MIN_FOR_TACTICS, self.preset.queries(count)))
 
     def copy(self, victim: str, dataset: str, paper_count: int = PAPER_QUERIES) -> StealStep:
         """Return the paper's InfoNCE copy of a registered victim, with queries from `dataset`."""

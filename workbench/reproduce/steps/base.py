@@ -142,14 +142,9 @@ class Step(Described, ABC):
         machine = f"{device_name(resolve_device(context.device))} with PyTorch {version('torch')}"
         return StepRecord(title=self.title, machine=machine, seconds=seconds, figures=figures)
 
-    def _field_values(self) -> Iterator[object]:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            yield from value if isinstance(value, tuple) else [value]
-
     @cached_property
     def _needs(self) -> list["Step"]:
-        return [each for each in self._field_values() if isinstance(each, Step)]
+        return [each for each in _field_values(self) if isinstance(each, Step)]
 
     def with_all_needs(self) -> Iterator["Step"]:
         """Yield every step that this one depends on, each after its own needs, then this one."""
@@ -159,8 +154,18 @@ class Step(Described, ABC):
 
     def all_images(self) -> list[ImageSlice]:
         """Return the images of every step that this one depends on, and then its own."""
-        values = (each for step in self.with_all_needs() for each in step._field_values())
+        values = (each for step in self.with_all_needs() for each in _field_values(step))
         return [each for each in values if isinstance(each, ImageSlice)]
+
+
+def _field_values(described: Described) -> Iterator[object]:
+    """Yield the values in a step's fields, and those in any setting that has fields of its own."""
+    for field in fields(described):
+        value = getattr(described, field.name)
+        for each in value if isinstance(value, tuple) else [value]:
+            yield each
+            if isinstance(each, Described) and not isinstance(each, Step):
+                yield from _field_values(each)
 
 
 def in_dependency_order(steps: Iterable[Step]) -> list[Step]:

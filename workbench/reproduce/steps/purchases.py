@@ -9,22 +9,22 @@ from typing import Any, TypedDict
 import numpy as np
 from typing_extensions import override
 
-from attacker_client.adaptive.tactics import Alignment, Comparison, Tactics
+from attacker_client.adaptive.tactics import Tactics
 from attacker_client.steal import TheftSettings, steal
 from encoderguard.api.embeddings_client import EmbeddingsClient
 from encoderguard.arrays import Floats
-from encoderguard.fingerprint.mark import Mark
 from encoderguard.evaluation import two_fold_probe
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.settings import COLLECTION_SIZE
 from encoderguard.fingerprint.strength import CostMeter
 from encoderguard.seeds import derive_seed
 from service.ledger import open_ledger
 from workbench.audit.local_service import ask_in_batches, local_service
 from workbench.audit.records import Setting
-from workbench.reproduce.steps.vectors import EmbedStep, VectorsStep, caching_encoder
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext
 from workbench.reproduce.steps.models import ModelStep, ServableStep
+from workbench.reproduce.steps.vectors import EmbedStep, VectorsStep, caching_encoder
 from workbench.runtime.servers import start_service
 
 SLOTS = 1_000
@@ -107,14 +107,11 @@ class TacticsOptions(TypedDict, total=False):
 
     views: int
     average_views: bool
-    compare_accounts: Comparison
-    max_differences: int
     regress_pixels: int
     regress_curves: int
     cse: int
     teacher_share: float
     stolen_share: float
-    align: Alignment
 
 
 @dataclass(frozen=True)
@@ -158,7 +155,7 @@ class StealStep(ModelStep):
 
 @dataclass(frozen=True, kw_only=True)
 class TacticalStealStep(StealStep):
-    """Copies a model as a thief does who knows how the fingerprint works, but not its key."""
+    """Copies a model with tactics that change what is bought, such as several views of each image."""
 
     description_format = (
         "Stolen(seller={served}, queries={queries}, options={options}, accounts={accounts}, "

@@ -1,4 +1,4 @@
-"""Steps that make a rival's vectors from stored ones, so that no network runs a second time.
+"""Steps that make a rival's product from stored vectors, so that no network runs a second time.
 
 Each calls the function that `steal` or `launder` calls, and gives what that bundle would give.
 """
@@ -6,7 +6,7 @@ Each calls the function that `steal` or `launder` calls, and gives what that bun
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -18,19 +18,26 @@ from typing_extensions import override
 from attacker_client.adaptive import collusion
 from attacker_client.adaptive.regression import fit_ridge
 from attacker_client.adaptive.tactics import Tactics
+from attacker_client.attacks import copies
+from attacker_client.attacks.catalogue import find_attack
 from attacker_client.laundering.transforms import principal_map
 from attacker_client.queries.purchase import Purchase
+from attacker_client.settings import TheftSettings
 from attacker_client.training_data import Teacher, training_data
 from encoderguard.arrays import Floats
+from encoderguard.devices import resolve_device
+from encoderguard.encoders.bundle import save_bundle
 from encoderguard.errors import EncoderGuardError
 from encoderguard.evaluation import fit_probe
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import StepContext
-from workbench.reproduce.steps.purchases import TacticsOptions
+from workbench.reproduce.steps.models import ModelStep
+from workbench.reproduce.steps.purchases import StealOptions, TacticsOptions
 from workbench.reproduce.steps.vectors import EmbedStep, VectorsStep, caching_encoder
 
 HIDDEN_UNITS = 256
 ClassifierKind = Literal["logistic regression", "MLP"]
+CLASSIFIERS: tuple[ClassifierKind, ...] = get_args(ClassifierKind)
 
 
 @dataclass(frozen=True)
@@ -139,6 +146,33 @@ class FrozenCopyStep(DerivedStep):
         answers = self.answers.vectors(context)[: self.queries]
         head = fit_ridge(self.features.vectors(context)[: len(answers)], answers)
         return np.asarray(head.predict(self.source.vectors(context)))
+
+
+@dataclass(frozen=True)
+class TrainedCopyStep(ModelStep):
+    """Trains a copy as `steal` does, on stored answers that a thief has changed."""
+
+    title_format = "training a copy, after {answers.title}"
+    description_format = "Imitated(answers={answers}, options={options})"
+
+    answers: VectorsStep
+    options: StealOptions
+
+    @override
+    def run(self, context: StepContext) -> None:
+        images, device = self.answers.shown.load(), resolve_device(context.device)
+        settings = TheftSettings(len(images), **self.options)
+        copy = copies.train(
+            copies.InitialCopy.of(settings.architecture, images, None, device),
+            images,
+            self.answers.vectors(context),
+            find_attack(settings.attack),
+            settings.schedule(len(images)),
+            seed=self.own_seed(context),
+            checkpoint=None,
+            progress=context.progress,
+        )
+        save_bundle(copy, self.bundle(context), force=True)
 
 
 @dataclass(frozen=True)

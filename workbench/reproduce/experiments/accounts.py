@@ -1,0 +1,75 @@
+"""Rivals who use several accounts, to hide one behind another or to dilute each one's mark."""
+
+from collections.abc import Callable
+from functools import partial
+
+from workbench.reproduce.datasets import ImageSlice
+from workbench.reproduce.design import Bars, Design, Table
+from workbench.reproduce.experiments import markets
+from workbench.reproduce.experiments.markets import MARKS, PUBLIC_MODELS, Market
+from workbench.reproduce.experiments.setup import ExperimentSetup
+from workbench.reproduce.steps.vectors import VectorsStep
+
+_DROPPED = {
+    "Two accounts, averaged": 0,
+    "Two accounts, 4 directions dropped": 4,
+    "Two accounts, 32 directions dropped": 32,
+    "Two accounts, all differences dropped": None,
+}
+_SPREAD_OVER_8 = "Spread over 8 accounts"
+_SHARES = {
+    "One account": (1,),
+    _SPREAD_OVER_8: (1,) * 8,
+    "Spread over 32 accounts": (1,) * 32,
+    "90% on one account, 10% on another": (9, 1),
+}
+
+
+def _tables(market: Market, mark: str) -> list[Table]:
+    """Return the tables of a reseller's vectors, a reseller's search and a copy."""
+    rivals: dict[str, tuple[Callable[[ImageSlice], VectorsStep], int]] = {}
+    for name, shares in _SHARES.items():
+        rivals[name] = partial(market.bought, shares=shares), len(shares)
+    for name, dropped in _DROPPED.items():
+        rivals[name] = partial(market.compared, dropped=dropped), 2
+    backbone, search = PUBLIC_MODELS["ResNet-18"], market.search(300)
+    vectors, searches, copies = {}, {}, {}
+    for name, (answers, count) in rivals.items():
+        vectors[name] = market.row(answers(market.probes), accounts=count)
+        searches[name] = market.row(answers(market.probes), search, accounts=count)
+        copy = market.frozen_copy(backbone, answers(market.queries))
+        copies[name] = market.row(copy, accounts=count)
+    vectors["The victim, unmarked"] = market.baseline(market.registration.victim)
+    copies["The public backbone"] = market.baseline(backbone)
+    titled = {
+        "A reseller's vectors": vectors,
+        f"A reseller's {search.searches} searches among {search.images:,}": searches,
+        "A copy's vectors": copies,
+    }
+    return [markets.suspects_table(f"{title}, with {mark}", rows) for title, rows in titled.items()]
+
+
+def accounts(setup: ExperimentSetup) -> Design:
+    """Declare the experiment on accounts that compare their answers, or share out the queries."""
+    tables = []
+    for mark, embedding_only in MARKS.items():
+        market = Market.of(setup, PUBLIC_MODELS["DINOv2-small"], embedding_only=embedding_only)
+        tables += _tables(market, mark)
+    resellers, copies = tables[0::3], tables[2::3]
+    expected = [
+        markets.named("The vectors of two accounts that compare", resellers, list(_DROPPED)),
+        markets.named("The vectors of 8 accounts", resellers, [_SPREAD_OVER_8], 8),
+        markets.reach("Every copy", copies),
+        markets.no_innocent_named(tables),
+    ]
+    notes = [
+        "The victim is DINOv2-small. A reseller shows the answers that it buys. A copy is a frozen "
+        f"ResNet-18 with a linear head, fitted to the answers to {market.queries}. "
+        + markets.SIZES_NOTE,
+        "Two accounts that compare each buy every image, and average the answers. They then drop "
+        "the leading directions of their difference, or all of them. Where that leaves nothing, p "
+        "is n/a. Accounts that share out the queries buy the images in turn.",
+        *market.notes(),
+    ]
+    plots = [Bars(str(n), each.column("p"), f"p: {each.title}") for n, each in enumerate(copies, 1)]
+    return Design(notes, tables, expected, plots)

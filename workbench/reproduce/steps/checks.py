@@ -1,0 +1,164 @@
+"""Steps that judge a rival's stored vectors: for the mark, and for how useful they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from typing_extensions import override
+
+from encoderguard.evaluation import two_fold_probe
+from encoderguard.fingerprint.detection.outcomes import TracedSlot
+from encoderguard.fingerprint.detection.readings import Readings
+from encoderguard.fingerprint.detection.significance import find_mark, trace_slots
+from encoderguard.fingerprint.detection.suspect import read_suspect
+from encoderguard.fingerprint.sample import Sample
+from encoderguard.storage.files import atomic_write
+from workbench.operations.claims import file_claim
+from workbench.operations.registration import RegistrationFile
+from workbench.reproduce.description import Described
+from workbench.reproduce.products import Form, Product, in_form, search
+from workbench.reproduce.steps.arbitration import RegisterStep
+from workbench.reproduce.steps.base import Figures, Step, StepContext
+from workbench.reproduce.steps.purchases import buyer_slots
+from workbench.reproduce.steps.vectors import EmbedStep, VectorsStep
+
+
+@dataclass(frozen=True)
+class Reading(Described):
+    """All that the owner needs to read one suspect's outputs for the probes."""
+
+    description_format = (
+        "Read(registration={registration}, clean={clean}, suspect={suspect}, product={product}, "
+        "panel={panel})"
+    )
+
+    registration: RegisterStep
+    clean: EmbedStep
+    """The registered encoder's embeddings of the probes."""
+    suspect: VectorsStep
+    product: Product
+    panel: tuple[EmbedStep, ...] = ()
+    """The embeddings of the probes by each backbone of the shadow panel."""
+
+    def take(self, context: StepContext) -> Readings:
+        """Read the suspect, without the key."""
+        r = RegistrationFile.read(self.registration.file(context))
+        sample = Sample.for_basis(
+            r.mark.basis, self.clean.images.load(), self.clean.vectors(context)
+        )
+        outputs = self.product.as_outputs(self.suspect.vectors(context))
+        return read_suspect(
+            r.mark.basis,
+            sample,
+            outputs,
+            r.fingerprint.readings,
+            backbones=[e.vectors(context) for e in self.panel],
+        )
+
+
+def _figures(log10_p: float, traced: Sequence[TracedSlot], guilty: Sequence[int]) -> Figures:
+    named = [each.log10_p for each in traced if each.slot in guilty]
+    return {
+        "p": log10_p,
+        "named": len(named),
+        "account's p": max(named) if len(named) == len(guilty) else None,
+        "innocents named": len(traced) - len(named),
+    }
+
+
+@dataclass(frozen=True)
+class CheckStep(Step):
+    """Tests a suspect for the mark as `check` does, with the embeddings that are at hand.
+
+    Its figures are log10 of `p` and of the weakest guilty `account's p`, and how many guilty and
+    innocent accounts are `named` and `innocents named`. A suspect without vectors has no p.
+    """
+
+    title_format = "checking a suspect's {reading.product.form}, after {reading.suspect.title}"
+    description_format = "Checked(reading={reading}, thieves={guilty_accounts})"
+
+    reading: Reading
+    guilty_accounts: int = 1
+    """How many accounts bought the answers that the suspect was built on."""
+
+    @override
+    def run(self, context: StepContext) -> Figures:
+        guilty = buyer_slots(context, self.guilty_accounts)
+        if not self.reading.suspect.vectors(context).any():
+            return {**_figures(0, [], guilty), "p": None}
+        r = RegistrationFile.read(self.reading.registration.file(context))
+        rd = self.reading.take(context)
+        p = find_mark(rd.common, r.mark.key, 4000, 0.01).log10_p
+        return _figures(p, trace_slots(rd.slot, r.mark.key, r.mark.slots, 0.01)[0], guilty)
+
+
+@dataclass(frozen=True)
+class FileClaimStep(Step):
+    """Claims a file of a suspect's outputs at the arbitrator. Its figures are a `CheckStep`'s.
+
+    The registration must have committed the reading's probes and its panel.
+    """
+
+    title_format = "claiming a file of a suspect's {reading.product.form}"
+    description_format = "Filed(reading={reading})"
+
+    reading: Reading
+
+    @override
+    def run(self, context: StepContext) -> Figures:
+        reading, folder = self.reading, self.folder(context)
+        committed = list(reading.clean.images.load().distinct().values())
+        with atomic_write(path := folder / "outputs.npy") as file:
+            np.save(file, reading.product.as_array(reading.suspect.vectors(context)[committed]))
+        registered = RegistrationFile.read(reading.registration.file(context))
+        with reading.registration.client(context) as client:
+            verdict, _ = file_claim(
+                client, registered, path, folder, context.progress, kind=reading.product.kind
+            )
+        return _figures(verdict.log10_p, verdict.traced or (), buyer_slots(context, 1))
+
+
+@dataclass(frozen=True)
+class AccuracyStep(Step):
+    """Measures the `accuracy` of a classifier, or of a linear probe on vectors, in percent."""
+
+    title_format = "measuring the accuracy of {form}, after {vectors.title}"
+    description_format = "Probed(vectors={vectors}, form={form})"
+
+    vectors: VectorsStep
+    form: Form
+
+    @classmethod
+    def of(cls, vectors: VectorsStep, form: Form) -> Self:
+        """Return the step for a product's form. Forms that have the same accuracy share one."""
+        same: dict[Form, Form] = {"search": "vectors", "labels": "probabilities"}
+        return cls(vectors, same.get(form, form))
+
+    @override
+    def run(self, context: StepContext) -> Figures:
+        rows, labels = self.vectors.vectors(context), self.vectors.shown.load().require_labels()
+        if self.form == "probabilities":
+            return {"accuracy": 100 * np.mean(np.unique(labels)[rows.argmax(axis=1)] == labels)}
+        return {"accuracy": two_fold_probe(in_form(rows, self.form).astype(np.float32), labels)}
+
+
+@dataclass(frozen=True)
+class RecallStep(Step):
+    """Measures the `recall` of one sort of vectors as queries, in an index of another sort.
+
+    It is the share of each image's 10 nearest by the clean embeddings that the search finds.
+    """
+
+    title_format = "searching among {clean.shown}"
+    description_format = "Searched(clean={clean}, queries={queries}, index={index})"
+
+    clean: VectorsStep
+    queries: VectorsStep
+    index: VectorsStep
+
+    @override
+    def run(self, context: StepContext) -> Figures:
+        clean = self.clean.vectors(context)
+        found = search(self.queries.vectors(context), self.index.vectors(context))
+        return {"recall": (search(clean, clean)[:, :, None] == found[:, None]).any(axis=2).mean()}
