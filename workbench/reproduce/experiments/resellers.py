@@ -58,7 +58,7 @@ def _copy_rows(market: Market, backbone: str, queries: int) -> Rows:
 def _design(
     by_victim: Mapping[str, tuple[Mapping[str, Market], str]], test_images: int, notes: list[str]
 ) -> Design:
-    """Declare a table for each victim and mark. A victim has its markets and its thief's backbone."""
+    """Declare a table for each victim and mark. A victim comes with its thief's backbone."""
     tables, costs = [], {}
     for victim, (by_mark, backbone) in by_victim.items():
         for mark, market in by_mark.items():
@@ -137,9 +137,9 @@ def siglip(setup: ExperimentSetup) -> Design:
     """Declare the same experiment on SigLIP, with which the fingerprint was not tuned."""
     by_mark = _with_each_mark(setup, ImportStep(SIGLIP, _SIGLIP_SIZE), _SIGLIP_OWNER_IMAGES)
     note = (
-        f"To save time, SigLIP runs at {_SIGLIP_SIZE} pixels in place of its own 224, and the owner "
-        "and the cost have fewer images than in `resellers`. Recall is higher among fewer images. "
-        "The ResNets run at 64 pixels."
+        f"To save time, SigLIP runs at {_SIGLIP_SIZE} pixels in place of its own 224, and the "
+        "owner and the cost have fewer images than in `resellers`. Recall is higher among fewer "
+        "images. The ResNets run at 64 pixels."
     )
     return _design({"SigLIP": (by_mark, "ResNet-18")}, _SIGLIP_TEST_IMAGES, [note])
 

@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 from typing_extensions import override
 
+from encoderguard.arrays import Floats, Indices
 from encoderguard.evaluation import two_fold_probe
+from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.detection.outcomes import TracedSlot
+from encoderguard.fingerprint.detection.outputs import OutputKind, SuspectOutputs
 from encoderguard.fingerprint.detection.readings import Readings
-from encoderguard.fingerprint.detection.significance import find_mark, trace_slots
 from encoderguard.fingerprint.detection.suspect import read_suspect
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.storage.files import atomic_write
+from workbench.operations.check import Checker
 from workbench.operations.claims import file_claim
 from workbench.operations.registration import RegistrationFile
 from workbench.reproduce.description import Described
@@ -21,7 +25,7 @@ from workbench.reproduce.products import Form, Product, in_form, search
 from workbench.reproduce.steps.arbitration import RegisterStep
 from workbench.reproduce.steps.base import Figures, Step, StepContext
 from workbench.reproduce.steps.purchases import buyer_slots
-from workbench.reproduce.steps.vectors import EmbedStep, VectorsStep
+from workbench.reproduce.steps.vectors import CACHE_FOLDER, EmbedStep, VectorsStep
 
 
 @dataclass(frozen=True)
@@ -41,20 +45,46 @@ class Reading(Described):
     panel: tuple[EmbedStep, ...] = ()
     """The embeddings of the probes by each backbone of the shadow panel."""
 
+    def outputs(self, context: StepContext) -> SuspectOutputs:
+        """Return what the suspect shows of its vectors."""
+        return self.product.as_outputs(self.suspect.vectors(context))
+
+    def owners_view(
+        self, context: StepContext, basis: Basis, count: int
+    ) -> tuple[Sample, list[Floats]]:
+        """Return the sample of the first `count` probes. With a panel, all serve its shadows."""
+        rows = slice(None if self.panel else count)
+        images, clean = self.clean.images.load().select(rows), self.clean.vectors(context)[rows]
+        backbones = [each.vectors(context) for each in self.panel]
+        return Sample.for_basis(basis, images, clean), backbones
+
     def take(self, context: StepContext) -> Readings:
-        """Read the suspect, without the key."""
-        r = RegistrationFile.read(self.registration.file(context))
-        sample = Sample.for_basis(
-            r.mark.basis, self.clean.images.load(), self.clean.vectors(context)
+        """Read the suspect without the key, for tests against other keys."""
+        registered = RegistrationFile.read(self.registration.file(context))
+        assert registered.mark
+        assert registered.fingerprint
+        basis, outputs = registered.mark.basis, self.outputs(context)
+        sample, backbones = self.owners_view(context, basis, outputs.images)
+        names = registered.fingerprint.readings
+        return read_suspect(basis, sample, outputs, names, backbones=backbones)
+
+
+class _StoredChecker(Checker):
+    """The checker of `check`, with the clean and the panel's embeddings that steps have stored."""
+
+    def __init__(self, reading: Reading, context: StepContext) -> None:
+        super().__init__(
+            reading.registration.file(context),
+            encoder=reading.clean.model.bundle(context),
+            images=reading.clean.images.load(),
+            run=context.run_options(),
+            cache=context.out / CACHE_FOLDER / "check",  # It spares loading the encoder each time.
         )
-        outputs = self.product.as_outputs(self.suspect.vectors(context))
-        return read_suspect(
-            r.mark.basis,
-            sample,
-            outputs,
-            r.fingerprint.readings,
-            backbones=[e.vectors(context) for e in self.panel],
-        )
+        self._stored_view = partial(reading.owners_view, context, self._mark.basis)
+
+    @override
+    def _owners_view(self, positions: Indices, kind: OutputKind) -> tuple[Sample, list[Floats]]:
+        return self._stored_view(len(positions))
 
 
 def _figures(log10_p: float, traced: Sequence[TracedSlot], guilty: Sequence[int]) -> Figures:
@@ -87,10 +117,8 @@ class CheckStep(Step):
         guilty = buyer_slots(context, self.guilty_accounts)
         if not self.reading.suspect.vectors(context).any():
             return {**_figures(0, [], guilty), "p": None}
-        r = RegistrationFile.read(self.reading.registration.file(context))
-        rd = self.reading.take(context)
-        p = find_mark(rd.common, r.mark.key, 4000, 0.01).log10_p
-        return _figures(p, trace_slots(rd.slot, r.mark.key, r.mark.slots, 0.01)[0], guilty)
+        result = _StoredChecker(self.reading, context).read(self.reading.outputs(context))
+        return _figures(result.log10_p, result.traced, guilty)
 
 
 @dataclass(frozen=True)

@@ -155,7 +155,7 @@ class StealStep(ModelStep):
 
 @dataclass(frozen=True, kw_only=True)
 class TacticalStealStep(StealStep):
-    """Copies a model with tactics that change what is bought, such as several views of each image."""
+    """Copies a model with tactics that buy more, such as several views of an image."""
 
     description_format = (
         "Stolen(seller={served}, queries={queries}, options={options}, accounts={accounts}, "

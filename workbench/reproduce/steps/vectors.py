@@ -18,14 +18,15 @@ from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Step, StepContext
 from workbench.reproduce.steps.models import ImportStep, ModelStep
 
-_CACHE_FOLDER = "embeddings"
+CACHE_FOLDER = "embeddings"
+"""The folder in a run's output that holds the embeddings which its seeds share."""
 
 
 @contextmanager
 def caching_encoder(bundle: Path, context: StepContext) -> Iterator[CachingEncoder]:
     """Yield an encoder that runs once for each image, over all of a run's steps and seeds."""
     encoder = load_encoder(bundle, device=context.device)
-    caching = CachingEncoder(encoder, context.out / _CACHE_FOLDER)
+    caching = CachingEncoder(encoder, context.out / CACHE_FOLDER)
     yield caching
     caching.save()
 
@@ -75,6 +76,6 @@ class EmbedStep(VectorsStep):
         if not isinstance(self.model, ImportStep):  # Only a published model is in every seed.
             return load_encoder(bundle, device=context.device).embed(images, context.progress)
         # The same step of another seed waits, and then finds every embedding in the cache.
-        lock = FileLock(context.out / _CACHE_FOLDER / f".{self.name}.lock")
+        lock = FileLock(context.out / CACHE_FOLDER / f".{self.name}.lock")
         with lock, caching_encoder(bundle, context) as encoder:
             return encoder.embed(images, context.progress)
