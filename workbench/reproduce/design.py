@@ -40,7 +40,7 @@ class Cell:
         """The reason why the cell cannot be measured, or None if it can."""
         if isinstance(self.step, str):
             return self.step
-        return next(filter(None, (each.missing_reason for each in self.step.all_images())), None)
+        return next(filter(None, (each.missing_reason for each in self.step.all_images)), None)
 
     @property
     def step_to_run(self) -> Step | None:
@@ -50,7 +50,7 @@ class Cell:
     @property
     def substitutions(self) -> list[str]:
         """The stand-in datasets that the figure depends on, such as "CIFAR-100 for STL-10"."""
-        images = step.all_images() if (step := self.step_to_run) else []
+        images = step.all_images if (step := self.step_to_run) else []
         return sorted({each.substitution for each in images if each.substitution})
 
 

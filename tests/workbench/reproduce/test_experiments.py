@@ -11,7 +11,9 @@ from workbench.reproduce.presets import PRESETS
 from workbench.reproduce.runner import declare
 from workbench.reproduce.steps.arbitration import EnrolStep
 from workbench.reproduce.steps.base import in_dependency_order
+from workbench.reproduce.steps.checks import CheckStep
 from workbench.reproduce.steps.purchases import StealStep
+from workbench.reproduce.steps.rivals import FrozenCopyStep, ProbabilitiesStep
 
 TRAINING_IMAGES = {"svhn": 73_257, "stl10": 5_000, "fashion": 60_000}
 
@@ -68,7 +70,7 @@ def test_the_hardly_trained_copy_takes_thirty_steps():
     table = declare(
         "fingerprint", ExperimentSetup(PRESETS["cpu"], FullSizeDatasets(TITLES))
     ).tables[1]
-    copy = table.rows["100 queries, `mse`, 30 epochs"][0].step.suspect
+    copy = table.rows["100 queries, `mse`, 30 epochs"][0].step.reading.suspect.model
     assert copy.options["epochs"] == 30
     assert len(copy.queries) <= copy.options["batch_size"]
 
@@ -107,3 +109,15 @@ def test_on_a_cpu_no_thief_has_an_enrolled_image(name):
     queries = [step.queries for step in steps if isinstance(step, StealStep)]
     assert any(each.sha256 in ends for each in queries)
     assert all(each.start >= ends.get(each.sha256, 0) for each in queries)
+
+
+@pytest.mark.parametrize("name", ["resellers", "siglip", "file-claims", "accounts", "thieves"])
+def test_no_suspect_is_read_on_an_image_that_it_trained_on(name):
+    steps = in_dependency_order(
+        declare(name, ExperimentSetup(PRESETS["cpu"], FullSizeDatasets(TITLES))).steps()
+    )
+    (probes,) = {step.reading.suspect.shown for step in steps if isinstance(step, CheckStep)}
+    trained_on = [step.queries for step in steps if isinstance(step, StealStep)]
+    trained_on += [step.answers.shown for step in steps if isinstance(step, FrozenCopyStep)]
+    trained_on += [step.training.shown for step in steps if isinstance(step, ProbabilitiesStep)]
+    assert min(each.start for each in trained_on) >= probes.stop

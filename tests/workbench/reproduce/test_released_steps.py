@@ -20,6 +20,8 @@ from workbench.reproduce.runner import declare
 from workbench.reproduce.steps.base import StepContext, in_dependency_order
 
 SCALES = PRESETS | {"trial": replace(PRESETS["cpu"], fraction=0.01)}
+# These measure the second version of the mark, so the release's steps must not stand in for theirs.
+REDESIGNED = {"fingerprint", "innocents"}
 
 
 def describe_steps(experiment, preset):
@@ -36,4 +38,5 @@ def describe_steps(experiment, preset):
 def test_every_step_keeps_its_folder_and_its_seed(scale):
     released = json.loads((FIXTURES / "reproduce-steps-1.json").read_text())[scale]
     assert released.keys() <= EXPERIMENTS.keys()
-    assert {name: describe_steps(name, SCALES[scale]) for name in released} == released
+    changed = {name for name in released if describe_steps(name, SCALES[scale]) != released[name]}
+    assert changed == REDESIGNED

@@ -11,19 +11,23 @@ import pytest
 from scipy.io import savemat
 from torchvision.datasets import SVHN
 
-from encoderguard import EncoderGuardError, Schedule, load_encoder, load_images
+from encoderguard import EncoderGuardError, load_encoder, load_images
 from encoderguard.progress import silent
 from tests.harness.samples import pixels_of
 from workbench.reproduce.datasets import DatasetLoader, download
+from workbench.reproduce.experiments.markets import Market
 from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import PRESETS
+from workbench.reproduce.products import Product
 from workbench.reproduce.runner import RunSettings, run_for_each_seed
-from workbench.reproduce.steps.arbitration import ClaimStep, RegisterStep
+from workbench.reproduce.steps.arbitration import DefaultRegisterStep
 from workbench.reproduce.steps.base import in_dependency_order
-from workbench.reproduce.steps.informed_thieves import InformedStealStep, ProjectionStep
+from workbench.reproduce.steps.checks import AccuracyStep, CheckStep, FileClaimStep, RecallStep
 from workbench.reproduce.steps.innocents import FreshKeysStep
 from workbench.reproduce.steps.models import ClassifierStep, EmmaStep, EvaluateStep, TrainStep
 from workbench.reproduce.steps.purchases import CustomerCostStep, StealStep
+from workbench.reproduce.steps.rivals import CleanedStep, ProbabilitiesStep, TrainedCopyStep
+from workbench.reproduce.steps.vectors import EmbedStep
 
 
 @pytest.fixture
@@ -91,31 +95,49 @@ def setup(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_steps_of_the_fingerprint_experiments_give_their_figures(run, setup, monkeypatch):
-    # At 0.05 about one key in 200 accuses. Only a loose level is sure to count some.
-    monkeypatch.setattr("workbench.reproduce.steps.innocents.LEVELS", (0.01, 0.05, 0.5))
-    owned, queries = setup.beyond_pool("cifar10", 8_000), setup.last_images("cifar10", 400)
-    victim = TrainStep(owned, setup.train_options(100))
-    served = RegisterStep(victim, owned)
-    copy = InformedStealStep(
-        served, queries, "comparing two accounts", "tiny", Schedule(20, 32, 0.01)
+def test_the_steps_of_the_fingerprint_experiments_give_what_the_commands_give(run, setup):
+    owned, queries = setup.beyond_pool("cifar10", 8_000), setup.thief_images(400)
+    victim, backbone = (TrainStep(owned, setup.train_options(epochs)) for epochs in (100, 0))
+    market = Market(setup, DefaultRegisterStep(victim, owned, shadows=(backbone,)), owned, queries)
+    served, bought = market.registration, market.bought(queries)
+
+    frozen = market.frozen_copy(backbone, bought)
+    stolen = StealStep(served, queries, {"epochs": 0}, backbone=backbone)
+    trained = TrainedCopyStep(market.compared(queries, 0), {"epochs": 10, "attack": "mse"})
+    whitened = market.projected(trained, owned)
+    tenth = CleanedStep(bought, {"stolen_share": 0.1}, EmbedStep(backbone, queries))
+    spread = CheckStep(market.reading(market.bought(owned, (1, 1, 1))), 3)
+    one_too_few = CheckStep(spread.reading, 2)
+    search = market.reading(market.bought(owned), Product("search"), panel=[backbone])
+    checked, claimed = CheckStep(search), FileClaimStep(search)
+    classifier = ProbabilitiesStep(market.bought(owned), bought, "logistic regression")
+    accuracy, cost = AccuracyStep.of(classifier, "labels"), CustomerCostStep(bought)
+    recall = RecallStep(bought.clean, bought, bought)
+    fresh_keys = FreshKeysStep((spread.reading, search), 2_000, 10)
+    context = run(
+        *(frozen, stolen, whitened, tenth, spread, one_too_few, checked, claimed),
+        *(accuracy, cost, recall, fresh_keys),
     )
-    claim, whitened = ClaimStep(served, copy, 2), ProjectionStep(copy, queries)
-    cost, fresh_keys = (
-        CustomerCostStep(served, victim, queries),
-        FreshKeysStep(victim, owned, (victim, copy), 300),
-    )
-    context = run(claim, whitened, cost, fresh_keys)
-    found = claim.result(context).figures
-    assert found["verdict"] < -2
-    assert found["named"] == 0
-    assert found["innocents named"] == 0
-    assert 0.99 < cost.result(context).figures["cosine"] < 0.9999
-    spread = np.cov(load_encoder(whitened.bundle(context)).embed(queries.load()).T)
-    assert spread == pytest.approx(np.eye(len(spread)), abs=0.05)
-    counts = fresh_keys.result(context).figures
-    assert all(count <= 300 * float(name.split()[-1]) for name, count in counts.items())
-    assert min(counts["0: verdict at 0.5"], counts["1: verdict at 0.5"]) > 0
+
+    def figures(step):
+        return step.result(context).figures
+
+    of_bundle = load_encoder(stolen.bundle(context)).embed(owned.load())
+    assert frozen.vectors(context) == pytest.approx(of_bundle, abs=1e-2 * of_bundle.std())
+    covariance = np.cov(whitened.vectors(context).T)
+    assert covariance == pytest.approx(np.eye(len(covariance)), abs=0.05)
+    is_bought = np.isclose(tenth.vectors(context), bought.vectors(context)).all(axis=1)
+    assert np.flatnonzero(is_bought).tolist() == list(range(40))
+    assert (figures(spread)["named"], figures(spread)["innocents named"]) == (3, 0)
+    assert (figures(one_too_few)["named"], figures(one_too_few)["innocents named"]) == (2, 1)
+    assert figures(checked)["p"] < -2
+    assert figures(checked) == pytest.approx(figures(claimed), rel=0.01)
+    assert figures(accuracy)["accuracy"] > 50
+    assert 0.99 < figures(cost)["cosine"] < 0.9999
+    assert figures(recall)["recall"] == pytest.approx(figures(cost)["recall"], abs=0.001)
+    counts = figures(fresh_keys)
+    assert all(count <= 2_000 * float(name.split()[-1]) for name, count in counts.items())
+    assert min(count for name, count in counts.items() if name.endswith("0.05")) > 0
 
 
 @pytest.mark.slow

@@ -92,7 +92,7 @@ class RegisterStep(ServableStep):
     @property
     @override
     def title(self) -> str:
-        return f"registering an encoder with {self.all_images()[-1]}"
+        return f"registering an encoder with {self.all_images[-1]}"
 
     def file(self, context: StepContext) -> Path:
         """Return the path of the owner's registration file."""

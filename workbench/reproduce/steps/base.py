@@ -146,15 +146,15 @@ class Step(Described, ABC):
     def _needs(self) -> list["Step"]:
         return [each for each in _field_values(self) if isinstance(each, Step)]
 
-    def with_all_needs(self) -> Iterator["Step"]:
-        """Yield every step that this one depends on, each after its own needs, then this one."""
-        for need in self._needs:
-            yield from need.with_all_needs()
-        yield self
+    @cached_property
+    def with_all_needs(self) -> list["Step"]:
+        """Every step that this one depends on, each once and after its own needs, then this one."""
+        return [*in_dependency_order(self._needs), self]
 
+    @cached_property
     def all_images(self) -> list[ImageSlice]:
-        """Return the images of every step that this one depends on, and then its own."""
-        values = (each for step in self.with_all_needs() for each in _field_values(step))
+        """The images of every step that this one depends on, and then its own."""
+        values = (each for step in self.with_all_needs for each in _field_values(step))
         return [each for each in values if isinstance(each, ImageSlice)]
 
 
@@ -170,7 +170,7 @@ def _field_values(described: Described) -> Iterator[object]:
 
 def in_dependency_order(steps: Iterable[Step]) -> list[Step]:
     """Return the steps and all that they need, each once, and each after its needs."""
-    return list({each.name: each for step in steps for each in step.with_all_needs()}.values())
+    return list({each.description: each for step in steps for each in step.with_all_needs}.values())
 
 
 def reproducible_secret(*purpose: str | int) -> Secret:

@@ -105,7 +105,7 @@ class TrainStep(ModelStep):
     @property
     @override
     def title(self) -> str:
-        return f"training an encoder on {self.all_images()[0].title}"
+        return f"training an encoder on {self.all_images[0].title}"
 
     @override
     def run(self, context: StepContext) -> None:
