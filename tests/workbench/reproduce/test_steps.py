@@ -123,7 +123,7 @@ def test_the_steps_of_the_fingerprint_experiments_give_what_the_commands_give(ru
         return step.result(context).figures
 
     of_bundle = load_encoder(stolen.bundle(context)).embed(owned.load())
-    assert frozen.vectors(context) == pytest.approx(of_bundle, abs=1e-2 * of_bundle.std())
+    assert np.abs(frozen.vectors(context) - of_bundle).max() < 1e-2 * of_bundle.std()
     covariance = np.cov(whitened.vectors(context).T)
     assert covariance == pytest.approx(np.eye(len(covariance)), abs=0.05)
     is_bought = np.isclose(tenth.vectors(context), bought.vectors(context)).all(axis=1)
