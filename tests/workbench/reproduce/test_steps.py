@@ -103,7 +103,7 @@ def test_the_steps_of_the_fingerprint_experiments_give_what_the_commands_give(ru
 
     frozen = market.frozen_copy(backbone, bought)
     stolen = StealStep(served, queries, {"epochs": 0}, backbone=backbone)
-    trained = TrainedCopyStep(market.compared(queries, 0), {"epochs": 10, "attack": "mse"})
+    trained = TrainedCopyStep(market.compared(queries, "average"), {"epochs": 10, "attack": "mse"})
     whitened = market.projected(trained, owned)
     tenth = CleanedStep(bought, {"stolen_share": 0.1}, EmbedStep(backbone, queries))
     spread = CheckStep(market.reading(market.bought(owned, (1, 1, 1))), 3)

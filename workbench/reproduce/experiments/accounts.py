@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from functools import partial
 
+from attacker_client.adaptive.tactics import Comparison
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.design import Bars, Design, Table
 from workbench.reproduce.experiments import markets
 from workbench.reproduce.experiments.markets import MARKS, PUBLIC_MODELS, Market
 from workbench.reproduce.experiments.setup import ExperimentSetup
+from workbench.reproduce.steps.rivals import ProjectedStep
 from workbench.reproduce.steps.vectors import VectorsStep
 
-_DROPPED = {
-    "Two accounts, averaged": 0,
-    "Two accounts, 4 directions dropped": 4,
-    "Two accounts, 32 directions dropped": 32,
-    "Two accounts, all differences dropped": None,
+_COMPARISONS: dict[str, tuple[Comparison, int | None]] = {
+    "Two accounts, averaged": ("average", None),
+    "Two accounts, 4 directions dropped": ("drop", 4),
+    "Two accounts, 32 directions dropped": ("drop", 32),
+    "Two accounts, all differences dropped": ("drop", None),
+    "Two accounts, the difference regressed out": ("regress", None),
 }
 _SPREAD_OVER_8 = "Spread over 8 accounts"
 _SHARES = {
@@ -30,8 +33,8 @@ def _tables(market: Market, mark: str) -> list[Table]:
     rivals: dict[str, tuple[Callable[[ImageSlice], VectorsStep], int]] = {}
     for name, shares in _SHARES.items():
         rivals[name] = partial(market.bought, shares=shares), len(shares)
-    for name, dropped in _DROPPED.items():
-        rivals[name] = partial(market.compared, dropped=dropped), 2
+    for name, (how, directions) in _COMPARISONS.items():
+        rivals[name] = partial(market.compared, how=how, directions=directions), 2
     backbone, search = PUBLIC_MODELS["ResNet-18"], market.search(300)
     vectors, searches, copies = {}, {}, {}
     for name, (answers, count) in rivals.items():
@@ -39,6 +42,9 @@ def _tables(market: Market, mark: str) -> list[Table]:
         searches[name] = market.row(answers(market.probes), search, accounts=count)
         copy = market.frozen_copy(backbone, answers(market.queries))
         copies[name] = market.row(copy, accounts=count)
+    regressed = market.compared(market.probes, "regress")
+    whitened = ProjectedStep(regressed, regressed)
+    vectors["That, then whitened and rotated"] = market.row(whitened, accounts=2)
     vectors["The victim, unmarked"] = market.baseline(market.registration.victim)
     copies["The public backbone"] = market.baseline(backbone)
     titled = {
@@ -57,7 +63,7 @@ def accounts(setup: ExperimentSetup) -> Design:
         tables += _tables(market, mark)
     resellers, copies = tables[0::3], tables[2::3]
     expected = [
-        markets.named("The vectors of two accounts that compare", resellers, list(_DROPPED)),
+        markets.named("The vectors of two accounts that compare", resellers, list(_COMPARISONS)),
         markets.named("The vectors of 8 accounts", resellers, [_SPREAD_OVER_8], 8),
         markets.reach("Every copy", copies),
         markets.no_innocent_named(tables),
@@ -67,8 +73,8 @@ def accounts(setup: ExperimentSetup) -> Design:
         f"ResNet-18 with a linear head, fitted to the answers to {market.queries}. "
         + markets.SIZES_NOTE,
         "Two accounts that compare each buy every image, and average the answers. They then drop "
-        "the leading directions of their difference, or all of them. Where that leaves nothing, p "
-        "is n/a. Accounts that share out the queries buy the images in turn.",
+        "the leading directions of their difference, or all of them, or remove what the "
+        "difference predicts. Where that leaves nothing, p is n/a. Accounts that share out the queries buy the images in turn.",
         *market.notes(),
     ]
     plots = [Bars(str(n), each.column("p"), f"p: {each.title}") for n, each in enumerate(copies, 1)]

@@ -69,7 +69,7 @@ def _informed_thieves(market: Market) -> _Suspects:
     return {
         "Plain": plain,
         "Keeps 32 leading components": market.projected(plain, queries, 32),
-        _TWO_ACCOUNTS: TrainedCopyStep(market.compared(queries, None), options),
+        _TWO_ACCOUNTS: TrainedCopyStep(market.compared(queries, "drop"), options),
         "Regresses pixel features out": blunt,
         "Only outside the 32 leading components": careful,
         "That, and a random map": LaunderStep(careful, {"linear_map": 64}),

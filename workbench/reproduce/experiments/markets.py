@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
+from attacker_client.adaptive.tactics import Comparison
 from encoderguard.terminal.output import format_p_value
 from workbench.reproduce import trends
 from workbench.reproduce.datasets import ImageSlice
@@ -76,9 +77,11 @@ class Market:
         """Return the marked answers to some images. `shares` spreads them over accounts."""
         return PurchaseStep(self.registration, self.clean(images), shares)
 
-    def compared(self, images: ImageSlice, dropped: int | None) -> ComparedStep:
-        """Return two accounts' mean answers, less so many directions in which they differ."""
-        return ComparedStep(self.bought(images), self.bought(images, (0, 1)), dropped)
+    def compared(
+        self, images: ImageSlice, how: Comparison, directions: int | None = None
+    ) -> ComparedStep:
+        """Return what two accounts make of their answers to the same images."""
+        return ComparedStep(self.bought(images), self.bought(images, (0, 1)), how, directions)
 
     def embedded(self, encoder: ModelStep) -> EmbedStep:
         """Return an encoder's vectors of the probes."""

@@ -56,7 +56,7 @@ def _fine_tuned(market: Market) -> dict[str, VectorsStep]:
     options = StealOptions(fine_tune=True, epochs=None if preset.fraction == 1 else 1)
     copy = StealStep(market.registration, market.queries, options, backbone=_BACKBONE)
     epochs = preset.repeats(_SUPERVISED_EPOCHS)
-    schedule = ScheduleOptions(epochs=epochs, batch_size=64, learning_rate=0.001)
+    schedule = ScheduleOptions(epochs=epochs, batch_size=64, learning_rate=0.0005)
     supervised = SupervisedStep(copy, schedule, market.queries)
     return {
         _FINE_TUNED: market.embedded(copy),

@@ -3,6 +3,7 @@
 Each calls the function that `steal` or `launder` calls, and gives what that bundle would give.
 """
 
+import logging
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,9 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from typing_extensions import override
 
-from attacker_client.adaptive import collusion
 from attacker_client.adaptive.regression import fit_ridge
-from attacker_client.adaptive.tactics import Tactics
+from attacker_client.adaptive.tactics import Comparison, Tactics
 from attacker_client.attacks import copies
 from attacker_client.attacks.catalogue import find_attack
 from attacker_client.laundering.transforms import principal_map
@@ -34,6 +34,8 @@ from workbench.reproduce.steps.base import StepContext
 from workbench.reproduce.steps.models import ModelStep
 from workbench.reproduce.steps.purchases import StealOptions, TacticsOptions
 from workbench.reproduce.steps.vectors import EmbedStep, VectorsStep, caching_encoder
+
+logger = logging.getLogger(__name__)
 
 HIDDEN_UNITS = 256
 ClassifierKind = Literal["logistic regression", "MLP"]
@@ -54,26 +56,31 @@ class DerivedStep(VectorsStep):
 
 @dataclass(frozen=True)
 class ComparedStep(DerivedStep):
-    """Averages two accounts' answers, and drops the leading directions of their difference.
+    """Merges two accounts' answers, as `steal --compare-accounts` does.
 
-    If dropping them leaves nothing, which `steal` refuses, every vector is zero.
+    Where `steal` would refuse, since nothing of the answers would be left, every vector is zero.
     """
 
     title_format = "comparing two accounts' answers to {source.shown}"
-    description_format = "Compared(first={source}, second={second}, dropped={dropped})"
+    description_format = (
+        "Compared(first={source}, second={second}, how={how}, directions={directions})"
+    )
 
     second: VectorsStep
-    dropped: int | None
-    """How many directions are dropped, or None for all in which the answers differ."""
+    how: Comparison
+    directions: int | None = None
+    """How many directions of the difference are used, or None for all in which the answers differ."""
 
     @override
     def compute(self, context: StepContext) -> Floats:
         by_account = np.stack([self.source.vectors(context), self.second.vectors(context)])
-        if self.dropped == 0:
-            return np.asarray(by_account.mean(axis=0))
+        images, count = self.shown.load(), len(self.shown)
+        purchase = Purchase(images, by_account, count, 2 * count, cut_off=False)
+        tactics = Tactics(compare_accounts=self.how, max_differences=self.directions)
         try:
-            return collusion.without_differences(by_account, self.dropped)
-        except EncoderGuardError:
+            return training_data(purchase, tactics, None, context.run_options())[1]
+        except EncoderGuardError as refusal:
+            logger.warning(refusal)
             return np.zeros_like(by_account[0])
 
 
@@ -192,6 +199,8 @@ class ProjectedStep(DerivedStep):
     @override
     def compute(self, context: StepContext) -> Floats:
         own, seed = self.fit_on.vectors(context), self.own_seed(context)
+        if not own.any():  # An earlier tactic left nothing.
+            return self.source.vectors(context)
         matrix = principal_map(own, self.components, whiten=not self.components, seed=seed)
         return self.source.vectors(context) @ matrix
 
