@@ -74,7 +74,8 @@ def accounts(setup: ExperimentSetup) -> Design:
         + markets.SIZES_NOTE,
         "Two accounts that compare each buy every image, and average the answers. They then drop "
         "the leading directions of their difference, or all of them, or remove what the "
-        "difference predicts. Where that leaves nothing, p is n/a. Accounts that share out the queries buy the images in turn.",
+        "difference predicts. Where that leaves nothing, p is n/a. Accounts that share out the "
+        "queries buy the images in turn.",
         *market.notes(),
     ]
     plots = [Bars(str(n), each.column("p"), f"p: {each.title}") for n, each in enumerate(copies, 1)]

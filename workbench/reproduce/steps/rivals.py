@@ -69,7 +69,7 @@ class ComparedStep(DerivedStep):
     second: VectorsStep
     how: Comparison
     directions: int | None = None
-    """How many directions of the difference are used, or None for all in which the answers differ."""
+    """How many directions of the difference are used, or None for all."""
 
     @override
     def compute(self, context: StepContext) -> Floats:
