@@ -167,7 +167,8 @@ def file_claims(setup: ExperimentSetup) -> Design:
         rows[name] = [*(p_cell(each, "p") for each in steps), *named]
     header = ["Suspect", "The claim's p", "The check's p", "Named by the claim", "By the check"]
     table = Table("Claims beside checks", header, rows)
-    agreement = trends.agree("The two p agree", *map(table.cells, header[1:3]), tolerance=0.01)
+    claimed, checked = map(table.cells, header[1:3])
+    agreement = trends.agree("The two p agree", claimed, checked, tolerance=0.01)
     notes = [
         f"DINOv2-small is registered with {market.probes}, 100,000 slots, and ResNet-18 as its "
         f"shadow panel. {markets.SIZES_NOTE} The suspects are those of `resellers`.",

@@ -81,7 +81,7 @@ class ComparedStep(DerivedStep):
             return training_data(purchase, tactics, None, context.run_options())[1]
         except EncoderGuardError as refusal:
             logger.warning(refusal)
-            return np.zeros_like(by_account[0])
+            return np.zeros(by_account.shape[1:])
 
 
 @dataclass(frozen=True)
