@@ -10,6 +10,8 @@ from workbench.reproduce.steps.base import Step
 
 NumberFormat: TypeAlias = int | Literal["p"]
 """How a figure is printed: with so many decimals, or as a p-value that is kept as its log10."""
+Summary: TypeAlias = Literal["largest", "smallest", "total"]
+"""How the figures of several seeds become one, where their mean would hide a failure."""
 
 
 def format_figure(value: float, form: NumberFormat) -> str:
@@ -28,13 +30,17 @@ class Cell:
     paper: float | None = None
     """The paper's value for the figure."""
     form: NumberFormat = 1
+    summary: Summary | None = None
+    """None shows the seeds' mean with its standard error, or each seed's p."""
+    out_of: int | None = None
+    """The most that one seed can count, for a total that is shown as "2 of 3"."""
 
     @property
     def left_out(self) -> str | None:
         """The reason why the cell cannot be measured, or None if it can."""
         if isinstance(self.step, str):
             return self.step
-        return next(filter(None, (each.missing_reason for each in self.step.all_images())), None)
+        return next(filter(None, (each.missing_reason for each in self.step.all_images)), None)
 
     @property
     def step_to_run(self) -> Step | None:
@@ -44,7 +50,7 @@ class Cell:
     @property
     def substitutions(self) -> list[str]:
         """The stand-in datasets that the figure depends on, such as "CIFAR-100 for STL-10"."""
-        images = step.all_images() if (step := self.step_to_run) else []
+        images = step.all_images if (step := self.step_to_run) else []
         return sorted({each.substitution for each in images if each.substitution})
 
 

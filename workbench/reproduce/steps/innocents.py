@@ -1,92 +1,121 @@
 """Count how often the fingerprint accuses innocent suspects, over many fresh keys.
 
-A registration for each key would take days, so this calls the arbitrator's own functions.
+A registration for each key would take days, so each suspect is read once, as `check` reads it, and
+its statistics are then evaluated at the signs that each key really gives.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from typing_extensions import override
 
 from encoderguard.arrays import Floats
-from encoderguard.encoders.loader import load_encoder
-from encoderguard.fingerprint.detection.evidence import Evidence
-from encoderguard.fingerprint.detection.outcomes import DetectionSettings
-from encoderguard.fingerprint.detection.readings import take_readings
-from encoderguard.fingerprint.detection.significance import StatisticsByReading, evaluate_statistics
-from encoderguard.fingerprint.draft import FingerprintDraft
-from encoderguard.fingerprint.sample import Sample
-from encoderguard.fingerprint.settings import QualityLimits
+from encoderguard.fingerprint.detection.significance import StatisticsByReading
 from encoderguard.fingerprint.signs import common_signs, slot_signs
-from workbench.reproduce.datasets import ImageSlice
+from encoderguard.progress import Progress
 from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
+from workbench.reproduce.steps.checks import Reading
 from workbench.reproduce.steps.false_accusations import LEVELS
-from workbench.reproduce.steps.models import ModelStep
-from workbench.reproduce.steps.purchases import SLOTS
+
+_BATCH_SIZE = 250  # In sets of signs.
+
+Signs = Callable[[int, int], Floats]
+"""One key's sets of signs, as a function of a set's number and its length."""
 
 
-def _smallest_p(
-    suspects: Sequence[StatisticsByReading], signs: Callable[[int, int], Floats], count: int
-) -> Floats:
-    """Return log10 of the best reading's p for each suspect and set of signs: suspects×`count`.
+class StackedStatistics:
+    """Many suspects' statistics of one set of signs, stacked into a few float32 matrices.
 
-    It is corrected for the number of readings, and for nothing else.
+    Tens of millions of sets are evaluated, for which `evaluate_statistics` is too slow.
     """
-    forms = {(n, name): form for n, each in enumerate(suspects) for name, form in each.items()}
-    logs = {
-        key: forms[key].log10_p(t) for key, t in evaluate_statistics(forms, signs, count).items()
-    }
-    return np.array(
-        [
-            np.min([logs[n, name] for name in each], axis=0) + math.log10(len(each))
-            for n, each in enumerate(suspects)
+
+    def __init__(self, suspects: Sequence[StatisticsByReading]) -> None:
+        self._suspects = suspects
+        self._statistics = [statistic for each in suspects for statistic in each.values()]
+        self._linear = np.stack([each.linear for each in self._statistics], 1, dtype=np.float32)
+        # The suspects share a basis, so their quadratic terms use the same few sets of signs.
+        terms: dict[tuple[int, ...], dict[int, Floats]] = {}
+        for column, statistic in enumerate(self._statistics):
+            for indices, matrix in statistic.blocks:
+                terms.setdefault(tuple(indices), {})[column] = matrix
+        self._quadratic = [
+            (np.array(indices), list(each), np.hstack(list(each.values()), dtype=np.float32))
+            for indices, each in terms.items()
         ]
-    )
+
+    def _evaluate(self, signs: Floats) -> Floats:
+        """Return every statistic at each row of an N × signs array, as N × statistics."""
+        values = signs @ self._linear
+        for indices, columns, matrices in self._quadratic:
+            chosen = signs.take(indices, axis=1)
+            products = (chosen @ matrices).reshape(len(signs), len(columns), -1)
+            values[:, columns] += (products @ chosen[:, :, None])[:, :, 0]
+        return values
+
+    def _largest(self, signs: Signs, count: int) -> Floats:
+        """Return each statistic's largest value among `count` sets of signs."""
+        largest = np.full(len(self._statistics), -np.inf)
+        for start in range(0, count, _BATCH_SIZE):
+            numbers = range(start, min(count, start + _BATCH_SIZE))
+            rows = np.array([signs(number, len(self._linear)) for number in numbers])
+            largest = np.maximum(largest, self._evaluate(rows).max(axis=0))
+        return largest
+
+    def smallest_p(self, by_key: Sequence[Signs], count: int, progress: Progress) -> Floats:
+        """Return log10 of the smallest p among each key's `count` sets of signs: suspects × keys.
+
+        It is corrected for the suspect's readings and for the sets.
+        """
+        largest = np.empty((len(self._statistics), len(by_key)))
+        for number, signs in enumerate(by_key):
+            largest[:, number] = self._largest(signs, count)
+            progress("Trying keys", number + 1, len(by_key))
+        logs = (each.log10_p(row) for each, row in zip(self._statistics, largest, strict=True))
+        return np.array(
+            [
+                np.min(list(islice(logs, len(each))), axis=0) + math.log10(count * len(each))
+                for each in self._suspects
+            ]
+        )
+
+
+def _only_common_signs(key: str, _: int, length: int) -> Floats:
+    return common_signs(key, length)
 
 
 @dataclass(frozen=True)
 class FreshKeysStep(Step):
-    """Tests innocent suspects against many fresh keys, and counts the keys that accuse them.
+    """Tests suspects against many fresh keys, and counts the keys that accuse them.
 
     Its figures are named `N: verdict at LEVEL` and `N: slot at LEVEL`, for the suspect at index N.
+    A slot counts as accused even if the verdict is not.
     """
 
-    title_format = "holding innocent encoders against {keys:,} keys"
-    description_format = (
-        "Rekeyed(victim={victim}, probes={probes}, suspects={suspects}, keys={keys})"
-    )
+    title_format = "holding innocent suspects against {keys:,} keys of {slots:,} slots"
+    description_format = "Rekeyed(suspects={suspects}, keys={keys}, slots={slots})"
 
-    victim: ModelStep
-    probes: ImageSlice
-    suspects: tuple[ModelStep, ...]
+    suspects: tuple[Reading, ...]
+    """The suspects' readings, all with one basis."""
     keys: int
+    slots: int
 
     @override
     def run(self, context: StepContext) -> Figures:
-        victim, *suspects = (
-            load_encoder(each.bundle(context), device=context.device)
-            for each in (self.victim, *self.suspects)
-        )
-        probes, seed = self.probes.load(), context.seed
-        basis = FingerprintDraft.fit(victim, probes, QualityLimits(), seed, context.progress).basis
-        sample = Sample.of(probes, victim.embed(probes), basis.preprocessing)
-        readings = [
-            take_readings(
-                Evidence.of(basis, sample, each.embed(probes)), DetectionSettings().readings
-            )
-            for each in suspects
-        ]
+        readings, seed = [each.take(context) for each in self.suspects], self.own_seed(context)
         keys = [reproducible_secret("fresh key", seed, number).key for number in range(self.keys)]
-        common, slots = [each.common for each in readings], [each.slot for each in readings]
-        best_slot = [
-            _smallest_p(slots, partial(slot_signs, key), SLOTS).min(axis=1) for key in keys
-        ]
+        common = StackedStatistics([each.common for each in readings])
+        slot = StackedStatistics([each.slot for each in readings])
         log10_p = {
-            "verdict": _smallest_p(common, lambda n, size: common_signs(keys[n], size), len(keys)),
-            "slot": np.transpose(best_slot) + math.log10(SLOTS),
+            "verdict": common.smallest_p(
+                [partial(_only_common_signs, key) for key in keys], 1, context.progress
+            ),
+            "slot": slot.smallest_p(
+                [partial(slot_signs, key) for key in keys], self.slots, context.progress
+            ),
         }
         return {
             f"{number}: {kind} at {level}": int(np.sum(row <= math.log10(level)))

@@ -1,9 +1,9 @@
 """Steps that make or measure an encoder or a classifier without any server."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import ClassVar, NotRequired, TypedDict
 
 from typing_extensions import override
 
@@ -22,6 +22,7 @@ from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext
 
 RESNET18, DINOV2 = "hf:timm/resnet18.a1_in1k", "hf:facebook/dinov2-small"
+RESNET50, SIGLIP = "hf:timm/resnet50.a1_in1k", "hf:google/siglip-base-patch16-224"
 
 
 class ScheduleOptions(TypedDict):
@@ -71,6 +72,9 @@ class TrainingSetStep(Step):
 class ServableStep(Step):
     """A step that leaves something that a service can sell."""
 
+    is_served_from_cache: ClassVar[bool] = False
+    """Whether the service takes an image's clean embedding from the run's cache, if it is there."""
+
     @abstractmethod
     def files_to_serve(self, context: StepContext) -> dict[str, Path]:
         """Return the files that make up the service, by the names of `serve`'s options."""
@@ -101,7 +105,7 @@ class TrainStep(ModelStep):
     @property
     @override
     def title(self) -> str:
-        return f"training an encoder on {self.all_images()[0].title}"
+        return f"training an encoder on {self.all_images[0].title}"
 
     @override
     def run(self, context: StepContext) -> None:
@@ -228,6 +232,18 @@ class FineTuneStep(DisguiseStep):
     @override
     def recipe(self, context: StepContext) -> Recipe:
         return Recipe(fine_tune=(self.images.load(), Schedule(**self.schedule)))
+
+
+@dataclass(frozen=True)
+class SupervisedStep(FineTuneStep):
+    """Trains a copy further on the labels of the thief's own images."""
+
+    title_format = "fine-tuning a copy on the labels of {images}"
+    description_format = "Laundered(copy={copy}, options={schedule}, labelled={images})"
+
+    @override
+    def recipe(self, context: StepContext) -> Recipe:
+        return replace(super().recipe(context), supervised=True)
 
 
 @dataclass(frozen=True)
