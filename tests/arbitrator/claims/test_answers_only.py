@@ -63,7 +63,7 @@ def test_a_copy_is_convicted_and_the_encoder_itself_gets_no_match(
     assert NOTE in cli.text(*register, "--slots", 100, *party.options)
     assert upload_kinds(party) == ["answers", "basis", "dataset"]
     encoder, mark = load_encoder(bundle), Mark.of_registration(Path("r.json"))
-    assert (mark.format_version, mark.from_api) == (2, None)
+    assert (mark.format_version, mark.from_api) == (3, None)
     assert mark.encoder_identity == encoder.identity
     assert mark.identifying_answers == pytest.approx(encoder.embed(identifying_images()))
 
@@ -77,7 +77,7 @@ def test_a_copy_is_convicted_and_the_encoder_itself_gets_no_match(
     )
     assert verdict["verdict"] == "stolen"
     assert [each["account"] for each in verdict["traced"]] == ["thief"]
-    assert (verdict["format_version"], verdict["answers_only"]) == (6, True)
+    assert (verdict["format_version"], verdict["answers_only"]) == (7, True)
     assert verdict["encoder_identity"] != encoder.identity  # The arbitrator saw no weights.
     assert NOTE in Path("case/report.html").read_text()
     Path("key.pem").write_bytes(httpx.get(f"{arbitrator.url}/v1/public-key").content)

@@ -5,6 +5,7 @@ import math
 import random
 import shutil
 import stat
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,11 +14,13 @@ import httpx
 import numpy as np
 import pytest
 
+from arbitrator.schemas import RemoteSuspect
 from arbitrator.verdicts.report import render_report
 from arbitrator.verdicts.signatures import read_public_key, verify
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard import EmbeddingsClient, load_encoder, load_images
 from encoderguard.errors import ApiError
+from encoderguard.fingerprint.basis import Basis
 from encoderguard.fingerprint.basis_fit import fit_basis
 from encoderguard.fingerprint.detection.evidence import Evidence
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
@@ -257,6 +260,23 @@ def test_bad_terms_and_bases_are_refused_and_not_counted(cli, party, arbitrator,
     assert registered["cost"]["images"] == 50
 
 
+def test_a_basis_of_version_1_keeps_the_versions_that_earlier_releases_read(
+    party, bundle, competitor
+):
+    with tarfile.open(FIXTURES / "deployment-1.tar.xz") as archive:
+        stored = json.load(archive.extractfile("registration.json"))["mark"]["basis"]
+    encoder, probes = load_encoder(bundle), load_images("sample[:60]")
+    terms = {"probes": probes, "fingerprint": (Basis(**stored), DetectionSettings(slots=5))}
+    plain = party.client.register(encoder, None, 0.01, **terms)
+    adapted = party.client.register(encoder, None, 0.01, adapter=adapter_for(encoder), **terms)
+    assert (plain.format_version, adapted.format_version) == (3, 4)
+    for form, version in (("infinity", 3), ("cohere", 6)):
+        api = RemoteSuspect(url=competitor.url, format=form, model="clip")
+        verdict = party.client.claim(plain, api, silent)
+        assert verdict.format_version == version
+        assert "kind" not in party.claim(verdict.claim)["request"]["suspect"]
+
+
 def test_an_encoder_too_narrow_for_a_mark_is_registered_without_one(cli, party, tmp_path):
     narrow = linear_onnx_bundle(tmp_path / "narrow")
     finished = cli.run(
@@ -302,7 +322,7 @@ def test_a_copy_from_behind_an_adapter_is_convicted_and_so_is_an_exempt_accounts
     for slot in (0, 1):
         verdict = cli.json("claim", "r.json", f"c{slot}", *party.options, "--out", f"case{slot}")
         assert verdict["verdict"] == "stolen"
-        assert verdict["format_version"] == 4
+        assert verdict["format_version"] == 7
         assert [each["slot"] for each in verdict["traced"]] == [slot]
         assert adapter.identity in Path(f"case{slot}/report.html").read_text()
     assert cli.json("claim", "r.json", other_bundle, *party.options)["verdict"] == "inconclusive"

@@ -70,8 +70,7 @@ def test_claims_go_on_after_a_restore_and_no_split_or_key_is_dealt_again(
             later = party.client.claim(new_key, encoder, silent)
 
     assert "restores" not in before
-    assert before["format_version"] == 3
-    assert after["format_version"] == 5
+    assert before["format_version"] == after["format_version"] == 7
     assert len(verify(json.dumps(after).encode(), public_key, "It").restores) == 1
     for name, test in before["tests"].items():  # The kept registration has its key and its seed.
         assert after["tests"][name]["statistic"] == pytest.approx(test["statistic"])

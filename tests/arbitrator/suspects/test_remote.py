@@ -78,7 +78,7 @@ def test_other_formats_are_asked_in_a_fresh_secret_order(cli, party, registered,
         verdict = cli.json("claim", "registration.json", competitor.url, *options)
         assert verdict["match"]["by"] == "coordinates"
         assert verdict["counts"]["suspects"] == number
-        assert (verdict["format_version"] == 6) == (api == "cohere")
+        assert verdict["remote"]["format"] == api
         sent = [pixel_hash(image) for image in competitor.images]
         assert len(sent) == 400
         orders.append([pool.index(each) for each in sent if each in pool])
