@@ -98,7 +98,7 @@ class RegistrationFile(Registration):
 
 def register_encoder(
     client: ArbitratorClient,
-    encoder: str | Path | UpstreamApi,
+    encoder: str | Path | Encoder | UpstreamApi,
     out: Path,
     *,
     enrolment: Path | None = None,
@@ -162,9 +162,7 @@ def register_encoder(
         probes = _sample_to_upload(images, "images", run.seed)
 
     client.check_access()
-    model = (
-        encoder if isinstance(encoder, UpstreamApi) else load_encoder(encoder, device=run.device)
-    )
+    model = load_encoder(encoder, device=run.device) if isinstance(encoder, str | Path) else encoder
     # An API's address may change between two runs, so it is recognised by its answers.
     identity = model.identity if isinstance(model, Encoder) else "api"
     if adapter:

@@ -6,7 +6,7 @@ starts from a copy of that state.
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from typing_extensions import override
 from arbitrator.client import ArbitratorClient
 from arbitrator.dataset_inference.outcomes import InferenceOutcome, InferenceSettings
 from arbitrator.storage.registry import Registry
+from encoderguard.encoders.encoder import Encoder
 from workbench.operations.claims import file_claim
 from workbench.operations.enrolment import TRAINING_SET_FILE, enrol_images
 from workbench.operations.registration import RegistrationFile, register_encoder
@@ -24,6 +25,7 @@ from workbench.reproduce.steps.base import Figures, Step, StepContext, reproduci
 from workbench.reproduce.steps.models import ModelStep, ServableStep, TrainingSetStep
 from workbench.reproduce.steps.purchases import SLOTS, buyer_slots
 from workbench.reproduce.steps.servers import Server
+from workbench.reproduce.steps.vectors import caching_encoder
 from workbench.runtime.servers import start_arbitrator
 
 _STATE_FOLDER, _PARTY = "arbitrator", "owner"
@@ -115,10 +117,13 @@ class RegisterStep(ServableStep):
     def run(self, context: StepContext) -> None:
         bundle, folder = self.victim.bundle(context), self.folder(context)
         enrolment = self.probes if isinstance(self.probes, EnrolStep) else None
-        with _own_arbitrator(self, context, after=enrolment) as client:
+        victim: AbstractContextManager[Path | Encoder] = (
+            caching_encoder(bundle, context) if self.is_served_from_cache else nullcontext(bundle)
+        )
+        with victim as encoder, _own_arbitrator(self, context, after=enrolment) as client:
             registered = register_encoder(
                 client,
-                bundle,
+                encoder,
                 self.file(context),
                 enrolment=enrolment.folder(context) if enrolment else None,
                 data=self.probes.data if isinstance(self.probes, ImageSlice) else None,
