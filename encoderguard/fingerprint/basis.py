@@ -149,11 +149,13 @@ class Basis(Record):
         parts = [
             components := _capped((embeddings - self.embedding_mean) @ self.embedding_whitening)
         ]
-        if self.frequencies is not None:
+        if self.frequencies is not None and self.phases is not None:
             parts.append(math.sqrt(2) * np.cos(components @ self.frequencies + self.phases))
         if self.filters is not None:
             if thumbnails is None:
                 raise ValueError("This basis needs the images' thumbnails.")
+            assert self.pixel_mean is not None
+            assert self.pixel_whitening is not None
             statistics = pixel_statistics(thumbnails, self.filters)
             parts.append(_capped((statistics - self.pixel_mean) @ self.pixel_whitening))
         return np.concatenate(parts, axis=1)

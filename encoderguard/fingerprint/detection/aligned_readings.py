@@ -54,7 +54,7 @@ def _scaled_to_predict(suspect: Floats, target: Floats) -> Floats:
     separately = suspect * (products / np.maximum(squares, TINY))
     together = suspect * (products.sum() / max(squares.sum(), TINY))
     errors = [np.square(each - target).sum() for each in (separately, together)]
-    return separately if errors[0] < _MAX_SEPARATE_ERROR * errors[1] else together
+    return np.asarray(separately if errors[0] < _MAX_SEPARATE_ERROR * errors[1] else together)
 
 
 def read_bits(evidence: Evidence, clean: Floats, bits: Floats) -> Floats:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
@@ -35,7 +36,7 @@ class _Searches:
     """Each search's k results in order, and then its nearest other images, as Q×C positions."""
     similarities: Floats
     """The candidates' Q×C similarities to the query, with −∞ where a list of results was short."""
-    is_result: Floats
+    is_result: NDArray[np.bool_]
     """Whether each of the first k candidates is a result, as Q×k."""
 
     @classmethod

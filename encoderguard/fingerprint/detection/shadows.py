@@ -6,8 +6,6 @@ from encoderguard.arrays import Floats
 from encoderguard.embeddings import principal_axes
 from encoderguard.fingerprint.detection.evidence import centred
 
-MAX_SHADOWS = 4
-
 _PENALTIES = np.logspace(-4, 1, 11)  # Relative to the mean variance of the backbone's components.
 
 
