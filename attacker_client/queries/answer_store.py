@@ -4,7 +4,6 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class RemoteSource(Frozen):
 
 class _Index(Record):
     description = "the index of an answer store"
-    newest_version = 4
+    newest_version = 5
 
     revision: str | None = optional_field()
     """The revision of the service that gave the answers, unless `remote` gave them."""
@@ -62,7 +61,9 @@ class _Index(Record):
 class AnswerStore:
     """A folder with `store.json`, and one `.npz` of `hashes` and `answers` for each request.
 
-    An `.npz` also has the paying `account`'s position among the thief's keys, unless that is 0.
+    An `.npz` also has the paying `account`'s position among the thief's keys, unless the first
+    release wrote it.
+
     The store refuses to open if its answers came from another revision, route or API than `source`.
     """
 
@@ -78,10 +79,11 @@ class AnswerStore:
             stored_route = None if route == "embeddings" else route
             self._index = _Index(revision=source.revision, route=stored_route)
         self._answers: dict[str, Floats] = {}
-        self._accounts: dict[str, int] = {}
+        self._accounts: dict[str, int | None] = {}
         for path in sorted(folder.glob("[0-9a-f]*.npz")):
             with reported_as(EncoderGuardError, f"Cannot read {path}"), np.load(path) as batch:
-                self._add(batch["hashes"].tolist(), batch["answers"], int(batch.get("account", 0)))
+                account = int(batch["account"]) if "account" in batch else None
+                self._add(batch["hashes"].tolist(), batch["answers"], account)
         if not self._index_path.exists():
             return
         stored = _Index.read(self._index_path)
@@ -107,6 +109,10 @@ class AnswerStore:
     def name_for(self, query: str, account: int) -> str:
         """Return the name under which one account's own answer to a query is or will be stored."""
         return query if self._accounts.get(query, 0) == account else f"{query}@{account}"
+
+    def has_unknown_account(self, query: str) -> bool:
+        """Return whether a query has an answer, with no record of the account that bought it."""
+        return self._accounts.get(query, 0) is None
 
     @property
     def pending(self) -> PendingRequest | None:
@@ -145,9 +151,8 @@ class AnswerStore:
         elif answering_model != self._index.answering_model:
             self._index = self._index.model_copy(update={"answering_model": answering_model})
             self._set_pending(request)
-        payer: dict[str, Any] = {"account": request.account} if request.account else {}
         with atomic_write(self._folder / f"{request.idempotency_key}.npz") as file:
-            np.savez(file, hashes=request.hashes, answers=answers, **payer)
+            np.savez(file, hashes=request.hashes, answers=answers, account=request.account or 0)
         self._add(request.hashes, answers, request.account or 0)
 
     def save_inventions(self, pixels: Pixels) -> None:
@@ -163,17 +168,20 @@ class AnswerStore:
                 pixels = np.load(path)
             yield pixels
 
-    def _add(self, names: Sequence[str], answers: Floats, account: int) -> None:
+    def _add(self, names: Sequence[str], answers: Floats, account: int | None) -> None:
         self._answers.update(zip(names, answers, strict=True))
         self._accounts.update(dict.fromkeys(names, account))
 
     def _set_pending(self, request: PendingRequest | None) -> None:
         # The index takes the oldest version that has its fields, so that older releases read it.
-        version = 2 if request and request.account else 1
+        version = 1
         if self._index.route:
             version = 3
         if self._index.remote:
             version = 4
+        needs_accounts = request and (request.account or any("@" in n for n in request.hashes))
+        if needs_accounts or self._index.format_version == 5:
+            version = 5
         changes = {"format_version": version, "open_order": request}
         self._index = self._index.model_copy(update=changes)
         self._index.write(self._index_path)

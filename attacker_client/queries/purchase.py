@@ -73,6 +73,12 @@ class Buyer:
         if request := self.store.pending:
             self._resume(request, replace(queries, rows=queries.rows | copies))
         wanted, answered = list(queries.rows), []
+        unknown = filter(self.store.has_unknown_account, wanted)
+        if again := sum(self.store.name_for(query, 0) not in self.store for query in unknown):
+            logger.warning(
+                f"An earlier release did not note which account bought {again:,} stored answers. "
+                "They are kept, and every account buys those images again for --compare-accounts."
+            )
         for account in accounts:
             names = {query: self.store.name_for(query, account) for query in wanted}
             own = replace(queries, rows={names[query]: queries.rows[query] for query in wanted})

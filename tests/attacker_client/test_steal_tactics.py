@@ -1,6 +1,8 @@
 """What a copy is trained on under each tactic, against a service that marks its answers."""
 
+import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -106,6 +108,31 @@ def test_accounts_that_shared_the_images_buy_only_each_others(thief):
     np.testing.assert_allclose(thief.answers, mean, atol=1e-4)
 
 
+def test_answers_of_an_unknown_account_are_kept_and_bought_again_to_compare(thief):
+    thief.steal(*thief.both, budget=20)
+    for path in Path("copy/answers").glob("*.npz"):  # The first release wrote no account.
+        with np.load(path) as batch:
+            kept = {name: batch[name] for name in ("hashes", "answers")}
+        np.savez(path, **kept)
+    options = [*thief.both, "--compare-accounts", "average"]
+    assert (
+        "which account bought 20 stored" in thief.cli.run(*thief.command("--force", *options)).err
+    )
+    mean = (thief.ask(0, IMAGES[:20]) + thief.ask(1, IMAGES[:20])) / 2
+    np.testing.assert_allclose(thief.answers, mean, atol=1e-4)
+    assert thief.steal(*options)["new_queries"] == 0
+    assert thief.steal(*thief.both, budget=20)["new_queries"] == 0
+
+
+def test_a_store_has_version_5_from_a_second_accounts_first_request_on(tmp_path):
+    versions = []
+    for number, account in enumerate([0, 1, 0]):
+        store = AnswerStore(tmp_path, SimpleNamespace(revision="r1"))
+        store.save_answers(store.note_request([f"query {number}"], account), np.ones((1, 2)))
+        versions.append(json.loads((tmp_path / "store.json").read_text())["format_version"])
+    assert versions == [1, 5, 5]
+
+
 def test_only_images_that_every_account_bought_are_compared(thief, service):
     poor = ["--other-key", service.ledger.create("poor", 7)]
     result = thief.steal(*poor, *thief.both, "--compare-accounts", "average", budget=60)
@@ -208,7 +235,7 @@ def test_options_that_conflict_are_refused_before_anything_is_paid(thief, bundle
 
 
 def test_a_frozen_store_knows_which_account_bought_each_answer(tmp_path):
-    folder = shutil.copytree(FIXTURES / "answer-store-2", tmp_path / "answers")
+    folder = shutil.copytree(FIXTURES / "answer-store-5", tmp_path / "answers")
     store = AnswerStore(folder, SimpleNamespace(revision="r1"))
     names = [store.name_for("first", 0), store.name_for("second", 1), store.name_for("first", 1)]
     assert store.answers(names).tolist() == [[1, 2], [3, 4], [5, 6]]
