@@ -15,8 +15,13 @@ from encoderguard.fingerprint.detection.output_recognition import (
     recognise,
     rows_with_repeats,
 )
+from encoderguard.fingerprint.detection.probabilities import as_probabilities, sum_to_one
 
 _MAX_LABELS = 5_000
+_SCORES_BY_CLASS = (
+    "Give each class a column, with 0 for a probability that is not shown, "
+    "or give a table with the columns label1, score1, label2, score2 and so on."
+)
 _SHAPES: dict[OutputKind, str] = {
     "embeddings": "Embeddings are N×d numbers, with a row for each image.",
     "bits": "Bits are N×d/8 bytes, or N×d zeros and ones, with a row for each image.",
@@ -35,8 +40,12 @@ def checked_values(array: NDArray[Any], kind: OutputKind, images: int, name: str
         rows = _as_matrix(array, kind, name)
         _require_finite(rows, name)
         _require_varied(rows, name)
+        if kind == "scores":
+            _refuse_top_labels(rows, name)
         if kind != "rankings" or not _could_be_positions(rows):
             _require_kind(rows, kind, images, name)
+        if kind == "scores":
+            _refuse_sorted_scores(rows, name)
     if kind == "rankings":
         return _results(rows, images, name)
     if kind == "bits":
@@ -101,6 +110,31 @@ def _require_kind(rows: NDArray[Any], kind: OutputKind, images: int, name: str) 
         )
 
 
+def _refuse_top_labels(rows: NDArray[Any], name: str) -> None:
+    if not _could_be_positions(rows) or as_probabilities(rows.astype(np.float64)) is not None:
+        return
+    # Searches by N images find results among as many at least.
+    could_be_searches = rows.max() >= len(rows) / 2
+    raise DataError(
+        f"{name} was given as scores, and seems to hold each image's top labels. "
+        "Keep only its first column, or give the classes' probabilities, which show far more."
+        + (" Only if these are search results, use --kind rankings." if could_be_searches else "")
+    )
+
+
+def _refuse_sorted_scores(rows: NDArray[Any], name: str) -> None:
+    if not (rows[:, :-1] >= rows[:, 1:]).all():
+        return
+    if rows.shape[1] == 2:  # One class in two may well win for every image.
+        probabilities = as_probabilities(rows.astype(np.float64))
+        if probabilities is None or sum_to_one(probabilities):
+            return
+    raise DataError(
+        f"The scores in every row of {name} descend, so they seem to be each image's top few, "
+        f"without their classes. {_SCORES_BY_CLASS}"
+    )
+
+
 def _scores_of_column(column: NDArray[Any], name: str) -> NDArray[Any]:
     """Return N labels as one-hot rows, and a score of one class in two as the scores of both."""
     if column.dtype.kind not in "biufUS":
@@ -109,8 +143,9 @@ def _scores_of_column(column: NDArray[Any], name: str) -> NDArray[Any]:
         _require_finite(column[:, None], name)
     _require_varied(column, name)
     if not are_whole(column):
-        is_probability = column.min() >= 0 and column.max() <= 1
-        return np.stack([1 - column if is_probability else np.zeros_like(column), column], axis=1)
+        if (probabilities := as_probabilities(column[:, None])) is None:
+            return np.stack([np.zeros_like(column), column], axis=1)
+        return np.hstack([1 - probabilities, probabilities])
     labels, numbers = np.unique(column, return_inverse=True)
     if len(labels) > min(_MAX_LABELS, len(column) - 1):
         raise DataError(

@@ -20,13 +20,18 @@ from encoderguard.errors import DataError
 
 # What pandas and R call their index when they write it, and the usual names of a row's number.
 _INDEX_COLUMN = re.compile(r"|unnamed:.*|__index_level_\d+__|level_0|index|(\w+_)?id|row|#")
+# Headers that are no class's name, so that two of them are a fault.
+_NO_CLASS_NAME = re.compile(r"|.*\d.*|label|class|score|prob(ability)?|confidence|rank|distance")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _FIRST_CELLS = 20
 _CSV_BLOCK_BYTES = 8 << 20  # A row must fit in one block.
 
 
 def read_columns(path: Path) -> dict[str, pa.Array]:
-    """Return a table's columns by their names in lower case. A CSV file's all hold text."""
+    """Return a table's columns by their names in lower case. A CSV file's all hold text.
+
+    Classes may share a name, as ImageNet's do. The later one's then ends in an apostrophe.
+    """
     if path.suffix.lower() in (".parquet", ".pq"):
         table = pyarrow.parquet.read_table(path)
     else:
@@ -40,6 +45,8 @@ def read_columns(path: Path) -> dict[str, pa.Array]:
             column = column.dictionary_decode()
         if column.null_count == len(column):
             continue
+        while header in columns and _may_be_twins(header, columns[header], column):
+            header += "'"
         if header in columns:
             raise DataError(
                 f"{path} has two columns `{header}`. Its first line must give each column a name "
@@ -47,6 +54,10 @@ def read_columns(path: Path) -> dict[str, pa.Array]:
             )
         columns[header] = pc.utf8_trim_whitespace(column) if is_text(column) else column
     return columns
+
+
+def _may_be_twins(header: str, first: pa.Array, second: pa.Array) -> bool:
+    return not _NO_CLASS_NAME.fullmatch(header) and (holds_numbers(first) or holds_numbers(second))
 
 
 def _read_csv(path: Path) -> pa.Table:

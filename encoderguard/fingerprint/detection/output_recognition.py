@@ -11,9 +11,13 @@ from numpy.typing import NDArray
 
 from encoderguard.embeddings import has_unit_length
 from encoderguard.fingerprint.detection.output_kinds import OutputKind
+from encoderguard.fingerprint.detection.probabilities import (
+    are_top_few,
+    as_probabilities,
+    sum_to_one,
+)
 
 _SAMPLED_ROWS = 1_000
-_SUM_TOLERANCE = 0.03  # Probabilities are often rounded to two places.
 # Packed bits have a spread of 1. Quantised vectors have about 0.3, or 0.5 if 1% are clipped.
 _MIN_PACKED_SPREAD = 0.75
 _MAX_QUANTISED_SPREAD = 0.55
@@ -40,7 +44,9 @@ def recognise(rows: NDArray[Any], images: int) -> Recognition | None:
     rows = rows[:: max(1, len(rows) // _SAMPLED_ROWS)]
     numbers = rows.astype(np.float64)
     if _are_probabilities(numbers):
-        return Recognition("scores", "class probabilities, as each row sums to 1")
+        remedy = "If they are sparse vectors after all, scale each to length 1."
+        description = "class probabilities, or the top few of them"
+        return Recognition("scores", description, remedy if np.mean(numbers == 0) >= 0.5 else "")
     if numbers.max() <= 0 and _are_probabilities(np.exp(numbers)):
         return Recognition("scores", "logarithms of class probabilities")
     if has_two_values(numbers):
@@ -88,9 +94,9 @@ def rows_with_repeats(positions: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _are_probabilities(rows: NDArray[np.float64]) -> bool:
-    if rows.shape[1] < 2 or rows.min() < 0 or rows.max() > 1 + _SUM_TOLERANCE:
+    if rows.shape[1] < 2 or (probabilities := as_probabilities(rows)) is None:
         return False
-    return bool(np.median(np.abs(rows.sum(axis=1) - 1)) <= _SUM_TOLERANCE)
+    return sum_to_one(probabilities) or are_top_few(probabilities)
 
 
 def _are_positions(rows: NDArray[np.float64], images: int) -> bool:

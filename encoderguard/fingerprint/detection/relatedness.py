@@ -10,23 +10,35 @@ import numpy as np
 
 from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import unit_rows
+from encoderguard.fingerprint.detection.evidence import TINY
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 
 _MAX_ROWS = 400
 _MAX_RESULTS = 5
 _SHIFTS = 30
 _MIN_DEVIATIONS = 5
+_MIN_SHARE_OF_HALF = 0.25  # Half of the rows give about half of the deviations.
 
 
 def seems_related(outputs: SuspectOutputs, embeddings: Floats) -> bool:
-    """Return whether the outputs agree with N×d clean embeddings of their images, row by row."""
-    count = outputs.images
-    points = _directions(embeddings[:count])
+    """Return whether the outputs agree with N×d clean embeddings of their images, row by row.
+
+    The last half must agree by itself too, since one missing row shifts all that follow it.
+    """
+    points = _directions(embeddings[: outputs.images])
     rows = np.arange(0, len(outputs.values), max(1, len(outputs.values) // _MAX_ROWS))
+    whole, last_half = (
+        _deviations(outputs, each, points) for each in (rows, rows[len(rows) // 2 :])
+    )
+    return whole > _MIN_DEVIATIONS and last_half > min(_MIN_DEVIATIONS, whole * _MIN_SHARE_OF_HALF)
+
+
+def _deviations(outputs: SuspectOutputs, rows: Indices, points: Floats) -> float:
+    """Return by how many standard deviations these rows agree better as given than shifted."""
     measure = _of_rankings if outputs.kind == "rankings" else _of_vectors
     agreement = measure(outputs, rows, points)
-    as_given, *shifted = map(agreement, range(min(count, 1 + _SHIFTS)))
-    return bool(as_given > np.mean(shifted) + _MIN_DEVIATIONS * np.std(shifted))
+    as_given, *shifted = map(agreement, range(min(len(points), 1 + _SHIFTS)))
+    return float((as_given - np.mean(shifted)) / (np.std(shifted) + TINY))
 
 
 def _directions(rows: Floats) -> Floats:

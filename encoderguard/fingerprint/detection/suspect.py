@@ -12,6 +12,7 @@ from encoderguard.fingerprint.detection.evidence import TINY, Evidence, centred,
 from encoderguard.fingerprint.detection.mapped_readings import read_probabilities, read_regression
 from encoderguard.fingerprint.detection.outcomes import ReadingName
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
+from encoderguard.fingerprint.detection.probabilities import as_probabilities
 from encoderguard.fingerprint.detection.rankings import ranking_gradients
 from encoderguard.fingerprint.detection.readings import Readings, take_readings
 from encoderguard.fingerprint.detection.shadows import shadow_answers
@@ -68,14 +69,15 @@ def read_suspect(
 
 def _logits_and_probabilities(scores: Floats) -> tuple[Floats, Floats]:
     """Return N×K scores of either sort as logits with rows of mean zero, and as probabilities."""
-    logits = scores = scores.astype(float)
-    are_probabilities = scores.min() >= 0 and 0 < scores.max() <= 1
-    if are_probabilities:
-        logits = np.log(np.maximum(scores, scores[scores > 0].min() / 2))
+    logits = scores.astype(float)
+    probabilities = as_probabilities(logits)
     if logits.shape[1] == 1:  # One score stands for two classes.
-        both = np.column_stack([scores, 1 - scores if are_probabilities else 0 * scores])
-        return _logits_and_probabilities(both)
-    probabilities = scores if are_probabilities else softmax(logits, axis=1)
+        both = [logits, 0 * logits] if probabilities is None else [probabilities, 1 - probabilities]
+        return _logits_and_probabilities(np.column_stack(both))
+    if probabilities is None:
+        probabilities = softmax(logits, axis=1)
+    else:
+        logits = np.log(np.maximum(probabilities, probabilities[probabilities > 0].min() / 2))
     return logits - logits.mean(axis=1, keepdims=True), probabilities
 
 

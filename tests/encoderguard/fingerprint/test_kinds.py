@@ -78,6 +78,7 @@ PRODUCTS = {
     "a quarter, of 100 images": ("embeddings", lambda rows: unit_rows(rows[:100, :32])),
     "probabilities": ("scores", classifier),
     "rounded probabilities": ("scores", lambda rows: classifier(rows).round(3)),
+    "percentages": ("scores", lambda rows: 100 * classifier(rows)),
     "logits": ("scores", lambda rows: np.log(classifier(rows)) + rows[:, :1]),
 }
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.special import softmax
 
 from encoderguard.errors import DataError
 from encoderguard.fingerprint.detection.output_files import load_outputs, load_some_outputs
@@ -118,13 +119,21 @@ def test_scores_may_have_a_column_for_each_class(tmp_path):
 
 
 LONG = {"result": RESULT_NAMES.ravel().tolist(), "query": np.repeat(NAMES, 11).tolist()}
+RISING, FALLING = list(range(11)) * COUNT, list(range(11, 0, -1)) * COUNT
 RANKING_COLUMNS = {
     "lists": {"file": NAMES, "results": RESULT_NAMES.tolist()},
     "JSON": {"file": NAMES, "results": list(map(json.dumps, RESULT_NAMES.tolist()))},
     "as NumPy prints": {"file": NAMES, "results": list(map(str, RESULT_NAMES))},
     "columns": {"file": NAMES, **numbered("top", RESULT_NAMES), **numbered("score", VECTORS)},
     "a row for each result": {**LONG, "rank": list(range(1, 12)) * COUNT},
-    "with a score for a rank": {**LONG, "score": list(range(11, 0, -1)) * COUNT},
+    "with a similarity": {**LONG, "similarity": FALLING},
+    "a rank after a similarity called distance": {**LONG, "distance": FALLING, "rank": RISING},
+    "with no column called query": {
+        "match": LONG["result"],
+        "image": LONG["query"],
+        "rank": RISING,
+    },
+    "with headers that say nothing": {"a": LONG["result"], "b": LONG["query"], "rank": RISING},
 }
 
 
@@ -148,6 +157,66 @@ def test_results_that_are_none_of_the_images_are_left_out(tmp_path):
     assert np.array_equal(load(path, "rankings"), RESULTS)
 
 
+@pytest.mark.parametrize("header", ["distance", "score"])
+@pytest.mark.parametrize("values", [RISING, FALLING], ids=["rising", "falling"])
+def test_results_keep_the_files_order_whatever_their_measure_is_called(tmp_path, header, values):
+    path = write(tmp_path / "a.csv", {**LONG, header: values}, range(len(values)))
+    assert np.array_equal(load(path, "rankings"), RESULTS)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_query_among_its_own_results_shows_which_score_is_best(tmp_path, sign):
+    scores = [sign * each for each in RISING + [-1] * COUNT]
+    columns = {header: cells + NAMES for header, cells in LONG.items()} | {"score": scores}
+    assert np.array_equal(load(write(tmp_path / "a.csv", columns), "rankings"), RESULTS)
+
+
+@pytest.mark.parametrize(
+    ("indexed", "is_all"), [(range(1000), True), (range(500), False), (range(0, 1000, 4), False)]
+)
+def test_scattered_searches_count_all_images_unless_they_cover_a_part(tmp_path, indexed, is_all):
+    names, indexed = np.array([f"{n}.png" for n in range(1000)]), np.array(indexed)
+    points = np.random.default_rng(0).normal(size=(len(indexed), 8))
+    queries = np.arange(3, len(indexed), len(indexed) // 50)
+    nearest = np.argsort(np.square(points[queries, None] - points).sum(axis=2))[:, 1:11]
+    queries, results = indexed[queries], indexed[nearest]
+    columns = {"query": names[queries].tolist(), "results": names[results].tolist()}
+    path = write(tmp_path / "a.parquet", columns)
+    outputs, positions = load_some_outputs(path, "rankings", names.tolist(), 1000)
+    assert np.array_equal(positions[outputs.values], results)
+    assert outputs.images == (1000 if is_all else len(np.union1d(queries, results)))
+
+
+PROBABILITIES = softmax(3 * VECTORS[:, :8], axis=1)
+
+
+def top_three(scores, label="label{}", score="score{}", spell=str):
+    columns = {"file": NAMES}
+    for number, classes in enumerate(np.argsort(-scores).T[:3], 1):
+        columns[label.format(number)] = list(map(spell, classes))
+        columns[score.format(number)] = scores[range(COUNT), classes].tolist()
+    return columns
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        top_three(PROBABILITIES),
+        top_three(100 * PROBABILITIES, "top{}_class", "top{}_prob", "class {}".format),
+    ],
+)
+def test_the_top_labels_scores_go_to_their_classes_columns(tmp_path, columns):
+    cut = np.where(np.sort(PROBABILITIES)[:, [-3]] <= PROBABILITIES, PROBABILITIES, 0)
+    assert np.allclose(load(write(tmp_path / "a.csv", columns), "scores"), cut)
+
+
+def test_classes_may_share_a_name_even_with_the_column_of_files(tmp_path):
+    columns = dict(zip(["crane", "Crane", "File"], VECTORS.T.tolist(), strict=False))
+    path = write(tmp_path / "a.csv", {"file": NAMES, **columns})
+    path.write_text(path.read_text().lower())
+    assert np.allclose(load(path, "scores"), VECTORS[:, :3])
+
+
 def with_cell(cell):
     return {"file": NAMES, "v": [*map(str, VECTORS[:-1].tolist()), cell]}
 
@@ -166,6 +235,11 @@ def with_cell(cell):
         (RANKING_COLUMNS["columns"], "embeddings", "Use --kind rankings"),
         (RANKING_COLUMNS["a row for each result"], "scores", "Use --kind rankings"),
         ({key: cells * 2 for key, cells in LONG.items()}, "rankings", "one result twice"),
+        ({**LONG, "score": FALLING}, "rankings", "highest or the lowest. Add a column `rank`"),
+        ({**LONG, "distance": RISING}, "rankings", "highest or the lowest"),
+        ({"a": LONG["result"], "b": LONG["query"]}, "rankings", "Call that column `query`"),
+        (top_three(VECTORS), "scores", "seem to be no probabilities"),
+        (top_three(PROBABILITIES), "embeddings", "Use --kind scores"),
     ],
 )
 def test_an_unusable_table_is_refused_with_the_cause(tmp_path, columns, kind, message):

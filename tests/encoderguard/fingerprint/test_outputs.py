@@ -5,6 +5,8 @@ from scipy.special import log_softmax, softmax
 from encoderguard.embeddings import unit_rows
 from encoderguard.errors import DataError
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
+from encoderguard.fingerprint.detection.probabilities import as_probabilities
+from encoderguard.fingerprint.detection.relatedness import seems_related
 
 COUNT = 300
 RANDOM = np.random.default_rng(0)
@@ -17,6 +19,9 @@ LOGITS = VECTORS[:, :10] / 3
 NEAREST = np.argsort(-unit_rows(VECTORS) @ unit_rows(VECTORS).T, axis=1)[:, :11]
 BY_COLUMN = (VECTORS - VECTORS.min(axis=0)) / np.ptp(VECTORS, axis=0) * 255
 STANDARD = (VECTORS - VECTORS.mean(axis=0)) / VECTORS.std(axis=0)
+
+MANY = softmax(VECTORS @ RANDOM.normal(size=(256, 1000)) / 60, axis=1)
+TOP_FIVE = np.where(np.sort(MANY)[:, [-5]] <= MANY, MANY, 0)
 
 ARRAYS = {
     "unit vectors": ("embeddings", unit_rows(VECTORS)),
@@ -36,6 +41,9 @@ ARRAYS = {
     "signs": ("bits", np.sign(VECTORS)),
     "probabilities": ("scores", softmax(LOGITS, axis=1)),
     "rounded probabilities": ("scores", softmax(LOGITS, axis=1).round(2)),
+    "percentages": ("scores", 100 * softmax(LOGITS, axis=1)),
+    "the top five of many": ("scores", TOP_FIVE),
+    "the top five, as percentages": ("scores", 100 * TOP_FIVE),
     "log probabilities": ("scores", log_softmax(LOGITS, axis=1)),
     "one-hot": ("scores", np.eye(10, dtype=int)[LOGITS.argmax(axis=1)]),
     "results": ("rankings", NEAREST),
@@ -64,7 +72,17 @@ def test_every_form_of_bits_gives_the_same_bits(case):
     assert np.array_equal(outputs(ARRAYS[case][1], "bits").values, VECTORS > 0)
 
 
-@pytest.mark.parametrize("array", [VECTORS, VECTORS[:, :4], VECTORS[:, None], VECTORS.astype("f2")])
+@pytest.mark.parametrize(
+    "array",
+    [
+        VECTORS,
+        VECTORS[:, :4],
+        VECTORS[:, None],
+        VECTORS.astype("f2"),
+        SPARSE,
+        RECTIFIED[:, :16] / 99,
+    ],
+)
 def test_vectors_keep_their_values(array):
     assert np.allclose(outputs(array, "embeddings").values, array.reshape(COUNT, -1))
 
@@ -75,9 +93,10 @@ def test_labels_are_one_hot_scores(classes):
     assert np.array_equal(outputs(np.array(classes)[numbers], "scores").values, np.eye(3)[numbers])
 
 
-def test_the_probability_of_one_class_in_two_gives_both():
+@pytest.mark.parametrize("scale", [1, 1.0000002, 100])
+def test_the_probability_of_one_class_in_two_gives_both(scale):
     both = softmax(LOGITS[:, :2], axis=1)
-    assert np.allclose(outputs(both[:, 1], "scores").values, both, atol=1e-6)
+    assert np.allclose(outputs(scale * both[:, 1], "scores").values, both, atol=1e-6)
 
 
 def test_rankings_are_the_same_with_the_query_first_elsewhere_or_absent():
@@ -117,6 +136,10 @@ def changed(array, place, value):
         (np.array(1.0), "scores", r"shape \(\)"),
         (LOGITS.argmax(axis=1), "embeddings", "labels. If so, use --kind scores"),
         (np.arange(COUNT), "scores", "300 different labels"),
+        (np.sort(MANY)[:, :-6:-1], "scores", "every row .* descend"),
+        (np.sort(MANY)[:, :-3:-1], "scores", "every row .* descend"),
+        (np.argsort(-LOGITS)[:, :5], "scores", r"top labels\. Keep only [^.]*\.$"),
+        (np.argsort(-MANY)[:, :5], "scores", "top labels. Keep only its first column"),
         (VECTORS, "bits", "neither bits nor bytes. For vectors, use --kind embeddings"),
         (np.sort(VECTORS)[:, :-10:-1], "rankings", "similarities or distances"),
         (NEAREST + 1, "rankings", "count the images from 1"),
@@ -131,3 +154,22 @@ def changed(array, place, value):
 def test_unusable_outputs_are_refused_with_the_cause(array, kind, message):
     with pytest.raises(DataError, match=message):
         outputs(array, kind)
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+@pytest.mark.parametrize("scores", [MANY, MANY.round(2), TOP_FIVE, np.eye(9) * 1.0000001])
+def test_fractions_and_percentages_give_the_same_probabilities(scores, scale):
+    assert np.allclose(as_probabilities(scale * scores), scores)
+
+
+@pytest.mark.parametrize("logits", [LOGITS, 30 + LOGITS[:, :3], log_softmax(LOGITS, axis=1)])
+def test_logits_are_no_probabilities(logits):
+    assert as_probabilities(logits) is None
+
+
+@pytest.mark.parametrize("missing", [30, 140])
+@pytest.mark.parametrize(("kind", "array"), [("embeddings", VECTORS), ("rankings", NEAREST[:, 1:])])
+def test_outputs_seem_unrelated_once_a_row_is_missing(kind, array, missing):
+    assert seems_related(outputs(array, kind), VECTORS)
+    assert seems_related(outputs(array[:20], kind), VECTORS)
+    assert not seems_related(outputs(np.delete(array, missing, axis=0), kind), VECTORS)
