@@ -1,6 +1,6 @@
 """A registration's fingerprint: deriving its key, and testing a suspect for its mark."""
 
-from arbitrator.claims.readings import ShownOutputs, take_readings
+from arbitrator.claims.readings import ShownOutputs, read_shown_outputs
 from arbitrator.context import Context
 from arbitrator.schemas import Dataset, Registration
 from arbitrator.secret import Secret
@@ -49,7 +49,7 @@ def run_fingerprint_test(
     """
     commitment = registration.fingerprint
     assert commitment
-    readings = take_readings(context, registration, shown, progress)
+    readings = read_shown_outputs(context, registration, shown, progress)
     # The readings are fixed, and only now is the key derived.
     with context.registry.records(party) as records:
         key = derive_key(context.secret, records, registration)

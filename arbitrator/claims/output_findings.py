@@ -1,8 +1,11 @@
 """The findings on a file of outputs, or on a classifier's API. Only the fingerprint tests them."""
 
+import math
+
 import numpy as np
 
 from arbitrator.claims.committed_images import PROBES, images_by_role, probe_set
+from arbitrator.claims.committed_models import registered_embeddings
 from arbitrator.claims.fingerprint import run_fingerprint_test
 from arbitrator.claims.readings import ShownOutputs
 from arbitrator.claims.selection import probe_rows, select_for_api
@@ -16,6 +19,7 @@ from encoderguard.arrays import Floats
 from encoderguard.errors import DataError
 from encoderguard.fingerprint.detection.outcomes import TEST_NAME
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
+from encoderguard.fingerprint.detection.relatedness import seems_related
 from encoderguard.progress import Progress
 
 
@@ -38,12 +42,17 @@ def examine_outputs(
     outcome, traced, tracing = run_fingerprint_test(
         context, party, registration, shown, tests=1, progress=progress
     )
+    judged = JudgedOutputs(kind=shown.outputs.kind, rows=len(shown.outputs.values))
+    if remote is None and outcome.log10_p > math.log10(registration.level):
+        registered, _ = registered_embeddings(context, registration, shown.committed, shown.rows)
+        if not seems_related(shown.outputs, registered):
+            judged = judged.model_copy(update={"seems_unrelated": True})
     return Findings(
         format_version=3,
         tests={TEST_NAME: outcome},
         traced=traced,
         tracing=tracing,
-        outputs=JudgedOutputs(kind=shown.outputs.kind, rows=len(shown.outputs.values)),
+        outputs=judged,
         suspect_identity=identity,
         remote=remote,
     )

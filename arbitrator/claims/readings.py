@@ -31,7 +31,7 @@ class ShownOutputs:
     outputs: SuspectOutputs
 
 
-def take_readings(
+def read_shown_outputs(
     context: Context, registration: Registration, shown: ShownOutputs, progress: Progress
 ) -> Readings:
     """Run the registration's models on the probes, and take every reading of the outputs."""

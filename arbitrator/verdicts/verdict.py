@@ -114,6 +114,8 @@ class JudgedOutputs(Frozen):
     kind: OutputKind
     rows: int
     """The number of images that were answered, or of searches."""
+    seems_unrelated: Literal[True] | None = optional_field()
+    """Present if a file shows no mark, and seems to be for other images or in another order."""
 
     @property
     def name(self) -> str:
@@ -227,6 +229,16 @@ class Verdict(Findings, _DecisionFields):
             f"The evidence is unverified: it is a file of {self.outputs.name} that the claimant "
             "supplied. The arbitrator did not see the suspect produce it, and the claimant, who "
             "has the key, could have forged it."
+        )
+
+    @property
+    def unrelated_note(self) -> str | None:
+        """The sentences that say that a file seems not to be for the probes, or else None."""
+        if not (self.outputs and self.outputs.seems_unrelated):
+            return None
+        return (
+            f"The {self.outputs.name} seem unrelated to the probes, in whole or in part, or are "
+            "too few to tell. So this p shows nothing. The claim still counts as a try."
         )
 
     @property

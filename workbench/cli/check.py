@@ -188,8 +188,9 @@ def check(
 
     naming = name_if_possible(result.trace(), ledger)
     if as_json:
-        for warning in warnings_of(result):
+        for warning in warnings_of(result, suspect):
             logger.warning(warning)
         if naming:
             naming.log_warnings()
-    show(check_fields(result, naming), describe_check(result, suspect, naming), as_json=as_json)
+    fields = check_fields(result, suspect, naming)
+    show(fields, describe_check(result, suspect, naming), as_json=as_json)

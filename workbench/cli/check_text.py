@@ -4,15 +4,23 @@ from typing import Any
 
 from rich.table import Table
 
+from encoderguard.fingerprint.detection.output_files import is_output_file
 from encoderguard.terminal.output import format_number, format_p_value, table
 from workbench.operations.check import CheckResult
 from workbench.operations.naming import Naming, describe_traced
 
 _STRENGTHS = ((-6, "Very strong"), (-4, "Strong"), (0, "Some"))  # By the highest log10 p of each.
 _UNRELATED = (
-    "The outputs seem unrelated to these images, or are too few to tell, so this p shows nothing. "
-    "Check that --images is what the suspect was shown, and that row i belongs to image i. "
-    "A table with file names may have any order."
+    "The outputs seem unrelated to these images, in whole or in part, or are too few to tell, so "
+    "this p shows nothing."
+)
+_ROW_ORDER = (
+    "Check that --images is what the suspect was shown, that row i belongs to image i, and that no "
+    "row is missing. A table with file names may have any order."
+)
+_TO_CLAIM = (
+    "To prove it to others, use `encoderguard claim`. A claim's file must hold the outputs for the "
+    "images that `encoderguard probes` saves, and for no others."
 )
 _ONE_LOOK = (
     "This private check is no verdict, and its p holds for one look: if you try several suspects, "
@@ -20,12 +28,14 @@ _ONE_LOOK = (
 )
 
 
-def warnings_of(result: CheckResult) -> list[str]:
+def warnings_of(result: CheckResult, suspect: str) -> list[str]:
     """Return what makes a check's p doubtful."""
-    return [_UNRELATED] if result.seems_unrelated else []
+    if not result.seems_unrelated:
+        return []
+    return [f"{_UNRELATED} {_ROW_ORDER}" if is_output_file(suspect) else _UNRELATED]
 
 
-def check_fields(result: CheckResult, naming: Naming | None) -> dict[str, Any]:
+def check_fields(result: CheckResult, suspect: str, naming: Naming | None) -> dict[str, Any]:
     """Return what `check --json` prints. A slot's `account` is None if nobody can be named."""
     outcome = result.fingerprint
     traced = [
@@ -40,7 +50,7 @@ def check_fields(result: CheckResult, naming: Naming | None) -> dict[str, Any]:
         **outcome.model_dump(mode="json", include={"p", "log10_p", "reading", "readings"}),
         "level": result.registration.level,
         "traced": traced,
-        "warnings": warnings_of(result),
+        "warnings": warnings_of(result, suspect),
         "note": _ONE_LOOK,
     }
 
@@ -57,7 +67,8 @@ def describe_check(result: CheckResult, suspect: str, naming: Naming | None) -> 
     )
     figures = f"p = {format_p_value(result.log10_p)}, level {result.registration.level:g}"
     if result.seems_unrelated:
-        return [readings, "", f"Nothing could be read in {suspect} ({figures}).", _UNRELATED]
+        finding = f"Nothing could be read in {suspect} ({figures})."
+        return [readings, "", finding, *warnings_of(result, suspect)]
     if not result.is_significant:
         finding = (
             f"No evidence that {suspect} is built on your marked answers ({figures}). "
@@ -72,4 +83,4 @@ def describe_check(result: CheckResult, suspect: str, naming: Naming | None) -> 
     ]
     if result.traced and not naming:
         lines.append("To name the accounts, give your service's --state or --redis.")
-    return [readings, "", *lines, _ONE_LOOK, "To prove it to others, use `encoderguard claim`."]
+    return [readings, "", *lines, _ONE_LOOK, _TO_CLAIM]

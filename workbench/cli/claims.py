@@ -104,6 +104,7 @@ def claim(
       encoderguard claim registration.json results.csv --kind rankings --url $URL --key $KEY
     """
     from arbitrator.client import ArbitratorClient
+    from encoderguard.fingerprint.detection.output_files import is_output_file
     from workbench.operations import claims
     from workbench.operations.naming import OwnersLedger, name_after_claim
     from workbench.operations.registration import RegistrationFile
@@ -132,7 +133,7 @@ def claim(
             traced |= naming.by_slot[traced["slot"]].public_fields()
     wrote = f"Wrote {folder / VERDICT_FILE} and {folder / claims.REPORT_FILE}"
     text = describe_verdict(verdict, naming)
-    if verdict.unverified and verdict.verdict == "inconclusive":
+    if not api and is_output_file(suspect) and verdict.verdict == "inconclusive":
         text.append(
             "A file shows nothing unless its row i belongs to probe i, as `encoderguard probes` "
             "saves them. They may be fewer than the images that you registered."

@@ -81,7 +81,7 @@ def verdict_sentences(verdict: Verdict, naming: "Naming | None" = None) -> list[
     lines = [f"Verdict: {verdict.verdict} ({basis})."]
     if verdict.verdict == "inconclusive":
         lines[0] += " That does not show the suspect to be independent."
-    lines += filter(None, [verdict.unverified_note, verdict.derived_note])
+    lines += filter(None, [verdict.unrelated_note, verdict.unverified_note, verdict.derived_note])
     if verdict.tests and (counts := verdict.counts) and counts.tries > 1:
         lines.append(
             f"Corrected also for {counts.enrolments} enrolment(s), {counts.registrations} "

@@ -11,7 +11,7 @@ from encoderguard.classifiers.classifier import load_classifier
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.detection.output_files import is_output_file, load_outputs
 from encoderguard.fingerprint.detection.outputs import OutputKind, SuspectOutputs
-from encoderguard.images.loader import load_images
+from encoderguard.images.loader import reopen_images
 from encoderguard.progress import Progress
 from encoderguard.storage.files import check_output_file, write_together
 from encoderguard.storage.temporary import temporary_folder
@@ -81,7 +81,7 @@ def _outputs_of(
     logger.info("The classifier runs on this machine, and its scores are claimed as a file.")
     with temporary_folder() as folder:
         count = save_probes(client, registration, folder)
-        scores = classifier.classify(load_images(folder), progress)
+        scores = classifier.classify(reopen_images(folder), progress)
     return SuspectOutputs.of(scores, kind, images=count, name=f"The output of {suspect}")
 
 

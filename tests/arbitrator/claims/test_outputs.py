@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 import shutil
+import tempfile
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -118,7 +120,18 @@ def test_a_resellers_file_is_derived_and_an_unmarked_one_is_not(
     innocent = json.loads(Path("case/verdict.json").read_text())
     assert (innocent["verdict"], innocent["traced"]) == ("inconclusive", [])
     assert innocent["counts"]["suspects"] == 2
+    assert "seems_unrelated" not in innocent["outputs"]
     assert "Verdict: inconclusive, on unverified evidence" in Path("case/report.html").read_text()
+
+
+def test_a_file_for_other_images_is_called_unrelated_and_counts(cli, party, register, sample):
+    np.save("shifted.npy", marked(register(party).mark, sample, SLOT)[1:])
+    text = cli.text("claim", "r.json", "shifted.npy", *party.options, "--out", "case")
+    verdict = Verdict.read(Path("case/verdict.json"))
+    assert (verdict.verdict, verdict.format_version) == ("inconclusive", 7)
+    assert (verdict.outputs.seems_unrelated, verdict.counts.suspects) == (True, 1)
+    assert "seem unrelated to the probes" in " ".join(text.split())
+    assert "seem unrelated to the probes" in Path("case/report.html").read_text()
 
 
 def test_a_table_of_the_first_probes_names_the_account_and_counts_once(
@@ -284,7 +297,11 @@ def test_a_classifier_bundle_is_claimed_as_a_file_of_its_scores(
 ):
     register(party)
     options = ["--kind", "scores", *party.options]
-    verdict = cli.json("claim", "r.json", classifier_folder, *options)
+    finished = cli.run("claim", "r.json", classifier_folder, *options, "--out", "case")
+    verdict = json.loads(Path("case/verdict.json").read_text())
+    assert verdict["verdict"] == "inconclusive"
+    assert "row i" not in " ".join(finished.out.split())
+    assert tempfile.gettempdir() not in finished.err
     np.save("scores.npy", classifier.classify(load_images(PROBES)))
     as_file = cli.json("claim", "r.json", "scores.npy", *options)
     assert verdict["unverified"]
@@ -345,7 +362,10 @@ def test_no_reading_or_shadow_sees_the_key(
         found = {name: each.statistic for name, each in verdict.fingerprint.readings.items()}
         assert found == pytest.approx(expected, abs=0.01)
         assert verdict.shadow_identities == [backbone.identity]
-        assert backbone.identity in render_report(verdict)
+        report = render_report(verdict)
+        assert backbone.identity in report
+        for name in found:
+            assert re.search(rf'>{name.capitalize()}</th><td class="words">[A-Z]', report)
         keys.add(registration.mark.key)
     assert len(keys) == 2
 

@@ -29,6 +29,15 @@ def test_every_report_says_that_private_checks_are_not_counted(path):
     assert "private checks are not counted" in render_report(Verdict.read(path))
 
 
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/verdict.json")), ids=lambda p: p.parent.name
+)
+def test_every_report_says_who_supplied_the_suspect_before_its_finding(path):
+    verdict = Verdict.read(path)
+    first_lines = render_report(verdict).partition('id="verdict"')[0]
+    assert ("the claimant named" if verdict.remote else "the claimant supplied") in first_lines
+
+
 @pytest.mark.slow
 def test_the_report_renders_in_a_browser_offline_and_escapes_markup(
     cli, arbitrator, competitor, bundle
