@@ -46,7 +46,10 @@ class RemoteClient(ApiClient):
 
         The client's `endpoint` must be the one for the route "classify".
         """
-        files = list(map(encode_png, images))
+        return self.classify_files(list(map(encode_png, images)), idempotency_key)
+
+    def classify_files(self, files: Sequence[bytes], idempotency_key: str | None = None) -> Floats:
+        """Do what `classify` does for N JPEG or PNG files, which are sent as they are."""
         body = image_request(self._form, files, self._model)
         return self._ask(body, len(files), idempotency_key, "classify")
 

@@ -18,10 +18,20 @@ FORMAT_VERSION = 1
 _DIGEST_BYTES = 32
 
 
-def cached(folder: Path, key: list[str], make: Callable[[], bytes]) -> bytes:
+def _warn_of_slow_starts(error: WriteError) -> None:
+    logger.warning("Each start will be slow, since --cache cannot keep its model. %s", error)
+
+
+def cached(
+    folder: Path,
+    key: list[str],
+    make: Callable[[], bytes],
+    warn: Callable[[WriteError], None] = _warn_of_slow_starts,
+) -> bytes:
     """Return the model that `folder` holds under `key`, or make it and store it there.
 
-    A file is the model's SHA-256 and then the model, so that a damaged file is made again.
+    A file is the model's SHA-256 and then the model, so that a damaged file is made again. `warn`
+    is called if the file cannot be written.
     """
     name = hashlib.sha256(canonical_json(key)).hexdigest()[:32]
     path = folder / f"{name}.v{FORMAT_VERSION}.engine"
@@ -39,7 +49,5 @@ def cached(folder: Path, key: list[str], make: Callable[[], bytes]) -> bytes:
             # The file is private, since it holds the owner's weights.
             write_atomically(path, hashlib.sha256(model).digest() + model, mode=0o600)
         except WriteError as error:
-            logger.warning(
-                "Each start will be slow, since --cache cannot keep its model. %s", error
-            )
+            warn(error)
         return model

@@ -30,7 +30,7 @@ from tests.harness.processes import server
 from tests.harness.samples import encode, pixels_of, untrained, write_files
 from tests.harness.service import models_in_thread, service_in_thread
 from tests.test_manual import examples
-from workbench.operations.check import check_suspect
+from workbench.operations.check import Checker
 from workbench.operations.registration import RegistrationFile
 
 pytestmark = pytest.mark.slow
@@ -159,6 +159,7 @@ def test_the_text_says_how_strong_who_and_for_one_look(cli, check, shop):
     assert re.search(rf"Traced to slot {shop.slot} .*: the account acme", text)
     assert "acme bought" in text
     assert "no verdict, and its p holds for one look" in text
+    assert "the images that `encoderguard probes` saves" in text
 
 
 def test_without_the_right_ledger_nobody_is_named(cli, check, shop):
@@ -227,6 +228,9 @@ def test_an_option_that_cannot_be_obeyed_is_refused(cli, check, shop, other_bund
     for suspect in (other_bundle, shop.url):
         for kind in ("bits", "rankings"):
             assert f"--kind is {kind}" in cli.refusal(*check(suspect, "--kind", kind))
+    assert ".npy, Parquet, CSV or TSV file, and results.json is none" in cli.refusal(
+        *check("results.json", "--kind", "rankings")
+    )
     assert "no classifier" in cli.refusal(*check(other_bundle, "--kind", "scores"))
     for option in (["--max-queries", 50], ["--dry-run"], ["--suspect-key", "k"]):
         assert f"{option[0]} is for a suspect" in cli.refusal(*check(shop.bought, *option))
@@ -372,14 +376,8 @@ def test_the_releases_registration_is_read_with_its_own_readings(cli, check, sho
     assert list(result["readings"]) == ["direct", "geometry", "span", "geometry and span"]
     assert accounts(result) == ["acme"]
     np.save("results.npy", outputs_of(sold, "rankings"))
-    searched = check_suspect(
-        Path("registration.json"),
-        "results.npy",
-        encoder="encoder",
-        images=DATA,
-        kind="rankings",
-        run=RunOptions(),
-    )
+    checker = Checker(Path("registration.json"), encoder="encoder", images=DATA, run=RunOptions())
+    searched = checker.check("results.npy", "rankings")
     assert searched.log10_p < -6
     words = check(sold, registration="registration.json", encoder=shop.url)
     assert "by the weights alone" in cli.refusal(*words)

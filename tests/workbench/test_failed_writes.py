@@ -18,6 +18,7 @@ from service.ledger import open_ledger
 from tests.harness.disks import contents_of, files_limited_to
 from tests.harness.processes import ENCODERGUARD, server
 from tests.harness.samples import encode, write_files
+from workbench.operations.check.cache import Cache
 
 LIMIT = 10_000
 
@@ -92,6 +93,14 @@ def test_a_model_that_cannot_be_cached_is_served_with_a_warning(tmp_path, caplog
     with files_limited_to(100):
         assert cached(tmp_path, ["key"], lambda: b"model" * 100) == b"model" * 100
     assert ".v1.engine: File too large." in caplog.text
+
+
+def test_a_checks_full_cache_warns_once_and_of_no_model(tmp_path, caplog):
+    cache = Cache(tmp_path)
+    with files_limited_to(100):
+        assert [cache.get([key], lambda: b"rows" * 100) for key in "ab"] == [b"rows" * 100] * 2
+    (warning,) = caplog.messages
+    assert warning.startswith("The next check will embed afresh")
 
 
 @pytest.fixture

@@ -4,14 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, Self, TypeVar
 
 import numpy as np
-from typing_extensions import override
 
 from encoderguard.api.remote_client import RemoteClient
 from encoderguard.api.remote_formats import (
     IMAGES_PER_REQUEST,
     TOO_MANY_IMAGES_STATUSES,
     endpoint_of,
-    image_request,
 )
 from encoderguard.api.remote_images import file_to_send
 from encoderguard.api.routes import RemoteFormat, Route
@@ -25,15 +23,6 @@ Item = TypeVar("Item", bytes, str)
 
 _BYTES_PER_REQUEST = 8 << 20
 _WRONG_KEY_STATUSES = (401, 403)
-
-
-class _ClassifierClient(RemoteClient):
-    """A client that answers image files, sent as they are, with class probabilities."""
-
-    @override
-    def embed_files(self, files: Sequence[bytes], idempotency_key: str | None = None) -> Floats:
-        body = image_request(self._form, files, self._model)
-        return self._ask(body, len(files), idempotency_key, "classify")
 
 
 class UpstreamApi:
@@ -53,8 +42,7 @@ class UpstreamApi:
         route: Route = "embeddings",
         role: Literal["upstream", "suspect"] = "upstream",
     ) -> None:
-        client_type = _ClassifierClient if route == "classify" else RemoteClient
-        self._client = client_type(endpoint_of(url, form, route), form, model, key)
+        self._client = RemoteClient(endpoint_of(url, form, route), form, model, key)
         self.route, self._role = route, role
         self.name = self._client.endpoint
         self._dimension: int | None = None
@@ -70,7 +58,7 @@ class UpstreamApi:
         if isinstance(images, np.ndarray):
             images = ImageSet.from_array(images)
         return self._in_requests(
-            self._client.embed_files,
+            self._client.classify_files if self.route == "classify" else self._client.embed_files,
             (file_to_send(images.encoded(n), images.describe(n))[0] for n in range(len(images))),
             images.describe,
             lambda done: progress("Querying the API", done, len(images)),

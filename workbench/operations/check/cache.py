@@ -12,7 +12,7 @@ import encoderguard
 from encoderguard.api.npy import from_npy, to_npy
 from encoderguard.arrays import Floats, Indices
 from encoderguard.encoders import hub
-from encoderguard.errors import EncoderGuardError
+from encoderguard.errors import EncoderGuardError, WriteError
 from encoderguard.images.image_set import ImageSet
 from encoderguard.progress import Progress, silent
 from encoderguard.storage.files import check_output_file
@@ -31,6 +31,7 @@ class Cache:
     def __init__(self, root: Path | None) -> None:
         self._folder = root and root.expanduser() / "checks"
         self._in_memory: dict[tuple[str, ...], bytes] = {}
+        self._has_warned = False
         try:
             if self._folder:
                 check_output_file(self._folder / "any", force=True)
@@ -41,10 +42,15 @@ class Cache:
     def get(self, key: Sequence[str], make: Callable[[], bytes]) -> bytes:
         """Return what is kept under `key`, or make it and keep it."""
         if self._folder:
-            return cached(self._folder, [f"check {FORMAT_VERSION}", *key], make)
+            return cached(self._folder, [f"check {FORMAT_VERSION}", *key], make, self._warn_once)
         if (content := self._in_memory.get(tuple(key))) is None:
             content = self._in_memory[tuple(key)] = make()
         return content
+
+    def _warn_once(self, error: WriteError) -> None:
+        if not self._has_warned:
+            logger.warning(f"The next check will embed afresh what --cache cannot keep. {error}")
+        self._has_warned = True
 
 
 class CachedImages:

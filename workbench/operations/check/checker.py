@@ -127,8 +127,9 @@ class Checker:
         """Return how many images an ENCODER or an API would be shown, or refuse the check."""
         if kind not in ("embeddings", "scores"):
             raise EncoderGuardError(
-                f"An ENCODER or an API gives embeddings or scores, and --kind is {kind}. "
-                f"Drop --kind, or save the suspect's {kind} as .npy, Parquet or CSV."
+                f"--kind is {kind}, which is read only from a .npy, Parquet, CSV or TSV file, and "
+                f"{suspect.name if isinstance(suspect, UpstreamApi) else suspect} is none. "
+                f"Save the {kind} in such a file."
             )
         count = len(self.images)
         if isinstance(suspect, UpstreamApi):
@@ -213,29 +214,3 @@ class Checker:
 def describe_exposure(count: int, suspect: UpstreamApi) -> str:
     """Say how many of the owner's images a check sends to a suspect's API."""
     return f"{count:,} of your images will leave this machine for {suspect.name}."
-
-
-def check_suspect(
-    registration: Path,
-    suspect: Model,
-    *,
-    encoder: Model,
-    images: str | ImageSet,
-    kind: OutputKind = "embeddings",
-    run: RunOptions,
-    emma: Path | None = None,
-    shadows: Sequence[str | Path] = (),
-    cache: Path | None = None,
-    max_queries: int = DEFAULT_MAX_QUERIES,
-) -> CheckResult:
-    """Look for a registration's mark in one suspect. `Checker` describes the arguments."""
-    checker = Checker(
-        registration,
-        encoder=encoder,
-        images=images,
-        run=run,
-        emma=emma,
-        shadows=shadows,
-        cache=cache,
-    )
-    return checker.check(suspect, kind, max_queries)
