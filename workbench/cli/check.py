@@ -12,12 +12,11 @@ import typer
 from arbitrator.schemas import DEFAULT_MAX_QUERIES
 from encoderguard.api.routes import RemoteFormat, Route
 from encoderguard.errors import EncoderGuardError
-from encoderguard.fingerprint.detection.outputs import OutputKind
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import run_with_progress
 from service.settings import DEFAULT_CACHE
-from workbench.cli.shared_options import server_option
+from workbench.cli.shared_options import DryRun, Kind, NamingRedis, NamingState, server_option
 
 logger = logging.getLogger(__name__)
 
@@ -68,18 +67,9 @@ def check(
     images: Annotated[
         str, typer.Option(metavar="DATA", help="The images that the suspect was or will be shown.")
     ],
-    kind: Annotated[
-        OutputKind,
-        typer.Option(help="What a file holds. An API or a classifier can also give scores."),
-    ] = "embeddings",
-    state: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The service's state folder, to name traced accounts."),
-    ] = None,
-    redis: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="The service's Redis ledger, in place of --state."),
-    ] = None,
+    kind: Kind = "embeddings",
+    state: NamingState = None,
+    redis: NamingRedis = None,
     emma: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The registered adapter, if there is one.")
     ] = None,
@@ -107,9 +97,7 @@ def check(
             help=f"The most images to send to the suspect. {DEFAULT_MAX_QUERIES:,} by default.",
         ),
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only say what would be sent to the suspect's API.")
-    ] = False,
+    dry_run: DryRun = False,
     upstream_key: Annotated[
         str | None,
         typer.Option(envvar=_UPSTREAM_KEY, metavar="KEY", help="Your key at --encoder's URL."),

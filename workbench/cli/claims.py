@@ -13,7 +13,7 @@ from encoderguard.fingerprint.detection.outputs import OutputKind
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
-from workbench.cli.shared_options import ArbitratorUrl
+from workbench.cli.shared_options import ArbitratorUrl, DryRun, Kind, NamingRedis, NamingState
 from workbench.cli.verdict_text import describe_verdict, verdict_sentences
 
 
@@ -55,10 +55,7 @@ def claim(
         Path | None,
         typer.Option(metavar="DIR", help="The verdict's folder. By default named for the claim."),
     ] = None,
-    kind: Annotated[
-        OutputKind,
-        typer.Option(help="What a file holds. An API or a classifier can also give scores."),
-    ] = "embeddings",
+    kind: Kind = "embeddings",
     suspect_key: Annotated[
         str | None,
         typer.Option(envvar="ENCODERGUARD_SUSPECT_KEY", help="Your key at the suspect's API."),
@@ -78,17 +75,9 @@ def claim(
             min=1, help=f"The most images to send to the API. {DEFAULT_MAX_QUERIES:,} by default."
         ),
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only say what would be sent to the suspect's API.")
-    ] = False,
-    state: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The service's state folder, to name traced accounts."),
-    ] = None,
-    redis: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="The service's Redis ledger, in place of --state."),
-    ] = None,
+    dry_run: DryRun = False,
+    state: NamingState = None,
+    redis: NamingRedis = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""Options that several commands take: of the two servers, and of dataset inference."""
+"""Options that several commands take: of the two servers, of a suspect, and of dataset inference."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +11,7 @@ from arbitrator.dataset_inference.outcomes import (
     MAX_VIEWS,
     InferenceSettings,
 )
+from encoderguard.fingerprint.detection.outputs import OutputKind
 
 DEFAULT_ARBITRATOR_STATE = Path("~/.encoderguard/arbitrator")
 INFERENCE_DEFAULTS = InferenceSettings()
@@ -47,6 +48,19 @@ Database = Annotated[
 ]
 
 ArbitratorUrl = Annotated[str, typer.Option(help="The arbitrator's address.")]
+Kind = Annotated[
+    OutputKind, typer.Option(help="What a file holds. An API or a classifier can also give scores.")
+]
+NamingState = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The service's state folder, to name traced accounts."),
+]
+NamingRedis = Annotated[
+    str | None, typer.Option(metavar="URL", help="The service's Redis ledger, in place of --state.")
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Only say what would be sent to the suspect's API.")
+]
 Views = Annotated[int, typer.Option(min=2, max=MAX_VIEWS, help="Augmented views of each image.")]
 ReferenceCount = Annotated[
     int, typer.Option(min=0, max=MAX_REFERENCES, help="Reference encoders to train.")
