@@ -1,4 +1,4 @@
-"""Options that several commands take: of the two servers, of a suspect, and of dataset inference."""
+"""Options that several commands take: of the servers, of a suspect, and of dataset inference."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -57,8 +57,8 @@ class SignStatistic:
         """Return the sum of T's quadratic terms at each row of an N × signs array."""
         total = np.zeros(len(signs))
         for indices, matrix in self.blocks:
-            chosen = signs[:, indices]
-            total += np.einsum("nm,nm->n", chosen @ matrix.astype(np.float32), chosen)
+            chosen = signs[:, indices].astype(np.float64)
+            total += np.einsum("nm,nm->n", chosen @ matrix, chosen)
         return total
 
     def log10_p(self, values: Floats) -> Floats:
