@@ -16,7 +16,7 @@ from workbench.reproduce.steps.rivals import CLASSIFIERS, HIDDEN_UNITS, Probabil
 _STRICT_LEVEL = 1e-6
 _OTHER_BACKBONE = "ResNet-50"
 _FEW_QUERIES = 500
-_SIGLIP_SIZE, _SIGLIP_OWNER_IMAGES, _SIGLIP_TEST_IMAGES = 64, 4_000, 2_000
+_SIGLIP_SIZE, _SIGLIP_OWNER_IMAGES, _SIGLIP_TEST_IMAGES = 112, 4_000, 2_000
 _CHEAPER_FORMS: dict[str, Form] = {"Bits": "bits", "int8": "int8", "The first quarter": "quarter"}
 
 
