@@ -1,7 +1,7 @@
 """Downloading a model's folder from Hugging Face. It does not import torch."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from encoderguard.errors import EncoderError, reported_as
@@ -23,7 +23,8 @@ _DESCRIBING_FILES = (
 
 def download(repository: str, weights: str = "model*.safetensors") -> Path:
     """Download the configuration, tokenizer and `weights` of `OWNER/NAME`, into one folder."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.errors import EntryNotFoundError
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
@@ -37,4 +38,9 @@ def download(repository: str, weights: str = "model*.safetensors") -> Path:
         if not sys.stderr.isatty() and not are_progress_bars_disabled():
             disable_progress_bars()
             afterwards.callback(enable_progress_bars)
-        return Path(snapshot_download(repository, allow_patterns=wanted))
+        # The commit is taken from a file. Some mirrors give a model's description a commit of
+        # their own, whose files they cannot list.
+        commit = None
+        with suppress(EntryNotFoundError):
+            commit = Path(hf_hub_download(repository, "config.json")).parent.name
+        return Path(snapshot_download(repository, revision=commit, allow_patterns=wanted))

@@ -43,7 +43,7 @@ def scripted_server(answer):
                     self.end_headers()
                     self.wfile.writelines(response.stream)
 
-        do_GET = do_POST = handle_request
+        do_GET = do_HEAD = do_POST = handle_request
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.received, server.url = [], f"http://127.0.0.1:{server.server_port}"
