@@ -29,17 +29,15 @@ _SHARES = {
 
 
 def _tables(market: Market, mark: str) -> list[Table]:
-    """Return the tables of a reseller's vectors, a reseller's search and a copy."""
+    """Return the tables of a reseller's vectors, of few and of many searches, and of a copy."""
     rivals: dict[str, tuple[Callable[[ImageSlice], VectorsStep], int]] = {}
     for name, shares in _SHARES.items():
         rivals[name] = partial(market.bought, shares=shares), len(shares)
     for name, (how, directions) in _COMPARISONS.items():
         rivals[name] = partial(market.compared, how=how, directions=directions), 2
-    backbone, search = PUBLIC_MODELS["ResNet-18"], market.search(300)
-    vectors, searches, copies = {}, {}, {}
+    backbone, vectors, copies = PUBLIC_MODELS["ResNet-18"], {}, {}
     for name, (answers, count) in rivals.items():
         vectors[name] = market.row(answers(market.probes), accounts=count)
-        searches[name] = market.row(answers(market.probes), search, accounts=count)
         copy = market.frozen_copy(backbone, answers(market.queries))
         copies[name] = market.row(copy, accounts=count)
     regressed = market.compared(market.probes, "regress")
@@ -47,12 +45,15 @@ def _tables(market: Market, mark: str) -> list[Table]:
     vectors["That, then whitened and rotated"] = market.row(whitened, accounts=2)
     vectors["The victim, unmarked"] = market.baseline(market.registration.victim)
     copies["The public backbone"] = market.baseline(backbone)
-    titled = {
-        "A reseller's vectors": vectors,
-        f"A reseller's {search.searches} searches among {search.images:,}": searches,
-        "A copy's vectors": copies,
-    }
-    return [markets.suspects_table(f"{title}, with {mark}", rows) for title, rows in titled.items()]
+    titled = [("A reseller's vectors", vectors)]
+    for search in (market.search(300), market.search(markets.PROBES, among=markets.PROBES)):
+        rows = {
+            name: market.row(answers(market.probes), search, accounts=count)
+            for name, (answers, count) in rivals.items()
+        }
+        titled.append((f"A reseller's {search.searches:,} searches among {search.images:,}", rows))
+    titled.append(("A copy's vectors", copies))
+    return [markets.suspects_table(f"{title}, with {mark}", rows) for title, rows in titled]
 
 
 def accounts(setup: ExperimentSetup) -> Design:
@@ -61,10 +62,12 @@ def accounts(setup: ExperimentSetup) -> Design:
     for mark, embedding_only in MARKS.items():
         market = Market.of(setup, PUBLIC_MODELS["DINOv2-small"], embedding_only=embedding_only)
         tables += _tables(market, mark)
-    resellers, copies = tables[0::3], tables[2::3]
+    resellers, searches, copies = tables[0::4], tables[2::4], tables[3::4]
     expected = [
         markets.named("The vectors of two accounts that compare", resellers, list(_COMPARISONS)),
         markets.named("The vectors of 8 accounts", resellers, [_SPREAD_OVER_8], 8),
+        markets.named("Many searches of two accounts that compare", searches, list(_COMPARISONS)),
+        markets.named("Many searches of 8 accounts", searches, [_SPREAD_OVER_8], 8),
         markets.reach("Every copy", copies),
         markets.no_innocent_named(tables),
     ]
