@@ -184,6 +184,23 @@ def test_the_wrong_kind_is_refused_with_the_flag(cli, check, shop):
     assert "Use --kind bits" in cli.refusal(*check(outputs_of(shop.bought, "bits")))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["results.json", "results.npz"])
+def test_outputs_in_a_format_that_is_not_read_are_refused_as_such(cli, check, name, kind):
+    Path(name).write_text("[]")
+    assert "Save them as .npy, Parquet or CSV" in cli.refusal(*check(name, "--kind", kind))
+
+
+@pytest.mark.parametrize("shown", [1, 5])
+def test_no_evidence_in_a_few_classes_comes_with_a_warning(cli, check, shop, shown):
+    scores = outputs_of(shop.sample.embeddings, "scores")
+    top = np.where(scores >= np.sort(scores)[:, [-shown]], scores, 0)
+    words = check(top if shown > 1 else top.argmax(axis=1), "--kind", "scores")
+    (warning,) = cli.json(*words)["warnings"]
+    assert "show too little" in warning
+    assert "show too little" in " ".join(cli.text(*words).split())
+
+
 def test_a_table_for_some_images_of_a_folder(cli, check, shop):
     images = load_images(DATA)
     write_files(Path("photos"), {f"{n % 3}/{n}.png": encode(images[n]) for n in range(COUNT)})
@@ -228,9 +245,6 @@ def test_an_option_that_cannot_be_obeyed_is_refused(cli, check, shop, other_bund
     for suspect in (other_bundle, shop.url):
         for kind in ("bits", "rankings"):
             assert f"--kind is {kind}" in cli.refusal(*check(suspect, "--kind", kind))
-    assert ".npy, Parquet, CSV or TSV file, and results.json is none" in cli.refusal(
-        *check("results.json", "--kind", "rankings")
-    )
     assert "no classifier" in cli.refusal(*check(other_bundle, "--kind", "scores"))
     for option in (["--max-queries", 50], ["--dry-run"], ["--suspect-key", "k"]):
         assert f"{option[0]} is for a suspect" in cli.refusal(*check(shop.bought, *option))

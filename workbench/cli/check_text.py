@@ -18,6 +18,10 @@ _ROW_ORDER = (
     "Check that --images is what the suspect was shown, that row i belongs to image i, and that no "
     "row is missing. A table with file names may have any order."
 )
+_FEW_CLASSES = (
+    "Labels, or only the top few probabilities, show too little to rule anything out. "
+    "Get every class's probability, unrounded, if you can."
+)
 _TO_CLAIM = (
     "To prove it to others, use `encoderguard claim`. A claim's file must hold the outputs for the "
     "images that `encoderguard probes` saves, and for no others."
@@ -30,9 +34,9 @@ _ONE_LOOK = (
 
 def warnings_of(result: CheckResult, suspect: str) -> list[str]:
     """Return what makes a check's p doubtful."""
-    if not result.seems_unrelated:
-        return []
-    return [f"{_UNRELATED} {_ROW_ORDER}" if is_output_file(suspect) else _UNRELATED]
+    if result.seems_unrelated:
+        return [f"{_UNRELATED} {_ROW_ORDER}" if is_output_file(suspect) else _UNRELATED]
+    return [_FEW_CLASSES] if result.hides_most_classes and not result.is_significant else []
 
 
 def check_fields(result: CheckResult, suspect: str, naming: Naming | None) -> dict[str, Any]:
@@ -74,7 +78,7 @@ def describe_check(result: CheckResult, suspect: str, naming: Naming | None) -> 
             f"No evidence that {suspect} is built on your marked answers ({figures}). "
             "That does not show it to be independent: more images may show more."
         )
-        return [readings, "", finding, _ONE_LOOK]
+        return [readings, "", finding, *warnings_of(result, suspect), _ONE_LOOK]
     strength = next(word for highest, word in _STRENGTHS if result.log10_p <= highest)
     lines = [
         f"{strength} evidence that {suspect} is built on your marked answers ({figures}). "

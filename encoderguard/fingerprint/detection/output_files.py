@@ -12,11 +12,12 @@ from encoderguard.images.file_names import FileNames
 from encoderguard.images.readers.numpy_files import map_npy
 
 SUFFIXES = (".npy", ".parquet", ".pq", ".csv", ".tsv")
+_UNREAD_SUFFIXES = (".json", ".jsonl", ".ndjson", ".npz", ".txt", ".xls", ".xlsx")
 
 
 def is_output_file(suspect: str | Path) -> bool:
-    """Return whether a command's SUSPECT is named like a file of outputs."""
-    return Path(suspect).suffix.lower() in SUFFIXES
+    """Return whether a command's SUSPECT is named like a file of outputs, of any format."""
+    return Path(suspect).suffix.lower() in (*SUFFIXES, *_UNREAD_SUFFIXES)
 
 
 def load_some_outputs(
@@ -27,8 +28,8 @@ def load_some_outputs(
     `names` is each image's path within its dataset, or None if the images are no files. The
     outputs' image i is the image at the i-th of the positions.
     """
-    if not is_output_file(path):
-        raise DataError(f"{path} is not a file of outputs. Save them as .npy, Parquet or CSV.")
+    if path.suffix.lower() not in SUFFIXES:
+        raise DataError(f"Outputs cannot be read from {path}. Save them as .npy, Parquet or CSV.")
     if not path.exists():
         raise DataError(f"There is no file {path}.")
     if path.suffix.lower() == ".npy":

@@ -59,6 +59,8 @@ class CheckResult:
     """Whether p reaches the registration's level."""
     seems_unrelated: bool
     """Whether the outputs seem to be for other images, or in another order."""
+    hides_most_classes: bool
+    """Whether the outputs are a classifier's labels, or only its top few probabilities."""
 
     @property
     def log10_p(self) -> float:
@@ -166,6 +168,8 @@ class Checker:
             traced,
             is_significant,
             seems_unrelated=not (is_significant or seems_related(outputs, sample.embeddings)),
+            hides_most_classes=outputs.kind == "scores"
+            and float(np.mean(outputs.values == 0)) >= 0.5,
         )
 
     def _outputs_of(self, suspect: Model, kind: OutputKind, images: ImageSet) -> SuspectOutputs:
