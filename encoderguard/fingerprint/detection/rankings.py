@@ -1,8 +1,7 @@
-"""Reading a mark from search results, in which it has reordered images that were nearly tied.
+"""A model of search results, in which a mark has reordered images that were nearly tied.
 
 A search's results are modelled as drawn one after another, each with a chance in proportion to
-exp(similarity / noise) (Plackett, 1975). The reading is the gradient of that likelihood with
-respect to the signs, where there is no mark.
+exp(similarity / noise) (Plackett, 1975).
 """
 
 from dataclasses import dataclass
@@ -20,16 +19,14 @@ from encoderguard.fingerprint.detection.evidence import TINY
 
 _Metric = Literal["cosine", "dot product", "distance"]
 
-_RUNNERS_UP = (
-    100  # How many of the images that were not returned are compared with those that were.
-)
+_RUNNERS_UP = 100
 _MAX_RESULTS = 100
 _TRIAL_SEARCHES = 300  # The noise and the metric are fitted on so many.
 _ROWS_PER_BLOCK = 512
 
 
 @dataclass(frozen=True)
-class _Searches:
+class Searches:
     """Q searches, with the similarities that they are expected to have gone by."""
 
     candidates: Indices
@@ -40,11 +37,14 @@ class _Searches:
     """Whether each of the first k candidates is a result, as Q×k."""
 
     @classmethod
-    def of(cls, answers: Floats, rankings: Indices, metric: _Metric) -> Self:
+    def of(
+        cls, answers: Floats, rankings: Indices, metric: _Metric, runners_up: int = _RUNNERS_UP
+    ) -> Self:
+        """Compare each search's results with so many of the nearest images that it left out."""
         rows = answers.astype(np.float32)
         offsets = np.square(rows).sum(axis=1) * np.float32(-0.5 if metric == "distance" else 0)
         is_result, candidates, similarities = rankings >= 0, [], []
-        runners_up = min(_RUNNERS_UP, len(rows))
+        runners_up = min(runners_up, len(rows))
         for start in range(0, len(rankings), _ROWS_PER_BLOCK):
             results = rankings[start : start + _ROWS_PER_BLOCK]
             searches = np.arange(len(results))[:, None]
@@ -82,44 +82,61 @@ class _Searches:
         surprises[:, :results] += self.is_result
         return surprises
 
-
-def ranking_gradients(expected: Floats, rankings: Indices) -> tuple[Floats, float]:
-    """Return how each of N×d expected answers should move to explain Q×k rankings better.
-
-    Also return the rankings' mean negative log-likelihood, which is lower for a better expectation.
-    The search may have gone by cosine, dot product or distance, and the likeliest is taken.
-    """
-    rankings = rankings[:, :_MAX_RESULTS]
-    metrics = get_args(_Metric)[: 1 if has_unit_length(expected) else None]
-    scaled = expected / max(float(np.sqrt(np.square(expected, dtype=float).mean())), TINY)
-    scaled /= np.sqrt(expected.shape[1])
-
-    def points(metric: _Metric) -> Floats:
-        return unit_rows(scaled) if metric == "cosine" else scaled
-
-    fits = {
-        metric: _fit_noise(_Searches.of(points(metric), rankings[:_TRIAL_SEARCHES], metric))
-        for metric in metrics
-    }
-    metric = min(fits, key=lambda each: fits[each])
-    (loss, noise), rows = fits[metric], points(metric)
-    searches = _Searches.of(rows, rankings, metric)
-    queries = np.repeat(np.arange(len(rankings)), searches.candidates.shape[1])
-    pairs = sparse.csr_array(
-        (searches.surprises(noise).ravel(), (queries, searches.candidates.ravel())),
-        shape=(len(rows), len(rows)),
-    )
-    pairs = pairs + pairs.T
-    gradients = pairs @ rows
-    if metric == "distance":
-        gradients -= pairs.sum(axis=1)[:, None] * rows
-    if metric == "cosine":
-        gradients -= np.sum(gradients * rows, axis=1, keepdims=True) * rows
-        gradients /= np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-6)
-    return gradients, loss
+    def as_matrix(self, values: Floats, images: int) -> sparse.csr_array:
+        """Return Q×C values of the candidates as an images × images matrix, by query and result."""
+        starts = np.minimum(np.arange(images + 1), len(values)) * values.shape[1]
+        return sparse.csr_array((values.ravel(), self.candidates.ravel(), starts), (images, images))
 
 
-def _fit_noise(searches: _Searches) -> tuple[float, float]:
+@dataclass(frozen=True)
+class RankingModel:
+    """The metric and the noise with which some expected answers best explain Q×k rankings."""
+
+    answers: Floats
+    """The N×d expected answers, scaled to a mean squared length of 1."""
+    rankings: Indices
+    metric: _Metric
+    noise: float
+    loss: float
+    """A search's mean negative log-likelihood, which is lower for a better expectation."""
+
+    @classmethod
+    def fit(cls, expected: Floats, rankings: Indices) -> Self:
+        """Fit the noise for cosine, dot product and distance, and return the likeliest model."""
+        rankings = rankings[:, :_MAX_RESULTS]
+        scaled = expected / max(float(np.sqrt(np.square(expected, dtype=float).mean())), TINY)
+        scaled /= np.sqrt(expected.shape[1])
+        models = []
+        for metric in get_args(_Metric)[: 1 if has_unit_length(expected) else None]:
+            trial = Searches.of(_points(scaled, metric), rankings[:_TRIAL_SEARCHES], metric)
+            loss, noise = _fit_noise(trial)
+            models.append(cls(scaled, rankings, metric, noise, loss))
+        return min(models, key=lambda model: model.loss)
+
+    def searches(self, runners_up: int = _RUNNERS_UP) -> Searches:
+        """Return all of the searches, with the similarities of the expected answers."""
+        points = _points(self.answers, self.metric)
+        return Searches.of(points, self.rankings, self.metric, runners_up)
+
+    def gradients(self) -> Floats:
+        """Return how each of the N×d answers should move to explain the rankings better."""
+        searches, rows = self.searches(), _points(self.answers, self.metric)
+        pairs = searches.as_matrix(searches.surprises(self.noise), len(rows))
+        pairs = pairs + pairs.T
+        gradients: Floats = pairs @ rows
+        if self.metric == "distance":
+            gradients -= pairs.sum(axis=1)[:, None] * rows
+        if self.metric == "cosine":
+            gradients -= np.sum(gradients * rows, axis=1, keepdims=True) * rows
+            gradients /= np.maximum(np.linalg.norm(self.answers, axis=1, keepdims=True), 1e-6)
+        return gradients
+
+
+def _points(answers: Floats, metric: _Metric) -> Floats:
+    return unit_rows(answers) if metric == "cosine" else answers
+
+
+def _fit_noise(searches: Searches) -> tuple[float, float]:
     """Return the least loss for each search, and the noise that gives it."""
     best = minimize_scalar(
         lambda log_noise: searches.loss(np.exp(log_noise)), bounds=(-12, 2), options={"xatol": 0.05}

@@ -13,7 +13,8 @@ from encoderguard.fingerprint.detection.mapped_readings import read_probabilitie
 from encoderguard.fingerprint.detection.outcomes import ReadingName
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
 from encoderguard.fingerprint.detection.probabilities import as_probabilities
-from encoderguard.fingerprint.detection.rankings import ranking_gradients
+from encoderguard.fingerprint.detection.ranking_reading import read_rankings
+from encoderguard.fingerprint.detection.rankings import RankingModel
 from encoderguard.fingerprint.detection.readings import Readings, take_readings
 from encoderguard.fingerprint.detection.shadows import shadow_answers
 from encoderguard.fingerprint.sample import Sample
@@ -42,7 +43,7 @@ def read_suspect(
     }
     adapted = None if adapted is None else adapted[:count]
     if outputs.kind == "rankings":
-        return _read_rankings(basis, sample, values, adapted, shadows)
+        return _readings_of_rankings(basis, sample, values, adapted, shadows)
     if outputs.kind == "scores":
         logits, probabilities = _logits_and_probabilities(values)
         evidence = Evidence.of(basis, sample, logits, adapted)
@@ -81,7 +82,7 @@ def _logits_and_probabilities(scores: Floats) -> tuple[Floats, Floats]:
     return logits - logits.mean(axis=1, keepdims=True), probabilities
 
 
-def _read_rankings(
+def _readings_of_rankings(
     basis: Basis,
     probes: Sample,
     rankings: Indices,
@@ -89,15 +90,14 @@ def _read_rankings(
     shadows: dict[str, Floats],
 ) -> Readings:
     """Read rankings against the unmarked answers, and against each shadow's."""
-    features = centred_features(basis, probes)
     unmarked = [each for each in (probes.embeddings, adapted) if each is not None]
-    gradients = min((ranking_gradients(each, rankings) for each in unmarked), key=lambda x: x[1])[0]
-    matrices = {"rankings": features.T @ gradients @ basis.directions.T}
+    model = min((RankingModel.fit(each, rankings) for each in unmarked), key=lambda fit: fit.loss)
+    matrices = {"rankings": read_rankings(basis, centred_features(basis, probes), model)}
     for name, shadow in shadows.items():
         # A copy holds only the part of the mark that its backbone predicts.
         matrix = np.zeros_like(matrices["rankings"])
         components = centred(shadow) @ basis.embedding_whitening
-        gradients = ranking_gradients(shadow, rankings)[0]
+        gradients = RankingModel.fit(shadow, rankings).gradients()
         # The error of the copy's own head shows most along the directions that vary most.
         spreads = np.maximum((shadow @ basis.directions.T).std(axis=0), TINY)
         matrix[: basis.components] = components.T @ gradients @ basis.directions.T / spreads**0.5

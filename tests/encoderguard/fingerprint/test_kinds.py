@@ -3,6 +3,7 @@
 import itertools
 import math
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from encoderguard import load_encoder, load_images
 from encoderguard.embeddings import unit_rows
+from encoderguard.fingerprint.detection.evidence import centred_features
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.detection.outputs import SuspectOutputs
-from encoderguard.fingerprint.detection.rankings import ranking_gradients
+from encoderguard.fingerprint.detection.ranking_reading import _Posterior
+from encoderguard.fingerprint.detection.rankings import RankingModel
+from encoderguard.fingerprint.detection.readings import Readings
 from encoderguard.fingerprint.detection.shadows import shadow_answers
 from encoderguard.fingerprint.detection.significance import (
     evaluate_statistics,
@@ -122,8 +126,34 @@ def test_a_shadow_predicts_each_row_from_the_others():
 def test_the_gradient_of_rankings_points_towards_the_answers_that_gave_them(metric):
     generator = np.random.default_rng(0)
     clean, change = generator.normal(size=(2, 200, 8))
-    gradients, _ = ranking_gradients(clean, search(clean + 0.03 * change, metric, 200))
+    gradients = RankingModel.fit(clean, search(clean + 0.03 * change, metric, 200)).gradients()
     assert np.corrcoef(gradients.ravel(), change.ravel())[0, 1] > 0.4
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot product", "distance"])
+def test_the_fit_of_a_mark_follows_the_slope_of_its_loss(mark, sample, metric):
+    rankings = with_short_lists(search(marked(mark, sample, 617), searches=100))
+    model = replace(RankingModel.fit(sample.embeddings, rankings), metric=metric, noise=0.01)
+    posterior = _Posterior(mark.basis, centred_features(mark.basis, sample), model)
+    signs = np.random.default_rng(0).normal(size=len(posterior.amplitudes))
+    slope = posterior.loss(signs)[1] - signs  # Without the prior's part, which would hide a fault.
+    step = 0.1 * unit_rows(slope[None])[0]
+    rise = posterior.loss(signs + step)[0] - posterior.loss(signs - step)[0] - 2 * step @ signs
+    assert rise == pytest.approx(2 * step @ slope, rel=0.01)
+
+
+def test_fitting_a_mark_to_many_searches_shows_more_than_the_first_gradient(mark, sample):
+    rankings = search(marked(mark, sample, 617), searches=1000)
+    gradients = RankingModel.fit(sample.embeddings, rankings).gradients()
+    matrix = centred_features(mark.basis, sample).T @ gradients @ mark.basis.directions.T
+    unfitted, fitted = (
+        find_mark(each.common, KEY, 1000, 0.01).statistic
+        for each in (
+            Readings.linear(mark.basis, {"": matrix}),
+            read(mark, sample, "rankings", rankings),
+        )
+    )
+    assert fitted > 1.3 * unfitted
 
 
 ODD = {

@@ -1,0 +1,122 @@
+"""Reading a mark from search results, by fitting the mark that explains them best.
+
+The likelihood's gradient alone is dominated by a few hundred signs, which also leak into each
+other's entries, so more searches hardly strengthen it. A fit separates the signs. It knows the
+basis, and not the key.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize
+
+from encoderguard.arrays import Floats, Indices
+from encoderguard.fingerprint.basis import Basis
+from encoderguard.fingerprint.detection.evidence import TINY
+from encoderguard.fingerprint.detection.rankings import RankingModel
+
+_MARK_SIZE = 0.1  # A mark's length as a share of an answer's, at the default cosine of 0.995.
+_NOISE_SHARE = 0.7  # Some of the noise that was fitted without a mark is the mark.
+_RUNNERS_UP = 20
+_STEPS = 16
+_CURVATURE_SEARCHES, _CURVATURE_RESULTS = 300, 10
+_CURVATURE_PAIRS = 5  # About so many pairs of a search's candidates are nearly tied.
+_ROWS_PER_BLOCK = 32  # So few that their candidates stay in the processor's cache.
+
+
+def read_rankings(basis: Basis, features: Floats, model: RankingModel) -> Floats:
+    """Return how strongly each feature shows along each direction, as features × directions.
+
+    `features` are the centred features of the N images that were searched among.
+    """
+    with np.errstate(all="ignore"):  # The basis is the claimant's, and may overflow.
+        posterior = _Posterior(basis, features, model)
+        scales = posterior.curvatures() ** -0.5
+
+        def scaled_loss(position: Floats) -> tuple[float, Floats]:
+            loss, gradient = posterior.loss(position * scales)
+            return loss, gradient * scales
+
+        limits = {"maxiter": _STEPS, "maxfun": 2 * _STEPS}
+        fit = minimize(scaled_loss, 0 * scales, jac=True, method="L-BFGS-B", options=limits)
+        # An estimate far beyond ±1 is no sign, but another change, such as a dropped direction.
+        return posterior.as_matrix(np.tanh(fit.x * scales) / posterior.amplitudes)
+
+
+class _Posterior:
+    """The rankings' likelihood as a function of real-valued signs, with a standard normal prior.
+
+    Every entry of the basis has one sign here, whether it is common or a slot's.
+    """
+
+    def __init__(self, basis: Basis, features: Floats, model: RankingModel) -> None:
+        amplitudes = basis.common_amplitudes + basis.slot_amplitudes
+        self._entries = amplitudes > 0
+        self.amplitudes = amplitudes[self._entries] * (_MARK_SIZE / np.linalg.norm(amplitudes))
+        self._features = features.astype(np.float32)
+        self._metric, self._noise = model.metric, model.noise * _NOISE_SHARE
+        self._searches = model.searches(_RUNNERS_UP)
+        # A mark moves only the coordinates along the basis's directions. The rest is computed once.
+        answers, candidates = model.answers.astype(np.float32), self._searches.candidates
+        self._unmarked = answers @ basis.directions.T.astype(np.float32)
+        self._other_products = _products(answers, candidates) - _products(
+            self._unmarked, candidates
+        )
+        self._other_squares = _squares(answers) - _squares(self._unmarked)
+
+    def as_matrix(self, values: Floats) -> Floats:
+        """Return a value for each sign as features × directions, with zeros elsewhere."""
+        matrix = np.zeros(self._entries.shape, values.dtype)
+        matrix[self._entries] = values
+        return matrix
+
+    def curvatures(self) -> Floats:
+        """Return a rough second derivative of the loss for each sign, which speeds the fit up."""
+        results = self._searches.candidates[:_CURVATURE_SEARCHES, :_CURVATURE_RESULTS]
+        by_feature, by_direction = (
+            np.square(rows[results] - rows[: len(results), None]).mean(axis=(0, 1))
+            for rows in (self._features, self._unmarked)
+        )
+        pairs = _CURVATURE_PAIRS * len(self._searches.candidates)
+        each_pair = np.outer(by_feature, by_direction)[self._entries] * self.amplitudes**2
+        return np.asarray(1 + each_pair * pairs / self._noise**2, float)
+
+    def loss(self, signs: Floats) -> tuple[float, Floats]:
+        """Return the negative log-posterior of these signs, and its gradient."""
+        candidates = self._searches.candidates
+        mark = self.as_matrix((self.amplitudes * signs).astype(np.float32))
+        marked = self._unmarked + self._features @ mark
+        similarities = (self._other_products + _products(marked, candidates)).astype(float)
+        squares = np.maximum(self._other_squares + _squares(marked), TINY).astype(float)
+        lengths = np.ones_like(similarities)
+        if self._metric == "cosine":
+            lengths = np.sqrt(squares[: len(candidates), None] * squares[candidates])
+            similarities /= lengths
+        elif self._metric == "distance":
+            similarities -= squares[candidates] / 2
+        is_missing = np.isinf(self._searches.similarities)
+        searches = replace(self._searches, similarities=np.where(is_missing, -np.inf, similarities))
+
+        surprises, images = searches.surprises(self._noise), len(marked)
+        pairs = searches.as_matrix((surprises / lengths).astype(np.float32), images)
+        pulls = pairs @ marked + pairs.T @ marked
+        if self._metric == "cosine":
+            weighted = searches.as_matrix(surprises * similarities, images)
+            pulls -= ((weighted.sum(axis=0) + weighted.sum(axis=1)) / squares)[:, None] * marked
+        elif self._metric == "distance":
+            pulls -= pairs.sum(axis=0)[:, None] * marked
+        gradient = self.amplitudes * (self._features.T @ pulls)[self._entries] / self._noise
+        return searches.loss(self._noise) + float(signs @ signs) / 2, signs - gradient
+
+
+def _products(rows: Floats, candidates: Indices) -> Floats:
+    """Return the Q×C dot products of each of the first Q rows with its candidates' rows."""
+    queries = rows[: len(candidates), :, None]
+    blocks = (
+        slice(start, start + _ROWS_PER_BLOCK) for start in range(0, len(queries), _ROWS_PER_BLOCK)
+    )
+    return np.concatenate([rows[candidates[each]] @ queries[each] for each in blocks])[..., 0]
+
+
+def _squares(rows: Floats) -> Floats:
+    return np.asarray(np.einsum("nd,nd->n", rows, rows))
