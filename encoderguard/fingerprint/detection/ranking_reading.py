@@ -12,14 +12,14 @@ from scipy.optimize import minimize
 
 from encoderguard.arrays import Floats, Indices
 from encoderguard.fingerprint.basis import Basis
-from encoderguard.fingerprint.detection.evidence import TINY
 from encoderguard.fingerprint.detection.rankings import RankingModel
 
 _MARK_SIZE = 0.1  # A mark's length as a share of an answer's, at the default cosine of 0.995.
 _NOISE_SHARE = 0.7  # Some of the noise that was fitted without a mark is the mark.
-_RUNNERS_UP = 20
-_STEPS = 16
-_CURVATURE_SEARCHES, _CURVATURE_RESULTS = 300, 10
+_FITTED_RUNNERS_UP = 20  # Images that rank lower add time to each step, and no evidence.
+_STEPS = 16  # Of L-BFGS. Twice as many gain little.
+_MIN_SQUARED_LENGTH = 0.01  # The mean is 1. An answer near zero would dominate the cosines' slopes.
+_CURVATURE_SEARCHES, _CURVATURE_RESULTS = 300, 10  # The sample that the curvatures are taken from.
 _CURVATURE_PAIRS = 5  # About so many pairs of a search's candidates are nearly tied.
 _ROWS_PER_BLOCK = 32  # So few that their candidates stay in the processor's cache.
 
@@ -40,7 +40,7 @@ def read_rankings(basis: Basis, features: Floats, model: RankingModel) -> Floats
         limits = {"maxiter": _STEPS, "maxfun": 2 * _STEPS}
         fit = minimize(scaled_loss, 0 * scales, jac=True, method="L-BFGS-B", options=limits)
         # An estimate far beyond ±1 is no sign, but another change, such as a dropped direction.
-        return posterior.as_matrix(np.tanh(fit.x * scales) / posterior.amplitudes)
+        return posterior.by_feature_and_direction(np.tanh(fit.x * scales) / posterior.amplitudes)
 
 
 class _Posterior:
@@ -55,7 +55,7 @@ class _Posterior:
         self.amplitudes = amplitudes[self._entries] * (_MARK_SIZE / np.linalg.norm(amplitudes))
         self._features = features.astype(np.float32)
         self._metric, self._noise = model.metric, model.noise * _NOISE_SHARE
-        self._searches = model.searches(_RUNNERS_UP)
+        self._searches = model.searches(_FITTED_RUNNERS_UP)
         # A mark moves only the coordinates along the basis's directions. The rest is computed once.
         answers, candidates = model.answers.astype(np.float32), self._searches.candidates
         self._unmarked = answers @ basis.directions.T.astype(np.float32)
@@ -64,7 +64,7 @@ class _Posterior:
         )
         self._other_squares = _squares(answers) - _squares(self._unmarked)
 
-    def as_matrix(self, values: Floats) -> Floats:
+    def by_feature_and_direction(self, values: Floats) -> Floats:
         """Return a value for each sign as features × directions, with zeros elsewhere."""
         matrix = np.zeros(self._entries.shape, values.dtype)
         matrix[self._entries] = values
@@ -77,17 +77,19 @@ class _Posterior:
             np.square(rows[results] - rows[: len(results), None]).mean(axis=(0, 1))
             for rows in (self._features, self._unmarked)
         )
-        pairs = _CURVATURE_PAIRS * len(self._searches.candidates)
+        near_ties = _CURVATURE_PAIRS * len(self._searches.candidates)
         each_pair = np.outer(by_feature, by_direction)[self._entries] * self.amplitudes**2
-        return np.asarray(1 + each_pair * pairs / self._noise**2, float)
+        return np.asarray(1 + each_pair * near_ties / self._noise**2, float)
 
     def loss(self, signs: Floats) -> tuple[float, Floats]:
         """Return the negative log-posterior of these signs, and its gradient."""
         candidates = self._searches.candidates
-        mark = self.as_matrix((self.amplitudes * signs).astype(np.float32))
+        mark = self.by_feature_and_direction((self.amplitudes * signs).astype(np.float32))
         marked = self._unmarked + self._features @ mark
         similarities = (self._other_products + _products(marked, candidates)).astype(float)
-        squares = np.maximum(self._other_squares + _squares(marked), TINY).astype(float)
+        squares = np.maximum(self._other_squares + _squares(marked), _MIN_SQUARED_LENGTH).astype(
+            float
+        )
         lengths = np.ones_like(similarities)
         if self._metric == "cosine":
             lengths = np.sqrt(squares[: len(candidates), None] * squares[candidates])
@@ -98,10 +100,10 @@ class _Posterior:
         searches = replace(self._searches, similarities=np.where(is_missing, -np.inf, similarities))
 
         surprises, images = searches.surprises(self._noise), len(marked)
-        pairs = searches.as_matrix((surprises / lengths).astype(np.float32), images)
+        pairs = searches.by_query_and_result((surprises / lengths).astype(np.float32), images)
         pulls = pairs @ marked + pairs.T @ marked
         if self._metric == "cosine":
-            weighted = searches.as_matrix(surprises * similarities, images)
+            weighted = searches.by_query_and_result(surprises * similarities, images)
             pulls -= ((weighted.sum(axis=0) + weighted.sum(axis=1)) / squares)[:, None] * marked
         elif self._metric == "distance":
             pulls -= pairs.sum(axis=0)[:, None] * marked

@@ -19,8 +19,9 @@ from encoderguard.fingerprint.detection.evidence import TINY
 
 _Metric = Literal["cosine", "dot product", "distance"]
 
-_RUNNERS_UP = 100
+_RUNNERS_UP = 100  # A search's results are compared with so many of the images that it left out.
 _MAX_RESULTS = 100
+_MAX_RESULTS_IN_ALL, _MIN_RESULTS = 80_000, 10  # Of very many searches, fewer results are read.
 _TRIAL_SEARCHES = 300  # The noise and the metric are fitted on so many.
 _ROWS_PER_BLOCK = 512
 
@@ -82,7 +83,7 @@ class Searches:
         surprises[:, :results] += self.is_result
         return surprises
 
-    def as_matrix(self, values: Floats, images: int) -> sparse.csr_array:
+    def by_query_and_result(self, values: Floats, images: int) -> sparse.csr_array:
         """Return Q×C values of the candidates as an images × images matrix, by query and result."""
         starts = np.minimum(np.arange(images + 1), len(values)) * values.shape[1]
         return sparse.csr_array((values.ravel(), self.candidates.ravel(), starts), (images, images))
@@ -103,7 +104,8 @@ class RankingModel:
     @classmethod
     def fit(cls, expected: Floats, rankings: Indices) -> Self:
         """Fit the noise for cosine, dot product and distance, and return the likeliest model."""
-        rankings = rankings[:, :_MAX_RESULTS]
+        results = max(_MIN_RESULTS, min(_MAX_RESULTS, _MAX_RESULTS_IN_ALL // len(rankings)))
+        rankings = rankings[:, :results]
         scaled = expected / max(float(np.sqrt(np.square(expected, dtype=float).mean())), TINY)
         scaled /= np.sqrt(expected.shape[1])
         models = []
@@ -121,7 +123,7 @@ class RankingModel:
     def gradients(self) -> Floats:
         """Return how each of the N×d answers should move to explain the rankings better."""
         searches, rows = self.searches(), _points(self.answers, self.metric)
-        pairs = searches.as_matrix(searches.surprises(self.noise), len(rows))
+        pairs = searches.by_query_and_result(searches.surprises(self.noise), len(rows))
         pairs = pairs + pairs.T
         gradients: Floats = pairs @ rows
         if self.metric == "distance":

@@ -156,6 +156,13 @@ def test_fitting_a_mark_to_many_searches_shows_more_than_the_first_gradient(mark
     assert fitted > 1.3 * unfitted
 
 
+def test_an_answer_of_zero_does_not_hide_the_mark_in_the_other_rankings(mark, sample):
+    rankings, embeddings = search(marked(mark, sample, 617)), sample.embeddings.copy()
+    embeddings[5] = 0
+    p, _ = judge(read(mark, replace(sample, embeddings=embeddings), "rankings", rankings))
+    assert p < 1e-6
+
+
 ODD = {
     "one result each": ("rankings", lambda rows: search(rows)[:, :1]),
     "every image as a result": (
