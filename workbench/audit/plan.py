@@ -5,7 +5,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import product
 from typing import Literal
 
@@ -120,16 +120,25 @@ def parts_of(defence: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Thief:
-    """One way to steal a model: an attack, with tactics against a defence.
-
-    The fields' names and values are hashed into the file names of an encoder's steps.
-    """
+    """One way to steal a model: an attack, with tactics against a defence."""
 
     name: str
     attack: str = DEFAULT_ATTACK
     tactics: Tactics = field(default_factory=Tactics)
     accounts: int = 1
     """The number of accounts over which the thief spreads its budget."""
+
+    def settings(self) -> dict[str, object]:
+        """Return the fields that are hashed into the file names of an encoder's steps.
+
+        A keyword-only tactic counts only if it is used, so that adding one renames no stored step.
+        """
+        tactics = {
+            each.name: value
+            for each in fields(Tactics)
+            if (value := getattr(self.tactics, each.name)) != each.default or not each.kw_only
+        }
+        return asdict(self) | {"tactics": tactics}
 
 
 _AVERAGES = Thief("averages 2 repeats", tactics=Tactics(repeats=2))

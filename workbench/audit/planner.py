@@ -5,7 +5,7 @@ lists makes every audit that is half done repeat its steps.
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -167,7 +167,7 @@ class _SeedPlanner:
             epochs = measurements.schedule(budget, thief.attack).epochs
             sent = budget if attack.is_data_free else min(budget, len(self._inputs.queries))
             # A classifier's thieves have no tactics, so the attack's recipe describes them.
-            tactics = [] if is_classifier else [asdict(thief)]
+            tactics = [] if is_classifier else [thief.settings()]
             settings = [served, self._thief_settings, attack.recipe, *tactics, budget]
             return self._add(
                 f"{title}, thief: {thief.name}, {sent:,} queries",
