@@ -86,7 +86,8 @@ class Searches:
     def by_query_and_result(self, values: Floats, images: int) -> sparse.csr_array:
         """Return Q×C values of the candidates as an images × images matrix, by query and result."""
         starts = np.minimum(np.arange(images + 1), len(values)) * values.shape[1]
-        return sparse.csr_array((values.ravel(), self.candidates.ravel(), starts), (images, images))
+        parts = values.ravel(), self.candidates.ravel(), starts
+        return sparse.csr_array(parts, (images, images), copy=True)  # SciPy may sort them in place.
 
 
 @dataclass(frozen=True)
