@@ -38,8 +38,8 @@ def download(repository: str, weights: str = "model*.safetensors") -> Path:
         if not sys.stderr.isatty() and not are_progress_bars_disabled():
             disable_progress_bars()
             afterwards.callback(enable_progress_bars)
-        # The commit is taken from a file. Some mirrors give a model's description a commit of
-        # their own, whose files they cannot list.
+        # Some mirrors report a commit for a model, and then cannot list that commit's files. So the
+        # commit is the one that config.json is served from, which names the file's cached folder.
         commit = None
         with suppress(EntryNotFoundError):
             commit = Path(hf_hub_download(repository, "config.json")).parent.name

@@ -1,8 +1,8 @@
 """Reading a mark from search results, by fitting the mark that explains them best.
 
 The likelihood's gradient alone is dominated by a few hundred signs, which also leak into each
-other's entries, so more searches hardly strengthen it. A fit separates the signs. It knows the
-basis, and not the key.
+other's entries, so more searches hardly strengthen it. A fit separates the signs. The fit
+is given the basis, and never the key.
 """
 
 from dataclasses import replace
@@ -18,7 +18,7 @@ _MARK_SIZE = 0.1  # A mark's length as a share of an answer's, at the default co
 _NOISE_SHARE = 0.7  # Some of the noise that was fitted without a mark is the mark.
 _FITTED_RUNNERS_UP = 20  # Images that rank lower add time to each step, and no evidence.
 _STEPS = 16  # Of L-BFGS. Twice as many gain little.
-_MIN_SQUARED_LENGTH = 0.01  # The mean is 1. An answer near zero would dominate the cosines' slopes.
+_MIN_SQUARED_LENGTH = 0.01  # An answer near zero would dominate the cosines' gradient.
 _CURVATURE_SEARCHES, _CURVATURE_RESULTS = 300, 10  # The sample that the curvatures are taken from.
 _CURVATURE_PAIRS = 5  # About so many pairs of a search's candidates are nearly tied.
 _ROWS_PER_BLOCK = 32  # So few that their candidates stay in the processor's cache.
@@ -59,10 +59,9 @@ class _Posterior:
         # A mark moves only the coordinates along the basis's directions. The rest is computed once.
         answers, candidates = model.answers.astype(np.float32), self._searches.candidates
         self._unmarked = answers @ basis.directions.T.astype(np.float32)
-        self._other_products = _products(answers, candidates) - _products(
-            self._unmarked, candidates
-        )
-        self._other_squares = _squares(answers) - _squares(self._unmarked)
+        products_along_directions = _products(self._unmarked, candidates)
+        self._fixed_products = _products(answers, candidates) - products_along_directions
+        self._fixed_squares = _squared_lengths(answers) - _squared_lengths(self._unmarked)
 
     def by_feature_and_direction(self, values: Floats) -> Floats:
         """Return a value for each sign as features × directions, with zeros elsewhere."""
@@ -86,10 +85,9 @@ class _Posterior:
         candidates = self._searches.candidates
         mark = self.by_feature_and_direction((self.amplitudes * signs).astype(np.float32))
         marked = self._unmarked + self._features @ mark
-        similarities = (self._other_products + _products(marked, candidates)).astype(float)
-        squares = np.maximum(self._other_squares + _squares(marked), _MIN_SQUARED_LENGTH).astype(
-            float
-        )
+        similarities = (self._fixed_products + _products(marked, candidates)).astype(float)
+        squares = self._fixed_squares + _squared_lengths(marked)
+        squares = np.maximum(squares, _MIN_SQUARED_LENGTH).astype(float)
         lengths = np.ones_like(similarities)
         if self._metric == "cosine":
             lengths = np.sqrt(squares[: len(candidates), None] * squares[candidates])
@@ -101,13 +99,14 @@ class _Posterior:
 
         surprises, images = searches.surprises(self._noise), len(marked)
         pairs = searches.by_query_and_result((surprises / lengths).astype(np.float32), images)
-        pulls = pairs @ marked + pairs.T @ marked
+        # First the gradient for each marked answer, and from that the gradient for each sign.
+        by_answer = pairs @ marked + pairs.T @ marked
         if self._metric == "cosine":
             weighted = searches.by_query_and_result(surprises * similarities, images)
-            pulls -= ((weighted.sum(axis=0) + weighted.sum(axis=1)) / squares)[:, None] * marked
+            by_answer -= ((weighted.sum(axis=0) + weighted.sum(axis=1)) / squares)[:, None] * marked
         elif self._metric == "distance":
-            pulls -= pairs.sum(axis=0)[:, None] * marked
-        gradient = self.amplitudes * (self._features.T @ pulls)[self._entries] / self._noise
+            by_answer -= pairs.sum(axis=0)[:, None] * marked
+        gradient = self.amplitudes * (self._features.T @ by_answer)[self._entries] / self._noise
         return searches.loss(self._noise) + float(signs @ signs) / 2, signs - gradient
 
 
@@ -120,5 +119,5 @@ def _products(rows: Floats, candidates: Indices) -> Floats:
     return np.concatenate([rows[candidates[each]] @ queries[each] for each in blocks])[..., 0]
 
 
-def _squares(rows: Floats) -> Floats:
+def _squared_lengths(rows: Floats) -> Floats:
     return np.asarray(np.einsum("nd,nd->n", rows, rows))

@@ -58,11 +58,12 @@ def _tables(market: Market, mark: str) -> list[Table]:
 
 def accounts(setup: ExperimentSetup) -> Design:
     """Declare the experiment on accounts that compare their answers, or share out the queries."""
-    tables = []
+    by_mark = []
     for mark, embedding_only in MARKS.items():
         market = Market.of(setup, PUBLIC_MODELS["DINOv2-small"], embedding_only=embedding_only)
-        tables += _tables(market, mark)
-    resellers, searches, copies = tables[0::4], tables[2::4], tables[3::4]
+        by_mark.append(_tables(market, mark))
+    resellers, _few_searches, searches, copies = zip(*by_mark, strict=True)
+    tables = [table for of_mark in by_mark for table in of_mark]
     expected = [
         markets.named("The vectors of two accounts that compare", resellers, list(_COMPARISONS)),
         markets.named("The vectors of 8 accounts", resellers, [_SPREAD_OVER_8], 8),
