@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -29,6 +29,7 @@ from service.monitoring.request_log import RequestLog
 from service.served_model import choose_model
 
 Caller = Annotated[Account, Depends(key_holder)]
+Day = Annotated[str | None, Query(description="A day in UTC, included.", examples=["2026-01-31"])]
 
 # The routes that take images read these headers themselves, and declare them only for OpenAPI.
 # FastAPI's dependencies would take a tenth of the event loop's time.
@@ -78,8 +79,8 @@ def create_app(service: Service) -> FastAPI:
         return choose_model(service.models, name, "embeddings").card
 
     @app.get("/v1/usage")
-    async def usage(account: Caller) -> Usage:
-        return Usage(budget=account.budget, used=account.used, remaining=account.remaining)
+    async def usage(account: Caller, start: Day = None, end: Day = None) -> Usage:
+        return await service.billing.report_usage(account, start, end)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def prometheus() -> Response:

@@ -10,11 +10,14 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
-from encoderguard.errors import ApiError
+from encoderguard.api.schemas import Usage, UsageDay
+from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.fingerprint.mark import Mark
 from service.ledger.errors import LedgerUnavailableError
 from service.ledger.interface import Account, Lease, Ledger, Receipt
+from service.ledger.period import Period
 from service.ledger.rows import ServedRegistration
+from service.ledger.usage import usage_by_account
 from service.scheduling.fair_queue import FairQueue
 
 logger = logging.getLogger(__name__)
@@ -59,6 +62,22 @@ class Billing:
         except TimeoutError:
             logger.error("The ledger took no write for %d s. It may be locked.", _MAX_PING_SECONDS)
             raise LedgerUnavailableError from None
+
+    async def report_usage(self, account: Account, start: str | None, end: str | None) -> Usage:
+        """Return an account's limits and totals, and its usage on the days between two dates."""
+        try:
+            read = partial(usage_by_account, self.ledger, Period.parse(start, end), account)
+        except EncoderGuardError as error:
+            raise ApiError(400, "invalid_request", str(error)) from error
+        rows = await self._call_ledger(account.slot, read)
+        return Usage(
+            budget=account.budget,
+            used=account.used,
+            remaining=account.remaining,
+            monthly=account.monthly,
+            used_this_month=account.used_this_month,
+            days=[UsageDay(date=row.date, model=row.model, used=row.used) for row in rows],
+        )
 
     def record_registration(self, mark: Mark) -> None:
         """Record that the mark's registration is being served. This call waits for the ledger."""

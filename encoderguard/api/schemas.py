@@ -181,9 +181,24 @@ class ModelList(BaseModel):
     data: list[ModelCard] = Field(min_length=1)
 
 
+class UsageDay(BaseModel):
+    """The images and texts of one model that an account was charged for on one day, in UTC."""
+
+    date: str
+    model: str
+    used: int
+
+
 class Usage(BaseModel):
-    """An account's use, in images. Without a budget, `budget` and `remaining` are null."""
+    """An account's use, in images. A limit that the account does not have is null.
+
+    `remaining` is what the budget and this month's quota both allow. Only `days` is limited to the
+    dates that were asked for.
+    """
 
     budget: int | None
     used: int
     remaining: int | None
+    monthly: int | None = None
+    used_this_month: int = 0
+    days: list[UsageDay] = []

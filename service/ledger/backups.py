@@ -1,5 +1,6 @@
 """Backing up a ledger, and restoring one without undoing what keeps customers safe."""
 
+import json
 import logging
 import sqlite3
 import time
@@ -10,9 +11,10 @@ from pathlib import Path
 
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.storage.backups import Backup, new_backup
-from service.ledger import has_ledger, open_ledger
+from service.ledger import command_line_actor, has_ledger, open_ledger
+from service.ledger.account import format_time
 from service.ledger.interface import SQLITE_FILE
-from service.ledger.rows import AccountRow, Restore, Snapshot
+from service.ledger.rows import AccountRow, Change, Restore, Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ class Losses:
     charges: dict[str, int]
     """The images that each account was charged for after the backup."""
     changed_limits: list[str]
-    """The accounts whose budget, rate limit, exemption or route had changed since the backup."""
+    """The accounts whose limits, exemption or route had changed since the backup."""
     kept_keys: list[str]
     """The accounts whose key was revoked or rotated after the backup, and stays so."""
     returned: list[str]
@@ -58,7 +60,14 @@ def back_up_ledger(backup: Backup, state: Path, redis: str | None) -> int:
 def read_snapshot(backup: Backup) -> Snapshot:
     """Return the ledger's snapshot in a backup."""
     with reported_as(EncoderGuardError, "The backup's ledger cannot be read"):
-        return Snapshot.parse(backup.archive.read(_MEMBER), "The backup's ledger")
+        saved = Snapshot.parse(backup.archive.read(_MEMBER), "The backup's ledger")
+    # Version 1 has the time at which an account was opened only in the grant of its slot.
+    opened_at = {(each.slot, each.account): each.given_at for each in saved.slot_grants}
+    accounts = [
+        account._replace(opened_at=opened_at.get(identity))
+        for identity, account in _by_identity(saved).items()
+    ]
+    return saved.model_copy(update={"accounts": accounts})
 
 
 def check_restorable(state: Path, redis: str | None, *, force: bool) -> None:
@@ -78,7 +87,7 @@ def restore_ledger(
     """Replace the ledger by a backup's snapshot in one transaction, even while it is in use.
 
     The ledger that is replaced is saved in the state folder. Its later keys stay in force, and so
-    does every slot that it gave out.
+    does every slot that it gave out. Its log and its alerts are kept too.
     """
     replaced_file, losses = None, None
     restore = Restore(made_at.timestamp(), time.time())
@@ -127,12 +136,16 @@ def _with_later_changes(saved: Snapshot, replaced: Snapshot, restore: Restore) -
         accounts.append(account)
     served = {each.id: each for each in (*replaced.registrations, *saved.registrations)}
     restores = {*saved.restores, *replaced.restores, restore}
+    details = json.dumps({"backed_up_at": format_time(restore.backed_up_at)})
+    logged = Change(restore.restored_at, command_line_actor(), "", "restore", details)
     changes = {
         "accounts": accounts,
         "slot_grants": list(dict.fromkeys([*saved.slot_grants, *replaced.slot_grants])),
         "registrations": list(served.values()),
         "restores": sorted(restores, key=lambda each: each.restored_at),
         "noise_secret": saved.noise_secret or replaced.noise_secret,
+        "changes": list(dict.fromkeys([*saved.changes, *replaced.changes, logged])),
+        "alerts": list({each.id: each for each in (*saved.alerts, *replaced.alerts)}.values()),
     }
     return saved.model_copy(update=changes)
 
@@ -144,7 +157,7 @@ def _key_order(account: AccountRow) -> tuple[float, bool]:
 
 def _losses(saved: Snapshot, restored: Snapshot, replaced: Snapshot) -> Losses:
     def limits(account: AccountRow) -> tuple[object, ...]:
-        return account.budget, account.rate_limit, account.exempt, account.route
+        return account.budget, account.monthly, account.rate_limit, account.exempt, account.route
 
     before, after, current = map(_by_identity, (saved, restored, replaced))
     removed = {(grant.slot, grant.account) for grant in replaced.slot_grants} - current.keys()

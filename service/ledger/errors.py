@@ -1,31 +1,44 @@
-"""The errors with which a ledger refuses a request."""
+"""The errors with which a ledger refuses a request or a change."""
 
 import math
 
 from encoderguard.api.schemas import QUOTA_CODE
-from encoderguard.errors import ApiError
+from encoderguard.errors import ApiError, EncoderGuardError
 
 _DO_NOT_RETRY = {"x-should-retry": "false"}
 
 
-class OverBudgetError(ApiError):
-    """The request has more images than remain in the account's budget."""
+class NoAccountError(EncoderGuardError):
+    """The ledger has no account of the given name."""
 
-    def __init__(self, images: int, remaining: int) -> None:
+
+class AccountExistsError(EncoderGuardError):
+    """The name of a new account is taken."""
+
+
+def _limit_name(month: str) -> str:
+    return f"quota for {month} (UTC)" if month else "budget"
+
+
+class OverBudgetError(ApiError):
+    """The request has more images than remain in the account's budget, or its quota for `month`."""
+
+    def __init__(self, images: int, remaining: int, month: str = "") -> None:
         message = (
-            f"The request has {images:,} image(s), and the account's budget has "
+            f"The request has {images:,} image(s), and the account's {_limit_name(month)} has "
             f"{remaining:,} remaining. Nothing was charged."
         )
         super().__init__(429, QUOTA_CODE, message, headers=_DO_NOT_RETRY)
 
 
 class BudgetReservedError(ApiError):
-    """The request would fit the budget, but the account's open requests have reserved too much."""
+    """The request would fit the limits, but the account's open requests have reserved too much."""
 
-    def __init__(self, images: int, remaining: int, reserved: int) -> None:
+    def __init__(self, images: int, remaining: int, reserved: int, month: str) -> None:
         message = (
-            f"The request has {images:,} image(s). The account's budget has {remaining:,} "
-            f"remaining, of which unfinished requests have reserved {reserved:,}. Try again."
+            f"The request has {images:,} image(s). The account's {_limit_name(month)} has "
+            f"{remaining:,} remaining, of which unfinished requests have reserved {reserved:,}. "
+            "Try again."
         )
         headers = {"Retry-After": "2", "x-should-retry": "true"}
         super().__init__(429, "budget_reserved", message, headers=headers)

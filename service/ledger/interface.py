@@ -4,20 +4,28 @@ A request is charged in two steps. `reserve` sets its images aside under a lease
 charges them once the answer is ready. If the request fails, `release` frees them.
 """
 
+import copy
+import json
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Literal, Self, Unpack
 
 from encoderguard.api.keys import check_name, hash_key, new_key
 from encoderguard.api.routes import Route
 from encoderguard.errors import EncoderGuardError
-from service.ledger.errors import AccountGoneError
+from service.ledger.account import Account as Account
+from service.ledger.account import AccountSettings, check_settings
+from service.ledger.alerts import AlertStore
+from service.ledger.errors import AccountExistsError, AccountGoneError, NoAccountError
+from service.ledger.pages import Page
+from service.ledger.period import Period, month_of, today
 from service.ledger.rows import (
     AccountRow,
+    Change,
+    DailyTotal,
     Purchase,
     Restore,
     ServedRegistration,
@@ -27,50 +35,10 @@ from service.ledger.rows import (
 from service.ledger.slots import draw_slots, limits_for_new_account
 
 SQLITE_FILE = "ledger.sqlite"  # The SQLite ledger's name in a state folder.
-MAX_BUDGET = 10**15  # Exact in a double, which is all that Redis's scripts and JSON readers have.
 RECEIPT_SECONDS = 7 * 24 * 3600  # How long the receipt of a request with a key is kept.
 KEYLESS_RECEIPT_SECONDS = 10 * 60
 FREE_REPEATS = 8  # How many times a charged request can be repeated for nothing.
 RATE_SECONDS = 60  # The period that a rate limit counts images over.
-
-
-@dataclass(frozen=True)
-class Account:
-    """A customer's account, as it was when it was read.
-
-    `budget` and `used` count images, and `rate_limit` images a minute. None means no limit.
-    """
-
-    name: str
-    slot: int
-    budget: int | None
-    used: int
-    revoked: bool
-    rate_limit: int | None
-    exempt: bool = False
-    """Whether the adapter and the defences spare the account. Its answers are still marked."""
-    coverage: float | None = None
-    """The share of buckets that the account has filled, if a service has counted them."""
-    route: Route | None = None
-    """The only route that the account may use, or None if it may use both."""
-    other_slots: tuple[int, ...] = ()
-    """The slots that mark its answers under registrations that have too few slots for `slot`."""
-
-    @classmethod
-    def of(cls, row: AccountRow) -> Self:
-        """Return the account that a stored row describes."""
-        limits = row.budget, row.used, row.key_hash is None, row.rate_limit, bool(row.exempt)
-        other_slots = tuple(map(int, row.other_slots.split()))
-        return cls(row.name, row.slot, *limits, row.coverage, row.route, other_slots)
-
-    def slot_below(self, limit: int) -> int | None:
-        """Return the account's first slot that is below `limit`, or None if it has none."""
-        return next((slot for slot in (self.slot, *self.other_slots) if slot < limit), None)
-
-    @property
-    def remaining(self) -> int | None:
-        """The number of images left in the budget, or None if there is no budget."""
-        return None if self.budget is None else self.budget - self.used
 
 
 @dataclass(frozen=True)
@@ -104,8 +72,13 @@ class Lease:
     receipt: Receipt | None = None
     model: str = ""
     registration: str = ""
-    day: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
+    day: str = field(default_factory=today)
     id: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def month(self) -> str:
+        """The month whose quota the lease counts against, even if it is charged in the next."""
+        return month_of(self.day)
 
     @property
     def reservation_name(self) -> str:
@@ -134,10 +107,17 @@ class Ledger(ABC):
 
     has_nonblocking_reads = False
     """Whether a read waits for neither a writer nor a network, and so needs no thread."""
+    alerts: AlertStore
+    actor = "Python"
+    """Who the log names for the changes that are made through this object."""
 
     @abstractmethod
     def accounts(self) -> list[Account]:
         """Return every account, oldest first."""
+
+    @abstractmethod
+    def slots_by_name(self) -> dict[str, int]:
+        """Return the slot of every account, by its name."""
 
     @abstractmethod
     def slot_grants(self) -> list[SlotGrant]:
@@ -146,6 +126,26 @@ class Ledger(ABC):
     @abstractmethod
     def purchases(self, slot: int) -> list[Purchase]:
         """Return what an account has been charged for, by day, model and registration."""
+
+    @abstractmethod
+    def purchases_in(self, period: Period) -> list[Purchase]:
+        """Return what all accounts were charged for in a period, in any order."""
+
+    @abstractmethod
+    def daily_totals(self, period: Period) -> list[DailyTotal]:
+        """Return all accounts' usage in a period, sorted by day and model."""
+
+    @abstractmethod
+    def top_accounts(self, month: str, limit: int) -> list[tuple[str, int]]:
+        """Return the names and usage of the accounts that bought most in a month, as YYYY-MM."""
+
+    @abstractmethod
+    def undated_usage(self) -> dict[str, int]:
+        """Return, by name, what accounts bought before the ledger kept records of purchases."""
+
+    @abstractmethod
+    def changes(self, account: str | None, offset: int, limit: int) -> Page[Change]:
+        """Return a page of the log of changes to one account or to all, newest first."""
 
     @abstractmethod
     def registrations(self) -> list[ServedRegistration]:
@@ -167,12 +167,14 @@ class Ledger(ABC):
     def replace(self, change: Callable[[Snapshot], Snapshot]) -> None:
         """Replace the whole ledger by what `change` makes of it, even while it is in use.
 
-        `change` is called again if a key or a slot changes meanwhile, so that it misses none.
+        `change` is called again if an account or an alert changes meanwhile, and so misses none.
         """
 
     @abstractmethod
     def reserve(self, lease: Lease) -> None:
         """Set all of a lease's images aside, or refuse it. A free repeat reserves nothing.
+
+        The images must fit the budget and the month's quota, beside the other reservations.
 
         The rate limit is a token bucket that holds a minute's images. A request that is larger
         passes when the bucket is full, and leaves it in debt.
@@ -218,7 +220,7 @@ class Ledger(ABC):
         """Return every slot that was ever given to an account."""
 
     @abstractmethod
-    def _insert(self, account: AccountRow, grant: SlotGrant) -> bool:
+    def _insert(self, account: AccountRow, grant: SlotGrant, change: Change) -> bool:
         """Add an account and its slot's grant. Return False if the name or the slot is taken."""
 
     @abstractmethod
@@ -226,20 +228,30 @@ class Ledger(ABC):
         """Give an account another slot, unless that is taken or the account has just got one."""
 
     @abstractmethod
-    def _set_key(self, slot: int, key_hash: str | None) -> None:
+    def _set_key(self, slot: int, key_hash: str | None, change: Change) -> None:
         """Replace an account's key, and record when. None revokes it."""
 
     @abstractmethod
-    def _add_budget(self, slot: int, images: int) -> None:
-        """Add images to an account's budget."""
+    def _add_budget(self, slot: int, images: int, change: Change) -> bool:
+        """Add images to an account's budget. Return False if it has none."""
 
     @abstractmethod
-    def _set_fields(self, slot: int, **fields: str | float | None) -> None:
+    def _set_fields(self, slot: int, fields: Mapping[str, object], change: Change) -> None:
         """Set some of an account's stored fields, which have the same names in every store."""
 
     @abstractmethod
-    def _clear_coverage(self, slot: int) -> None:
+    def _clear_coverage(self, slot: int, change: Change) -> None:
         """Delete an account's filled buckets, and its share of them."""
+
+    def acting_as(self, actor: str) -> Self:
+        """Return a view of this ledger whose changes are logged as those of `actor`."""
+        view = copy.copy(self)
+        view.actor = actor
+        return view
+
+    def _change(self, name: str, action: str, **details: object) -> Change:
+        """Return the log's entry for a change, which a store writes together with the change."""
+        return Change(time.time(), self.actor, name, action, json.dumps(details))
 
     def authenticate(self, key: str) -> Account | None:
         """Return the account that has this API key, or None if the key is unknown or revoked."""
@@ -250,10 +262,18 @@ class Ledger(ABC):
         check_name(name)
         account = self._find("name", name)
         if account is None:
-            raise EncoderGuardError(
+            raise NoAccountError(
                 f"There is no account {name!r}. See `keys list`, and check --state or --redis."
             )
         return account
+
+    def search_accounts(self, text: str, offset: int, limit: int) -> Page[Account]:
+        """Return a page of the accounts whose names hold the text in any case, sorted by name."""
+        wanted = text.casefold()
+        folded = ((name.casefold(), name) for name in self.slots_by_name())
+        matches = sorted(pair for pair in folded if wanted in pair[0])
+        found = (self._find("name", name) for _, name in matches[offset : offset + limit])
+        return Page([account for account in found if account], len(matches))
 
     def create(
         self,
@@ -261,6 +281,9 @@ class Ledger(ABC):
         budget: int | None = None,
         rate_limit: int | None = None,
         *,
+        monthly: int | None = None,
+        exempt: bool = False,
+        route: Route | None = None,
         slot: int | None = None,
     ) -> str:
         """Open an account, and return its API key, which cannot be recovered later.
@@ -268,18 +291,20 @@ class Ledger(ABC):
         Its slot is drawn at random. A demo or an experiment, which must be repeatable, gives one.
         """
         check_name(name)
-        _check_budget(budget or 0)
-        _check_rate_limit(rate_limit)
+        settings = AccountSettings(
+            budget=budget, monthly=monthly, rate_limit=rate_limit, exempt=exempt, route=route
+        )
+        check_settings(settings)
         key, limits = new_key(), limits_for_new_account(self.registrations())
         given = [] if slot is None else [SlotGrant(slot, name, time.time(), None)]
         for grant in given or self._draw_grants(name, limits):
-            row = AccountRow(grant.slot, name, hash_key(key), budget, rate_limit=rate_limit)
-            if self._insert(row, grant):
+            row = AccountRow(grant.slot, name, hash_key(key), opened_at=grant.given_at, **settings)
+            if self._insert(row, grant, self._change(name, "create", **settings)):
                 return key
             if self._find("name", name):
-                raise EncoderGuardError(
+                raise AccountExistsError(
                     f"The account {name!r} exists. "
-                    "Use `keys rotate` for a new key, or `keys top-up` for more budget."
+                    "Use `keys rotate` for a new key, or `keys set` for other limits."
                 )
         raise EncoderGuardError(f"The slot for {name!r} is taken.")
 
@@ -302,47 +327,47 @@ class Ledger(ABC):
     def rotate(self, name: str) -> str:
         """Give an account a new key, even if revoked, and return it. Its slot and usage stay."""
         key = new_key()
-        self._set_key(self.account(name).slot, hash_key(key))
+        self._set_key(self.account(name).slot, hash_key(key), self._change(name, "rotate"))
         return key
 
     def revoke(self, name: str) -> None:
         """Make an account's key invalid. The account stays, and `rotate` gives it a new key."""
-        self._set_key(self.account(name).slot, None)
+        self._set_key(self.account(name).slot, None, self._change(name, "revoke"))
 
     def top_up(self, name: str, images: int) -> None:
         """Add images to the budget of an account that has one."""
         account = self.account(name)
-        if account.budget is None:
-            raise EncoderGuardError(f"The account {name!r} has no limit, so needs no top-up.")
-        _check_budget(images)
-        _check_budget(account.budget + images)
-        self._add_budget(account.slot, images)
+        check_settings({"budget": images})
+        check_settings({"budget": (account.budget or 0) + images})
+        if not self._add_budget(account.slot, images, self._change(name, "top_up", images=images)):
+            raise EncoderGuardError(
+                f"The account {name!r} has no limit on its total, so needs no top-up. "
+                "`keys set` gives it a budget, or another monthly quota."
+            )
+
+    def update(self, name: str, **settings: Unpack[AccountSettings]) -> None:
+        """Change some of an account's settings at once.
+
+        A limit may go below what is already used. A new rate limit starts from a full bucket.
+        """
+        check_settings(settings)
+        slot = self.account(name).slot
+        fields = {**settings, "bucket_full_at": None} if "rate_limit" in settings else settings
+        if settings:
+            self._set_fields(slot, fields, self._change(name, "update", **settings))
 
     def limit_rate(self, name: str, rate_limit: int | None) -> None:
-        """Limit an account to so many images a minute, from a full bucket. None is no limit."""
-        _check_rate_limit(rate_limit)
-        self._set_fields(self.account(name).slot, rate_limit=rate_limit, bucket_full_at=None)
+        """Limit an account to so many images a minute. None is no limit."""
+        self.update(name, rate_limit=rate_limit)
 
     def exempt(self, name: str, exempt: bool = True) -> None:
         """Exempt an account from the adapter and the defences, or end its exemption."""
-        self._set_fields(self.account(name).slot, exempt=exempt)
+        self.update(name, exempt=exempt)
 
     def limit_route(self, name: str, route: Route | None) -> None:
         """Limit an account to one route. None lets it use both."""
-        self._set_fields(self.account(name).slot, route=route)
+        self.update(name, route=route)
 
     def reset_coverage(self, name: str) -> None:
         """Forget the buckets that an account has filled, in every grid."""
-        self._clear_coverage(self.account(name).slot)
-
-
-def _check_budget(images: int) -> None:
-    if not 0 <= images <= MAX_BUDGET:
-        raise EncoderGuardError(f"A budget is from 0 to {MAX_BUDGET:,} images, not {images:,}.")
-
-
-def _check_rate_limit(images: int | None) -> None:
-    if images is not None and not 1 <= images <= MAX_BUDGET:
-        raise EncoderGuardError(
-            f"A rate limit is from 1 to {MAX_BUDGET:,} images a minute, not {images:,}."
-        )
+        self._clear_coverage(self.account(name).slot, self._change(name, "reset_coverage"))

@@ -5,10 +5,11 @@
 -- The key `outcome` holds the images that this lease was charged, or 'released', or 'repeated' once
 -- a free repeat has been answered on its receipt. With it, a release can undo a commit whose reply
 -- was lost, and a call that arrives after the release is refused.
-local account, reservations, receipt, purchases, outcome = unpack(KEYS)
+local account, reservations, receipt, purchases, outcome, month_totals, daily_totals = unpack(KEYS)
 local step, lease, name, request, attempt, purchase = unpack(ARGV, 1, 6)
 local images, lease_seconds = tonumber(ARGV[7]), tonumber(ARGV[8])
 local free_repeats, receipt_seconds, rate_seconds, outcome_seconds = unpack(ARGV, 9, 12)
+local slot, month, day_and_model = unpack(ARGV, 13, 15)
 
 local clock = redis.call('TIME')  -- Redis's own clock, since replicas' clocks differ.
 local now = clock[1] + clock[2] / 1e6
@@ -44,15 +45,20 @@ local function reserved_by_others()
     return total, retried
 end
 
--- Return a refusal if the images do not fit the budget beside the other reservations.
+-- Return a refusal if the images do not fit the budget and the month's quota, beside the other
+-- reservations. It ends with the month if the quota is the tighter of the two.
 local function check_budget()
-    local budget, used = unpack(redis.call('HMGET', account, 'budget', 'used'))
+    local budget, used, monthly = unpack(redis.call('HMGET', account, 'budget', 'used', 'monthly'))
     if not used then return {'gone'} end
     local reserved = reserved_by_others()
-    if budget == '' then return nil end
-    local remaining = budget - used
-    if images > remaining then return {'over', remaining} end
-    if images > remaining - reserved then return {'reserved', remaining, reserved} end
+    local remaining, tighter = tonumber(budget) and math.max(0, budget - used), ''
+    if tonumber(monthly) then
+        local left = math.max(0, monthly - (redis.call('ZSCORE', month_totals, slot) or 0))
+        if not remaining or left < remaining then remaining, tighter = left, month end
+    end
+    if not remaining then return nil end
+    if images > remaining then return {'over', remaining, tighter} end
+    if images > remaining - reserved then return {'reserved', remaining, reserved, tighter} end
 end
 
 -- Set to 0 images the reservation of one open attempt at the same request, if there is one.
@@ -64,11 +70,17 @@ local function empty_earlier_attempt()
     redis.call('HSET', reservations, retried, cjson.encode(reservation))
 end
 
--- Add a number of images, given as text, to the account's usage and to the day's purchase.
+-- Add a number of images, given as text, to the account's usage, the day's purchase and the totals.
 local function charge(count)
     redis.call('HINCRBY', account, 'used', count)
     if redis.call('HINCRBY', purchases, purchase, count) == 0 then
         redis.call('HDEL', purchases, purchase)
+    end
+    if tonumber(redis.call('ZINCRBY', month_totals, count, slot)) == 0 then
+        redis.call('ZREM', month_totals, slot)
+    end
+    if redis.call('HINCRBY', daily_totals, day_and_model, count) == 0 then
+        redis.call('HDEL', daily_totals, day_and_model)
     end
 end
 

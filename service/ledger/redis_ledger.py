@@ -4,7 +4,7 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,18 @@ from service.ledger.errors import (
     ReusedKeyError,
 )
 from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, Account, Lease, Ledger
+from service.ledger.pages import Page
+from service.ledger.period import Period
+from service.ledger.redis_alerts import RedisAlerts
 from service.ledger.redis_rows import (
     ACCOUNT,
+    ALERTS,
+    CHANGES,
+    CHANGES_OF_ACCOUNT,
     COVERAGE,
+    DAILY_TOTALS,
     FORMAT_VERSION,
+    MONTH_TOTALS,
     NOISE_SECRET,
     OUTCOME,
     PURCHASES,
@@ -46,6 +54,8 @@ from service.ledger.redis_rows import (
 )
 from service.ledger.rows import (
     AccountRow,
+    Change,
+    DailyTotal,
     Purchase,
     Restore,
     ServedRegistration,
@@ -64,21 +74,14 @@ _DURABLE_SETTINGS = {
     "maxmemory-policy": "noeviction",
 }
 
-# Each version only adds keys and fields. Before version 5, slots were given in order, and most
-# likely served under a registration of 1,000 slots, the default then.
-_UPGRADE_SCRIPT = """
-local version, by_name, grants, taken, registrations = unpack(KEYS)
-local found, prefix = tonumber(redis.call('GET', version)) or 0, ARGV[2]
-if found >= tonumber(ARGV[1]) then return found end
-redis.call('SET', version, ARGV[1])
-if redis.call('EXISTS', grants) == 1 then return found end
-for slot = 0, redis.call('HLEN', by_name) - 1 do
-    local name = redis.call('HGET', prefix .. slot, 'name')
-    redis.call('RPUSH', grants, cjson.encode({slot, name, cjson.null, cjson.null}))
-    redis.call('SADD', taken, slot)
-    redis.call('HSET', registrations, '', cjson.encode({'', 1000, tonumber(ARGV[3])}))
+# A script that changes an account starts with this. It takes the log's two lists and the change
+# from the end of KEYS and ARGV.
+_LOG_FUNCTION = """
+local log, account_log, change = table.remove(KEYS), table.remove(KEYS), table.remove(ARGV)
+local function log_change()
+    redis.call('LPUSH', log, change)
+    redis.call('LPUSH', account_log, change)
 end
-return found
 """
 
 _INSERT_SCRIPT = """
@@ -91,6 +94,7 @@ redis.call('RPUSH', grants, grant)
 redis.call('HSET', by_name, name, slot)
 redis.call('HSET', by_key, key_hash, slot)
 redis.call('HSET', account, unpack(ARGV, 5))
+log_change()
 return 1
 """
 
@@ -109,6 +113,14 @@ local slot, key_hash, now = unpack(ARGV)
 redis.call('HDEL', by_key, redis.call('HGET', account, 'key_hash'))
 redis.call('HSET', account, 'key_hash', key_hash, 'key_changed_at', now)
 if key_hash ~= '' then redis.call('HSET', by_key, key_hash, slot) end
+log_change()
+"""
+
+_ADD_BUDGET_SCRIPT = """
+if not tonumber(redis.call('HGET', KEYS[1], 'budget')) then return 0 end
+redis.call('HINCRBY', KEYS[1], 'budget', ARGV[1])
+log_change()
+return 1
 """
 
 _LIST_REPLICA_SCRIPT = """
@@ -147,10 +159,11 @@ class RedisLedger(Ledger):
                 socket_connect_timeout=5,
                 retry=Retry(NoBackoff(), 0),  # A charge that is sent again could count twice.
             )
-        keys = [VERSION, SLOTS_BY_NAME, SLOT_GRANTS, TAKEN_SLOTS, REGISTRATIONS]
+        keys = [VERSION, SLOTS_BY_NAME, SLOT_GRANTS, TAKEN_SLOTS, REGISTRATIONS, DAILY_TOTALS]
+        upgrade = Path(__file__).with_name("redis_upgrade.lua").read_text()
         try:
-            arguments = FORMAT_VERSION, ACCOUNT, time.time()
-            found = self._redis.eval(_UPGRADE_SCRIPT, len(keys), *keys, *arguments)
+            arguments = FORMAT_VERSION, time.time(), ACCOUNT, PURCHASES, MONTH_TOTALS
+            found = self._redis.eval(upgrade, len(keys), *keys, *arguments)
         except redis.RedisError as error:
             raise EncoderGuardError(
                 f"Cannot use Redis: {summarise_error(error)} Check --redis, and that it is running."
@@ -158,6 +171,7 @@ class RedisLedger(Ledger):
         check_version("The ledger in Redis", found, FORMAT_VERSION)
         script = Path(__file__).with_name("redis_charges.lua").read_text()
         self._charge_script = self._redis.register_script(script)
+        self.alerts = RedisAlerts(self._connection)
         self._warn_if_not_durable()
 
     def _warn_if_not_durable(self) -> None:
@@ -188,10 +202,22 @@ class RedisLedger(Ledger):
         with self._connection() as connection:
             return connection.eval(script, len(keys), *keys, *arguments)
 
+    def _run_logged_script(
+        self, script: str, keys: list[str], arguments: list[str | float], change: Change
+    ) -> Any:
+        """Run a script that calls `log_change()` if it makes the change."""
+        keys, arguments = keys + redis_rows.change_keys(change), [*arguments, json.dumps(change)]
+        return self._run_script(_LOG_FUNCTION + script, keys, arguments)
+
     @override
     def accounts(self) -> list[Account]:
         with self._connection() as connection:
-            return list(map(Account.of, redis_rows.read_accounts(connection)))
+            return redis_rows.read_accounts(connection)
+
+    @override
+    def slots_by_name(self) -> dict[str, int]:
+        with self._connection() as connection:
+            return {name: int(slot) for name, slot in connection.hgetall(SLOTS_BY_NAME).items()}
 
     @override
     def slot_grants(self) -> list[SlotGrant]:
@@ -202,6 +228,35 @@ class RedisLedger(Ledger):
     def purchases(self, slot: int) -> list[Purchase]:
         with self._connection() as connection:
             return redis_rows.parse_purchases(slot, connection.hgetall(f"{PURCHASES}{slot}"))
+
+    @override
+    def purchases_in(self, period: Period) -> list[Purchase]:
+        with self._connection() as connection:
+            return redis_rows.read_purchases(connection, period)
+
+    @override
+    def daily_totals(self, period: Period) -> list[DailyTotal]:
+        with self._connection() as connection:
+            return redis_rows.read_daily_totals(connection, period)
+
+    @override
+    def top_accounts(self, month: str, limit: int) -> list[tuple[str, int]]:
+        with self._connection() as connection:
+            key = f"{MONTH_TOTALS}{month}"
+            top = connection.zrevrangebyscore(key, "+inf", "-inf", 0, limit, withscores=True)
+            return [(connection.hget(f"{ACCOUNT}{slot}", "name"), int(used)) for slot, used in top]
+
+    @override
+    def undated_usage(self) -> dict[str, int]:
+        with self._connection() as connection:
+            return redis_rows.read_undated_usage(connection)
+
+    @override
+    def changes(self, account: str | None, offset: int, limit: int) -> Page[Change]:
+        key = CHANGES if account is None else f"{CHANGES_OF_ACCOUNT}{account}"
+        with self._connection() as connection:
+            entries = connection.lrange(key, offset, offset + limit - 1) if limit else []
+            return Page(redis_rows.parse_changes(entries), connection.llen(key))
 
     @override
     def registrations(self) -> list[ServedRegistration]:
@@ -234,7 +289,7 @@ class RedisLedger(Ledger):
             redis_rows.write_snapshot(writes, changed)
 
         with self._connection() as connection:
-            connection.transaction(attempt, SLOTS_BY_KEY, SLOT_GRANTS)
+            connection.transaction(attempt, SLOTS_BY_KEY, SLOT_GRANTS, CHANGES, ALERTS)
 
     @override
     def ping(self) -> None:
@@ -244,39 +299,43 @@ class RedisLedger(Ledger):
     def _find(self, by: str, value: str) -> Account | None:
         with self._connection() as connection:
             slot = connection.hget(SLOTS_BY_NAME if by == "name" else SLOTS_BY_KEY, value)
-            fields = slot and connection.hgetall(f"{ACCOUNT}{slot}")
-        return Account.of(redis_rows.parse_account(int(slot), fields)) if fields else None
+            return None if slot is None else redis_rows.read_account(connection, int(slot))
 
     def _taken_slots(self) -> list[int]:
         with self._connection() as connection:
             return list(map(int, connection.smembers(TAKEN_SLOTS)))
 
-    def _insert(self, account: AccountRow, grant: SlotGrant) -> bool:
+    def _insert(self, account: AccountRow, grant: SlotGrant, change: Change) -> bool:
         keys = [f"{ACCOUNT}{account.slot}", SLOTS_BY_NAME, SLOTS_BY_KEY, SLOT_GRANTS, TAKEN_SLOTS]
         fields = [part for pair in redis_rows.account_fields(account).items() for part in pair]
         names = [account.name, account.key_hash or "", json.dumps(grant)]
-        return bool(self._run_script(_INSERT_SCRIPT, keys, [account.slot, *names, *fields]))
+        arguments: list[str | float] = [account.slot, *names, *fields]
+        return bool(self._run_logged_script(_INSERT_SCRIPT, keys, arguments, change))
 
     def _add_slot(self, account: Account, grant: SlotGrant) -> None:
         keys = [f"{ACCOUNT}{account.slot}", SLOT_GRANTS, TAKEN_SLOTS]
         others = "".join(f"{slot} " for slot in account.other_slots)
         self._run_script(_ADD_SLOT_SCRIPT, keys, [grant.slot, json.dumps(grant), others])
 
-    def _set_key(self, slot: int, key_hash: str | None) -> None:
+    def _set_key(self, slot: int, key_hash: str | None, change: Change) -> None:
         keys = [f"{ACCOUNT}{slot}", SLOTS_BY_KEY]
-        self._run_script(_SET_KEY_SCRIPT, keys, [slot, key_hash or "", time.time()])
+        self._run_logged_script(_SET_KEY_SCRIPT, keys, [slot, key_hash or "", change.time], change)
 
-    def _add_budget(self, slot: int, images: int) -> None:
-        with self._connection() as connection:
-            connection.hincrby(f"{ACCOUNT}{slot}", "budget", images)
+    def _add_budget(self, slot: int, images: int, change: Change) -> bool:
+        keys = [f"{ACCOUNT}{slot}"]
+        return bool(self._run_logged_script(_ADD_BUDGET_SCRIPT, keys, [images], change))
 
-    def _set_fields(self, slot: int, **fields: str | float | None) -> None:
-        with self._connection() as connection:
-            connection.hset(f"{ACCOUNT}{slot}", mapping=redis_rows.as_text(fields))
+    def _set_fields(self, slot: int, fields: Mapping[str, object], change: Change) -> None:
+        with self._connection() as connection, connection.pipeline() as writes:
+            writes.hset(f"{ACCOUNT}{slot}", mapping=redis_rows.as_text(fields))
+            redis_rows.write_change(writes, change)
+            writes.execute()
 
-    def _clear_coverage(self, slot: int) -> None:
-        with self._connection() as connection, connection.pipeline() as pipeline:
-            pipeline.delete(f"{COVERAGE}{slot}").hdel(f"{ACCOUNT}{slot}", "coverage").execute()
+    def _clear_coverage(self, slot: int, change: Change) -> None:
+        with self._connection() as connection, connection.pipeline() as writes:
+            writes.delete(f"{COVERAGE}{slot}").hdel(f"{ACCOUNT}{slot}", "coverage")
+            redis_rows.write_change(writes, change)
+            writes.execute()
 
     @override
     def fill_buckets(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:
@@ -320,10 +379,10 @@ class RedisLedger(Ledger):
         with self._connection():
             reply = self._charge_script(*_script_inputs(step, lease))
         match reply:
-            case ["over", remaining]:
-                raise OverBudgetError(lease.images, remaining)
-            case ["reserved", remaining, reserved]:
-                raise BudgetReservedError(lease.images, remaining, reserved)
+            case ["over", remaining, month]:
+                raise OverBudgetError(lease.images, remaining, month)
+            case ["reserved", remaining, reserved, month]:
+                raise BudgetReservedError(lease.images, remaining, reserved, month)
             case ["rate", rate_limit, wait]:
                 raise RateLimitedError(rate_limit, wait)
             case ["reused"]:
@@ -343,8 +402,11 @@ def _script_inputs(step: str, lease: Lease) -> tuple[list[str], list[str | float
         f"{RECEIPT}{lease.slot}:{receipt.key_hash if receipt else lease.id}",
         f"{PURCHASES}{lease.slot}",
         f"{OUTCOME}{lease.id}",
+        f"{MONTH_TOTALS}{lease.month}",
+        DAILY_TOTALS,
     ]
     purchase = redis_rows.purchase_field(lease.day, lease.model, lease.registration)
     names = [step, lease.id, lease.reservation_name, lease.request_hash, lease.attempt, purchase]
     limits = [FREE_REPEATS, receipt.seconds if receipt else 0, RATE_SECONDS, _OUTCOME_SECONDS]
-    return keys, [*names, lease.images, lease.seconds, *limits]
+    totals = lease.slot, lease.month, redis_rows.daily_total_field(lease.day, lease.model)
+    return keys, [*names, lease.images, lease.seconds, *limits, *totals]

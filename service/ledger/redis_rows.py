@@ -2,14 +2,20 @@
 
 import json
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from service.ledger.account import Account
+from service.ledger.period import Period, month_of, today
 from service.ledger.rows import (
     AccountRow,
+    Alert,
+    Change,
     CoverageRow,
+    DailyTotal,
     Purchase,
     ReceiptRow,
     Restore,
@@ -18,7 +24,7 @@ from service.ledger.rows import (
     Snapshot,
 )
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 # A name that ends in a colon is followed by an account's slot, or by a lease's id.
 VERSION = "encoderguard:format_version"
@@ -38,7 +44,22 @@ RESTORES = "encoderguard:restores"
 NOISE_SECRET = "encoderguard:noise_secret"
 WRITE_CHECK = "encoderguard:write_check"
 
+# Totals of the purchases, which each charge keeps up, for the quotas and the reports.
+MONTH_TOTALS = "encoderguard:month_totals:"  # With YYYY-MM: slots, scored by their images.
+DAILY_TOTALS = "encoderguard:daily_totals"  # A hash from "YYYY-MM-DD MODEL" to images.
+
+CHANGES = "encoderguard:changes"  # A list, newest first.
+CHANGES_OF_ACCOUNT = "encoderguard:changes_of:"  # With a name: that account's part of the list.
+
+# The alerts are a hash by id. Its indexes are sets of ids, scored by time.
+ALERTS = "encoderguard:alerts"
+ALERTS_BY_TIME = "encoderguard:alerts_by_time"
+ALERTS_OF_ACCOUNT = "encoderguard:alerts_of:"  # With a name.
+OPEN_ALERTS = "encoderguard:open_alerts"
+UNDELIVERED_ALERTS = "encoderguard:undelivered_alerts"
+
 _READS_AT_ONCE = 1_000  # Few enough that a service's requests hardly wait for them.
+_PURCHASE_HASHES_AT_ONCE = 50  # For accounts that are known to buy, each with hundreds of fields.
 _ACCOUNT_PARSER = TypeAdapter(AccountRow)
 
 
@@ -69,6 +90,11 @@ def purchase_field(day: str, model: str, registration: str) -> str:
     return json.dumps([day, model, registration])
 
 
+def daily_total_field(day: str, model: str) -> str:
+    """Return the field of `DAILY_TOTALS` that counts a model's images on a day."""
+    return f"{day} {model}"
+
+
 def parse_purchases(slot: int, fields: Mapping[str, str]) -> list[Purchase]:
     """Return the purchases in an account's hash of them, by day."""
     rows = ((slot, *json.loads(field), int(images)) for field, images in fields.items())
@@ -90,9 +116,82 @@ def read_restores(redis: Any) -> list[Restore]:
     return [Restore(*json.loads(each)) for each in redis.lrange(RESTORES, 0, -1)]
 
 
-def read_accounts(redis: Any) -> list[AccountRow]:
+def read_accounts(redis: Any) -> list[Account]:
     """Return every account, oldest first."""
-    return [parse_account(slot, fields) for slot, (fields,) in _read_by_account(redis, [ACCOUNT])]
+    hashes = _read_by_account(redis, _slots_oldest_first(redis), [ACCOUNT])
+    rows = [parse_account(slot, fields) for slot, (fields,) in hashes]
+    totals = dict(redis.zrange(f"{MONTH_TOTALS}{month_of(today())}", 0, -1, withscores=True))
+    return [Account.of(row, int(totals.get(str(row.slot), 0))) for row in rows]
+
+
+def read_account(redis: Any, slot: int) -> Account | None:
+    """Return the account that has this slot, or None if there is none."""
+    reads = redis.pipeline().hgetall(f"{ACCOUNT}{slot}")
+    fields, used_this_month = reads.zscore(f"{MONTH_TOTALS}{month_of(today())}", slot).execute()
+    return Account.of(parse_account(slot, fields), int(used_this_month or 0)) if fields else None
+
+
+def read_daily_totals(redis: Any, period: Period) -> list[DailyTotal]:
+    """Return all accounts' usage in a period, sorted by day and model."""
+    fields = redis.hgetall(DAILY_TOTALS).items()
+    totals = (DailyTotal._make((*field.split(" ", 1), int(used))) for field, used in fields)
+    return sorted(total for total in totals if total.date in period)
+
+
+def read_purchases(redis: Any, period: Period) -> list[Purchase]:
+    """Return the purchases in a period, from the accounts that bought in its months."""
+    months = {month_of(total.date) for total in read_daily_totals(redis, period)}
+    slots = {int(slot) for each in months for slot in redis.zrange(f"{MONTH_TOTALS}{each}", 0, -1)}
+    hashes = _read_by_account(redis, list(slots), [PURCHASES], _PURCHASE_HASHES_AT_ONCE)
+    bought = (each for slot, (fields,) in hashes for each in parse_purchases(slot, fields))
+    return [purchase for purchase in bought if purchase.day in period]
+
+
+def read_undated_usage(redis: Any) -> dict[str, int]:
+    """Return, by name, what accounts bought before the ledger kept records of purchases."""
+    slots = [grant.slot for grant in read_slot_grants(redis) if grant.given_at is None]
+    undated = {}
+    for _, (fields, bought) in _read_by_account(redis, slots, [ACCOUNT, PURCHASES]):
+        if fields and (used := int(fields["used"]) - sum(map(int, bought.values()))) > 0:
+            undated[fields["name"]] = used
+    return undated
+
+
+def parse_changes(entries: Sequence[str]) -> list[Change]:
+    """Return the changes in some entries of a log's list."""
+    return [Change(*json.loads(entry)) for entry in entries]
+
+
+def change_keys(change: Change) -> list[str]:
+    """Return the lists that a change is pushed on."""
+    return [CHANGES, f"{CHANGES_OF_ACCOUNT}{change.account}"]
+
+
+def write_change(writes: Any, change: Change) -> None:
+    """Queue the commands that log a change, in the transaction `writes`."""
+    for key in change_keys(change):
+        writes.lpush(key, json.dumps(change))
+
+
+def read_alerts(redis: Any, ids: Sequence[str]) -> list[Alert]:
+    """Return the alerts that have these ids, in their order."""
+    return [Alert(*json.loads(each)) for each in redis.hmget(ALERTS, ids) if each] if ids else []
+
+
+def write_alert(writes: Any, alert: Alert) -> None:
+    """Queue the commands that store an alert and index it, in the transaction `writes`."""
+    writes.hset(ALERTS, alert.id, json.dumps(alert))
+    is_open = alert.closed_at is None
+    for index, belongs in (
+        (ALERTS_BY_TIME, True),
+        (f"{ALERTS_OF_ACCOUNT}{alert.account}", True),
+        (OPEN_ALERTS, is_open),
+        (UNDELIVERED_ALERTS, is_open and alert.delivered_at is None),
+    ):
+        if belongs:
+            writes.zadd(index, {alert.id: alert.time})
+        else:
+            writes.zrem(index, alert.id)
 
 
 def read_snapshot(redis: Any) -> Snapshot:
@@ -101,7 +200,8 @@ def read_snapshot(redis: Any) -> Snapshot:
     Grants and receipts are read last, so that no slot or charge in the snapshot lacks its own.
     """
     accounts, purchases, coverage = [], [], []
-    for slot, (fields, bought, grids) in _read_by_account(redis, [ACCOUNT, PURCHASES, COVERAGE]):
+    hashes = _read_by_account(redis, _slots_oldest_first(redis), [ACCOUNT, PURCHASES, COVERAGE])
+    for slot, (fields, bought, grids) in hashes:
         accounts.append(parse_account(slot, fields))
         purchases += parse_purchases(slot, bought)
         for grid, digits in grids.items():
@@ -117,6 +217,8 @@ def read_snapshot(redis: Any) -> Snapshot:
         coverage=coverage,
         restores=read_restores(redis),
         noise_secret=redis.get(NOISE_SECRET),
+        changes=parse_changes(redis.lrange(CHANGES, 0, -1))[::-1],
+        alerts=read_alerts(redis, redis.zrange(ALERTS_BY_TIME, 0, -1)),
     )
 
 
@@ -124,6 +226,7 @@ def ledger_keys(redis: Any, snapshot: Snapshot) -> set[str]:
     """Return the ledger's keys, with those that a charge to the snapshot's accounts could add."""
     prefixes = PURCHASES, COVERAGE, RESERVATIONS
     keys = {f"{prefix}{account.slot}" for account in snapshot.accounts for prefix in prefixes}
+    keys |= {DAILY_TOTALS, f"{MONTH_TOTALS}{month_of(today())}"}
     return {VERSION, *keys, *redis.scan_iter("encoderguard:*", _READS_AT_ONCE)}
 
 
@@ -137,8 +240,7 @@ def write_snapshot(writes: Any, snapshot: Snapshot) -> None:
             writes.hset(SLOTS_BY_KEY, account.key_hash, account.slot)
     for grant in snapshot.slot_grants:
         writes.rpush(SLOT_GRANTS, json.dumps(grant)).sadd(TAKEN_SLOTS, grant.slot)
-    for slot, day, model, registration, images in snapshot.purchases:
-        writes.hset(f"{PURCHASES}{slot}", purchase_field(day, model, registration), images)
+    _write_purchases(writes, snapshot.purchases)
     for served in snapshot.registrations:
         writes.hset(REGISTRATIONS, served.id, json.dumps(served))
     for slot, key, request, free_repeats, expires_at in snapshot.receipts:
@@ -152,14 +254,41 @@ def write_snapshot(writes: Any, snapshot: Snapshot) -> None:
         writes.rpush(RESTORES, json.dumps(restore))
     if snapshot.noise_secret:
         writes.set(NOISE_SECRET, snapshot.noise_secret)
+    for change in snapshot.changes:
+        write_change(writes, change)
+    for alert in snapshot.alerts:
+        write_alert(writes, alert)
 
 
-def _read_by_account(redis: Any, prefixes: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:
-    """Yield each account's slot, oldest first, with its hash under each prefix at one moment."""
+def _write_purchases(writes: Any, purchases: Sequence[Purchase]) -> None:
+    """Queue the commands that store purchases, with their totals by month and by day."""
+    by_slot: dict[int, dict[str, int]] = defaultdict(dict)
+    by_month: dict[str, Counter[int]] = defaultdict(Counter)
+    by_day: Counter[str] = Counter()
+    for slot, day, model, registration, images in purchases:
+        by_slot[slot][purchase_field(day, model, registration)] = images
+        by_month[month_of(day)][slot] += images
+        by_day[daily_total_field(day, model)] += images
+    for slot, fields in by_slot.items():
+        writes.hset(f"{PURCHASES}{slot}", mapping=fields)
+    for month, totals in by_month.items():
+        writes.zadd(f"{MONTH_TOTALS}{month}", totals)
+    if by_day:
+        writes.hset(DAILY_TOTALS, mapping=by_day)
+
+
+def _slots_oldest_first(redis: Any) -> list[int]:
+    """Return the slots under which accounts are stored, in the order in which they were opened."""
     held = set(map(int, redis.hvals(SLOTS_BY_NAME)))
-    slots = list(dict.fromkeys(each.slot for each in read_slot_grants(redis) if each.slot in held))
-    for start in range(0, len(slots), _READS_AT_ONCE):
-        some, reads = slots[start : start + _READS_AT_ONCE], redis.pipeline()
+    return list(dict.fromkeys(each.slot for each in read_slot_grants(redis) if each.slot in held))
+
+
+def _read_by_account(
+    redis: Any, slots: Sequence[int], prefixes: Sequence[str], at_once: int = _READS_AT_ONCE
+) -> Iterator[tuple[int, list[Any]]]:
+    """Yield each slot with its account's hash under each prefix, all read at one moment."""
+    for start in range(0, len(slots), at_once):
+        some, reads = slots[start : start + at_once], redis.pipeline()
         for name in (f"{prefix}{slot}" for slot in some for prefix in prefixes):
             reads.hgetall(name)
         replies = iter(reads.execute())

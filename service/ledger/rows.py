@@ -6,6 +6,8 @@ a new field goes last and has a default. Times are seconds since 1970.
 
 from typing import NamedTuple
 
+from pydantic import Field
+
 from encoderguard.api.routes import Route
 from encoderguard.storage.records import Record
 
@@ -29,6 +31,8 @@ class AccountRow(NamedTuple):
     """The slots that the account was given later, in that order, each followed by a space."""
     key_changed_at: float | None = None
     """When the key was last rotated or revoked, if that was recorded."""
+    monthly: int | None = None
+    opened_at: float | None = None
 
 
 class SlotGrant(NamedTuple):
@@ -52,6 +56,14 @@ class Purchase(NamedTuple):
     registration: str
     """The id of the registration that marked the answers, or empty if they carried no mark."""
     images: int
+
+
+class DailyTotal(NamedTuple):
+    """The purchases of one model on one day, added up over all accounts."""
+
+    date: str
+    model: str
+    used: int
 
 
 class ServedRegistration(NamedTuple):
@@ -88,11 +100,45 @@ class Restore(NamedTuple):
     restored_at: float
 
 
+class Change(NamedTuple):
+    """An entry of the log of who changed what. It never holds a key."""
+
+    time: float
+    actor: str
+    account: str
+    """The account's name, or empty for a restore of the whole ledger."""
+    action: str
+    """`create`, `update`, `top_up`, `rotate`, `revoke`, `reset_coverage`, `close_alert` or
+    `restore`."""
+    details: str
+    """A JSON object with the values that were set."""
+
+
+class Alert(NamedTuple):
+    """A notice that an account's queries look like a thief's."""
+
+    id: str
+    time: float
+    account: str
+    kind: str
+    model: str
+    evidence: str
+    """What was noticed, in a sentence."""
+    figures: str = "{}"
+    """A JSON object with the measurements behind the evidence."""
+    closed_at: float | None = None
+    closed_by: str | None = None
+    delivered_at: float | None = None
+    """When a webhook accepted the alert."""
+
+
 class Snapshot(Record):
     """All that a ledger stores, apart from what only open requests and running replicas need."""
 
     description = "a ledger's snapshot"
+    newest_version = 2
 
+    format_version: int = 2
     accounts: list[AccountRow]
     slot_grants: list[SlotGrant]
     """The grants in the order in which they were made."""
@@ -102,3 +148,6 @@ class Snapshot(Record):
     coverage: list[CoverageRow]
     restores: list[Restore]
     noise_secret: str | None
+    changes: list[Change] = Field(default_factory=list)
+    """The log of changes, oldest first."""
+    alerts: list[Alert] = Field(default_factory=list)

@@ -14,12 +14,13 @@ from service.ledger.errors import (
     ReusedKeyError,
 )
 from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, Lease
+from service.ledger.sqlite_rows import USED_IN_MONTH
 
 _BY_KEY = "slot = ? AND name = ?"
 
 
 def reserve(database: Connection, lease: Lease) -> None:
-    """Check a lease against the budget and the rate limit, and store its reservation."""
+    """Check a lease against the account's limits, and store its reservation."""
     lapsed = "DELETE FROM reservations WHERE slot = ? AND expires_at <= ?"
     database.execute(lapsed, (lease.slot, time()))
     earlier = database.execute(f"SELECT request FROM reservations WHERE {_BY_KEY}", _key(lease))
@@ -108,18 +109,23 @@ def _is_free_repeat(database: Connection, lease: Lease) -> bool:
 
 
 def _require_budget(database: Connection, lease: Lease) -> None:
-    """Refuse a lease that does not fit the budget beside the account's other reservations."""
-    query = "SELECT budget - used FROM accounts WHERE slot = ?"
-    if not (account := database.execute(query, (lease.slot,)).fetchone()):
+    """Refuse a lease that does not fit the budget and the quota, beside other reservations."""
+    quota_left = f"CASE WHEN monthly IS NOT NULL THEN monthly - {USED_IN_MONTH} END"
+    query = f"SELECT budget - used, {quota_left} FROM accounts WHERE slot = :slot"
+    account = database.execute(query, {"slot": lease.slot, "month": lease.month}).fetchone()
+    if not account:
         raise AccountGoneError
-    if (remaining := account[0]) is None:
+    budget_and_quota = zip(account, ("", lease.month), strict=True)
+    limits = [(max(0, left), month) for left, month in budget_and_quota if left is not None]
+    if not limits:
         return
+    remaining, month = min(limits)
     if lease.images > remaining:
-        raise OverBudgetError(lease.images, remaining)
+        raise OverBudgetError(lease.images, remaining, month)
     query = "SELECT total(images) FROM reservations WHERE slot = ? AND name != ? AND expires_at > ?"
     (reserved,) = database.execute(query, (*_key(lease), time())).fetchone()
     if lease.images > remaining - reserved:
-        raise BudgetReservedError(lease.images, remaining, int(reserved))
+        raise BudgetReservedError(lease.images, remaining, int(reserved), month)
 
 
 def _apply_rate_limit(database: Connection, lease: Lease) -> None:

@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,14 +16,19 @@ from encoderguard.storage.database.connections import open_sqlite
 from service.ledger import sqlite_charges, sqlite_rows
 from service.ledger.errors import LedgerUnavailableError
 from service.ledger.interface import SQLITE_FILE, Account, Lease, Ledger
+from service.ledger.pages import Page
+from service.ledger.period import Period
 from service.ledger.rows import (
     AccountRow,
+    Change,
+    DailyTotal,
     Purchase,
     Restore,
     ServedRegistration,
     SlotGrant,
     Snapshot,
 )
+from service.ledger.sqlite_alerts import SqliteAlerts
 from service.ledger.sqlite_rows import Row
 
 logger = logging.getLogger(__name__)
@@ -45,6 +50,7 @@ class SqliteLedger(Ledger):
         self._engine = open_sqlite(self._path, Path(__file__).parent / "migrations")
         self._opened_file = self._path.stat()
         self._write_lock = threading.Lock()  # SQLite's own wait for a writer sleeps and polls.
+        self.alerts = SqliteAlerts(self._connection, self._transaction)
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -82,7 +88,13 @@ class SqliteLedger(Ledger):
 
     @override
     def accounts(self) -> list[Account]:
-        return list(map(Account.of, self._select(AccountRow, sqlite_rows.OLDEST_ACCOUNT_FIRST)))
+        with self._connection() as database:
+            return sqlite_rows.select_accounts(database, sqlite_rows.OLDEST_ACCOUNT_FIRST)
+
+    @override
+    def slots_by_name(self) -> dict[str, int]:
+        with self._connection() as database:
+            return dict(database.execute("SELECT name, slot FROM accounts"))
 
     @override
     def slot_grants(self) -> list[SlotGrant]:
@@ -91,6 +103,44 @@ class SqliteLedger(Ledger):
     @override
     def purchases(self, slot: int) -> list[Purchase]:
         return self._select(Purchase, "WHERE slot = ? ORDER BY day, model, registration", slot)
+
+    @override
+    def purchases_in(self, period: Period) -> list[Purchase]:
+        days = period.first_day, period.last_day
+        return self._select(Purchase, "WHERE day BETWEEN ? AND ?", *days)
+
+    @override
+    def daily_totals(self, period: Period) -> list[DailyTotal]:
+        query = (
+            "SELECT day, model, sum(images) FROM purchases WHERE day BETWEEN ? AND ? "
+            "GROUP BY day, model ORDER BY day, model"
+        )
+        with self._connection() as database:
+            rows = database.execute(query, (period.first_day, period.last_day))
+            return list(map(DailyTotal._make, rows))
+
+    @override
+    def top_accounts(self, month: str, limit: int) -> list[tuple[str, int]]:
+        totals = (
+            "SELECT slot, sum(images) AS total FROM purchases INDEXED BY purchases_by_day "
+            f"WHERE {sqlite_rows.IN_MONTH} GROUP BY slot ORDER BY total DESC LIMIT :limit"
+        )
+        query = f"SELECT name, total FROM ({totals}) JOIN accounts USING (slot) ORDER BY 2 DESC"
+        with self._connection() as database:
+            return database.execute(query, {"month": month, "limit": limit}).fetchall()
+
+    @override
+    def undated_usage(self) -> dict[str, int]:
+        dated = "SELECT coalesce(sum(images), 0) FROM purchases WHERE slot = accounts.slot"
+        query = f"SELECT name, used - ({dated}) FROM accounts WHERE opened_at IS NULL"
+        with self._connection() as database:
+            return {name: used for name, used in database.execute(query) if used > 0}
+
+    @override
+    def changes(self, account: str | None, offset: int, limit: int) -> Page[Change]:
+        wanted = {} if account is None else {"account": account}
+        with self._connection() as database:
+            return sqlite_rows.page(database, Change, wanted, "number DESC", offset, limit)
 
     @override
     def registrations(self) -> list[ServedRegistration]:
@@ -123,13 +173,15 @@ class SqliteLedger(Ledger):
             database.execute(statement, (_WRITE_CHECK_BYTES,))
 
     def _find(self, by: str, value: str) -> Account | None:
-        return next(map(Account.of, self._select(AccountRow, f"WHERE {by} = ?", value)), None)
+        with self._connection() as database:
+            found = sqlite_rows.select_accounts(database, f"WHERE {by} = :value", value=value)
+        return found[0] if found else None
 
     def _taken_slots(self) -> list[int]:
         with self._connection() as database:
             return [slot for (slot,) in database.execute("SELECT slot FROM slot_grants")]
 
-    def _insert(self, account: AccountRow, grant: SlotGrant) -> bool:
+    def _insert(self, account: AccountRow, grant: SlotGrant, change: Change) -> bool:
         with self._transaction() as database:
             same_name = sqlite_rows.select(database, AccountRow, "WHERE name = ?", account.name)
             same_slot = sqlite_rows.select(database, SlotGrant, "WHERE slot = ?", grant.slot)
@@ -137,6 +189,7 @@ class SqliteLedger(Ledger):
                 return False
             sqlite_rows.insert(database, AccountRow, [account])
             sqlite_rows.insert(database, SlotGrant, [grant])
+            sqlite_rows.insert(database, Change, [change])
             return True
 
     def _add_slot(self, account: Account, grant: SlotGrant) -> None:
@@ -151,24 +204,29 @@ class SqliteLedger(Ledger):
             if database.execute(statement, values).rowcount:
                 sqlite_rows.insert(database, SlotGrant, [grant])
 
-    def _set_key(self, slot: int, key_hash: str | None) -> None:
-        self._set_fields(slot, key_hash=key_hash, key_changed_at=time.time())
+    def _set_key(self, slot: int, key_hash: str | None, change: Change) -> None:
+        self._set_fields(slot, {"key_hash": key_hash, "key_changed_at": change.time}, change)
 
-    def _add_budget(self, slot: int, images: int) -> None:
+    def _add_budget(self, slot: int, images: int, change: Change) -> bool:
+        statement = "UPDATE accounts SET budget = budget + ? WHERE slot = ? AND budget IS NOT NULL"
         with self._transaction() as database:
-            statement = "UPDATE accounts SET budget = budget + ? WHERE slot = ?"
-            database.execute(statement, (images, slot))
+            if not database.execute(statement, (images, slot)).rowcount:
+                return False
+            sqlite_rows.insert(database, Change, [change])
+            return True
 
-    def _set_fields(self, slot: int, **fields: str | float | None) -> None:
-        changes = ", ".join(f"{name} = ?" for name in fields)
+    def _set_fields(self, slot: int, fields: Mapping[str, object], change: Change) -> None:
+        assignments = ", ".join(f"{name} = ?" for name in fields)
         with self._transaction() as database:
-            statement = f"UPDATE accounts SET {changes} WHERE slot = ?"
+            statement = f"UPDATE accounts SET {assignments} WHERE slot = ?"
             database.execute(statement, (*fields.values(), slot))
+            sqlite_rows.insert(database, Change, [change])
 
-    def _clear_coverage(self, slot: int) -> None:
+    def _clear_coverage(self, slot: int, change: Change) -> None:
         with self._transaction() as database:
             database.execute("DELETE FROM coverage WHERE slot = ?", (slot,))
             database.execute("UPDATE accounts SET coverage = NULL WHERE slot = ?", (slot,))
+            sqlite_rows.insert(database, Change, [change])
 
     @override
     def fill_buckets(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:

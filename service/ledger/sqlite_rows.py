@@ -1,11 +1,16 @@
 """Reading and writing a ledger's rows in SQLite, and whole snapshots of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from sqlite3 import Connection
 from typing import TypeVar
 
+from service.ledger.account import Account
+from service.ledger.pages import Page
+from service.ledger.period import month_of, today
 from service.ledger.rows import (
     AccountRow,
+    Alert,
+    Change,
     CoverageRow,
     Purchase,
     ReceiptRow,
@@ -15,8 +20,14 @@ from service.ledger.rows import (
     Snapshot,
 )
 
-Row = TypeVar("Row", AccountRow, SlotGrant, Purchase, ServedRegistration, ReceiptRow, Restore)
+Row = TypeVar(
+    "Row", AccountRow, SlotGrant, Purchase, ServedRegistration, ReceiptRow, Restore, Change, Alert
+)
 
+IN_MONTH = "day BETWEEN :month || '-01' AND :month || '-31'"
+USED_IN_MONTH = (
+    f"(SELECT coalesce(sum(images), 0) FROM purchases WHERE slot = accounts.slot AND {IN_MONTH})"
+)
 OLDEST_ACCOUNT_FIRST = "ORDER BY (SELECT min(number) FROM slot_grants WHERE slot = accounts.slot)"
 
 # Accounts come first, since other tables refer to them.
@@ -27,6 +38,8 @@ _TABLES = {
     ServedRegistration: "registrations",
     ReceiptRow: "receipts",
     Restore: "restores",
+    Change: "changes",
+    Alert: "alerts",
 }
 
 
@@ -34,6 +47,29 @@ def select(database: Connection, kind: type[Row], clauses: str = "", *values: ob
     """Return the rows of one kind. `clauses` follow the table's name, with a ? for each value."""
     query = f"SELECT {', '.join(kind._fields)} FROM {_TABLES[kind]} {clauses}"
     return list(map(kind._make, database.execute(query, values)))
+
+
+def select_accounts(database: Connection, clauses: str, **values: object) -> list[Account]:
+    """Return accounts with this month's usage. `clauses` have a :name for each value."""
+    query = f"SELECT {', '.join(AccountRow._fields)}, {USED_IN_MONTH} FROM accounts {clauses}"
+    rows = database.execute(query, {"month": month_of(today()), **values})
+    return [Account.of(AccountRow(*row), used_this_month) for *row, used_this_month in rows]
+
+
+def page(
+    database: Connection,
+    kind: type[Row],
+    wanted: Mapping[str, object],
+    order: str,
+    offset: int,
+    limit: int,
+) -> Page[Row]:
+    """Return a page of the rows of one kind whose columns have the `wanted` values."""
+    where = "WHERE " + (" AND ".join(f"{column} IS ?" for column in wanted) or "true")
+    count = f"SELECT count(*) FROM {_TABLES[kind]} {where}"
+    (total,) = database.execute(count, tuple(wanted.values())).fetchone()
+    clauses = f"{where} ORDER BY {order} LIMIT ? OFFSET ?"
+    return Page(select(database, kind, clauses, *wanted.values(), limit, offset), total)
 
 
 def insert(database: Connection, kind: type[Row], rows: Iterable[Row]) -> None:
@@ -55,6 +91,8 @@ def read_snapshot(database: Connection) -> Snapshot:
         coverage=list(map(CoverageRow._make, coverage)),
         restores=select(database, Restore, "ORDER BY restored_at"),
         noise_secret=secret and secret[0],
+        changes=select(database, Change, "ORDER BY number"),
+        alerts=select(database, Alert, "ORDER BY time, id"),
     )
 
 
@@ -68,6 +106,8 @@ def write_snapshot(database: Connection, snapshot: Snapshot) -> None:
     insert(database, ServedRegistration, snapshot.registrations)
     insert(database, ReceiptRow, snapshot.receipts)
     insert(database, Restore, snapshot.restores)
+    insert(database, Change, snapshot.changes)
+    insert(database, Alert, snapshot.alerts)
     coverage = [(slot, grid, bytes.fromhex(buckets)) for slot, grid, buckets in snapshot.coverage]
     database.executemany("INSERT INTO coverage VALUES (?, ?, ?)", coverage)
     if snapshot.noise_secret:

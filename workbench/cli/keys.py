@@ -1,30 +1,30 @@
 """The `keys` commands, which manage the service's accounts."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from rich.table import Table
 
 from encoderguard.api.routes import Route
+from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal.application import new_command_group
 from encoderguard.terminal.options import AsJson
 from encoderguard.terminal.output import show, table
-from service.ledger import open_ledger
+from service.ledger import command_line_actor, open_ledger
+from service.ledger.account import Account, AccountSettings
+from service.ledger.interface import Ledger
 from service.settings import DEFAULT_STATE
+from workbench.cli import key_reports
 from workbench.cli.shared_options import Redis, State
 
-if TYPE_CHECKING:
-    from service.ledger.interface import Account
-
-commands = new_command_group("Manage the service's accounts, keys and budgets.")
+commands = new_command_group("Manage the service's accounts, keys, limits and usage.")
 
 Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="The account's name.")]
 
 
-def _fields(account: "Account") -> dict[str, object]:
-    return asdict(account) | {"remaining": account.remaining}
+def _open_to_change(state: Path, redis: str | None) -> Ledger:
+    return open_ledger(state, redis).acting_as(command_line_actor())
 
 
 def _format_limit(images: int | None) -> str:
@@ -38,6 +38,10 @@ def create(
     budget: Annotated[
         int | None,
         typer.Option(help="The most images that the account may buy. By default, no limit."),
+    ] = None,
+    monthly: Annotated[
+        int | None,
+        typer.Option(help="The most images in each calendar month, in UTC. By default, no limit."),
     ] = None,
     rate_limit: Annotated[
         int | None, typer.Option(help="The most images a minute. By default, no limit.")
@@ -60,13 +64,9 @@ def create(
     Example:
       KEY=$(encoderguard keys create acme --budget 10000)
     """
-    ledger = open_ledger(state, redis)
-    key = ledger.create(account, budget, rate_limit)
-    if exempt:
-        ledger.exempt(account)
-    if route:
-        ledger.limit_route(account, route)
-    show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
+    ledger = _open_to_change(state, redis)
+    key = ledger.create(account, budget, rate_limit, monthly=monthly, exempt=exempt, route=route)
+    show(ledger.account(account).public_fields() | {"key": key}, key, as_json=as_json)
 
 
 @commands.command("list")
@@ -88,7 +88,11 @@ def list_accounts(
     """
     if not verdict:
         accounts = open_ledger(state, redis).accounts()
-        show({"accounts": list(map(_fields, accounts))}, [_table(accounts)], as_json=as_json)
+        show(
+            {"accounts": list(map(Account.public_fields, accounts))},
+            [_table(accounts)],
+            as_json=as_json,
+        )
         return
     from arbitrator.verdicts.verdict import Verdict, verdict_file
     from workbench.operations.naming import OwnersLedger
@@ -98,18 +102,20 @@ def list_accounts(
     holders = naming.by_slot.values()
     accounts = list(dict.fromkeys(each.account for each in holders if each.account))
     traced = [each.public_fields() for each in holders]
-    fields = {"accounts": list(map(_fields, accounts)), "traced": traced}
+    fields = {"accounts": list(map(Account.public_fields, accounts)), "traced": traced}
     purchases = (sentence for each in holders for sentence in naming.describe_purchases(each))
     show(fields, [_table(accounts), *purchases], as_json=as_json)
 
 
-def _table(accounts: list["Account"]) -> Table:
+def _table(accounts: list[Account]) -> Table:
     rows = [
         [
             account.name,
             ", ".join(map(str, (account.slot, *account.other_slots))),
             _format_limit(account.budget),
             f"{account.used:,}",
+            _format_limit(account.monthly),
+            f"{account.used_this_month:,}",
             "revoked" if account.revoked else "active",
             _format_limit(account.rate_limit),
             "n/a" if account.coverage is None else f"{account.coverage:.0%}",
@@ -118,8 +124,57 @@ def _table(accounts: list["Account"]) -> Table:
         ]
         for account in accounts
     ]
-    header = ["Account", "Slot", "Budget", "Used", "Key", "Images a minute", "Coverage", "Exempt"]
-    return table([*header, "Route"], rows)
+    header = ["Account", "Slot", "Budget", "Used", "Monthly", "This month", "Key"]
+    return table([*header, "Images a minute", "Coverage", "Exempt", "Route"], rows)
+
+
+@commands.command("set")
+def set_limits(
+    account: Name,
+    *,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="N|none", help="The most images in all, those already used included."),
+    ] = None,
+    monthly: Annotated[
+        str | None,
+        typer.Option(metavar="N|none", help="The most images in each calendar month, in UTC."),
+    ] = None,
+    rate_limit: Annotated[
+        str | None, typer.Option(metavar="N|none", help="The most images a minute.")
+    ] = None,
+    state: State = DEFAULT_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set, lower or lift an account's limits. The limits that are not named stay.
+
+    \b
+    Example:
+      encoderguard keys set acme --budget none --monthly 50000
+    """
+    settings = AccountSettings()
+    if budget is not None:
+        settings["budget"] = _parse_limit("--budget", budget)
+    if monthly is not None:
+        settings["monthly"] = _parse_limit("--monthly", monthly)
+    if rate_limit is not None:
+        settings["rate_limit"] = _parse_limit("--rate-limit", rate_limit)
+    if not settings:
+        raise EncoderGuardError("Give the limit to set: --budget, --monthly or --rate-limit.")
+    ledger = _open_to_change(state, redis)
+    ledger.update(account, **settings)
+    after = ledger.account(account)
+    show(after.public_fields(), [_table([after])], as_json=as_json)
+
+
+def _parse_limit(option: str, text: str) -> int | None:
+    try:
+        return None if text.lower() == "none" else int(text)
+    except ValueError:
+        raise EncoderGuardError(
+            f"{option} takes a whole number of images or `none`, not {text!r}."
+        ) from None
 
 
 @commands.command()
@@ -134,9 +189,9 @@ def revoke(
     Example:
       encoderguard keys revoke acme
     """
-    ledger = open_ledger(state, redis)
+    ledger = _open_to_change(state, redis)
     ledger.revoke(account)
-    show(_fields(ledger.account(account)), f"Revoked the key of {account}.", as_json=as_json)
+    show(ledger.account(account).public_fields(), f"Revoked the key of {account}.", as_json=as_json)
 
 
 @commands.command()
@@ -149,9 +204,9 @@ def rotate(
     Example:
       KEY=$(encoderguard keys rotate acme)
     """
-    ledger = open_ledger(state, redis)
+    ledger = _open_to_change(state, redis)
     key = ledger.rotate(account)
-    show(_fields(ledger.account(account)) | {"key": key}, key, as_json=as_json)
+    show(ledger.account(account).public_fields() | {"key": key}, key, as_json=as_json)
 
 
 @commands.command()
@@ -169,10 +224,14 @@ def top_up(
     Example:
       encoderguard keys top-up acme 5000
     """
-    ledger = open_ledger(state, redis)
+    ledger = _open_to_change(state, redis)
     ledger.top_up(account, images)
     after = ledger.account(account)
-    show(_fields(after), f"{account} has {after.remaining:,} images remaining.", as_json=as_json)
+    show(
+        after.public_fields(),
+        f"{account} has {after.remaining:,} images remaining.",
+        as_json=as_json,
+    )
 
 
 @commands.command()
@@ -192,11 +251,11 @@ def rate_limit(
     Example:
       encoderguard keys rate-limit acme 600
     """
-    ledger = open_ledger(state, redis)
+    ledger = _open_to_change(state, redis)
     ledger.limit_rate(account, images or None)
     after = ledger.account(account)
     text = f"Images a minute for {account}: {_format_limit(after.rate_limit)}."
-    show(_fields(after), text, as_json=as_json)
+    show(after.public_fields(), text, as_json=as_json)
 
 
 @commands.command()
@@ -216,10 +275,10 @@ def exempt(
     Example:
       encoderguard keys exempt acme
     """
-    ledger = open_ledger(state, redis)
+    ledger = _open_to_change(state, redis)
     ledger.exempt(account, not off)
     text = f"{account} is {'no longer ' if off else ''}exempt from perturbation."
-    show(_fields(ledger.account(account)), text, as_json=as_json)
+    show(ledger.account(account).public_fields(), text, as_json=as_json)
 
 
 @commands.command()
@@ -240,10 +299,10 @@ def route(
     Example:
       encoderguard keys route acme classify
     """
-    ledger = open_ledger(state, redis)
+    ledger = _open_to_change(state, redis)
     ledger.limit_route(account, None if route == "any" else route)
     text = f"{account} may use {'any route' if route == 'any' else f'/v1/{route} alone'}."
-    show(_fields(ledger.account(account)), text, as_json=as_json)
+    show(ledger.account(account).public_fields(), text, as_json=as_json)
 
 
 @commands.command()
@@ -256,6 +315,14 @@ def reset_coverage(
     Example:
       encoderguard keys reset-coverage acme
     """
-    ledger = open_ledger(state, redis)
+    ledger = _open_to_change(state, redis)
     ledger.reset_coverage(account)
-    show(_fields(ledger.account(account)), f"Reset the coverage of {account}.", as_json=as_json)
+    show(
+        ledger.account(account).public_fields(),
+        f"Reset the coverage of {account}.",
+        as_json=as_json,
+    )
+
+
+commands.command()(key_reports.usage)
+commands.command()(key_reports.log)

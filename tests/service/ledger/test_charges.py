@@ -8,6 +8,7 @@ import pytest
 from redis import Redis
 
 from service.ledger import interface, open_ledger
+from service.ledger.account import MAX_BUDGET
 from service.ledger.errors import (
     BudgetReservedError,
     LedgerUnavailableError,
@@ -15,7 +16,7 @@ from service.ledger.errors import (
     RateLimitedError,
     ReusedKeyError,
 )
-from service.ledger.interface import FREE_REPEATS, MAX_BUDGET, Lease, Receipt
+from service.ledger.interface import FREE_REPEATS, Lease, Receipt
 from tests.harness.processes import redis_server
 
 RECEIPT = Receipt("k", "body")

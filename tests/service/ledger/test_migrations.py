@@ -62,7 +62,7 @@ def test_redis_opens_version_1_and_refuses_a_later_release(tmp_path):
     with redis_server(tmp_path) as server:
         client = load_into_redis(server, "redis-ledger-1.json")
         assert_opens_whole(open_ledger(tmp_path, server.url))
-        assert client.getset("encoderguard:format_version", 99) == b"5"
+        assert client.getset("encoderguard:format_version", 99) == b"6"
         with pytest.raises(EncoderGuardError, match="Upgrade"):
             open_ledger(tmp_path, server.url)
         assert client.get("encoderguard:format_version") == b"99"

@@ -1,0 +1,92 @@
+"""The `keys` commands that report on accounts: their usage, and who changed them."""
+
+import json
+import logging
+from typing import Annotated
+
+import typer
+
+from encoderguard.errors import EncoderGuardError
+from encoderguard.terminal.options import AsJson
+from encoderguard.terminal.output import show, table
+from service.ledger import open_existing_ledger
+from service.ledger.account import format_time
+from service.ledger.period import Period
+from service.ledger.usage import undated_usage, usage_by_account, usage_csv
+from service.settings import DEFAULT_STATE
+from workbench.cli.shared_options import Redis, State
+
+logger = logging.getLogger(__name__)
+
+OneAccount = Annotated[
+    str | None, typer.Argument(metavar="[ACCOUNT]", help="One account. By default, all of them.")
+]
+
+
+def usage(
+    account: OneAccount = None,
+    *,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="DATE", help="The first day, as YYYY-MM-DD.")
+    ] = None,
+    end: Annotated[
+        str | None, typer.Option("--to", metavar="DATE", help="The last day, which is included.")
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for invoices.")] = False,
+    state: State = DEFAULT_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what accounts were charged for, by day in UTC and by model.
+
+    \b
+    Example:
+      encoderguard keys usage --from 2026-01-01 --to 2026-01-31 --csv > january.csv
+    """
+    if as_csv and as_json:
+        raise EncoderGuardError("Give --csv or --json, and not both.")
+    period, ledger = Period.parse(start, end), open_existing_ledger(state, redis)
+    chosen = None if account is None else ledger.account(account)
+    rows, undated = usage_by_account(ledger, period, chosen), undated_usage(ledger, period, chosen)
+    if undated:
+        logger.warning(
+            f"{sum(undated.values()):,} more image(s) were bought before the ledger recorded days, "
+            "and are in no row. `keys usage --json` lists them by account."
+        )
+    total = sum(row.used for row in rows)
+    fields = {
+        "days": [row._asdict() for row in rows],
+        "used": total,
+        "undated": [{"account": name, "used": used} for name, used in undated.items()],
+    }
+    if as_csv or as_json:
+        show(fields, usage_csv(rows).removesuffix("\n") if as_csv else "", as_json=as_json)
+        return
+    cells = [[row.account, row.date, row.model, f"{row.used:,}"] for row in rows]
+    listing = table(["Account", "Date", "Model", "Used"], [*cells, ["Total", "", "", f"{total:,}"]])
+    show(fields, [listing] if rows else "No usage is recorded in that period.", as_json=False)
+
+
+def log(
+    account: OneAccount = None,
+    *,
+    last: Annotated[int, typer.Option(min=1, max=10**9, help="How many changes to show.")] = 50,
+    state: State = DEFAULT_STATE,
+    redis: Redis = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show who changed accounts, with these commands or in the console, newest first.
+
+    \b
+    Example:
+      encoderguard keys log acme
+    """
+    page = open_existing_ledger(state, redis).changes(account, 0, last)
+    changes = [
+        each._asdict() | {"time": format_time(each.time), "details": json.loads(each.details)}
+        for each in page.items
+    ]
+    cells = [[format_time(each.time), *each[1:]] for each in page.items]
+    listing = table(["Time", "By", "Account", "Action", "Details"], cells)
+    text = [listing, f"{len(cells):,} of {page.total:,} changes."]
+    show({"changes": changes, "total": page.total}, text, as_json=as_json)
