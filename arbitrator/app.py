@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse, Response, StreamingResponse
 
 from arbitrator import schemas
 from arbitrator.limits import MAX_VIEW_SIZE
+from arbitrator.lodgings.schemas import Lodging, LodgingList, LodgingRequest
 from arbitrator.protocol import Arbitrator
 from arbitrator.storage import probe_answers
 from arbitrator.storage.full_disk import reporting_full_disk
@@ -174,6 +175,14 @@ def create_app(arbitrator: Arbitrator) -> FastAPI:
     @app.get("/v1/registrations/{registration_id}/probes")
     def get_probes(party: Party, registration_id: str) -> StreamingResponse:
         return _zip_response(partial(arbitrator.write_probes, party, registration_id))
+
+    @app.post("/v1/lodgings", status_code=201)
+    def lodge(party: Party, request: LodgingRequest) -> Lodging:
+        return arbitrator.lodge(party, request)
+
+    @app.get("/v1/lodgings")
+    def list_lodgings(party: Party) -> LodgingList:
+        return arbitrator.list_lodgings(party)
 
     @app.post("/v1/claims", status_code=202)
     def claim(party: Party, request: schemas.ClaimSubmission) -> schemas.Claim:

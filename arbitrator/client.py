@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from arbitrator import schemas
 from arbitrator.dataset_inference.outcomes import Inference, InferenceSettings
+from arbitrator.lodgings.schemas import Lodging, LodgingList, LodgingRequest
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.api.client import ApiClient, ResponseModel
 from encoderguard.api.npy import to_npy
@@ -156,6 +157,14 @@ class ArbitratorClient(ApiClient):
     def download_probes(self, registration: schemas.Registration, file: IO[bytes]) -> None:
         """Write a registration's probes to an open file, as a zip of PNG files."""
         self.request("GET", f"/v1/registrations/{registration.id}/probes", into=file)
+
+    def lodge(self, root: str) -> Lodging:
+        """Lodge the hash of a list of slots and accounts, and return the signed receipt."""
+        return self.post("/v1/lodgings", LodgingRequest(root=root), Lodging)
+
+    def list_lodgings(self) -> list[Lodging]:
+        """Return the receipts of the party's lodgings, oldest first."""
+        return self.get("/v1/lodgings", LodgingList).data
 
     def exposure(
         self, registration: schemas.Registration, api: schemas.RemoteSuspect

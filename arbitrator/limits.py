@@ -31,3 +31,5 @@ class Limits:
     """How many registrations each party may ever make."""
     max_suspects: int = 200
     """How many different suspects each party may ever try."""
+    max_lodgings: int = 4000
+    """How many lists of slots and accounts each party may ever lodge."""

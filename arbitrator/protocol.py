@@ -24,6 +24,7 @@ from arbitrator.dataset_inference.outcomes import InferenceSettings
 from arbitrator.dataset_inference.pool import MIN_IMAGES
 from arbitrator.dataset_inference.split import draw_split
 from arbitrator.jobs.queue import JobQueue
+from arbitrator.lodgings.schemas import Lodging, LodgingList, LodgingRequest
 from arbitrator.schemas import JOB_KINDS, AnyJob
 from arbitrator.storage.registry import PartyRecords, new_id
 from arbitrator.storage.upload_space import AnyUpload, PartySpace
@@ -185,6 +186,22 @@ class Arbitrator:
             records.require_datasets(registration)
         committed = probe_set(images_by_role(self.context, party, registration))
         zip_images(committed.as_shown(probe_rows(committed)), file)
+
+    def lodge(self, party: str, request: LodgingRequest) -> Lodging:
+        """Record and sign the hash of a list of slots, unless it is the party's latest already."""
+        with self._registry.records(party) as records:
+            earlier = records.all(Lodging)
+            if earlier and earlier[-1].root == request.root:
+                return earlier[-1]
+            number = len(earlier) + 1
+            _require_within_limit(number, self._limits.max_lodgings, "lodgings")
+            lodging = Lodging(id=new_id(Lodging), root=request.root, party=party, number=number)
+            return records.add(self.context.signer.sign(lodging))
+
+    def list_lodgings(self, party: str) -> LodgingList:
+        """Return the party's lodgings, oldest first."""
+        with self._registry.records(party) as records:
+            return LodgingList(data=records.all(Lodging))
 
     def exposure(self, party: str, request: schemas.ClaimRequest) -> schemas.Exposure:
         """Return how many images and queries a claim would send to its suspect's API.

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from importlib.metadata import version
 
 from arbitrator.dataset_inference.outcomes import InferenceOutcome
+from arbitrator.lodgings.schemas import Lodging
 from arbitrator.schemas import Claim, Enrolment, Registration, now
 from arbitrator.storage.registry import PartyRecords
-from arbitrator.verdicts.verdict import Decision, Findings, Verdict
+from arbitrator.verdicts.verdict import Decision, Findings, LodgedRoot, Verdict
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome
 from encoderguard.p_values import bonferroni
 
@@ -46,6 +47,8 @@ def reach_verdict(
         fields |= {"format_version": max(5, format_version), "restores": oldest_first}
     if findings.traced and decision == "inconclusive":
         fields["traced"] = []
+    if fields["traced"] and (lodgings := _lodged_before(records, claim)):
+        fields |= {"format_version": 8, "lodgings": lodgings}
     is_api = findings.remote is not None
     return Verdict(
         **fields,
@@ -75,3 +78,12 @@ def reach_verdict(
         decided_at=now(),
         encoderguard_version=version("encoderguard"),
     )
+
+
+def _lodged_before(records: PartyRecords, claim: Claim) -> list[LodgedRoot]:
+    """Return every list of slots that the party lodged before it filed the claim."""
+    return [
+        LodgedRoot(root=each.root, lodged_at=each.created_at)
+        for each in records.all(Lodging)
+        if each.created_at <= claim.created_at
+    ]

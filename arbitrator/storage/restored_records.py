@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
+from arbitrator.lodgings.schemas import Lodging
 from arbitrator.schemas import Claim, Enrolment, Registration, now
 from arbitrator.storage.databases import Rows
 from arbitrator.storage.restores import RestoreRecord
@@ -26,7 +27,8 @@ def amend_for_restore(rows: Rows, replaced: Sequence[Rows], made_at: datetime) -
     rotated, ended = _keep_newest_keys(rows, same), _end_open_claims_on_apis(rows)
     sentences = [
         f"The arbitrator is back at {made_at:%Y-%m-%d %H:%M:%S %Z}. Any later party, upload, "
-        "enrolment, registration or claim is lost, and any upload that was deleted since is back.",
+        "enrolment, registration, lodging or claim is lost, and any upload that was deleted since "
+        "is back.",
         "A lost enrolment or registration must be made again, and gets a new split or key. "
         "No claim can rest on the lost one. Verdicts that the parties have saved still verify.",
         *_describe_known_losses(rows, same),
@@ -100,8 +102,8 @@ def _end_open_claims_on_apis(rows: Rows) -> int:
 
 
 def _describe_known_losses(rows: Rows, replaced: Sequence[Rows]) -> list[str]:
-    """Say for each party which of its tries the replaced registries have and the backup lacks."""
-    kinds = (Enrolment.kind, Registration.kind, Claim.kind)
+    """Say for each party which tries and lodgings the replaced registries have, and `rows` lack."""
+    kinds = (Enrolment.kind, Registration.kind, Lodging.kind, Claim.kind)
     kept = {entry["id"] for entry in rows["entries"]}
     entries = {entry["id"]: entry for registry in replaced for entry in registry["entries"]}
     lost: dict[str, Counter[str]] = defaultdict(Counter)

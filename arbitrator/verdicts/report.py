@@ -3,9 +3,14 @@
 from pathlib import Path
 
 from arbitrator.dataset_inference.outcomes import Histogram
+from arbitrator.verdicts.summary import Summary
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.fingerprint.detection.outcomes import StatisticHistogram
 from encoderguard.reports.pages import render_page
+
+REPORT_FILE = "report.html"
+ANNEX_PLACE = "<!-- The owner's annex goes here. -->"
+"""What a report has where its annex belongs. A user's text is escaped, so cannot imitate it."""
 
 
 def _plot_scores(histogram: Histogram, first: str, second: str, axis_label: str) -> str:
@@ -33,7 +38,11 @@ def _plot_statistics(
 
 def render_report(verdict: Verdict) -> str:
     """Return the verdict's report, as one HTML page that needs no network."""
-    template = Path(__file__).with_name("verdict.html")
     return render_page(
-        template, v=verdict, plot_scores=_plot_scores, plot_statistics=_plot_statistics
+        Path(__file__).with_name("verdict.html"),
+        v=verdict,
+        summary=Summary.of(verdict),
+        annex_place=ANNEX_PLACE,
+        plot_scores=_plot_scores,
+        plot_statistics=_plot_statistics,
     )

@@ -6,7 +6,7 @@ were signed without it would no longer verify once they are read and written aga
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AwareDatetime, Field
 
@@ -19,12 +19,14 @@ from arbitrator.dataset_inference.outcomes import (
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
 from encoderguard.fingerprint.detection.outputs import OutputKind
+from encoderguard.reports.wording import counted, listed
 from encoderguard.similarity.scores import Similarity
 from encoderguard.storage.records import Frozen, Record, optional_field
 
 VERDICT_FILE = "verdict.json"
 
 Id = Annotated[str, Field(pattern=r"^[a-z]+_[0-9a-f]{24}$")]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Decision = Literal["stolen", "derived", "inconclusive"]
 
 _OUTPUT_NAMES: dict[OutputKind, str] = {
@@ -55,12 +57,24 @@ class Counts(Frozen):
         """
         return max(self.enrolments, self.registrations) * self.suspects
 
+    @property
+    def in_words(self) -> str:
+        """The counts that are above zero, as in "1 registration and 3 suspects"."""
+        return listed([counted(number, name.removesuffix("s")) for name, number in self if number])
+
 
 class Restore(Frozen):
     """A restore of the arbitrator from a backup. Any try between the two times is not counted."""
 
     backup_made_at: AwareDatetime
     restored_at: AwareDatetime
+
+
+class LodgedRoot(Frozen):
+    """The hash of a list of slots and accounts, and when the claimant lodged it."""
+
+    root: Sha256
+    lodged_at: AwareDatetime
 
 
 class Match(Frozen):
@@ -183,14 +197,15 @@ class _DecisionFields(Record):
 class Verdict(Findings, _DecisionFields):
     """The signed result of a claim: the decision, the findings, and what was judged and when."""
 
+    kind: ClassVar[str] = "verdict"
     description = "a verdict"
-    newest_version = 7
+    newest_version = 8
 
     format_version: int = 2
     """The version is 2, or 3 with a fingerprint, or 4 with an adapter, or 5 after a restore.
 
     It is 6 if only answers were committed, or if the suspect is an API in Cohere's format. It is
-    7 with `outputs`, with shadows, or with a basis of version 2.
+    7 with `outputs`, with shadows, or with a basis of version 2. It is 8 with `lodgings`.
     """
     party: str | None = optional_field()
     claim: Id
@@ -213,6 +228,11 @@ class Verdict(Findings, _DecisionFields):
     """When the images were enrolled, or None without an enrolment."""
     probes_sha256: str | None = optional_field()
     basis_sha256: str | None = optional_field()
+    lodgings: list[LodgedRoot] | None = optional_field()
+    """Every list that the party lodged before the claim, oldest first, if a slot was traced.
+
+    An annex must answer for all of them, so the party cannot show only the one that suits it.
+    """
     registered_at: datetime
     claimed_at: datetime | None = optional_field()
     decided_at: datetime

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from encoderguard.reports import wording
 from encoderguard.terminal.output import format_number, format_p_value
 
 
@@ -17,10 +18,19 @@ def _environment(folder: Path) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"p": format_p_value, "figure": format_number, "count": "{:,}".format}
+    environment.filters |= {
+        "p": format_p_value,
+        "figure": format_number,
+        "count": "{:,}".format,
+        "counted": wording.counted,
+        "listed": wording.listed,
+        "one_in": wording.one_in,
+        "date": wording.long_date,
+        "time": wording.exact_time,
+    }
     return environment
 
 
 def render_page(template: Path, **values: object) -> str:
-    """Return the HTML of a Jinja template that extends `base.html`, filled with `values`."""
+    """Return the HTML of a Jinja template, which may extend `base.html`, filled with `values`."""
     return _environment(template.parent).get_template(template.name).render(values)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from encoderguard.reports.wording import counted
 from service.ledger.interface import Account, Ledger
 from service.ledger.rows import UNKNOWN_REGISTRATION, Purchase, Restore, SlotGrant
 from service.ledger.slots import reuse_chance
@@ -144,8 +145,8 @@ class _Lookup:
             yield f"No purchase by {account.name} is recorded under this registration."
         elif bought + unrecorded < _FEW_IMAGES:
             yield (
-                f"{account.name} bought only {bought:,} image(s) under this registration, which "
-                "is very few for a copy."
+                f"{account.name} bought only {counted(bought, 'image')} under this registration, "
+                "which is very few for a copy."
             )
         for backed_up_at, restored_at in self.restores:
             yield (

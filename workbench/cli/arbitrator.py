@@ -61,6 +61,9 @@ MaxRegistrations = Annotated[
 MaxSuspects = Annotated[
     int, _limit("max-suspects", "The most suspects that a party may ever claim against.")
 ]
+MaxLodgings = Annotated[
+    int, _limit("max-lodgings", "The most lists of slots that a party may ever lodge.")
+]
 
 
 def _split_hosts(entries: list[str] | None) -> tuple[str, ...]:
@@ -95,6 +98,7 @@ def serve(
     max_enrolments: MaxEnrolments = Limits.max_enrolments,
     max_registrations: MaxRegistrations = Limits.max_registrations,
     max_suspects: MaxSuspects = Limits.max_suspects,
+    max_lodgings: MaxLodgings = Limits.max_lodgings,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -118,6 +122,7 @@ def serve(
         max_enrolments=max_enrolments,
         max_registrations=max_registrations,
         max_suspects=max_suspects,
+        max_lodgings=max_lodgings,
     )
     run_arbitrator(
         host=host,

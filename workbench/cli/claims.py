@@ -1,4 +1,4 @@
-"""The `claim` command, and `verify`, which checks the signature on a claim's verdict."""
+"""The `claim` command, and `verify`, which checks what an arbitrator has signed."""
 
 import re
 from pathlib import Path
@@ -7,14 +7,20 @@ from typing import Annotated, Any
 import typer
 
 from arbitrator.schemas import DEFAULT_MAX_QUERIES, RemoteSuspect
-from arbitrator.verdicts.verdict import VERDICT_FILE, verdict_file
+from arbitrator.verdicts.verdict import VERDICT_FILE
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.fingerprint.detection.outputs import OutputKind
+from encoderguard.reports.wording import exact_time
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
 from workbench.cli.shared_options import ArbitratorUrl, DryRun, Kind, NamingRedis, NamingState
-from workbench.cli.verdict_text import describe_verdict, verdict_sentences
+from workbench.cli.verdict_text import (
+    describe_annex,
+    describe_verdict,
+    lodged_fields,
+    verdict_sentences,
+)
 
 
 def _as_api(suspect: str, kind: OutputKind, **fields: Any) -> RemoteSuspect | None:
@@ -85,7 +91,8 @@ def claim(
 
     A file of outputs, or class scores, can show that a product is `derived` from your answers, and
     never that it is `stolen`. A file counts as unverified. The exit status is 0 for any verdict.
-    Run it again to resume a claim on an API.
+    Run it again to resume a claim on an API. If your ledger names a traced account, the report gets
+    your annex, which says who that is and what they bought.
 
     \b
     Example:
@@ -93,8 +100,10 @@ def claim(
       encoderguard claim registration.json results.csv --kind rankings --url $URL --key $KEY
     """
     from arbitrator.client import ArbitratorClient
+    from arbitrator.verdicts.report import REPORT_FILE
     from encoderguard.fingerprint.detection.output_files import is_output_file
     from workbench.operations import claims
+    from workbench.operations.annex.writing import add_annex
     from workbench.operations.naming import OwnersLedger, name_after_claim
     from workbench.operations.registration import RegistrationFile
 
@@ -120,20 +129,31 @@ def claim(
         naming.log_warnings()
         for traced in fields["traced"]:
             traced |= naming.by_slot[traced["slot"]].public_fields()
-    wrote = f"Wrote {folder / VERDICT_FILE} and {folder / claims.REPORT_FILE}"
+    wrote = f"Wrote {folder / VERDICT_FILE} and {folder / REPORT_FILE}"
     text = describe_verdict(verdict, naming)
     if not api and is_output_file(suspect) and verdict.verdict == "inconclusive":
         text.append(
             "A file shows nothing unless its row i belongs to probe i, as `encoderguard probes` "
             "saves them. They may be fewer than the images that you registered."
         )
+    if naming and naming.names_anyone:
+        names = add_annex(verdict, naming, folder, force=True)
+        text += describe_annex(names, folder)
+        by_slot = {each.slot: lodged_fields(each) for each in names}
+        for traced in fields["traced"]:
+            traced |= by_slot.get(traced["slot"], {})
+    elif verdict.traced:
+        text.append(f"To name the account in the report: encoderguard annex {folder} --state DIR")
     show(fields, [*text, wrote], as_json=as_json)
 
 
 def verify(
     verdict: Annotated[
         Path,
-        typer.Argument(metavar="VERDICT.json", help="The verdict or folder that `claim` wrote."),
+        typer.Argument(
+            metavar="VERDICT.json",
+            help="The verdict or folder that `claim` wrote, or a receipt from `lodge`.",
+        ),
     ],
     *,
     public_key: Annotated[
@@ -143,19 +163,30 @@ def verify(
 ) -> None:
     """Check, offline, that a verdict is as its arbitrator signed it.
 
-    The exit status is 2 if the verdict was altered, or was signed with another key.
+    Given a folder, it also checks the annex's proofs of whose a slot was. The exit status is 2 if
+    anything was altered or signed with another key, or if the lodged lists contradict the annex.
 
     \b
     Example:
       curl http://127.0.0.1:8001/v1/public-key > arbitrator.pem
-      encoderguard verify verdict.json --public-key arbitrator.pem
+      encoderguard verify case --public-key arbitrator.pem
     """
-    from arbitrator.verdicts import signatures
+    from arbitrator.lodgings.schemas import Lodging
+    from workbench.operations.verification import verify_signed
 
-    path = verdict_file(verdict)
-    signer = signatures.read_public_key(public_key.read_bytes(), str(public_key))
-    checked = signatures.verify(path.read_bytes(), signer, str(path))
-    fields = {"valid": True, "claim": checked.claim, "verdict": checked.verdict}
+    found = verify_signed(verdict, public_key)
+    if isinstance(found, Lodging):
+        lodged = f"{found.party} lodged the hash {found.root} at {exact_time(found.created_at)}."
+        receipt = found.model_dump(mode="json", include={"id", "party", "root", "created_at"})
+        show({"valid": True, **receipt}, ["The signature is valid.", lodged], as_json=as_json)
+        return
+    checked = found.verdict
+    fields: dict[str, Any] = {"valid": True, "claim": checked.claim, "verdict": checked.verdict}
     if checked.unverified:
         fields["unverified"] = True
-    show(fields, ["The signature is valid.", *verdict_sentences(checked)], as_json=as_json)
+    text = ["The signature is valid.", *verdict_sentences(checked)]
+    if found.names is not None:
+        fields["accounts"] = list(map(lodged_fields, found.names))
+        text += [f"The annex names {each.account}. {each.sentence}" for each in found.names]
+        text.append("The rest of the annex is the owner's statement, which cannot be checked.")
+    show(fields, text, as_json=as_json)

@@ -1,7 +1,8 @@
 """Verdicts, inference results and similarity scores as text for a terminal."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
@@ -12,6 +13,7 @@ from encoderguard.similarity.scores import Similarity
 from encoderguard.terminal.output import format_number, format_p_value, table
 
 if TYPE_CHECKING:
+    from workbench.operations.annex.proofs import LodgedName
     from workbench.operations.naming import Naming
 
 
@@ -83,11 +85,8 @@ def verdict_sentences(verdict: Verdict, naming: "Naming | None" = None) -> list[
         lines[0] += " That does not show the suspect to be independent."
     lines += filter(None, [verdict.unrelated_note, verdict.unverified_note, verdict.derived_note])
     if verdict.tests and (counts := verdict.counts) and counts.tries > 1:
-        lines.append(
-            f"Corrected also for {counts.enrolments} enrolment(s), {counts.registrations} "
-            f"registration(s) and {counts.suspects} suspect(s), "
-            f"p = {format_p_value(verdict.log10_p_all_tries or 0)}."
-        )
+        corrected = format_p_value(verdict.log10_p_all_tries or 0)
+        lines.append(f"Corrected also for {counts.in_words}, p = {corrected}.")
     if verdict.restore_warning:
         lines.append(verdict.restore_warning)
     lines += _tracing_sentences(verdict, naming)
@@ -110,3 +109,17 @@ def describe_verdict(verdict: Verdict, naming: "Naming | None") -> list[str | Ta
     if verdict.similarity:
         parts += [*similarity_table(verdict.similarity), ""]
     return [*parts, *verdict_sentences(verdict, naming)]
+
+
+def lodged_fields(name: "LodgedName") -> dict[str, Any]:
+    """Return what a command prints with `--json` of the proof of one account's name."""
+    since = name.since.isoformat() if name.since else None
+    return {"slot": name.slot, "account": name.account, "lodged": name.status, "since": since}
+
+
+def describe_annex(names: Sequence["LodgedName"], folder: Path) -> list[str]:
+    """Say what an annex that was just written to a folder proves, and that it names customers."""
+    lines = [each.sentence for each in names]
+    if any(each.status == "unconfirmed" for each in names):
+        lines.append("Run `encoderguard lodge` daily, and later claims can prove such a name.")
+    return [*lines, f"Added your annex to the report in {folder}. It names the customer."]

@@ -6,6 +6,7 @@ from pathlib import Path
 import encoderguard
 from arbitrator.client import ArbitratorClient
 from arbitrator.schemas import Exposure, Registration, RemoteSuspect
+from arbitrator.verdicts.report import REPORT_FILE
 from arbitrator.verdicts.verdict import VERDICT_FILE, Verdict
 from encoderguard.classifiers.classifier import load_classifier
 from encoderguard.errors import EncoderGuardError
@@ -15,16 +16,15 @@ from encoderguard.images.loader import reopen_images
 from encoderguard.progress import Progress
 from encoderguard.storage.files import check_output_file, write_together
 from encoderguard.storage.temporary import temporary_folder
+from workbench.operations.annex.record import ANNEX_FILE
 from workbench.operations.probes import PROBE_NAMES, save_probes
 
 logger = logging.getLogger(__name__)
 
-REPORT_FILE = "report.html"
-
 
 def check_claim_output(out: Path | None, *, force: bool) -> None:
     """Refuse a folder that `file_claim` could not write, or whose verdict it would overwrite."""
-    for name in (VERDICT_FILE, REPORT_FILE):
+    for name in (VERDICT_FILE, REPORT_FILE, ANNEX_FILE):
         # A new folder can overwrite nothing, so only the current one's permissions are checked.
         check_output_file((out or Path()) / name, force=force or out is None)
 
@@ -45,7 +45,7 @@ def file_claim(
     it. With the kind "scores" it may also be a classifier. An API names its own kind.
 
     Return the verdict and its folder, which is `out` or else a new one named for the claim. An
-    earlier verdict in `out` is overwritten.
+    earlier verdict in `out` is overwritten, and its annex is deleted.
     """
     if isinstance(suspect, RemoteSuspect):
         logger.info(describe_exposure(client.exposure(registration, suspect), suspect))
@@ -56,8 +56,10 @@ def file_claim(
         outputs = _outputs_of(client, registration, suspect, kind, progress)
         verdict = client.claim(registration, outputs, progress)
     folder = out or Path(verdict.claim)
-    report = client.report(verdict)
-    write_together({folder / REPORT_FILE: report, folder / VERDICT_FILE: verdict.to_bytes()})
+    write_together(
+        {folder / REPORT_FILE: client.report(verdict), folder / VERDICT_FILE: verdict.to_bytes()},
+        outdated=[folder / ANNEX_FILE],
+    )
     return verdict, folder
 
 

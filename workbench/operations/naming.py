@@ -14,6 +14,7 @@ from typing import Self
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.detection.outcomes import TracedSlot
+from encoderguard.reports.wording import counted
 from encoderguard.terminal.output import format_p_value
 from service.ledger import has_ledger, open_ledger
 from service.ledger.holders import Holder, Trace, find_holders
@@ -30,13 +31,24 @@ class Naming:
 
     place: str
     """Where the ledger is, for messages: its state folder, or `Redis`."""
+    ledger: Ledger
     registration: str
     by_slot: dict[int, Holder]
 
+    @property
+    def names_anyone(self) -> bool:
+        """Whether any traced slot has an account that may be named."""
+        return any(holder.account for holder in self.by_slot.values())
+
+    @property
+    def warnings(self) -> list[str]:
+        """All the holders' warnings, once each."""
+        every = (each for holder in self.by_slot.values() for each in holder.warnings)
+        return list(dict.fromkeys(every))
+
     def log_warnings(self) -> None:
-        """Log each holder's warnings, once each."""
-        warnings = (each for holder in self.by_slot.values() for each in holder.warnings)
-        for warning in dict.fromkeys(warnings):
+        """Log the holders' warnings."""
+        for warning in self.warnings:
             logger.warning(warning)
 
     def describe_purchases(self, holder: Holder) -> Iterator[str]:
@@ -54,14 +66,14 @@ class Naming:
             if len(days) > 1:
                 when = f"{len(days):,} days from {when} to {days[-1].day}"
             images = sum(each.images for each in days)
-            yield f"{bought} {images:,} image(s) of the model {model} {under}, on {when}."
+            yield f"{bought} {counted(images, 'image')} of the model {model} {under}, on {when}."
         if images := holder.unrecorded_images:
-            yield f"{bought} {images:,} image(s) before the ledger kept records of purchases."
+            yield f"{bought} {counted(images, 'image')} before the ledger recorded purchases."
 
 
 @dataclass(frozen=True)
 class OwnersLedger:
-    """A service's ledger that already exists, opened to name accounts."""
+    """A service's ledger that already exists, opened to name accounts or to lodge their list."""
 
     place: str
     ledger: Ledger
@@ -81,7 +93,8 @@ class OwnersLedger:
     def name_slots(self, trace: Trace, *, is_chosen: bool = True) -> Naming:
         """Find the holder of each traced slot."""
         holders = find_holders(self.ledger, trace, is_chosen=is_chosen)
-        return Naming(self.place, trace.registration, {each.slot: each for each in holders})
+        by_slot = {each.slot: each for each in holders}
+        return Naming(self.place, self.ledger, trace.registration, by_slot)
 
 
 def _trace_of(verdict: Verdict) -> Trace:

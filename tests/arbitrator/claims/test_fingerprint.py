@@ -90,12 +90,16 @@ def test_a_thief_is_convicted_and_named(cli, party, arbitrator, bundle, other_bu
     assert traced["warnings"] == []
     assert sum(each["used"] for each in traced["purchases"]) == 600
     assert {each["registration"] for each in traced["purchases"]} == {verdict["registration"]}
-    assert not files_holding("mallory", Path("case"))
+    assert {path.name for path in files_holding("mallory", Path("case"))} == {
+        "annex.json",
+        "report.html",
+    }
+    assert not files_holding("mallory", arbitrator.state)
     assert not files_holding(mark.key, Path("case"))
-    assert f"Traced to slot {slot}." in Path("case/report.html").read_text()
+    assert f"account number {slot}<" in Path("case/report.html").read_text()
     text = cli.text(*claim, "--state", "shop")
     assert f"the account {THIEF} in shop" in text
-    assert f"{THIEF} bought 600 image(s) of the model default under this registration" in text
+    assert f"{THIEF} bought 600 images of the model default under this registration" in text
     listed = cli.json("keys", "list", "--verdict", "case", "--state", "shop")["accounts"]
     assert [account["name"] for account in listed] == [THIEF]
     Path("key.pem").write_bytes(httpx.get(f"{arbitrator.url}/v1/public-key").content)
@@ -296,7 +300,7 @@ def test_a_stored_verdict_with_a_fingerprint_verifies_and_renders():
     content = (folder / "verdict.json").read_bytes()
     key = read_public_key((folder / "public-key.pem").read_bytes(), "The key")
     assert verify(content, key, "It").to_bytes() == content
-    assert "Traced to slot 3." in render_report(Verdict.parse(content, "It"))
+    assert "account number 3<" in render_report(Verdict.parse(content, "It"))
 
 
 @pytest.mark.slow

@@ -121,7 +121,9 @@ def test_a_resellers_file_is_derived_and_an_unmarked_one_is_not(
     assert (innocent["verdict"], innocent["traced"]) == ("inconclusive", [])
     assert innocent["counts"]["suspects"] == 2
     assert "seems_unrelated" not in innocent["outputs"]
-    assert "Verdict: inconclusive, on unverified evidence" in Path("case/report.html").read_text()
+    assert (
+        "file that the claimant supplied was inconclusive" in Path("case/report.html").read_text()
+    )
 
 
 def test_a_file_for_other_images_is_called_unrelated_and_counts(cli, party, register, sample):
@@ -153,7 +155,7 @@ def test_a_table_of_the_first_probes_names_the_account_and_counts_once(
     assert "the account rival in shop" in text
     assert "stolen" not in text
     report = Path("case/report.html").read_text()
-    assert "<h1>Verdict: derived, on unverified evidence</h1>" in report
+    assert "was found in an unverified file that the claimant supplied</h1>" in report
     assert UNCOUNTED in report
     assert "stolen" not in report
 

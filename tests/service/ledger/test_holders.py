@@ -41,7 +41,7 @@ def test_a_ledger_that_never_served_the_registration_names_nobody(empty_ledger):
         ({"registration": "registration_2"}, "No purchase by acme is recorded"),
         ({"registration": ""}, "No purchase by acme is recorded"),
         ({"day": "9999-01-01"}, "No purchase by acme is recorded"),
-        ({"images": 3}, "bought only 3 image(s)"),
+        ({"images": 3}, "bought only 3 images"),
     ],
 )
 def test_purchases_that_do_not_fit_are_warned_of(empty_ledger, purchase, warning):
