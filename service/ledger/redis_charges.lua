@@ -27,10 +27,11 @@ local function store(reservation)
     redis.call('HSET', reservations, name, cjson.encode(reservation))
 end
 
--- Return the images in the account's other reservations, and delete those that have lapsed. The
--- attempt that this lease retries is left out, and its name is returned too.
+-- Return the images in the account's other reservations, in all and in this lease's month, and
+-- delete those that have lapsed. The attempt that this lease retries is left out, and its name is
+-- returned too.
 local function reserved_by_others()
-    local fields, total, retried = redis.call('HGETALL', reservations), 0, nil
+    local fields, total, in_month, retried = redis.call('HGETALL', reservations), 0, 0, nil
     for index = 1, #fields, 2 do
         local reservation = cjson.decode(fields[index + 1])
         local is_same = reservation.request == request and reservation.images > 0
@@ -40,30 +41,34 @@ local function reserved_by_others()
             retried = fields[index]
         elseif fields[index] ~= name then
             total = total + reservation.images
+            if reservation.month == month then in_month = in_month + reservation.images end
         end
     end
-    return total, retried
+    return total, in_month, retried
 end
 
 -- Return a refusal if the images do not fit the budget and the month's quota, beside the other
--- reservations. It ends with the month if the quota is the tighter of the two.
+-- reservations. It ends with the month if it is the quota that refuses.
 local function check_budget()
     local budget, used, monthly = unpack(redis.call('HMGET', account, 'budget', 'used', 'monthly'))
     if not used then return {'gone'} end
-    local reserved = reserved_by_others()
-    local remaining, tighter = tonumber(budget) and math.max(0, budget - used), ''
+    local reserved, reserved_in_month = reserved_by_others()
+    local budget_left, quota_left = math.huge, math.huge
+    if tonumber(budget) then budget_left = math.max(0, budget - used) end
     if tonumber(monthly) then
-        local left = math.max(0, monthly - (redis.call('ZSCORE', month_totals, slot) or 0))
-        if not remaining or left < remaining then remaining, tighter = left, month end
+        quota_left = math.max(0, monthly - (redis.call('ZSCORE', month_totals, slot) or 0))
     end
-    if not remaining then return nil end
-    if images > remaining then return {'over', remaining, tighter} end
-    if images > remaining - reserved then return {'reserved', remaining, reserved, tighter} end
+    if images > quota_left and quota_left < budget_left then return {'over', quota_left, month} end
+    if images > budget_left then return {'over', budget_left, ''} end
+    if images > budget_left - reserved then return {'reserved', budget_left, reserved, ''} end
+    if images > quota_left - reserved_in_month then
+        return {'reserved', quota_left, reserved_in_month, month}
+    end
 end
 
 -- Set to 0 images the reservation of one open attempt at the same request, if there is one.
 local function empty_earlier_attempt()
-    local _, retried = reserved_by_others()
+    local _, _, retried = reserved_by_others()
     if not retried then return end
     local reservation = cjson.decode(redis.call('HGET', reservations, retried))
     reservation.images = 0
@@ -114,7 +119,7 @@ function steps.reserve()
     if refusal then return refusal end
     if is_free then return nil end
     if attempt == 'retry' then empty_earlier_attempt() end
-    store({lease = lease, request = request, images = images})
+    store({lease = lease, request = request, images = images, month = month})
 end
 
 function steps.commit()

@@ -34,7 +34,9 @@ def reserve(database: Connection, lease: Lease) -> None:
     _apply_rate_limit(database, lease)
     if not is_free:
         row = (*_key(lease), lease.id, lease.request_hash, lease.images, time() + lease.seconds)
-        database.execute("REPLACE INTO reservations VALUES (?, ?, ?, ?, ?, ?)", row)
+        database.execute(
+            "REPLACE INTO reservations VALUES (?, ?, ?, ?, ?, ?, ?)", (*row, lease.month)
+        )
 
 
 def commit(database: Connection, lease: Lease) -> None:
@@ -122,10 +124,14 @@ def _require_budget(database: Connection, lease: Lease) -> None:
     remaining, month = min(limits)
     if lease.images > remaining:
         raise OverBudgetError(lease.images, remaining, month)
-    query = "SELECT total(images) FROM reservations WHERE slot = ? AND name != ? AND expires_at > ?"
-    (reserved,) = database.execute(query, (*_key(lease), time())).fetchone()
-    if lease.images > remaining - reserved:
-        raise BudgetReservedError(lease.images, remaining, int(reserved), month)
+    query = (
+        "SELECT total(images) FROM reservations "
+        "WHERE slot = ? AND name != ? AND expires_at > ? AND ? IN ('', month)"
+    )
+    for remaining, month in limits:
+        (reserved,) = database.execute(query, (*_key(lease), time(), month)).fetchone()
+        if lease.images > remaining - reserved:
+            raise BudgetReservedError(lease.images, remaining, int(reserved), month)
 
 
 def _apply_rate_limit(database: Connection, lease: Lease) -> None:

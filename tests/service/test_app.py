@@ -69,7 +69,8 @@ def test_every_form_of_input_gives_the_encoders_embedding(http, expected):
     np.testing.assert_allclose(
         [r["embedding"] for r in answer["data"]], expected[[0] * 5], atol=1e-4
     )
-    assert http.get("/v1/usage").json() == {"budget": 10, "used": 5, "remaining": 5}
+    usage = http.get("/v1/usage").json()
+    assert (usage["budget"], usage["used"], usage["remaining"]) == (10, 5, 5)
 
 
 def test_base64_answers_are_float32(http, expected):

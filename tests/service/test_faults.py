@@ -20,6 +20,8 @@ from redis import Redis
 from encoderguard.fingerprint.sample import Sample
 from service.engines.engine import TOLERANCES, relative_distance
 from service.ledger import open_ledger, slots
+from service.ledger.period import Period
+from service.ledger.usage import usage_by_account
 from tests.harness.ledgers import REGISTRATION, holder_of
 from tests.harness.marks import mark_for, marked, sample_of
 from tests.harness.processes import free_port, redis_server, reporting, wait_until
@@ -133,6 +135,9 @@ class Shop:
         wait_until(lambda: self.used() == self.owed, seconds=20)
         for account in ledger.accounts():
             assert sum(each.images for each in ledger.purchases(account.slot)) == account.used
+        total = self.owed.total()
+        assert sum(each.used for each in usage_by_account(ledger, Period())) == total
+        assert sum(each.used for each in ledger.daily_totals(Period())) == total
 
     def check_names(self):
         """Trace each account's answers, lost or not. Another's name must come with a warning."""

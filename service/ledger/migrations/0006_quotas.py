@@ -15,6 +15,7 @@ def upgrade() -> None:
         "UPDATE accounts SET opened_at = "
         "(SELECT given_at FROM slot_grants WHERE slot = accounts.slot ORDER BY number LIMIT 1)"
     )
+    op.add_column("reservations", sa.Column("month", sa.Text))
     op.create_index("purchases_by_day", "purchases", ["day", "model", "images"])
     op.create_table(
         "changes",

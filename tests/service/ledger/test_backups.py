@@ -18,6 +18,7 @@ from tests.harness.arbitration import FIXTURES
 from tests.harness.ledgers import (
     RECEIPT,
     assert_is_the_frozen_ledger,
+    assert_is_the_frozen_ledger_with_alerts,
     assert_names,
     buy,
     holder_of,
@@ -230,9 +231,13 @@ def test_mistakes_are_refused_and_change_nothing(cli):
     assert len(ledger.accounts()) == 2
 
 
-def test_the_frozen_backup_restores_whole(cli, store, empty_ledger):
-    cli.json("restore", FIXTURES / "service-1.backup", *store.options)
-    assert_is_the_frozen_ledger(empty_ledger)
+@pytest.mark.parametrize(
+    ("version", "check"),
+    [(1, assert_is_the_frozen_ledger), (2, assert_is_the_frozen_ledger_with_alerts)],
+)
+def test_the_frozen_backups_restore_whole(cli, store, empty_ledger, version, check):
+    cli.json("restore", FIXTURES / f"service-{version}.backup", *store.options)
+    check(empty_ledger)
 
 
 def test_a_folder_with_both_servers_is_backed_up_and_restored_whole(cli):

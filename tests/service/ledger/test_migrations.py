@@ -11,7 +11,10 @@ import redis
 from encoderguard import EncoderGuardError
 from service.ledger import open_ledger
 from service.ledger.interface import Account, Lease, Receipt
-from tests.harness.ledgers import assert_is_the_frozen_ledger
+from tests.harness.ledgers import (
+    assert_is_the_frozen_ledger,
+    assert_is_the_frozen_ledger_with_alerts,
+)
 from tests.harness.processes import redis_server
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -22,6 +25,8 @@ def load_into_redis(server, fixture):
     for key, value in json.loads((FIXTURES / fixture).read_text()).items():
         if isinstance(value, dict):
             client.hset(key, mapping=value)
+        elif isinstance(value, list) and isinstance(value[0], list):
+            client.zadd(key, dict(value))
         elif isinstance(value, list):
             (client.sadd if key.endswith("taken_slots") else client.rpush)(key, *value)
         else:
@@ -39,6 +44,8 @@ def assert_opens_whole(ledger):
         ledger.commit(lease)
     assert ledger.account("acme").remaining == 0
     assert [each.images for each in ledger.purchases(0)] == [6]
+    assert ledger.undated_usage() == {"acme": 4}
+    assert ledger.account("acme").used_this_month == 6
     assert ledger.slot_grants() == [(0, "acme", None, None), (1, "gone", None, None)]
     assert all(2 <= ledger.authenticate(ledger.create(name)).slot < 1000 for name in "abc")
     ledger.exempt("acme")
@@ -75,14 +82,23 @@ def test_sqlite_opens_later_revisions(tmp_path, revision):
     assert_opens_whole(open_ledger(tmp_path))
 
 
-def test_sqlite_opens_revision_0005(tmp_path):
+@pytest.mark.parametrize(
+    ("revision", "check"),
+    [("0005", assert_is_the_frozen_ledger), ("0006", assert_is_the_frozen_ledger_with_alerts)],
+)
+def test_sqlite_opens_revisions_with_purchases(tmp_path, revision, check):
     with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
-        database.executescript((FIXTURES / "ledger-0005.sql").read_text())
-    assert_is_the_frozen_ledger(open_ledger(tmp_path))
+        database.executescript((FIXTURES / f"ledger-{revision}.sql").read_text())
+    check(open_ledger(tmp_path))
 
 
 @pytest.mark.parametrize(
-    ("version", "check"), [(4, assert_opens_whole), (5, assert_is_the_frozen_ledger)]
+    ("version", "check"),
+    [
+        (4, assert_opens_whole),
+        (5, assert_is_the_frozen_ledger),
+        (6, assert_is_the_frozen_ledger_with_alerts),
+    ],
 )
 def test_redis_opens_later_versions(tmp_path, version, check):
     with redis_server(tmp_path) as server:
