@@ -1,4 +1,4 @@
-"""The FastAPI application that the service and the arbitrator both start from."""
+"""The FastAPI application that the service, its console and the arbitrator start from."""
 
 from collections.abc import Awaitable, Callable, Collection
 from importlib.metadata import version
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from starlette.types import Lifespan
 
 from encoderguard.api.error_responses import HANDLED_ERRORS, error_response
-from encoderguard.api.request_checks import RequestChecks
+from encoderguard.api.request_checks import API_PREFIXES, RequestChecks
 from encoderguard.api.schemas import ErrorBody
 
 
@@ -21,21 +21,30 @@ def new_application(
     check_ready: Callable[[], Awaitable[str | None]],
     lifespan: Lifespan[FastAPI] | None = None,
     public: Collection[str] = (),
+    prefixes: tuple[str, ...] = API_PREFIXES,
+    has_docs_pages: bool = True,
 ) -> FastAPI:
     """Return an application with key checks, body limits, error responses and health routes.
 
     `authenticate` returns the holder of a key, or None. `body_limit` returns the most bytes that a
     path accepts. `check_ready` raises an `ApiError` if the server is not ready, and may return a
-    warning. The `public` paths need no key.
+    warning. Paths that start with one of `prefixes` need a key, apart from the `public` ones. The
+    docs pages, /docs and /redoc, make a browser load scripts from another host.
     """
     app = FastAPI(
         title=title,
         lifespan=lifespan,
         version=version("encoderguard"),
+        docs_url="/docs" if has_docs_pages else None,
+        redoc_url="/redoc" if has_docs_pages else None,
         responses={"default": {"model": ErrorBody, "description": "A refusal"}},
     )
     app.add_middleware(
-        RequestChecks, authenticate=authenticate, body_limit=body_limit, public=public
+        RequestChecks,
+        authenticate=authenticate,
+        body_limit=body_limit,
+        public=public,
+        prefixes=prefixes,
     )
     for kind in HANDLED_ERRORS:
         app.add_exception_handler(kind, error_response)

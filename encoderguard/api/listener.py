@@ -1,7 +1,9 @@
 """A listening port, and the uvicorn server that runs an application on it."""
 
 import errno
+import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -75,6 +77,16 @@ class Listener:
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def sigterm_as_success() -> Iterator[None]:
+    """Exit with status 0 on SIGTERM, which uvicorn raises again after a clean drain."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _config(app: ASGIApp, drain_seconds: int) -> uvicorn.Config:

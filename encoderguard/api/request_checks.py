@@ -13,7 +13,7 @@ from encoderguard.api.compression import GzipReceiver, is_gzipped
 from encoderguard.api.error_responses import error_response
 from encoderguard.errors import ApiError
 
-_API_PATHS = ("/v1/", "/v2/", "/embeddings")
+API_PREFIXES = ("/v1/", "/v2/", "/embeddings")
 
 # This checks nothing. It only makes the OpenAPI schema mention the key.
 _bearer = HTTPBearer(auto_error=False)
@@ -38,11 +38,13 @@ class RequestChecks:
     """Returns the most bytes that a request to a path may carry."""
     public: Collection[str]
     """The paths that are not checked, and so need no key."""
+    prefixes: tuple[str, ...] = API_PREFIXES
+    """Only a path that starts with one of these is checked."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Check a request, and either refuse it or pass it on to the application."""
         path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
-        if scope["type"] != "http" or not path.startswith(_API_PATHS) or path in self.public:
+        if scope["type"] != "http" or not path.startswith(self.prefixes) or path in self.public:
             await self.app(scope, receive, send)
             return
         request, limit = Request(scope), self.body_limit(path)
