@@ -21,6 +21,7 @@ from encoderguard.fingerprint.mark import Mark
 from encoderguard.images.decoder import MAX_PIXELS
 from encoderguard.images.loader import load_images
 from encoderguard.storage.records import canonical_hash
+from service.alerts.monitor import AlertMonitor
 from service.billing import Billing
 from service.engines.selection import prepare_device, start_engine
 from service.engines.upstream.model import UpstreamModel
@@ -66,9 +67,8 @@ def load_service(
         if len(models) == 1 or isinstance(error, ApiError):  # An `ApiError` is the ledger's.
             raise
         raise EncoderGuardError(f"The model {begun[-1]!r}: {error}") from error
-    if any(o.registration or o.emma or o.defence or o.classifier for o, _ in models):
-        # The stages multiply small matrices, and NumPy's idle threads would spin beside the engine.
-        ThreadpoolController().select(internal_api="openblas").limit(limits=1)
+    # The stages multiply small matrices, and NumPy's idle threads would spin beside the engine.
+    ThreadpoolController().select(internal_api="openblas").limit(limits=1)
     pipelines = [each for model in service.models for each in model.image_pipelines.values()]
     if all(pipeline.engine.runtime != "torch" for pipeline in pipelines):
         torch.set_num_threads(1)  # torch then only resizes images or embeds texts, in many threads.
@@ -123,7 +123,8 @@ def assemble_service(
         max_request_pixels=settings.max_request_pixels,
     )
     metrics, threads = Metrics(), DecodingThreads(torch.get_num_threads())
-    shared = SharedParts(ledger, limits, metrics, threads)
+    alerts = AlertMonitor(ledger, metrics)
+    shared = SharedParts(ledger, limits, metrics, threads, alerts)
     models = [
         assemble_model(source, offer, shared, is_first=number == 0)
         for number, (source, offer) in enumerate(offered)
@@ -138,7 +139,7 @@ def assemble_service(
     add_gauge("queued_bytes", "Bytes of open requests.", lambda: queue.bytes.in_use)
     add_gauge("revisions", "Revisions served on this ledger.", lambda: len(replicas.revisions))
     handler = RequestHandler(models, threads, queue, billing)
-    service = Service(models, settings, handler, billing, replicas, metrics)
+    service = Service(models, settings, handler, billing, replicas, metrics, alerts)
     service.record_registrations()
     return service
 

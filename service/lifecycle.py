@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from encoderguard.api.schemas import ModelCard
 from encoderguard.errors import ApiError
+from service.alerts.monitor import AlertMonitor
 from service.billing import Billing
 from service.http.handler import RequestHandler
 from service.ledger.errors import LedgerUnavailableError
@@ -31,6 +32,7 @@ class Service:
     billing: Billing
     replicas: Replicas
     metrics: Metrics
+    alerts: AlertMonitor
 
     @property
     def model(self) -> ModelCard:
@@ -68,10 +70,13 @@ class Service:
         """Run maintenance in the background during the block, and then stop the pipelines."""
         stopping = asyncio.Event()
         await self._maintain()
-        maintenance = asyncio.create_task(self._maintain_until(stopping))
+        # Many alerts at once must not delay the renewal of a lease, so each has its own task.
+        chores = (self._maintain, self._store_alerts)
+        maintenance = asyncio.gather(*(self._repeat_until(stopping, each) for each in chores))
         yield
         stopping.set()
         await maintenance
+        self.alerts.log_unstored()
         with suppress(LedgerUnavailableError):
             await self.replicas.withdraw()
         await self.handler.close()
@@ -84,11 +89,21 @@ class Service:
         logger.info("Stopping. Open requests have %d s to finish.", self.settings.drain_seconds)
         self.handler.give_up_after(self.settings.drain_seconds)
 
-    async def _maintain_until(self, stopping: asyncio.Event) -> None:
+    async def _repeat_until(
+        self, stopping: asyncio.Event, chore: Callable[[], Awaitable[None]]
+    ) -> None:
         while not stopping.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), self.maintenance_interval)
-            await self._maintain()
+            await chore()
+
+    async def _store_alerts(self) -> None:
+        try:
+            await asyncio.to_thread(self.alerts.store)
+        except LedgerUnavailableError:
+            pass  # The ledger has logged the cause.
+        except Exception:
+            logger.exception("Storing alerts failed, and will be tried again.")
 
     async def _maintain(self) -> None:
         """Renew this replica's leases, and the ledger's entries for it and its registrations."""

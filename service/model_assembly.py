@@ -14,8 +14,10 @@ from encoderguard.embeddings import has_unit_length
 from encoderguard.encoders.encoder import Encoder
 from encoderguard.encoders.trials import trial_images
 from encoderguard.errors import EncoderGuardError
+from encoderguard.fingerprint.mark import Mark
 from encoderguard.images.preprocessing import Preprocessing
 from encoderguard.storage.records import canonical_hash
+from service.alerts.monitor import AlertMonitor
 from service.engines.engine import Engine
 from service.engines.interface import BatchEngine
 from service.engines.text_engine import TextEngine
@@ -59,6 +61,7 @@ class SharedParts:
     limits: Limits
     metrics: Metrics
     threads: DecodingThreads
+    alerts: AlertMonitor
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,12 @@ def assemble_model(
     def pipeline(engine: BatchEngine[Any], stages: Mapping[Route, list[Stage]]) -> Pipeline[Any]:
         return Pipeline(Batcher(engine, stages, shared.metrics.batches.observe), shared.threads)
 
+    def watched_pipeline(
+        engine: BatchEngine[Any], dimension: int, mark: Mark | None
+    ) -> Pipeline[Any]:
+        watcher = shared.alerts.watch(offer.name, dimension, mark.basis if mark else None)
+        return pipeline(engine, {route: [watcher, *stages[route]] for route in stages})
+
     own_engine = None
     if isinstance(source, LocalModel):
         if classifier:
@@ -109,9 +118,10 @@ def assemble_model(
         engines = _start_local(source, offer)
     else:
         engines = _start_upstream(source, offer)
-    image_pipelines = dict.fromkeys(stages, pipeline(engines.images, stages))
-    if own_engine:
-        image_pipelines["classify"] = pipeline(own_engine, stages)
+    image_pipelines = dict.fromkeys(stages, watched_pipeline(engines.images, dimension, offer.mark))
+    if classifier and own_engine:  # The mark's basis describes another encoder's embeddings.
+        own_dimension = classifier.encoder.spec.dimension
+        image_pipelines["classify"] = watched_pipeline(own_engine, own_dimension, None)
     if engines.texts and offer.adapter:
         warn_of_spoilt_text_search(f"The model {offer.name!r}")
     for stage in early_stages + defences:

@@ -24,6 +24,9 @@ class Metrics:
             buckets=[2**power for power in range(9)],
             registry=self.registry,
         )
+        self.alerts = Counter(
+            "encoderguard_alerts", "Alerts raised on accounts.", ["kind"], registry=self.registry
+        )
         self._gauge_readers: dict[str, list[Callable[[], float]]] = {}
 
     def add_gauge(self, name: str, description: str, read: Callable[[], float]) -> None:

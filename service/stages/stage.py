@@ -21,7 +21,7 @@ class Batch:
     pixels: Pixels
     """The prepared images that the encoder was given, N×S×S×3.
 
-    It is N×0 for texts, and for an upstream's images if no stage reads pixels.
+    It is N×0 for texts. If only the alerts read an upstream's images, it has their `pixel_grids`.
     """
     slots: Indices
     """The slot of each image's account."""

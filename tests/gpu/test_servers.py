@@ -14,8 +14,8 @@ from service.engines.selection import prepare_device, start_engine
 from service.ledger import open_ledger
 from service.settings import EngineSettings
 from tests.harness.arbitration import QUICK
-from tests.harness.processes import server
-from tests.harness.samples import pixels_of
+from tests.harness.processes import server, wait_until
+from tests.harness.samples import pixels_of, random_images
 
 IMAGES = pixels_of(load_images("sample[-16:]"))
 ROOT = Path(__file__).parents[2]
@@ -46,6 +46,9 @@ def test_serve_finds_the_gpu_by_itself(bundle, classifier_folder, exact, gpu, tm
         assert process.report["device"] == "cuda"
         assert relative_distance(client.embed(IMAGES), exact) <= TOLERANCES["fp16"]
         assert client.classify(IMAGES).sum(axis=1) == pytest.approx(1, abs=1e-4)
+        client.embed(random_images(96, 28, 28))
+        alerts = open_ledger(tmp_path).alerts
+        assert wait_until(alerts.undelivered)[0].kind == "synthetic_images"
 
 
 @pytest.mark.slow

@@ -149,7 +149,7 @@ def test_an_embedding_only_mark_scales_no_image_and_decodes_no_jpeg_in_full(
     monkeypatch.setattr(decoder, "to_rgb", decoded)
     monkeypatch.delattr(Preprocessing, "prepare")
     assert ask(http, as_base64(random_images(1, 80, 160)[0], "JPEG")).status_code == 200
-    assert [call.args[0].size for call in decoded.call_args_list] == [(20, 10)]
+    assert [call.args[0].size for call in decoded.call_args_list] == [(80, 40)]
 
 
 def test_the_upstream_gets_plain_rgb_known_fields_and_its_own_key(gateway, upstream, either_offer):

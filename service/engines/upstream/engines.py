@@ -10,6 +10,7 @@ import numpy as np
 from encoderguard.api.remote_formats import TRUNCATIONS
 from encoderguard.api.remote_images import MIN_SIDE, file_to_send
 from encoderguard.arrays import Floats, Pixels
+from encoderguard.defences.alerts.synthetic import GRID, pixel_grids
 from encoderguard.errors import ApiError
 from encoderguard.images.decoder import decode_image, size_of_plain_jpeg
 from encoderguard.images.image_set import FileSource, ImageSet
@@ -43,7 +44,10 @@ class UpstreamImageEngine(_UpstreamEngine):
     """A `BatchEngine` that checks every image, and sends the upstream only RGB JPEGs and PNGs."""
 
     preprocessing: Preprocessing | None
-    """How an image is scaled for the stages, if any reads it. The upstream gets it whole."""
+    """How an image is scaled for the stages, or None if the alerts' grid of its pixels will do.
+
+    The upstream gets it whole.
+    """
 
     def load(self, items: ImageSet) -> Inputs:
         """Decode images. A file that is plain RGB goes on as it is, and any other as a PNG."""
@@ -55,9 +59,10 @@ class UpstreamImageEngine(_UpstreamEngine):
                 file, pixels = file_to_send(image, name)
                 prepared.append(self.preprocessing.prepare(pixels))
             else:
-                file = _checked_file(image, name)
+                file, pixels = _checked_file(image, name)
+                prepared.append(pixel_grids(pixels[None])[0])
             files.append(file)
-        return Inputs(np.stack(prepared) if prepared else np.empty((len(files), 0)), files)
+        return Inputs(np.stack(prepared), files)
 
     def run(self, inputs: Inputs, *, is_alone: bool) -> Floats:
         """Return the upstream's N×d embeddings of a batch."""
@@ -94,14 +99,13 @@ class UpstreamTextEngine(_UpstreamEngine):
         return np.concatenate(list(map(self.model.ask, requests)))
 
 
-def _checked_file(image: bytes | Pixels, name: str) -> bytes:
-    """Return `file_to_send`'s file alone. An ordinary photo is not decoded in full for that."""
+def _checked_file(image: bytes | Pixels, name: str) -> tuple[bytes, Pixels]:
+    """Return what `file_to_send` does, but decode an ordinary photo only at a small scale."""
     if isinstance(image, bytes) and (size := size_of_plain_jpeg(image, name)):
         shorter, longer = sorted(size)
         if shorter >= MIN_SIDE and longer <= _MAX_PHOTO_ASPECT * shorter:
-            decode_image(image, name, least_side=1)  # The smallest scale reads every byte too.
-            return image
-    return file_to_send(image, name)[0]
+            return image, decode_image(image, name, least_side=GRID)  # That reads every byte too.
+    return file_to_send(image, name)
 
 
 def _by_size(files: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
