@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Depends, Path, Query, Request
 
 from encoderguard.errors import ApiError
-from service.console.dependencies import SendersLedger
+from service.console.dependencies import NO_BODY, NO_QUERY, SendersLedger
 from service.console.schemas import (
     AccountPage,
     AccountsQuery,
@@ -53,7 +53,7 @@ def list_accounts(query: Annotated[AccountsQuery, Query()], ledger: SendersLedge
     return AccountPage(accounts=accounts, offset=query.offset, total=page.total)
 
 
-@router.post("/accounts")
+@router.post("/accounts", dependencies=[NO_QUERY])
 def create_account(body: NewAccount, ledger: SendersLedger) -> dict[str, Any]:
     """Create an account, and return it with its `key`, which is never shown again."""
     key = ledger.create(**body.model_dump())
@@ -80,21 +80,21 @@ def top_up(name: Name, body: TopUp, ledger: SendersLedger) -> dict[str, Any]:
     return ledger.account(name).public_fields()
 
 
-@router.post(f"{_ACCOUNT}/rotate")
+@router.post(f"{_ACCOUNT}/rotate", dependencies=[NO_BODY])
 def rotate_key(name: Name, ledger: SendersLedger) -> dict[str, Any]:
     """Replace an account's key, even a revoked one, and return the account with its new `key`."""
     key = ledger.rotate(name)
     return ledger.account(name).public_fields() | {"key": key}
 
 
-@router.post(f"{_ACCOUNT}/revoke")
+@router.post(f"{_ACCOUNT}/revoke", dependencies=[NO_BODY])
 def revoke_key(name: Name, ledger: SendersLedger) -> dict[str, Any]:
     """Stop an account's key from working, and return the account."""
     ledger.revoke(name)
     return ledger.account(name).public_fields()
 
 
-@router.post(f"{_ACCOUNT}/reset-coverage")
+@router.post(f"{_ACCOUNT}/reset-coverage", dependencies=[NO_BODY])
 def reset_coverage(name: Name, ledger: SendersLedger) -> dict[str, Any]:
     """Empty an account's buckets, which ends its noise from coverage, and return the account."""
     ledger.reset_coverage(name)

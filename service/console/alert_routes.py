@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from encoderguard.errors import ApiError
-from service.console.dependencies import SendersLedger
+from service.console.dependencies import NO_BODY, NO_QUERY, SendersLedger
 from service.console.schemas import AlertBody, AlertPage, AlertsQuery
 
 router = APIRouter()
@@ -22,7 +22,7 @@ def list_alerts(query: Annotated[AlertsQuery, Query()], ledger: SendersLedger) -
     return AlertPage(alerts=alerts, offset=query.offset, total=page.total)
 
 
-@router.post("/alerts/{alert_id}/close")
+@router.post("/alerts/{alert_id}/close", dependencies=[NO_QUERY, NO_BODY])
 def close_alert(alert_id: str, ledger: SendersLedger) -> AlertBody:
     """Close an alert, unless it is closed already, and return it."""
     ledger.alerts.close(alert_id, ledger.actor)

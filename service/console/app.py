@@ -13,7 +13,7 @@ from encoderguard.api.error_responses import error_response
 from encoderguard.errors import ApiError, EncoderGuardError
 from service.console import account_routes, alert_routes, usage_routes
 from service.console.admins import Admins
-from service.console.dependencies import Sender
+from service.console.dependencies import NO_BODY, NO_QUERY, Sender
 from service.console.webhook import Webhook
 from service.ledger.account import format_time
 from service.ledger.errors import AccountExistsError, NoAccountError
@@ -61,18 +61,18 @@ def create_app(ledger: Ledger, admins: Admins, webhook: Webhook | None = None) -
     for routes in (account_routes, usage_routes, alert_routes):
         app.include_router(routes.router, prefix=_API)
 
-    @app.post(f"{_API}/session")
+    @app.post(f"{_API}/session", dependencies=[NO_QUERY, NO_BODY])
     async def log_in(sender: Sender) -> dict[str, str]:
         """Exchange an admin key for a `token` that stands for it until `expires_at`."""
         token, expires_at = admins.open_session(sender)
         return {"token": token, "admin": sender.name, "expires_at": format_time(expires_at)}
 
-    @app.delete(f"{_API}/session", status_code=204)
+    @app.delete(f"{_API}/session", status_code=204, dependencies=[NO_QUERY])
     async def log_out(sender: Sender) -> None:
         """End the session whose token this request carries."""
         admins.close_session(sender)
 
-    @app.get(f"{_API}/webhook")
+    @app.get(f"{_API}/webhook", dependencies=[NO_QUERY])
     def describe_webhook(_: Sender) -> dict[str, str | int]:
         """Return the webhook's `host`, its signing `secret`, and how many alerts are `waiting`."""
         if not webhook:

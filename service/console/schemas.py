@@ -21,6 +21,10 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+class NoBody(_Body):
+    """The body of a route that takes no field. It may be left out."""
+
+
 class SettingsBody(_Body):
     """An account's settings. Null lifts a limit, and a PATCH leaves an absent field as it is."""
 
@@ -45,6 +49,10 @@ class TopUp(_Body):
 
 class _Query(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+
+class NoQuery(_Query):
+    """The query of a route that takes no parameter."""
 
 
 class NameQuery(_Query):

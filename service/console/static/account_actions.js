@@ -18,7 +18,10 @@ export async function createAccount() {
   const name = element("input", { name: "account", required: true, autocomplete: "off" });
   const created = await ask({
     title: "New account",
-    content: [field("Name", name, "Up to 100 characters. It cannot be changed."), settingFields({})],
+    content: [
+      field("Name", name, "Up to 100 characters. It cannot be changed."),
+      settingFields({}),
+    ],
     submitLabel: "Create account",
     async submit(controls) {
       const body = { name: name.value.trim(), ...readSettings(controls) };

@@ -22,7 +22,13 @@ export function field(label, control, hint) {
  */
 export function form(content, buttons, submit) {
   const problem = element("p.problem", { role: "alert" });
-  const created = element("form", { onsubmit }, content, problem, element("div.actions", {}, buttons));
+  const created = element(
+    "form",
+    { onsubmit },
+    content,
+    problem,
+    element("div.actions", {}, buttons),
+  );
   async function onsubmit(event) {
     event.preventDefault();
     if (isBusy(created)) return;

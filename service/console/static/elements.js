@@ -91,7 +91,12 @@ export function table(columns, rows, { stacked = true } = {}) {
   const header = (column) => element(`th${alignment(column)}`, { scope: "col" }, column.title);
   const cell = (column, row) =>
     element(`td${alignment(column)}`, { "data-label": column.title }, column.cell(row));
-  const line = (row) => element("tr", {}, columns.map((column) => cell(column, row)));
+  const line = (row) =>
+    element(
+      "tr",
+      {},
+      columns.map((column) => cell(column, row)),
+    );
   return element(
     stacked ? "table.stacked" : "table",
     {},

@@ -1,7 +1,10 @@
 // Numbers, dates and the ledger's terms as text. Every date is in UTC, as the ledger's days are.
 
 const COUNT = new Intl.NumberFormat("en-GB");
-const SHORT_COUNT = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 2 });
+const SHORT_COUNT = new Intl.NumberFormat("en-US", {
+  notation: "compact",
+  maximumFractionDigits: 2,
+});
 
 /** The names of an account's settings, by their fields in the API. */
 export const SETTING_LABELS = {

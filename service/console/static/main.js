@@ -19,10 +19,12 @@ const PAGES = new Map([
   ["changes", changesPage],
 ]);
 const ERROR_TITLES = {
-  ledger_unavailable: "The ledger is unavailable",
+  ledger_unavailable: "The accounts cannot be read",
   unreachable: "The console cannot be reached",
   account_not_found: "There is no such account",
 };
+const LEDGER_ADVICE =
+  "If this lasts, check Redis or the state folder. The console's log says more.";
 const ALERT_POLL_MILLISECONDS = 15_000;
 
 const main = document.querySelector("main");
@@ -68,7 +70,7 @@ function show({ title, content }) {
   main.removeAttribute("aria-busy");
   const same = focusedId && document.getElementById(focusedId);
   if (!same) scrollTo(0, 0);
-  const target = same || main.querySelector("[autofocus]") || main.querySelector("h1");
+  const target = same || main.querySelector(".login input") || main.querySelector("h1");
   target.focus({ preventScroll: !same });
   if (target.type === "search") target.setSelectionRange(target.value.length, target.value.length);
 }
@@ -89,7 +91,8 @@ function errorPage(error) {
       ? element("a.button", { href: address("accounts") }, "Show all accounts")
       : button("Try again", redraw, { kind: "primary" });
   const title = ERROR_TITLES[error.code] ?? "This page cannot be shown";
-  return messagePage(title, error.message, action);
+  const advice = error.code === "ledger_unavailable" ? ` ${LEDGER_ADVICE}` : "";
+  return messagePage(title, error.message + advice, action);
 }
 
 /** Update the number of open alerts in the header. It is hidden while it cannot be read. */

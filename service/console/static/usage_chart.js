@@ -50,7 +50,13 @@ export function usageCard(period, days, addressOf, account) {
     return { date, used, total: totalUsed(within) };
   });
   const summary = `${formatCount(totalUsed(days))} images in ${RANGES[period.range]}`;
-  return card(title, controls, legend(summary, models), chart(summary, bars), barTable(models, bars));
+  return card(
+    title,
+    controls,
+    legend(summary, models),
+    chart(summary, bars),
+    barTable(models, bars),
+  );
 }
 
 function modelName(model) {
@@ -106,7 +112,8 @@ function barTable(models, bars) {
 }
 
 function exportCsv(account) {
-  const dateInput = (name, date) => element("input", { name, type: "date", value: formatDate(date) });
+  const dateInput = (name, date) =>
+    element("input", { name, type: "date", value: formatDate(date) });
   const [start, end] = [dateInput("start", startOfMonth()), dateInput("end", new Date())];
   return ask({
     title: account ? ["Export the usage of ", nameText(account)] : "Export all usage",

@@ -31,11 +31,19 @@ export async function accountPage({ name = "", range }) {
   ]);
   const seeAll = (total, page, query) =>
     total > NEWEST_SHOWN &&
-    element("a", { href: address(page, { account: name, ...query }) }, `See all ${formatCount(total)}`);
+    element(
+      "a",
+      { href: address(page, { account: name, ...query }) },
+      `See all ${formatCount(total)}`,
+    );
   const content = [
     pageHeading([nameText(name), " ", statusBadge(account)], actionButtons(account)),
     figures(
-      ["This month", formatCount(account.used_this_month), share(account.used_this_month, account.monthly, "monthly quota")],
+      [
+        "This month",
+        formatCount(account.used_this_month),
+        share(account.used_this_month, account.monthly, "monthly quota"),
+      ],
       ["All time", formatCount(account.used), share(account.used, account.budget, "total budget")],
     ),
     usageCard(period, days, (range) => address("account", { name, range }), name),
@@ -51,7 +59,11 @@ export async function accountPage({ name = "", range }) {
           : emptyState("No alerts", "None has been raised about this account's queries."),
       ),
     ),
-    card("Changes", seeAll(changes.total, "changes"), changeTable(changes, { namesAccounts: false })),
+    card(
+      "Changes",
+      seeAll(changes.total, "changes"),
+      changeTable(changes, { namesAccounts: false }),
+    ),
   ];
   return { title: name, content };
 }
@@ -78,10 +90,16 @@ function details(account) {
   const { rate_limit, coverage, opened_at } = account;
   const rows = [
     ["Opened", opened_at === null ? "not recorded" : formatTime(opened_at)],
-    [SETTING_LABELS.rate_limit, rate_limit ? `${formatCount(rate_limit)} images a minute` : "no limit"],
+    [
+      SETTING_LABELS.rate_limit,
+      rate_limit ? `${formatCount(rate_limit)} images a minute` : "no limit",
+    ],
     [SETTING_LABELS.route, formatSetting("route", account.route)],
     [SETTING_LABELS.exempt, formatSetting("exempt", account.exempt)],
-    ["Embedding space covered", coverage === null ? "not counted" : `${Math.round(100 * coverage)}%`],
+    [
+      "Embedding space covered",
+      coverage === null ? "not counted" : `${Math.round(100 * coverage)}%`,
+    ],
     ["Slot (its number in the mark)", [account.slot, ...account.other_slots].join(", ")],
   ];
   const row = ([label, value]) =>

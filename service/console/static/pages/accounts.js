@@ -21,7 +21,11 @@ import { noAccounts } from "./usage.js";
 const COLUMNS = [
   { title: "Account", cell: (account) => accountLink(account.name) },
   { title: "Status", cell: statusBadge },
-  { title: "This month", isNumber: true, cell: (each) => usedOf(each.used_this_month, each.monthly) },
+  {
+    title: "This month",
+    isNumber: true,
+    cell: (each) => usedOf(each.used_this_month, each.monthly),
+  },
   { title: "All time", isNumber: true, cell: (each) => usedOf(each.used, each.budget) },
   {
     title: "Images a minute",
@@ -34,7 +38,10 @@ const COLUMNS = [
 export async function accountsPage({ search = "", page }) {
   const found = await get("accounts", { search, ...pageQuery(page) });
   const content = [
-    pageHeading("Accounts", button("New account", createAccount, { kind: "primary", id: "create" })),
+    pageHeading(
+      "Accounts",
+      button("New account", createAccount, { kind: "primary", id: "create" }),
+    ),
     element(
       "section.card",
       {},

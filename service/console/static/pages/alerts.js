@@ -24,13 +24,17 @@ const FILTERS = { open: "Open", all: "All" };
 export async function alertsPage({ show, account, page }) {
   if (show !== "all") show = "open";
   const found = await get("alerts", { open: show === "open", account, ...pageQuery(page) });
-  const filters = choiceLinks("Show", FILTERS, show, (show) => address("alerts", { show, account }));
+  const filters = choiceLinks("Show", FILTERS, show, (show) =>
+    address("alerts", { show, account }),
+  );
   const content = [
     pageHeading(account ? ["Alerts about ", accountLink(account)] : "Alerts", filters),
     element(
       "section.card",
       {},
-      found.total ? alertList(found.alerts) : noOpenAlerts(show === "all" ? "No alerts" : undefined),
+      found.total
+        ? alertList(found.alerts)
+        : noOpenAlerts(show === "all" ? "No alerts" : undefined),
       pager(found, (page) => address("alerts", { show, account, page })),
     ),
   ];
@@ -39,13 +43,18 @@ export async function alertsPage({ show, account, page }) {
 
 /** Return what stands in place of an empty list of alerts. */
 export function noOpenAlerts(title = "No open alerts") {
-  const advice = "The service raises one when an account's queries look like an attempt to copy the model.";
+  const advice =
+    "The service raises one when an account's queries look like an attempt to copy the model.";
   return emptyState(title, advice);
 }
 
 /** Return a list of the API's alerts. */
 export function alertList(alerts, { namesAccounts = true } = {}) {
-  return element("ul.alerts", {}, alerts.map((alert) => alertItem(alert, namesAccounts)));
+  return element(
+    "ul.alerts",
+    {},
+    alerts.map((alert) => alertItem(alert, namesAccounts)),
+  );
 }
 
 function alertItem(alert, namesAccount) {
@@ -57,10 +66,16 @@ function alertItem(alert, namesAccount) {
     !isOpen && [" · closed by ", nameText(alert.closed_by), `, ${formatTime(alert.closed_at)}`],
   ];
   const evidence = element("p", { id: `evidence-${alert.id}` }, alert.evidence);
-  const close = isOpen && button("Close alert", () => closeAlert(alert), { id: `close-${alert.id}` });
+  const close =
+    isOpen && button("Close alert", () => closeAlert(alert), { id: `close-${alert.id}` });
   if (close) close.setAttribute("aria-describedby", evidence.id);
   const title = element("p.title", {}, namesAccount && [accountLink(alert.account), " "], kind);
-  return element("li", {}, element("div", {}, title, evidence, element("p.quiet", {}, facts)), close);
+  return element(
+    "li",
+    {},
+    element("div", {}, title, evidence, element("p.quiet", {}, facts)),
+    close,
+  );
 }
 
 async function closeAlert({ id }) {

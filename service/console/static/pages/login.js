@@ -7,7 +7,7 @@ import { element, redraw } from "../elements.js";
 /** Return the login page. `reason` says why the last session ended, if it did by itself. */
 export function loginPage(reason) {
   const attributes = { name: "key", type: "password", autocomplete: "current-password" };
-  const key = element("input", { required: true, autofocus: true, ...attributes });
+  const key = element("input", { required: true, ...attributes });
   const hint = "The key that the console was started with. A customer's key does not work here.";
   async function submit() {
     key.select();

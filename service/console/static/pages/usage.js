@@ -29,7 +29,11 @@ export async function usagePage({ range }) {
   const hasAccounts = days.length > 0 || (await get("accounts", { limit: 1 })).total > 0;
   const since = (date) => days.filter((day) => day.date >= date);
   const usedIn = (date) => formatCount(totalUsed(days.filter((day) => day.date.startsWith(date))));
-  const allAlerts = element("a", { href: address("alerts") }, `See all ${formatCount(alerts.total)}`);
+  const allAlerts = element(
+    "a",
+    { href: address("alerts") },
+    `See all ${formatCount(alerts.total)}`,
+  );
   const content = [
     pageHeading("Usage"),
     !hasAccounts && element("section.card", {}, noAccounts()),
@@ -57,12 +61,13 @@ export async function usagePage({ range }) {
 /** Return what a ledger without accounts shows. */
 export function noAccounts() {
   const create = button("Create the first account", createAccount, { kind: "primary" });
-  const advice = "Create one, or check that the console has the service's --state or --redis.";
+  const advice = "Create one, or check that the console was started on the service's ledger.";
   return emptyState("This ledger has no accounts yet", advice, create);
 }
 
 function largestBuyers(accounts) {
-  if (!accounts.length) return emptyState("Nothing bought yet", "The month starts at midnight UTC.");
+  if (!accounts.length)
+    return emptyState("Nothing bought yet", "The month starts at midnight UTC.");
   const columns = [
     { title: "Account", cell: (account) => accountLink(account.name) },
     { title: "Images", isNumber: true, cell: (account) => formatCount(account.used) },
