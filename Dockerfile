@@ -14,7 +14,7 @@ RUN pip install --no-cache-dir --requirement requirements.txt
 # A new named volume takes its owner from the folder that it is mounted on.
 RUN useradd --create-home --uid 10001 encoderguard \
     && mkdir -p /data/encoder /data/keys /data/registration /data/case /data/arbitrator \
-        /data/customer /data/thief \
+        /data/customer /data/thief /data/console \
     && chown -R encoderguard /data
 
 RUN --mount=type=bind,target=/source \

@@ -135,6 +135,37 @@ services:
       register:
         condition: service_completed_successfully
 
+  # Without ADMIN_KEY, it makes a key at its first start, and keeps that in its volume.
+  console:
+    <<: *server
+    command:
+      - sh
+      - -ec
+      - |
+        umask 077
+        if [ -z "$$ENCODERGUARD_ADMIN_KEY" ]; then
+          [ -s console/admin.key ] ||
+            python -c 'import secrets; print(secrets.token_hex(24))' > console/admin.key
+          export ENCODERGUARD_ADMIN_KEY="$$(cat console/admin.key)"
+        fi
+        exec encoderguard console
+    environment:
+      ENCODERGUARD_HOST: 0.0.0.0
+      ENCODERGUARD_PORT: "8002"
+      ENCODERGUARD_REDIS: redis://redis:6379/0
+      ENCODERGUARD_ADMIN_KEY: ${ADMIN_KEY:-}
+      ENCODERGUARD_ADMIN: ${ADMINS:-}
+      ENCODERGUARD_WEBHOOK: ${WEBHOOK:-}
+      ENCODERGUARD_WEBHOOK_SECRET: ${WEBHOOK_SECRET:-}
+    ports:
+      - 127.0.0.1:${CONSOLE_PORT:-8002}:8002
+    volumes:
+      - console:/data/console
+    networks: [admin, ledger]
+    depends_on:
+      redis:
+        condition: service_healthy
+
   arbitrator:
     <<: *server
     command: [encoderguard, arbitrator, serve, --no-worker]
@@ -210,6 +241,7 @@ services:
 
 # A container that names no network is on `default` alone, and so reaches neither database.
 networks:
+  admin: # The console's way to its port and its webhook. No other container is on it.
   ledger:
     internal: true
   records:
@@ -225,3 +257,4 @@ volumes:
   arbitrator:
   customer:
   thief:
+  console:

@@ -11,6 +11,7 @@ import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 
 from attacker_client.queries.answer_store import AnswerStore
@@ -48,7 +49,8 @@ def compose():
 
 def services(compose, *files, **switches):
     command = [*compose, *(word for file in files for word in ("-f", file)), "--profile", "*"]
-    env = os.environ | {"EPOCHS": "1", "BUDGET": "300", "QUERIES": "400", "EMMA": ""} | switches
+    env = os.environ | {"EPOCHS": "1", "BUDGET": "300", "QUERIES": "400", "EMMA": ""}
+    env |= dict.fromkeys(["ADMIN_KEY", "ADMINS", "WEBHOOK", "WEBHOOK_SECRET"], "") | switches
     config = subprocess.check_output([*command, "config", "--format", "json"], cwd=ROOT, env=env)
     return json.loads(config)["services"]
 
@@ -56,7 +58,7 @@ def services(compose, *files, **switches):
 def test_the_gpu_override_reaches_everything_that_computes(compose):
     merged = services(compose, "docker-compose.yml", "docker-compose.gpu.yml")
     with_gpu = {name for name, service in merged.items() if "gpu" in str(service.get("deploy"))}
-    assert with_gpu == merged.keys() - {"redis", "postgres", "claim"}
+    assert with_gpu == merged.keys() - {"redis", "postgres", "claim", "console"}
 
 
 def test_without_its_switch_there_is_no_adapter(plain):
@@ -94,13 +96,22 @@ def test_the_thief_has_no_volume_of_the_owners(plain):
 @pytest.mark.parametrize(
     ("database", "users"),
     [
-        ("redis", {"bootstrap", "service", "claim"}),
+        ("redis", {"bootstrap", "service", "claim", "console"}),
         ("postgres", {"bootstrap", "arbitrator", "worker"}),
     ],
 )
 def test_only_its_own_party_reaches_a_database(plain, database, users):
     assert neighbours(plain, database) == users
     assert "ports" not in plain[database]
+
+
+def test_the_thief_cannot_reach_the_console(plain):
+    assert "console" not in neighbours(plain, "thief")
+
+
+def test_every_port_is_published_on_loopback_only(plain):
+    addresses = {port["host_ip"] for each in plain.values() for port in each.get("ports", ())}
+    assert addresses == {"127.0.0.1"}
 
 
 def test_every_service_reaches_the_hosts_that_it_names(plain):
@@ -153,7 +164,8 @@ class PlainProcesses(ExitStack):
     def __init__(self, services, folder):
         super().__init__()
         self.services, self.folder = services, folder
-        self.ports = {name: free_port() for name in ("postgres", "redis", "service", "arbitrator")}
+        servers = "postgres", "redis", "service", "arbitrator", "console"
+        self.ports = {name: free_port() for name in servers}
         for name, service in services.items():
             (folder / "containers" / name).mkdir(parents=True)
             for volume, target in volumes_of(service).items():
@@ -206,6 +218,29 @@ class PlainProcesses(ExitStack):
 
 
 @pytest.mark.slow
+def test_the_console_keeps_the_key_that_it_made_until_it_is_given_one(compose, plain, tmp_path):
+    require_redis()
+    with PlainProcesses(plain, tmp_path) as stack:
+        stack.start("redis", "--bind", "127.0.0.1", "--port", stack.ports["redis"])
+        wait_until(lambda: stack.is_healthy("redis"))
+        url = f"http://127.0.0.1:{stack.ports['console']}/admin/v1/accounts"
+
+        def statuses(*keys):
+            with running(stack.command("console"), **stack.options("console")):
+                wait_until(lambda: stack.is_healthy("console"))
+                headers = [{"Authorization": f"Bearer {key}"} for key in keys]
+                return [httpx.get(url, headers=each).status_code for each in headers]
+
+        assert statuses("given") == [401]
+        made = (tmp_path / "console/admin.key").read_text().strip()
+        assert statuses(made) == [200]
+        stack.services = services(
+            compose, "docker-compose.yml", ADMIN_KEY="given", ADMINS="a=named"
+        )
+        assert statuses(made, "given", "named") == [401, 200, 200]
+
+
+@pytest.mark.slow
 def test_its_commands_work_as_plain_processes(compose, tmp_path):
     require_redis()
     with_emma = services(compose, "docker-compose.yml", EMMA="1", EMMA_IMAGES="150", PROBES="200")
@@ -239,6 +274,7 @@ def test_its_commands_work_as_plain_processes(compose, tmp_path):
         assert registration.read_bytes() == registered
 
         stack.start("service")
+        stack.start("console")
         wait_until(lambda: all(map(stack.is_healthy, stack.ports)))
         stack.run("thief")
 
