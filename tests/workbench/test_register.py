@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from attacker_client.adaptive.regression import fit_ridge
 from encoderguard import EmbeddingsClient, load_encoder, load_images, load_marker
 from encoderguard.errors import DataError
 from encoderguard.fingerprint.mark import Mark
 from tests.harness.arbitration import Party, competitor_serving
+from tests.harness.marks import marked, sample_of
 from tests.harness.processes import server
 from tests.harness.samples import linear_onnx_bundle, pixels_of
 from tests.harness.two_towers import two_tower_folder
@@ -162,6 +164,36 @@ def test_the_summary_says_which_mark_was_made(cli, options, bundle):
     assert "span" not in registration.fingerprint.readings
 
 
+@pytest.mark.parametrize("kind", [[], ["--embedding-only"], ["--answers-only"]], ids=str)
+def test_a_few_dozen_images_are_registered_with_no_promise_of_a_copy(cli, options, bundle, kind):
+    text = cli.text("register", bundle, *options, "--data", "sample[:64]", *kind)
+    assert "should expose a reseller" in text
+    assert "unlikely to convict a copy" in text
+    assert "with 1,000 images or more" in text
+    assert "outlook" not in json.loads(Path("r.json").read_text())
+
+
+def test_tight_limits_are_named_as_the_cause_of_a_weak_mark(cli, options, bundle):
+    text = cli.text(
+        "register", bundle, *options, "--data", "sample[:1000]", "--min-cosine", 0.9999999
+    )
+    assert "unlikely to convict a copy" in text
+    assert "with a lower --min-recall or --min-cosine" in text
+
+
+def test_a_promise_to_convict_a_copy_is_kept(cli, options, bundle, other_bundle):
+    data, queries = "sample[:1500]", "sample[2000:6000]"
+    outlook = cli.json("register", bundle, *options, "--data", data, "--slots", 10)["outlook"]
+    assert outlook["trained_copy"] == "likely"
+    answers = marked(
+        Mark.of_registration(Path("r.json")), sample_of(load_encoder(bundle), queries), 3
+    )
+    backbone = load_encoder(other_bundle)
+    head = fit_ridge(backbone.embed(load_images(queries))[:, :24], answers)
+    np.save("copy.npy", head.predict(backbone.embed(load_images(data))[:, :24]))
+    assert cli.json("claim", "r.json", "copy.npy", *options[-4:])["verdict"] == "derived"
+
+
 def test_an_option_of_the_mark_is_not_dropped_with_the_mark(cli, options, bundle, tmp_path):
     narrow = linear_onnx_bundle(tmp_path / "narrow")
     for option in (["--embedding-only"], ["--shadow", bundle]):
@@ -175,7 +207,7 @@ def test_shadows_are_committed_in_order_and_found_from_any_folder(
     register = ["register", bundle, *options, "--shadow", "public", "--shadow"]
     assert "no encoder at 'absent'" in cli.refusal(*register, "absent")
     assert "are the same encoder" in cli.refusal(*register, other_bundle)
-    assert "against 2 shadow backbone(s)" in cli.text(*register, bundle)
+    assert "against 2 shadow backbones" in cli.text(*register, bundle)
     registration = RegistrationFile.read(Path("r.json"))
     assert registration.number == 1
     assert registration.shadow_sources == [str(Path("public").resolve()), str(bundle.resolve())]

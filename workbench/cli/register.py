@@ -1,28 +1,23 @@
-"""The `register` command, and its summary of what a registration costs and can prove."""
+"""The `register` command."""
 
 import os
 import re
 import shlex
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from arbitrator.dataset_inference.outcomes import InferenceSettings
-from arbitrator.schemas import DEFAULT_LEVEL, MAX_LEVEL, MAX_SHADOWS, Registration
+from arbitrator.schemas import DEFAULT_LEVEL, MAX_LEVEL, MAX_SHADOWS
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.errors import EncoderGuardError
-from encoderguard.fingerprint.settings import (
-    DEFAULT_SLOTS,
-    MAX_SLOTS,
-    NEIGHBOURS,
-    MarkCost,
-    QualityLimits,
-)
+from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_SLOTS, QualityLimits
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import run_with_progress
+from workbench.cli.register_text import describe_registration
 from workbench.cli.shared_options import (
     INFERENCE_DEFAULTS,
     ArbitratorUrl,
@@ -31,13 +26,8 @@ from workbench.cli.shared_options import (
     Views,
 )
 
-if TYPE_CHECKING:
-    from encoderguard.fingerprint.basis import Basis
-
 _DEFAULT_LIMITS = QualityLimits()
 _UPSTREAM_KEY_VARIABLE = "ENCODERGUARD_UPSTREAM_KEY"
-_FEW_IMAGES = 1000
-_FEW_TEXTS = 100
 
 
 def register(
@@ -128,6 +118,7 @@ def register(
 ) -> None:
     """Before serving: commit your encoder or API to an arbitrator, and get its fingerprint.
 
+    Give 1,000 images or more: with a few dozen, the mark is too weak to convict most copies.
     The registration's file is a secret. At most 4,000 images of each DATA are uploaded.
     --views and --reference-* are for your own split. After a failure, the same command finishes
     the registration, with any key that was issued.
@@ -199,9 +190,8 @@ def register(
             finish=finish,
             run=run,
         )
-    text = [f"Registered at level {level:g}: {out}", *_describe_what_it_proves(registration)]
-    if registration.cost and registration.mark:
-        text[1:1] = [_describe_mark(registration.mark.basis), *_describe_cost(registration.cost)]
+    text = [f"Registered at level {level:g}: {out}", *describe_registration(registration)]
+    if registration.mark:
         source = "--upstream" if is_url else "--classifier" if find_head(encoder) else "--encoder"
         to_serve = {
             source: encoder,
@@ -215,67 +205,3 @@ def register(
         serving = shlex.join(["serve", *words])
         text += ["Keep the file secret, and back it up.", f"Next: encoderguard {serving}"]
     show(registration.public_fields(), text, as_json=as_json)
-
-
-def _describe_mark(basis: "Basis") -> str:
-    if basis.needs_images:
-        source = "each image's pixels as well as its embedding, so marking needs the images"
-    else:
-        source = "the embedding alone, so marking needs no image"
-    return f"The mark is of version {basis.format_version}. It depends on {source}."
-
-
-def _describe_cost(cost: MarkCost) -> list[str]:
-    lines = [
-        f"Marked against clean answers, among {cost.images:,} of your images: "
-        f"mean cosine {cost.cosine:.4f}, recall@{NEIGHBOURS} {cost.recall:.3f}."
-    ]
-    if cost.text_recall is not None and cost.texts:
-        lines.append(
-            f"Search by {cost.texts:,} of your texts, which carry no mark: "
-            f"recall@{NEIGHBOURS} {cost.text_recall:.3f}."
-        )
-        if cost.texts < _FEW_TEXTS:
-            lines.append("So few texts give a rough recall, and mostly a weak mark. Give hundreds.")
-    if cost.clean_probe is not None and cost.marked_probe is not None:
-        lines.append(
-            f"Linear probe: {cost.clean_probe:.1f}% clean, {cost.marked_probe:.1f}% marked "
-            f"({cost.marked_probe - cost.clean_probe:+z.1f} points)."
-        )
-    if cost.images < _FEW_IMAGES:
-        lines.append("So few images give a rough cost, and mostly a weak mark. Give thousands.")
-    return lines
-
-
-def _describe_what_it_proves(registration: Registration) -> list[str]:
-    lines = ["This registration can show that a suspect is the encoder, even shuffled or rescaled."]
-    if registration.answers_only:
-        lines = [
-            "Only answers were committed, and no weights. So this registration can never show "
-            "that a suspect is your model itself."
-        ]
-    if terms := registration.fingerprint:
-        lines.append(
-            "It can convict a copy of the answers served with it, and name which of the first "
-            f"{terms.slots:,} accounts bought them."
-        )
-        if shadows := registration.shadows:
-            lines.append(
-                f"A claim also reads a suspect against {len(shadows)} shadow backbone(s), which "
-                "helps with a copy that was built on one of them."
-            )
-    elif registration.answers_only:
-        lines.append("Without a fingerprint as well, it can convict no suspect at all.")
-    if registration.enrolment:
-        lines.append(
-            "It can convict leaked weights, and copies of unmarked answers that inherit what the "
-            "encoder memorised. That takes thousands of queries, and names no account."
-        )
-    else:
-        lines.append(
-            "It cannot convict leaked weights or a copy of unmarked answers: that takes an "
-            "enrolment from before training."
-        )
-    if registration.members:
-        lines.append("Your own split is unverified, and gives supporting evidence only.")
-    return lines

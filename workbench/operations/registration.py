@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from arbitrator import schemas
 from arbitrator.client import ArbitratorClient, ProbeAnswers
@@ -33,6 +34,7 @@ from encoderguard.fingerprint.basis_fit import UnmarkableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.fingerprint.mark import Mark
+from encoderguard.fingerprint.outlook import Outlook, relative_strength
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_PROBES, MarkCost, QualityLimits
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images, reopen_images
@@ -65,6 +67,8 @@ class RegistrationFile(Registration):
     shadow_sources: list[str] | None = optional_field()
     """Where `check` finds the shadow panel's backbones: `hf:` names or absolute paths, in order."""
     mark: Mark | None = optional_field(repr=False)
+    outlook: Outlook | None = Field(default=None, exclude=True)
+    """What the mark can be expected to prove. It is known at registration, and is not stored."""
 
     @classmethod
     def of(
@@ -72,10 +76,12 @@ class RegistrationFile(Registration):
         issued: IssuedRegistration,
         draft: FingerprintDraft | None,
         shadows: Sequence[str | Path] = (),
+        probes: int = MAX_PROBES,
     ) -> Self:
         """Complete the fingerprint's draft, if there is one, with the key that was issued.
 
         `shadows` are the ENCODER arguments from which the committed backbones were loaded.
+        `probes` is the number of probes, which matters if it is below that of the draft's images.
         """
         fields = {name: value for name, value in issued if name != "key"}
         fields["shadow_sources"] = list(map(_from_any_folder, shadows)) or None
@@ -86,13 +92,17 @@ class RegistrationFile(Registration):
         mark, marked = draft.mark(
             issued.key, identity, issued.adapter_identity, issued.fingerprint.slots
         )
-        return cls(**fields, cost=draft.cost(marked), mark=mark)
+        strength = relative_strength(mark.strength, draft.sample.embeddings)
+        outlook = Outlook.of(strength, min(probes, len(draft.sample)), issued.level)
+        return cls(**fields, cost=draft.cost(marked), mark=mark, outlook=outlook)
 
     def public_fields(self) -> dict[str, Any]:
         """Return the fields that are safe to print: all but the mark, of which only its kind."""
         fields = self.model_dump(mode="json", exclude={"mark"})
         if basis := self.mark and self.mark.basis:
             fields |= {"basis_version": basis.format_version, "needs_images": basis.needs_images}
+        if self.outlook:
+            fields["outlook"] = self.outlook.model_dump()
         return fields
 
 
@@ -235,7 +245,12 @@ def register_encoder(
                 identifying_answers=identifying,
                 reply_bytes=draft.identifying_answers.nbytes if draft else 0,
             )
-        registration = RegistrationFile.of(issued, draft, shadows)
+        most_probes = MAX_PROBES
+        if enrolled:
+            most_probes = min(most_probes, len(enrolled.members) + len(enrolled.held_out))
+        elif sampled_split and not probes:
+            most_probes = min(most_probes, 2 * len(sampled_split[0]), 2 * len(sampled_split[1]))
+        registration = RegistrationFile.of(issued, draft, shadows, most_probes)
         registration.write(out, mode=0o600)
     return registration
 
