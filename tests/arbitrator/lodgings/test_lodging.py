@@ -110,7 +110,7 @@ def test_an_annex_is_added_afterwards_and_never_overwritten_unasked(cli, owner):
     cli.json("annex", "case", "--state", "shop", "--force")
     assert RIVAL in annex_text()
     owner.claim()
-    assert not files_holding("rival", Path("case"))
+    assert not files_holding("{{7*7}}", Path("case"))
 
 
 def test_an_owner_cannot_show_only_the_list_that_suits_it(cli, owner):

@@ -154,6 +154,8 @@ def test_a_caveat_that_changes_the_meaning_is_on_the_first_page(first_page, case
     ("tests", "words"),
     [
         ({"mark": math.log10(1 / 3499)}, "would be at most 1 in 3,400."),
+        ({"mark": -1}, "could be as high as 1 in 10."),
+        ({"mark": -0.1}, "coincidence could easily give it."),
         ({"mark": -400}, "would be at most 1 in 1 billion."),
         ({"images": -400}, "would be an estimated 1 in 1 million or less."),
         ({"mark": -4, "images": 0}, "would be at most 1 in 5,000."),
