@@ -205,7 +205,10 @@ class Ledger(ABC):
 
     @abstractmethod
     def noise_secret(self) -> str:
-        """Return the ledger's secret, drawn once, so that replicas and restarts add equal noise."""
+        """Return the ledger's secret, drawn once, so that replicas and restarts add equal noise.
+
+        The salts of lodged lists and the webhook's default secret are derived from it too.
+        """
 
     @abstractmethod
     def ping(self) -> None:
@@ -214,6 +217,10 @@ class Ledger(ABC):
     @abstractmethod
     def _find(self, by: Literal["name", "key_hash"], value: str) -> Account | None:
         """Return the account with this name or key hash, or None if there is none."""
+
+    @abstractmethod
+    def _names(self) -> list[str]:
+        """Return the name of every account, in any order."""
 
     @abstractmethod
     def _taken_slots(self) -> Collection[int]:
@@ -270,9 +277,9 @@ class Ledger(ABC):
     def search_accounts(self, text: str, offset: int, limit: int) -> Page[Account]:
         """Return a page of the accounts whose names hold the text in any case, sorted by name."""
         wanted = text.casefold()
-        folded = ((name.casefold(), name) for name in self.slots_by_name())
-        matches = sorted(pair for pair in folded if wanted in pair[0])
-        found = (self._find("name", name) for _, name in matches[offset : offset + limit])
+        matches = sorted(name for name in self._names() if wanted in name.casefold())
+        matches.sort(key=str.casefold)
+        found = (self._find("name", name) for name in matches[offset : offset + limit])
         return Page([account for account in found if account], len(matches))
 
     def create(

@@ -301,6 +301,10 @@ class RedisLedger(Ledger):
             slot = connection.hget(SLOTS_BY_NAME if by == "name" else SLOTS_BY_KEY, value)
             return None if slot is None else redis_rows.read_account(connection, int(slot))
 
+    def _names(self) -> list[str]:
+        with self._connection() as connection:
+            return list(connection.hkeys(SLOTS_BY_NAME))
+
     def _taken_slots(self) -> list[int]:
         with self._connection() as connection:
             return list(map(int, connection.smembers(TAKEN_SLOTS)))

@@ -59,8 +59,22 @@ OPEN_ALERTS = "encoderguard:open_alerts"
 UNDELIVERED_ALERTS = "encoderguard:undelivered_alerts"
 
 _READS_AT_ONCE = 1_000  # Few enough that a service's requests hardly wait for them.
-_PURCHASE_HASHES_AT_ONCE = 50  # For accounts that are known to buy, each with hundreds of fields.
+_PURCHASE_HASHES_AT_ONCE = 20  # Each can have hundreds of fields.
 _ACCOUNT_PARSER = TypeAdapter(AccountRow)
+
+# Returns, as JSON, the fields of each hash of purchases whose day is from ARGV[1] to ARGV[2].
+_PURCHASES_SCRIPT = """
+local hashes = {}
+for position, key in ipairs(KEYS) do
+    local fields, kept = redis.call('HGETALL', key), {}
+    for index = 1, #fields, 2 do
+        local day = fields[index]:sub(3, 12)
+        if ARGV[1] <= day and day <= ARGV[2] then kept[fields[index]] = fields[index + 1] end
+    end
+    hashes[position] = kept
+end
+return cjson.encode(hashes)
+"""
 
 
 def as_text(fields: Mapping[str, object]) -> dict[str, str]:
@@ -141,10 +155,17 @@ def read_daily_totals(redis: Any, period: Period) -> list[DailyTotal]:
 def read_purchases(redis: Any, period: Period) -> list[Purchase]:
     """Return the purchases in a period, from the accounts that bought in its months."""
     months = {month_of(total.date) for total in read_daily_totals(redis, period)}
-    slots = {int(slot) for each in months for slot in redis.zrange(f"{MONTH_TOTALS}{each}", 0, -1)}
-    hashes = _read_by_account(redis, list(slots), [PURCHASES], _PURCHASE_HASHES_AT_ONCE)
-    bought = (each for slot, (fields,) in hashes for each in parse_purchases(slot, fields))
-    return [purchase for purchase in bought if purchase.day in period]
+    buyers = (slot for each in months for slot in redis.zrange(f"{MONTH_TOTALS}{each}", 0, -1))
+    slots = list(set(map(int, buyers)))
+    purchases = []
+    for start in range(0, len(slots), _PURCHASE_HASHES_AT_ONCE):
+        some = slots[start : start + _PURCHASE_HASHES_AT_ONCE]
+        keys = [f"{PURCHASES}{slot}" for slot in some]
+        days = period.first_day, period.last_day
+        replies = json.loads(redis.eval(_PURCHASES_SCRIPT, len(keys), *keys, *days))
+        for slot, fields in zip(some, replies, strict=True):
+            purchases += parse_purchases(slot, fields)
+    return purchases
 
 
 def read_undated_usage(redis: Any) -> dict[str, int]:
@@ -284,11 +305,11 @@ def _slots_oldest_first(redis: Any) -> list[int]:
 
 
 def _read_by_account(
-    redis: Any, slots: Sequence[int], prefixes: Sequence[str], at_once: int = _READS_AT_ONCE
+    redis: Any, slots: Sequence[int], prefixes: Sequence[str]
 ) -> Iterator[tuple[int, list[Any]]]:
     """Yield each slot with its account's hash under each prefix, all read at one moment."""
-    for start in range(0, len(slots), at_once):
-        some, reads = slots[start : start + at_once], redis.pipeline()
+    for start in range(0, len(slots), _READS_AT_ONCE):
+        some, reads = slots[start : start + _READS_AT_ONCE], redis.pipeline()
         for name in (f"{prefix}{slot}" for slot in some for prefix in prefixes):
             reads.hgetall(name)
         replies = iter(reads.execute())

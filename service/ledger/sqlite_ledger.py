@@ -177,6 +177,10 @@ class SqliteLedger(Ledger):
             found = sqlite_rows.select_accounts(database, f"WHERE {by} = :value", value=value)
         return found[0] if found else None
 
+    def _names(self) -> list[str]:
+        with self._connection() as database:
+            return [name for (name,) in database.execute("SELECT name FROM accounts")]
+
     def _taken_slots(self) -> list[int]:
         with self._connection() as database:
             return [slot for (slot,) in database.execute("SELECT slot FROM slot_grants")]
