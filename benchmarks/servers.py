@@ -139,6 +139,14 @@ def _serve(options: Sequence[object], checkout: Path | None) -> Iterator[Server]
             yield server
 
 
+def console(*options: object) -> AbstractContextManager[Server]:
+    """Run `console` with an admin key."""
+    key = secrets.token_hex(24)
+    command = [sys.executable, "-P", "-m", "workbench", "console", *options]
+    headers = {"Authorization": f"Bearer {key}"}
+    return _running(command, "/readyz", headers, {"ENCODERGUARD_ADMIN_KEY": key})
+
+
 @contextmanager
 def litserve(model: str, *options: object) -> Iterator[Server]:
     """Run LitServe on a timm model, with a key."""
