@@ -1,12 +1,14 @@
 """The share of a busy service's CPU time that goes to alerts and to recording purchases.
 
 A share of CPU time hardly depends on what else the machine is doing, whereas two throughputs that
-differ by a hundredth cannot be told apart. All of the ledger's `commit` is counted as the record of
-a purchase, although it also makes the charge.
+differ by a hundredth cannot be told apart. A purchase is recorded by one of the statements that
+charge a request, and all of those are counted. So is, apart, their transaction's write to the disk,
+which a charge needs anyway.
 """
 
 import argparse
 import io
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,7 +27,7 @@ from encoderguard.storage.temporary import temporary_folder
 from service.alerts.monitor import AlertMonitor
 from service.alerts.watcher import Watcher
 from service.factory import load_service
-from service.ledger import open_ledger
+from service.ledger import open_ledger, sqlite_charges
 from service.model_options import ModelOptions
 from service.offer import Offer
 from service.settings import DEFAULT_CACHE, Settings
@@ -46,8 +48,8 @@ def distinct_requests(images: ImageSet, per_request: int) -> list[bytes]:
 
 
 @contextmanager
-def timed(owner: type, method: str) -> Iterator[list[float]]:
-    """Yield a list that gets the CPU seconds of each call to a class's method."""
+def timed(owner: object, method: str) -> Iterator[list[float]]:
+    """Yield a list that gets the CPU seconds of each call to a class's or module's function."""
     seconds: list[float] = []
     original: Callable[..., Any] = getattr(owner, method)
 
@@ -70,6 +72,7 @@ def main() -> None:
     parser.add_argument("--images-per-request", type=int, default=1, choices=(1, 8, 32))
     parser.add_argument("--seconds", type=float, default=30)
     chosen = parser.parse_args()
+    logging.disable(logging.WARNING)  # Photos with their margins cut off raise an alert.
     bodies = cycle(distinct_requests(load_images(chosen.photos), chosen.images_per_request))
     offer = Offer(mark=encoder_mark(load_encoder(chosen.encoder)))
     with temporary_folder() as folder:
@@ -84,14 +87,20 @@ def main() -> None:
             with (
                 timed(Watcher, "__call__") as watching,
                 timed(AlertMonitor, "store") as storing,
-                timed(type(ledger), "commit") as recording,
+                timed(sqlite_charges, "commit") as recording,
+                timed(type(ledger), "commit") as charging,
             ):
                 before = time.process_time() - time.thread_time()  # The clients use this thread.
                 timing = measure(target, bodies, clients=CLIENTS, seconds=chosen.seconds)
                 total = time.process_time() - time.thread_time() - before
     images = timing.requests * chosen.images_per_request
     print(f"The service: {1000 * total / images:.2f} ms of CPU time for each of {images:,} images")
-    for name, calls in (("Alerts", watching + storing), ("The ledger's commit", recording)):
+    parts = {
+        "Alerts": watching + storing,
+        "The statements that charge and record a purchase": recording,
+        "Those with their transaction": charging,
+    }
+    for name, calls in parts.items():
         print(f"{name}: {1000 * np.sum(calls) / images:.3f} ms, {np.sum(calls) / total:.2%}")
 
 
