@@ -103,7 +103,7 @@ def claim(
     from arbitrator.verdicts.report import REPORT_FILE
     from encoderguard.fingerprint.detection.output_files import is_output_file
     from workbench.operations import claims
-    from workbench.operations.annex.writing import add_annex
+    from workbench.operations.annex.writing import annex_after_claim
     from workbench.operations.naming import OwnersLedger, name_after_claim
     from workbench.operations.registration import RegistrationFile
 
@@ -136,8 +136,7 @@ def claim(
             "A file shows nothing unless its row i belongs to probe i, as `encoderguard probes` "
             "saves them. They may be fewer than the images that you registered."
         )
-    if naming and naming.names_anyone:
-        names = add_annex(verdict, naming, folder, force=True)
+    if names := annex_after_claim(verdict, naming, folder):
         text += describe_annex(names, folder)
         by_slot = {each.slot: lodged_fields(each) for each in names}
         for traced in fields["traced"]:

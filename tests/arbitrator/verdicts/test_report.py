@@ -36,6 +36,7 @@ def decided(stored, *, mark=None, images=None, tries=1, **fields):
     changes = {
         "verdict": "stolen" if log10_p <= -2 else "inconclusive",
         "tests": tests,
+        "p": 10**log10_p,
         "log10_p": log10_p,
         "counts": Counts(enrolments=0, registrations=1, suspects=tries),
         "p_all_tries": min(1, 10**log10_p * tries),

@@ -1,5 +1,6 @@
 """Making the annex from the owner's ledger, and adding it to a saved report."""
 
+import logging
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -20,6 +21,22 @@ from workbench.operations.annex.record import (
 )
 from workbench.operations.lodging import prove_slots
 from workbench.operations.naming import Naming
+
+logger = logging.getLogger(__name__)
+
+
+def annex_after_claim(verdict: Verdict, naming: Naming | None, folder: Path) -> list[LodgedName]:
+    """Add the annex to a new verdict's folder, if an account is named, and return what it proves.
+
+    A failure is only logged, since the verdict is saved and the annex can be added later.
+    """
+    if not (naming and naming.names_anyone):
+        return []
+    try:
+        return add_annex(verdict, naming, folder, force=True)
+    except EncoderGuardError as error:
+        logger.warning(f"The report has no annex. {error}")
+        return []
 
 
 def add_annex(verdict: Verdict, naming: Naming, folder: Path, *, force: bool) -> list[LodgedName]:
