@@ -175,8 +175,7 @@ def measure(store: str, accounts: int, buyers: int, loads: int) -> dict[str, lis
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         url = stack.enter_context(_redis_server(folder)) if store == "redis" else None
         show_notice(f"Filling the ledger in {store}.")
-        patient_url = url and f"{url}?socket_timeout=600"  # The filling is one long transaction.
-        fill_ledger(open_ledger(Path(folder), patient_url), accounts, buyers)
+        fill_ledger(open_ledger(Path(folder), url), accounts, buyers)
         options = ["--redis", url] if url else ["--state", folder]
         return _time_console(stack.enter_context(servers.console(*options)), accounts, loads)
 

@@ -23,7 +23,7 @@ from encoderguard.api.schemas import (
 from service.http.cohere_format import CohereRequest, CohereResponse
 from service.http.handler import RequestHandler
 from service.http.receipts import MAX_IDEMPOTENCY_KEY_LENGTH
-from service.ledger.interface import Account
+from service.ledger.account import Account
 from service.lifecycle import Service
 from service.monitoring.request_log import RequestLog
 from service.served_model import choose_model

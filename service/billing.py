@@ -13,8 +13,9 @@ from typing import TypeVar
 from encoderguard.api.schemas import Usage, UsageDay
 from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.fingerprint.mark import Mark
+from service.ledger.account import Account
 from service.ledger.errors import LedgerUnavailableError
-from service.ledger.interface import Account, Lease, Ledger, Receipt
+from service.ledger.interface import Lease, Ledger, Receipt
 from service.ledger.period import Period
 from service.ledger.rows import ServedRegistration
 from service.ledger.usage import usage_by_account

@@ -1,13 +1,10 @@
 """Running the embedding service on a port until it is told to stop."""
 
-import signal
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from encoderguard.api.listener import Listener
+from encoderguard.api.listener import Listener, sigterm_as_success
 from service.ledger import open_ledger
 from service.model_options import ModelOptions
 from service.monitoring.logs import structured_logs
@@ -38,7 +35,7 @@ def run_service(
 
     Just before the first request, `on_ready` gets the URL and the service.
     """
-    with _sigterm_as_success(), structured_logs(log_level):
+    with sigterm_as_success(), structured_logs(log_level):
         offered = [(options, Offer.read(options)) for options in models]
         listener, ledger = Listener(host, port), open_ledger(state, redis)
 
@@ -51,13 +48,3 @@ def run_service(
         on_ready(listener.url, service)
         seconds = settings.drain_seconds + _SECONDS_TO_REFUSE
         listener.serve(app, drain_seconds=seconds, on_stop=service.begin_draining)
-
-
-@contextmanager
-def _sigterm_as_success() -> Iterator[None]:
-    """Exit with status 0 on SIGTERM, which uvicorn raises again after a clean drain."""
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from encoderguard.reports.wording import counted
-from service.ledger.interface import Account, Ledger
+from service.ledger.account import Account
+from service.ledger.interface import Ledger
 from service.ledger.rows import UNKNOWN_REGISTRATION, Purchase, Restore, SlotGrant
 from service.ledger.slots import reuse_chance
 

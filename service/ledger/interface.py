@@ -16,8 +16,7 @@ from typing import Literal, Self, Unpack
 from encoderguard.api.keys import check_name, hash_key, new_key
 from encoderguard.api.routes import Route
 from encoderguard.errors import EncoderGuardError
-from service.ledger.account import Account as Account
-from service.ledger.account import AccountSettings, check_settings
+from service.ledger.account import Account, AccountSettings, check_settings
 from service.ledger.alerts import AlertStore
 from service.ledger.errors import AccountExistsError, AccountGoneError, NoAccountError
 from service.ledger.pages import Page
@@ -311,7 +310,7 @@ class Ledger(ABC):
             if self._find("name", name):
                 raise AccountExistsError(
                     f"The account {name!r} exists. "
-                    "Use `keys rotate` for a new key, or `keys set` for other limits."
+                    "Choose another name, or rotate its key or set its limits."
                 )
         raise EncoderGuardError(f"The slot for {name!r} is taken.")
 

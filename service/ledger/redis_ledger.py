@@ -17,6 +17,7 @@ from typing_extensions import override
 from encoderguard.errors import EncoderGuardError, reported_as, summarise_error
 from encoderguard.storage.records import check_version
 from service.ledger import redis_rows
+from service.ledger.account import Account
 from service.ledger.errors import (
     AccountGoneError,
     BudgetReservedError,
@@ -25,7 +26,7 @@ from service.ledger.errors import (
     RateLimitedError,
     ReusedKeyError,
 )
-from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, Account, Lease, Ledger
+from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, Lease, Ledger
 from service.ledger.pages import Page
 from service.ledger.period import Period
 from service.ledger.redis_alerts import RedisAlerts
@@ -147,18 +148,22 @@ return filled
 """
 
 
+def _new_client(url: str) -> Any:
+    with reported_as(EncoderGuardError, "--redis must look like redis://HOST:PORT/0"):
+        return redis.Redis.from_url(
+            url,
+            decode_responses=True,
+            socket_timeout=5,
+            socket_connect_timeout=5,
+            retry=Retry(NoBackoff(), 0),  # A charge that is sent again could count twice.
+        )
+
+
 class RedisLedger(Ledger):
     """A ledger in one Redis instance. Each change is one command, script or transaction."""
 
     def __init__(self, url: str) -> None:
-        with reported_as(EncoderGuardError, "--redis must look like redis://HOST:PORT/0"):
-            self._redis: Any = redis.Redis.from_url(
-                url,
-                decode_responses=True,
-                socket_timeout=5,
-                socket_connect_timeout=5,
-                retry=Retry(NoBackoff(), 0),  # A charge that is sent again could count twice.
-            )
+        self._url, self._redis = url, _new_client(url)
         keys = [VERSION, SLOTS_BY_NAME, SLOT_GRANTS, TAKEN_SLOTS, REGISTRATIONS, DAILY_TOTALS]
         upgrade = Path(__file__).with_name("redis_upgrade.lua").read_text()
         try:
@@ -288,8 +293,11 @@ class RedisLedger(Ledger):
             writes.unlink(*old_keys)
             redis_rows.write_snapshot(writes, changed)
 
-        with self._connection() as connection:
-            connection.transaction(attempt, SLOTS_BY_KEY, SLOT_GRANTS, CHANGES, ALERTS)
+        # A large ledger takes longer to write than a call may, and redis-py starts a transaction
+        # again after a timeout, without end.
+        with self._connection(), _new_client(self._url) as writer:
+            writer.connection_pool.connection_kwargs["socket_timeout"] = None
+            writer.transaction(attempt, SLOTS_BY_KEY, SLOT_GRANTS, CHANGES, ALERTS)
 
     @override
     def ping(self) -> None:

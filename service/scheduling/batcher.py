@@ -16,8 +16,8 @@ from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import ApiError
 from service.engines.interface import BatchEngine, EngineUnavailableError, Inputs
+from service.ledger.account import Account
 from service.ledger.errors import LedgerUnavailableError
-from service.ledger.interface import Account
 from service.stages.stage import Batch, Stage, run_stages
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from encoderguard.api.routes import Route
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.images.decoder import MAX_PIXELS
 from service.engines.interface import BatchEngine, Inputs
-from service.ledger.interface import Account
+from service.ledger.account import Account
 from service.scheduling.batcher import Batcher
 from service.scheduling.decoding_threads import DecodingThreads
 from service.scheduling.fair_queue import FairQueue

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from encoderguard.arrays import Floats, Indices, Pixels
 from encoderguard.images.decoder import pixel_hash
-from service.ledger.interface import Account
+from service.ledger.account import Account
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,9 @@ function exportCsv(account) {
     submitLabel: "Download",
     async submit() {
       const query = { start: start.value, end: end.value, account, format: "csv" };
-      const href = URL.createObjectURL(await (await request("GET", "usage", { query })).blob());
+      const csv = await (await request("GET", "usage", { query })).blob();
+      // Without a byte order mark, Excel does not read a CSV as UTF-8.
+      const href = URL.createObjectURL(new Blob(["\uFEFF", csv], { type: csv.type }));
       const download = `${["usage", start.value, end.value].filter(Boolean).join("_")}.csv`;
       element("a", { href, download }).click();
       URL.revokeObjectURL(href);

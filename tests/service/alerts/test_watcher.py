@@ -6,7 +6,7 @@ import numpy as np
 
 from encoderguard.defences.alerts.detector import WINDOW_IMAGES, Detector
 from service.alerts.watcher import Watcher
-from service.ledger.interface import Account
+from service.ledger.account import Account
 from service.stages.stage import Batch
 from tests.harness.samples import random_images
 

@@ -191,7 +191,10 @@ def test_usage_is_drawn_listed_and_exported(page, ledger):
     press(page, "Export CSV")
     with page.expect_download() as download:
         press(page, "Download")
-    assert download.value.path().read_text().splitlines()[1:] == [f'"acme","{today()}","m",1500']
+    assert download.value.path().read_text().splitlines() == [
+        "\ufeffaccount,date,model,used",
+        f'"acme","{today()}","m",1500',
+    ]
 
 
 def test_an_alert_is_shown_and_closed(page, ledger):

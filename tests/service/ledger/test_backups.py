@@ -203,6 +203,20 @@ def test_a_restore_needs_no_dangerous_command_and_leaves_other_keys_in_redis(cli
         assert_is_the_frozen_ledger(open_ledger(tmp_path, redis.url))
 
 
+def test_a_restore_into_redis_may_take_longer_than_one_call(tmp_path):
+    with redis_server(tmp_path) as redis:
+        ledger, attempts = open_ledger(tmp_path, f"{redis.url}?socket_timeout=0.5"), []
+
+        def change(snapshot):
+            attempts.append(snapshot)
+            assert len(attempts) == 1
+            Redis.from_url(redis.url).client_pause(1000, all=False)  # Only writes wait.
+            return snapshot.model_copy(update={"noise_secret": "restored"})
+
+        ledger.replace(change)
+        assert ledger.noise_secret() == "restored"
+
+
 def test_mistakes_are_refused_and_change_nothing(cli):
     assert "neither a ledger nor" in cli.refusal("backup", "--out", "a.backup")
     assert not Path("state").exists()
