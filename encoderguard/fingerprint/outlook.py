@@ -27,7 +27,7 @@ class _Need(NamedTuple):
 
 
 # Each pair is what makes a finding likely, and what makes it uncertain.
-_SEARCH = _Need(60, 0.02), _Need(0, 0.0005)
+_SEARCH = _Need(125, 0.02), _Need(0, 0.0005)
 _COPY = _Need(500, 2.5), _Need(100, 0.25)
 _ACCOUNT_OF_COPY = _Need(500, 5), _Need(200, 0.5)
 _MEASURED_SEARCHES, _MEASURED_LEVEL, _READINGS = 300, 0.01, 6

@@ -1,5 +1,6 @@
 """Running the console on a port until it is told to stop."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from service.console.webhook import (
 )
 from service.ledger import open_ledger
 from service.monitoring.logs import structured_logs
+
+logger = logging.getLogger(__name__)
 
 
 def run_console(
@@ -42,6 +45,8 @@ def run_console(
     with sigterm_as_success(), structured_logs("info"):
         listener, ledger = Listener(host, port), open_ledger(state, redis)
         check_admin_keys(keys, ledger)
+        if not ledger.search_accounts("", 0, 0).total:
+            logger.warning("The ledger has no accounts yet. Check --state or --redis.")
         webhook = None
         if url is not None:
             webhook = Webhook(url, webhook_secret or derive_webhook_secret(ledger), ledger.alerts)

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from service.console.dependencies import SendersLedger
 from service.console.schemas import PeriodQuery, TopQuery, UsageQuery
 from service.ledger.period import month_of, today
-from service.ledger.usage import undated_usage, usage_by_account, usage_csv
+from service.ledger.usage import describe_missing_usage, undated_usage, usage_by_account, usage_csv
 
 router = APIRouter()
 
@@ -19,16 +19,20 @@ _AS_DOWNLOAD = {"Content-Disposition": 'attachment; filename="usage.csv"'}
 def report_usage(query: Annotated[UsageQuery, Query()], ledger: SendersLedger) -> Response:
     """Return `days`, each with a `date`, `account`, `model` and `used`, or the same as CSV.
 
-    `undated` has, by account, any usage from before the ledger recorded days.
+    `undated` has, by account, any usage from before the ledger recorded days. `warnings`, or
+    the CSV's header `X-Usage-Warning`, says why the rows may fall short.
     """
     period = query.period()
     account = None if query.account is None else ledger.account(query.account)
     rows = usage_by_account(ledger, period, account)
+    totals = undated_usage(ledger, period, account)
+    warnings = describe_missing_usage(ledger, period, totals)
     if query.format == "csv":
-        return Response(usage_csv(rows), media_type="text/csv", headers=_AS_DOWNLOAD)
-    days, totals = [row._asdict() for row in rows], undated_usage(ledger, period, account)
+        headers = _AS_DOWNLOAD | ({"X-Usage-Warning": " ".join(warnings)} if warnings else {})
+        return Response(usage_csv(rows), media_type="text/csv", headers=headers)
+    days = [row._asdict() for row in rows]
     undated = [{"account": name, "used": used} for name, used in totals.items()]
-    return JSONResponse({"days": days, "undated": undated})
+    return JSONResponse({"days": days, "undated": undated, "warnings": warnings})
 
 
 @router.get("/usage/totals")

@@ -4,15 +4,17 @@ import json
 import logging
 import sqlite3
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.storage.backups import Backup, new_backup
 from service.ledger import command_line_actor, has_ledger, open_ledger
-from service.ledger.account import format_time
+from service.ledger.account import AccountSettings, format_time
 from service.ledger.interface import SQLITE_FILE
 from service.ledger.rows import AccountRow, Change, Restore, Snapshot
 
@@ -136,18 +138,37 @@ def _with_later_changes(saved: Snapshot, replaced: Snapshot, restore: Restore) -
         accounts.append(account)
     served = {each.id: each for each in (*replaced.registrations, *saved.registrations)}
     restores = {*saved.restores, *replaced.restores, restore}
-    details = json.dumps({"backed_up_at": format_time(restore.backed_up_at)})
-    logged = Change(restore.restored_at, command_line_actor(), "", "restore", details)
+    logged = _restore_changes(saved, replaced, restore)
     changes = {
         "accounts": accounts,
         "slot_grants": list(dict.fromkeys([*saved.slot_grants, *replaced.slot_grants])),
         "registrations": list(served.values()),
         "restores": sorted(restores, key=lambda each: each.restored_at),
         "noise_secret": saved.noise_secret or replaced.noise_secret,
-        "changes": list(dict.fromkeys([*saved.changes, *replaced.changes, logged])),
+        "changes": list(dict.fromkeys([*saved.changes, *replaced.changes, *logged])),
         "alerts": list({each.id: each for each in (*saved.alerts, *replaced.alerts)}.values()),
     }
     return saved.model_copy(update=changes)
+
+
+def _settings(account: AccountRow) -> AccountSettings:
+    return AccountSettings(
+        budget=account.budget,
+        monthly=account.monthly,
+        rate_limit=account.rate_limit,
+        exempt=bool(account.exempt),
+        route=account.route,
+    )
+
+
+def _restore_changes(saved: Snapshot, replaced: Snapshot, restore: Restore) -> Iterator[Change]:
+    """Yield the log's entry for a restore, and one for each account whose settings it reverts."""
+    entry = partial(Change, restore.restored_at, command_line_actor())
+    yield entry("", "restore", json.dumps({"backed_up_at": format_time(restore.backed_up_at)}))
+    later = _by_identity(replaced)
+    for identity, account in _by_identity(saved).items():
+        if _settings(later.get(identity, account)) != _settings(account):
+            yield entry(account.name, "restore", json.dumps(_settings(account)))
 
 
 def _key_order(account: AccountRow) -> tuple[float, bool]:
@@ -156,9 +177,6 @@ def _key_order(account: AccountRow) -> tuple[float, bool]:
 
 
 def _losses(saved: Snapshot, restored: Snapshot, replaced: Snapshot) -> Losses:
-    def limits(account: AccountRow) -> tuple[object, ...]:
-        return account.budget, account.monthly, account.rate_limit, account.exempt, account.route
-
     before, after, current = map(_by_identity, (saved, restored, replaced))
     removed = {(grant.slot, grant.account) for grant in replaced.slot_grants} - current.keys()
     losses = Losses([], {}, [], [], [name for slot, name in before if (slot, name) in removed])
@@ -169,7 +187,7 @@ def _losses(saved: Snapshot, restored: Snapshot, replaced: Snapshot) -> Losses:
         if earlier is None:
             losses.accounts.append(later.name)
             continue
-        if limits(earlier) != limits(later):
+        if _settings(earlier) != _settings(later):
             losses.changed_limits.append(later.name)
         if earlier.key_hash != after[identity].key_hash:
             losses.kept_keys.append(later.name)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from encoderguard.reports.wording import counted
+from encoderguard.reports.wording import counted, exact_time
 from service.ledger.account import Account
 from service.ledger.interface import Ledger
 from service.ledger.rows import UNKNOWN_REGISTRATION, Purchase, Restore, SlotGrant
@@ -175,4 +175,4 @@ def _unrecorded_images(account: Account, purchases: Sequence[Purchase]) -> int:
 
 def _format_time(seconds: float) -> str:
     """Write a stored time to the second, in UTC."""
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return exact_time(datetime.fromtimestamp(seconds, UTC))

@@ -4,11 +4,11 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from service.ledger.account import Account
+from service.ledger.account import Account, format_time
 from service.ledger.interface import Ledger
 from service.ledger.period import Period
 from service.ledger.rows import UNKNOWN_REGISTRATION
@@ -58,6 +58,24 @@ def undated_usage(ledger: Ledger, period: Period, account: Account | None = None
         return {}
     undated = ledger.undated_usage().items()
     return {name: used for name, used in undated if account is None or name == account.name}
+
+
+def describe_missing_usage(ledger: Ledger, period: Period, undated: Mapping[str, int]) -> list[str]:
+    """Return a sentence, with no name in it, for each reason why a period's rows may fall short.
+
+    `undated` is the period's `undated_usage`.
+    """
+    warnings = []
+    if undated:
+        warnings.append(
+            f"{sum(undated.values()):,} more images were bought before the ledger recorded days, "
+            "and are in no row. The JSON report lists them by account."
+        )
+    for restore in ledger.restores():
+        start, end = map(format_time, restore)
+        if start[:10] <= period.last_day and period.first_day <= end[:10]:
+            warnings.append(f"A restore lost any purchases from {start} to {end}.")
+    return warnings
 
 
 def usage_csv(rows: Iterable[UsageRow]) -> str:

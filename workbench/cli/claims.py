@@ -186,6 +186,9 @@ def verify(
     text = ["The signature is valid.", *verdict_sentences(checked)]
     if found.names is not None:
         fields["accounts"] = list(map(lodged_fields, found.names))
-        text += [f"The annex names {each.account}. {each.sentence}" for each in found.names]
+        text += [f"{each.sentence} The annex's name: {each.account!r}" for each in found.names]
         text.append("The rest of the annex is the owner's statement, which cannot be checked.")
+    if unproven := found.unproven_slots:
+        fields["unproven_slots"] = unproven
+        text += [f"No name is proven for number {n}, whatever the report says." for n in unproven]
     show(fields, text, as_json=as_json)

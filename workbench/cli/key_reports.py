@@ -12,7 +12,7 @@ from encoderguard.terminal.output import show, table
 from service.ledger import open_existing_ledger
 from service.ledger.account import format_time
 from service.ledger.period import Period
-from service.ledger.usage import undated_usage, usage_by_account, usage_csv
+from service.ledger.usage import describe_missing_usage, undated_usage, usage_by_account, usage_csv
 from service.settings import DEFAULT_STATE
 from workbench.cli.shared_options import Redis, State
 
@@ -48,16 +48,16 @@ def usage(
     period, ledger = Period.parse(start, end), open_existing_ledger(state, redis)
     chosen = None if account is None else ledger.account(account)
     rows, undated = usage_by_account(ledger, period, chosen), undated_usage(ledger, period, chosen)
-    if undated:
-        logger.warning(
-            f"{sum(undated.values()):,} more image(s) were bought before the ledger recorded days, "
-            "and are in no row. `keys usage --json` lists them by account."
-        )
+    for warning in (warnings := describe_missing_usage(ledger, period, undated)):
+        logger.warning(warning)
+    if not rows and not ledger.slots_by_name():
+        raise EncoderGuardError("The ledger has no accounts. Check --state or --redis.")
     total = sum(row.used for row in rows)
     fields = {
         "days": [row._asdict() for row in rows],
         "used": total,
         "undated": [{"account": name, "used": used} for name, used in undated.items()],
+        "warnings": warnings,
     }
     if as_csv or as_json:
         show(fields, usage_csv(rows).removesuffix("\n") if as_csv else "", as_json=as_json)
@@ -81,7 +81,8 @@ def log(
     Example:
       encoderguard keys log acme
     """
-    page = open_existing_ledger(state, redis).changes(account, 0, last)
+    ledger = open_existing_ledger(state, redis)
+    page = ledger.changes(None if account is None else ledger.account(account).name, 0, last)
     changes = [
         each._asdict() | {"time": format_time(each.time), "details": json.loads(each.details)}
         for each in page.items

@@ -11,7 +11,7 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal.application import new_command_group
 from encoderguard.terminal.options import AsJson
 from encoderguard.terminal.output import show, table
-from service.ledger import command_line_actor, open_ledger
+from service.ledger import command_line_actor, open_existing_ledger, open_ledger
 from service.ledger.account import Account, AccountSettings
 from service.ledger.interface import Ledger
 from service.settings import DEFAULT_STATE
@@ -162,7 +162,7 @@ def set_limits(
         settings["rate_limit"] = _parse_limit("--rate-limit", rate_limit)
     if not settings:
         raise EncoderGuardError("Give the limit to set: --budget, --monthly or --rate-limit.")
-    ledger = _open_to_change(state, redis)
+    ledger = open_existing_ledger(state, redis).acting_as(command_line_actor())
     ledger.update(account, **settings)
     after = ledger.account(account)
     show(after.public_fields(), [_table([after])], as_json=as_json)

@@ -119,7 +119,7 @@ def lodged_fields(name: "LodgedName") -> dict[str, Any]:
 
 def describe_annex(names: Sequence["LodgedName"], folder: Path) -> list[str]:
     """Say what an annex that was just written to a folder proves, and that it names customers."""
-    lines = [each.sentence for each in names]
+    lines = [f"{each.account}: {each.sentence}" for each in names]
     if any(each.status == "unconfirmed" for each in names):
         lines.append("Run `encoderguard lodge` daily, and later claims can prove such a name.")
     return [*lines, f"Added your annex to the report in {folder}. It names the customer."]

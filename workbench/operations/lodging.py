@@ -48,11 +48,18 @@ def lodge_list(client: ArbitratorClient, ledger: Ledger, out: Path, *, force: bo
     """Lodge the hash of the ledger's present list, and save the receipt in the folder `out`.
 
     A lodging cannot be withdrawn, and one that the ledger cannot prove weakens every later annex.
-    So without `force`, a ledger that did not make the party's last lodging is refused.
+    So a ledger without accounts is refused. Without `force`, so is one that has served no
+    registration, or did not make the party's last lodging.
     """
     check_output_file(out / "receipt.json", force=True)
-    earlier = client.list_lodgings()
-    tree, grants = SlotTree(ledger.noise_secret()), _listed_grants(ledger)
+    if not (grants := _listed_grants(ledger)):
+        raise EncoderGuardError("This ledger has no accounts to lodge. Check --state or --redis.")
+    if not ledger.registrations() and not force:
+        raise EncoderGuardError(
+            "This ledger has never served a registration, and a lodging cannot be withdrawn. Check "
+            "--state or --redis. If this is the right ledger, add --force."
+        )
+    earlier, tree = client.list_lodgings(), SlotTree(ledger.noise_secret())
     roots = set(_each_list(tree, grants))
     if earlier and earlier[-1].root not in roots and not force:
         raise EncoderGuardError(

@@ -16,7 +16,7 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.fingerprint.detection.outcomes import TracedSlot
 from encoderguard.reports.wording import counted
 from encoderguard.terminal.output import format_p_value
-from service.ledger import has_ledger, open_ledger
+from service.ledger import open_existing_ledger
 from service.ledger.holders import Holder, Trace, find_holders
 from service.ledger.interface import Ledger
 from service.ledger.rows import Purchase
@@ -82,9 +82,7 @@ class OwnersLedger:
     def open(cls, state: Path | None, redis: str | None) -> Self:
         """Open the ledger in Redis, or else in the state folder, and refuse to create one."""
         folder = (state or DEFAULT_STATE).expanduser()
-        if not redis and not has_ledger(folder):
-            raise EncoderGuardError(f"There is no ledger in {folder}. Give the service's --state.")
-        return cls("Redis" if redis else str(folder), open_ledger(folder, redis))
+        return cls("Redis" if redis else str(folder), open_existing_ledger(folder, redis))
 
     def name_accounts(self, verdict: Verdict, *, is_chosen: bool = True) -> Naming:
         """Find the holder of each slot that the verdict traced."""

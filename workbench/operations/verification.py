@@ -20,6 +20,12 @@ class VerifiedCase:
     names: list[LodgedName] | None
     """One for each account that the annex names, or None if no annex was checked."""
 
+    @property
+    def unproven_slots(self) -> list[int]:
+        """The traced slots for which no lodged list confirms a name."""
+        confirmed = {each.slot for each in self.names or () if each.status == "confirmed"}
+        return [each.slot for each in self.verdict.traced or () if each.slot not in confirmed]
+
 
 def verify_signed(given: Path, public_key: Path) -> VerifiedCase | Lodging:
     """Check a receipt, a verdict, or a verdict with its annex. Raise an error if any was altered.

@@ -80,7 +80,7 @@ def find_foreign(shift: Shift, images: int) -> Finding | None:
 
 
 def find_sweep(history: Sequence[float], images: int) -> Finding | None:
-    """Return a finding if an account that kept to a part of the space now covers all of it.
+    """Return a finding if an account that kept to a part of the space now averages like all of it.
 
     `history` has `Shift.leading` of each of its latest windows of `images` images, oldest first.
     """
@@ -94,9 +94,10 @@ def find_sweep(history: Sequence[float], images: int) -> Finding | None:
     before, now = math.sqrt(before), math.sqrt(now)
     return Finding(
         "sudden_sweep",
-        f"The account's last {latest_images} images range over all that the model was registered "
-        f"with, after {earlier_images:,} that kept to a part of it: their average moved from "
-        f"{before:.1f} standard deviations off the registered images' average to {now:.1f}.",
+        f"The account's last {latest_images} images average like all that the model was registered "
+        f"with, as a sweep of the whole range would, after {earlier_images:,} that kept to a part "
+        f"of it: their average moved from {before:.1f} standard deviations off the registered "
+        f"images' average to {now:.1f}.",
         {
             "images": latest_images,
             "earlier_images": earlier_images,

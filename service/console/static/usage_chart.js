@@ -124,12 +124,15 @@ function exportCsv(account) {
     submitLabel: "Download",
     async submit() {
       const query = { start: start.value, end: end.value, account, format: "csv" };
-      const csv = await (await request("GET", "usage", { query })).blob();
+      const response = await request("GET", "usage", { query });
+      const csv = await response.blob();
       // Without a byte order mark, Excel does not read a CSV as UTF-8.
       const href = URL.createObjectURL(new Blob(["\uFEFF", csv], { type: csv.type }));
       const download = `${["usage", start.value, end.value].filter(Boolean).join("_")}.csv`;
       element("a", { href, download }).click();
       URL.revokeObjectURL(href);
+      const warning = response.headers.get("X-Usage-Warning");
+      if (warning) throw new Error(`The file was saved, but may be incomplete. ${warning}`);
     },
   });
 }

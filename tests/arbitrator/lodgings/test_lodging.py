@@ -85,7 +85,7 @@ def test_a_lodged_name_is_proven_and_nobody_else_is_disclosed(cli, owner, arbitr
     assert verdict["traced"][0]["lodged"] == "confirmed"
     since = receipt["created_at"].replace("Z", "+00:00")
     assert owner.verified() == {"slot": 7, "account": RIVAL, "lodged": "confirmed", "since": since}
-    assert f"given number {SLOT} the name {RIVAL} by" in annex_text()
+    assert f"confirmed. The owner had given it to number {SLOT} by" in annex_text()
     assert "Answers for 200 images, on 1 day" in annex_text()
     assert "The arbitrator has not seen, checked or signed it" in annex_text()
     assert not files_holding(BYSTANDER, Path("case"))
@@ -130,6 +130,29 @@ def test_an_owner_cannot_show_only_the_list_that_suits_it(cli, owner):
     annex["slots"][0]["proofs"][0] = first_proof
     Path("case/annex.json").write_text(json.dumps(annex))
     assert "lists contradict" in cli.refusal("verify", "case", "--public-key", "key.pem")
+
+
+def test_a_name_that_is_only_in_the_report_is_said_to_be_unproven(cli, owner):
+    owner.sell("acme")
+    owner.lodge()
+    owner.claim("--state", "shop")
+    verify = ["verify", "case", "--public-key", "key.pem"]
+    assert "unproven_slots" not in cli.json(*verify)
+    annex = json.loads(Path("case/annex.json").read_text())
+    for changes in ({"account": "framed", "proofs": [None]}, {"account": None}):
+        annex["slots"][0] |= changes
+        Path("case/annex.json").write_text(json.dumps(annex))
+        assert cli.json(*verify)["unproven_slots"] == [SLOT]
+    Path("case/annex.json").unlink()
+    assert f"No name is proven for number {SLOT}" in cli.text(*verify)
+
+
+def test_a_ledger_that_was_opened_by_mistake_is_not_lodged(cli, party):
+    ledger, lodge = open_ledger(Path("typo")), ["lodge", "--state", "typo", *party.options]
+    assert "no accounts" in cli.refusal(*lodge, "--force")
+    ledger.create("acme")
+    assert "never served" in cli.refusal(*lodge)
+    assert party.client.list_lodgings() == []
 
 
 def test_a_party_sees_only_its_own_lodgings_and_a_root_is_a_hash(party, arbitrator):

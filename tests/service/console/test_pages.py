@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 from urllib.parse import quote
 
 import httpx
@@ -11,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from service.ledger import open_ledger
 from service.ledger.interface import SQLITE_FILE
 from service.ledger.period import today
+from service.ledger.rows import Restore
 from tests.harness.ledgers import buy
 from tests.harness.processes import unavailable
 from tests.harness.scripted_server import scripted_server
@@ -195,6 +197,17 @@ def test_usage_is_drawn_listed_and_exported(page, ledger):
         "\ufeffaccount,date,model,used",
         f'"acme","{today()}","m",1500',
     ]
+
+
+def test_an_export_warns_of_purchases_that_a_restore_lost(page, ledger):
+    ledger.create("acme")
+    lost = [Restore(time.time() - 60, time.time())]
+    ledger.replace(lambda snapshot: snapshot.model_copy(update={"restores": lost}))
+    enter(page)
+    press(page, "Export CSV")
+    with page.expect_download():
+        press(page, "Download")
+    expect(page.get_by_role("dialog")).to_contain_text("A restore lost any purchases")
 
 
 def test_an_alert_is_shown_and_closed(page, ledger):

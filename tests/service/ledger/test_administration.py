@@ -111,5 +111,6 @@ def test_a_restore_keeps_the_later_log_and_alerts(cli, store, ledger):
     assert lost["changed_limits"] == ["acme"]
     assert ledger.account("acme").monthly == 5
     actions = [each.action for each in ledger.changes(None, 0, 9).items]
-    assert actions == ["restore", "close_alert", "update", "create"]
+    assert actions == ["restore", "restore", "close_alert", "update", "create"]
+    assert json.loads(ledger.changes("acme", 0, 1).items[0].details)["monthly"] == 5
     assert [each.id for each in ledger.alerts.undelivered()] == ["after"]

@@ -188,7 +188,11 @@ def test_the_usage_command(cli, store, history):
 
 
 def test_the_usage_command_refuses_mistakes(cli):
+    assert "no ledger" in cli.refusal("keys", "set", "acme", "--budget", 1)
     assert "no ledger" in cli.refusal("keys", "usage")
+    cli.json("keys", "list")
+    assert "no accounts" in cli.refusal("keys", "usage")
+    assert "no account 'acme'" in cli.refusal("keys", "log", "acme")
     cli.json("keys", "create", "acme")
     for options, cause in (
         (["--from", "01/02/2025"], "not a date"),
@@ -224,8 +228,15 @@ def test_a_released_ledgers_totals_are_reported_without_a_day(cli):
         database.executescript((FIXTURES / "ledger-0003.sql").read_text())
     assert cli.json("keys", "set", "acme", "--monthly", 5)["remaining"] == 5
     assert cli.json("keys", "usage")["undated"] == [{"account": "acme", "used": 4}]
-    assert "4 more image(s)" in cli.run("keys", "usage", "--csv").err
+    assert "4 more images" in cli.run("keys", "usage", "--csv").err
     assert cli.json("keys", "usage", "--from", "2999-01-01")["undated"] == []
+
+
+def test_a_report_warns_of_a_restore_within_its_period(cli, store, history):
+    cli.json("backup", *store.options, "--out", "a.backup")
+    cli.json("restore", "a.backup", "--force", *store.options)
+    assert "A restore lost" in cli.run("keys", "usage", "--csv", *store.options).err
+    assert cli.json("keys", "usage", "--to", "2025-02-01", *store.options)["warnings"] == []
 
 
 def test_a_customer_meets_its_quota_and_reads_its_own_days(serving, history):

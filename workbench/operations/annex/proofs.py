@@ -51,14 +51,13 @@ class LodgedName:
                 f"for number {self.slot} disagrees with it in {self.conflicting:,}."
             )
         if self.missing:
-            partly = f" A list of {since} has this name." if since else ""
             return (
                 f"The name is not confirmed. The owner lodged {lists}, and gives no proof for "
-                f"{self.missing:,}, in which number {self.slot} could be someone else's.{partly}"
+                f"{self.missing:,}, in which number {self.slot} could be someone else's."
             )
         if since:
             return (
-                f"The owner had given number {self.slot} the name {self.account} by {since}. "
+                f"The name is confirmed. The owner had given it to number {self.slot} by {since}. "
                 f"It lodged {lists}, and no list gives that number another name."
             )
         reason = f"had no name in the owner's {lists}" if self.lists else "is in no lodged list"
