@@ -15,7 +15,8 @@ from encoderguard.errors import ApiError, EncoderGuardError
 from encoderguard.fingerprint.mark import Mark
 from service.ledger.account import Account
 from service.ledger.errors import LedgerUnavailableError
-from service.ledger.interface import Lease, Ledger, Receipt
+from service.ledger.interface import Ledger
+from service.ledger.leases import Lease, Receipt
 from service.ledger.period import Period
 from service.ledger.rows import ServedRegistration
 from service.ledger.usage import usage_by_account

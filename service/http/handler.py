@@ -24,7 +24,7 @@ from service.http.parsed_request import ImageFile, ParsedRequest
 from service.http.receipts import Attempt
 from service.http.request_body import disconnected_error, read_body, wait_for_disconnect
 from service.ledger.account import Account
-from service.ledger.interface import Receipt
+from service.ledger.leases import Receipt
 from service.scheduling.capacity import Admission, QueueCapacity
 from service.scheduling.decoding_threads import DecodingThreads
 from service.scheduling.pipeline import Work

@@ -9,7 +9,7 @@ from fastapi import Request
 from encoderguard.api.routes import Route
 from encoderguard.errors import ApiError
 from service.ledger.account import Account
-from service.ledger.interface import Receipt
+from service.ledger.leases import Receipt
 from service.served_model import ServedModel
 
 MAX_IDEMPOTENCY_KEY_LENGTH = 255

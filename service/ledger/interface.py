@@ -6,11 +6,9 @@ charges them once the answer is ready. If the request fails, `release` frees the
 
 import copy
 import json
-import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, Self, Unpack
 
 from encoderguard.api.keys import check_name, hash_key, new_key
@@ -19,8 +17,9 @@ from encoderguard.errors import EncoderGuardError
 from service.ledger.account import Account, AccountSettings, check_settings
 from service.ledger.alerts import AlertStore
 from service.ledger.errors import AccountExistsError, AccountGoneError, NoAccountError
+from service.ledger.leases import Lease
 from service.ledger.pages import Page
-from service.ledger.period import Period, month_of, today
+from service.ledger.period import Period
 from service.ledger.rows import (
     AccountRow,
     Change,
@@ -34,68 +33,6 @@ from service.ledger.rows import (
 from service.ledger.slots import draw_slots, limits_for_new_account
 
 SQLITE_FILE = "ledger.sqlite"  # The SQLite ledger's name in a state folder.
-RECEIPT_SECONDS = 7 * 24 * 3600  # How long the receipt of a request with a key is kept.
-KEYLESS_RECEIPT_SECONDS = 10 * 60
-FREE_REPEATS = 8  # How many times a charged request can be repeated for nothing.
-RATE_SECONDS = 60  # The period that a rate limit counts images over.
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """The hashes that identify a repeat of a request: of its Idempotency-Key, and of its body.
-
-    For a request without such a key, both are one hash of the request itself.
-    """
-
-    key_hash: str
-    request_hash: str
-    attempt: Literal["keyed", "first", "retry"] = "keyed"
-    """Without a key, only a request that calls itself a retry can be a free repeat."""
-
-    @property
-    def seconds(self) -> int:
-        """How long the receipt is kept after its request is charged."""
-        return RECEIPT_SECONDS if self.attempt == "keyed" else KEYLESS_RECEIPT_SECONDS
-
-
-@dataclass(frozen=True)
-class Lease:
-    """One request's hold on a part of a budget. It lapses after `seconds` unless it is renewed.
-
-    Its charge is recorded as a `Purchase` of this `day`, `model` and `registration`.
-    """
-
-    slot: int
-    images: int
-    seconds: float
-    receipt: Receipt | None = None
-    model: str = ""
-    registration: str = ""
-    day: str = field(default_factory=today)
-    id: str = field(default_factory=lambda: secrets.token_hex(16))
-
-    @property
-    def month(self) -> str:
-        """The month whose quota the lease counts against, even if it is charged in the next."""
-        return month_of(self.day)
-
-    @property
-    def reservation_name(self) -> str:
-        """The name that the reservation is stored under: the Idempotency-Key's hash, or the id.
-
-        So a retry with a key takes over its first attempt's reservation, and is not blocked by it.
-        """
-        return self.receipt.key_hash if self.receipt and self.attempt == "keyed" else self.id
-
-    @property
-    def request_hash(self) -> str:
-        """The hash of the request, or empty if the request has no receipt."""
-        return self.receipt.request_hash if self.receipt else ""
-
-    @property
-    def attempt(self) -> str:
-        """The receipt's kind of attempt, or empty if the request has no receipt."""
-        return self.receipt.attempt if self.receipt else ""
 
 
 class Ledger(ABC):

@@ -16,7 +16,7 @@ from typing_extensions import override
 
 from encoderguard.errors import EncoderGuardError, reported_as, summarise_error
 from encoderguard.storage.records import check_version
-from service.ledger import redis_rows
+from service.ledger import redis_rows, redis_scripts, redis_snapshots
 from service.ledger.account import Account
 from service.ledger.errors import (
     AccountGoneError,
@@ -26,7 +26,8 @@ from service.ledger.errors import (
     RateLimitedError,
     ReusedKeyError,
 )
-from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, Lease, Ledger
+from service.ledger.interface import Ledger
+from service.ledger.leases import FREE_REPEATS, RATE_SECONDS, Lease
 from service.ledger.pages import Page
 from service.ledger.period import Period
 from service.ledger.redis_alerts import RedisAlerts
@@ -74,78 +75,6 @@ _DURABLE_SETTINGS = {
     "no-appendfsync-on-rewrite": "no",
     "maxmemory-policy": "noeviction",
 }
-
-# A script that changes an account starts with this. It takes the log's two lists and the change
-# from the end of KEYS and ARGV.
-_LOG_FUNCTION = """
-local log, account_log, change = table.remove(KEYS), table.remove(KEYS), table.remove(ARGV)
-local function log_change()
-    redis.call('LPUSH', log, change)
-    redis.call('LPUSH', account_log, change)
-end
-"""
-
-_INSERT_SCRIPT = """
-local account, by_name, by_key, grants, taken = unpack(KEYS)
-local slot, name, key_hash, grant = unpack(ARGV, 1, 4)
-if redis.call('HEXISTS', by_name, name) == 1 or redis.call('SADD', taken, slot) == 0 then
-    return 0
-end
-redis.call('RPUSH', grants, grant)
-redis.call('HSET', by_name, name, slot)
-redis.call('HSET', by_key, key_hash, slot)
-redis.call('HSET', account, unpack(ARGV, 5))
-log_change()
-return 1
-"""
-
-_ADD_SLOT_SCRIPT = """
-local account, grants, taken = unpack(KEYS)
-local slot, grant, others = unpack(ARGV)
-if (redis.call('HGET', account, 'other_slots') or '') ~= others then return end
-if redis.call('SADD', taken, slot) == 0 then return end
-redis.call('RPUSH', grants, grant)
-redis.call('HSET', account, 'other_slots', others .. slot .. ' ')
-"""
-
-_SET_KEY_SCRIPT = """
-local account, by_key = KEYS[1], KEYS[2]
-local slot, key_hash, now = unpack(ARGV)
-redis.call('HDEL', by_key, redis.call('HGET', account, 'key_hash'))
-redis.call('HSET', account, 'key_hash', key_hash, 'key_changed_at', now)
-if key_hash ~= '' then redis.call('HSET', by_key, key_hash, slot) end
-log_change()
-"""
-
-_ADD_BUDGET_SCRIPT = """
-if not tonumber(redis.call('HGET', KEYS[1], 'budget')) then return 0 end
-redis.call('HINCRBY', KEYS[1], 'budget', ARGV[1])
-log_change()
-return 1
-"""
-
-_LIST_REPLICA_SCRIPT = """
-local now = redis.call('TIME')[1]
-redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
-return redis.call('ZRANGE', KEYS[1], 0, -1)
-"""
-
-# An account's coverage is a hash with a field for each grid, and a 0 or a 1 for each bucket.
-_FILL_BUCKETS_SCRIPT = """
-local coverage, account, grid, size = KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2])
-local before = redis.call('HGET', coverage, grid) or string.rep('0', size)
-local after = before
-for place = 3, #ARGV do
-    after = after:sub(1, ARGV[place]) .. '1' .. after:sub(ARGV[place] + 2)
-end
-local _, filled = after:gsub('1', '1')
-if after ~= before then
-    redis.call('HSET', coverage, grid, after)
-    redis.call('HSET', account, 'coverage', filled / size)
-end
-return filled
-"""
 
 
 def _new_client(url: str) -> Any:
@@ -212,7 +141,7 @@ class RedisLedger(Ledger):
     ) -> Any:
         """Run a script that calls `log_change()` if it makes the change."""
         keys, arguments = keys + redis_rows.change_keys(change), [*arguments, json.dumps(change)]
-        return self._run_script(_LOG_FUNCTION + script, keys, arguments)
+        return self._run_script(redis_scripts.LOG_FUNCTION + script, keys, arguments)
 
     @override
     def accounts(self) -> list[Account]:
@@ -281,17 +210,17 @@ class RedisLedger(Ledger):
     @override
     def snapshot(self) -> Snapshot:
         with self._connection() as connection:
-            return redis_rows.read_snapshot(connection)
+            return redis_snapshots.read_snapshot(connection)
 
     @override
     def replace(self, change: Callable[[Snapshot], Snapshot]) -> None:
         def attempt(writes: Any) -> None:
-            current = redis_rows.read_snapshot(self._redis)
+            current = redis_snapshots.read_snapshot(self._redis)
             changed = change(current)
-            old_keys = redis_rows.ledger_keys(self._redis, current)
+            old_keys = redis_snapshots.ledger_keys(self._redis, current)
             writes.multi()
             writes.unlink(*old_keys)
-            redis_rows.write_snapshot(writes, changed)
+            redis_snapshots.write_snapshot(writes, changed)
 
         # A large ledger takes longer to write than a call may, and redis-py starts a transaction
         # again after a timeout, without end.
@@ -322,20 +251,22 @@ class RedisLedger(Ledger):
         fields = [part for pair in redis_rows.account_fields(account).items() for part in pair]
         names = [account.name, account.key_hash or "", json.dumps(grant)]
         arguments: list[str | float] = [account.slot, *names, *fields]
-        return bool(self._run_logged_script(_INSERT_SCRIPT, keys, arguments, change))
+        return bool(self._run_logged_script(redis_scripts.INSERT_ACCOUNT, keys, arguments, change))
 
     def _add_slot(self, account: Account, grant: SlotGrant) -> None:
         keys = [f"{ACCOUNT}{account.slot}", SLOT_GRANTS, TAKEN_SLOTS]
         others = "".join(f"{slot} " for slot in account.other_slots)
-        self._run_script(_ADD_SLOT_SCRIPT, keys, [grant.slot, json.dumps(grant), others])
+        self._run_script(redis_scripts.ADD_SLOT, keys, [grant.slot, json.dumps(grant), others])
 
     def _set_key(self, slot: int, key_hash: str | None, change: Change) -> None:
         keys = [f"{ACCOUNT}{slot}", SLOTS_BY_KEY]
-        self._run_logged_script(_SET_KEY_SCRIPT, keys, [slot, key_hash or "", change.time], change)
+        self._run_logged_script(
+            redis_scripts.SET_KEY, keys, [slot, key_hash or "", change.time], change
+        )
 
     def _add_budget(self, slot: int, images: int, change: Change) -> bool:
         keys = [f"{ACCOUNT}{slot}"]
-        return bool(self._run_logged_script(_ADD_BUDGET_SCRIPT, keys, [images], change))
+        return bool(self._run_logged_script(redis_scripts.ADD_BUDGET, keys, [images], change))
 
     def _set_fields(self, slot: int, fields: Mapping[str, object], change: Change) -> None:
         with self._connection() as connection, connection.pipeline() as writes:
@@ -352,7 +283,7 @@ class RedisLedger(Ledger):
     @override
     def fill_buckets(self, slot: int, grid: str, size: int, buckets: Collection[int]) -> int:
         keys = [f"{COVERAGE}{slot}", f"{ACCOUNT}{slot}"]
-        return int(self._run_script(_FILL_BUCKETS_SCRIPT, keys, [grid, size, *set(buckets)]))
+        return int(self._run_script(redis_scripts.FILL_BUCKETS, keys, [grid, size, *set(buckets)]))
 
     @override
     def noise_secret(self) -> str:
@@ -382,7 +313,7 @@ class RedisLedger(Ledger):
     @override
     def list_replica(self, replica: str, revision: str, seconds: float) -> list[str]:
         listed = self._run_script(
-            _LIST_REPLICA_SCRIPT, [REPLICAS], [f"{revision} {replica}", seconds]
+            redis_scripts.LIST_REPLICA, [REPLICAS], [f"{revision} {replica}", seconds]
         )
         return [entry.split()[0] for entry in listed]
 

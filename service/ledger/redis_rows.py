@@ -1,8 +1,6 @@
-"""The layout of a ledger in Redis: its keys, how rows are spelt in them, and whole snapshots."""
+"""The layout of a ledger in Redis: its keys, and how rows are read from and written to them."""
 
 import json
-import time
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,14 +12,11 @@ from service.ledger.rows import (
     AccountRow,
     Alert,
     Change,
-    CoverageRow,
     DailyTotal,
     Purchase,
-    ReceiptRow,
     Restore,
     ServedRegistration,
     SlotGrant,
-    Snapshot,
 )
 
 FORMAT_VERSION = 6
@@ -58,7 +53,7 @@ ALERTS_OF_ACCOUNT = "encoderguard:alerts_of:"  # With a name.
 OPEN_ALERTS = "encoderguard:open_alerts"
 UNDELIVERED_ALERTS = "encoderguard:undelivered_alerts"
 
-_READS_AT_ONCE = 1_000  # Few enough that a service's requests hardly wait for them.
+READS_AT_ONCE = 1_000  # Few enough that a service's requests hardly wait for them.
 _PURCHASE_HASHES_AT_ONCE = 20  # Each can have hundreds of fields.
 _ACCOUNT_PARSER = TypeAdapter(AccountRow)
 
@@ -132,7 +127,7 @@ def read_restores(redis: Any) -> list[Restore]:
 
 def read_accounts(redis: Any) -> list[Account]:
     """Return every account, oldest first."""
-    hashes = _read_by_account(redis, _slots_oldest_first(redis), [ACCOUNT])
+    hashes = read_by_account(redis, slots_oldest_first(redis), [ACCOUNT])
     rows = [parse_account(slot, fields) for slot, (fields,) in hashes]
     totals = dict(redis.zrange(f"{MONTH_TOTALS}{month_of(today())}", 0, -1, withscores=True))
     return [Account.of(row, int(totals.get(str(row.slot), 0))) for row in rows]
@@ -172,7 +167,7 @@ def read_undated_usage(redis: Any) -> dict[str, int]:
     """Return, by name, what accounts bought before the ledger kept records of purchases."""
     slots = [grant.slot for grant in read_slot_grants(redis) if grant.given_at is None]
     undated = {}
-    for _, (fields, bought) in _read_by_account(redis, slots, [ACCOUNT, PURCHASES]):
+    for _, (fields, bought) in read_by_account(redis, slots, [ACCOUNT, PURCHASES]):
         if fields and (used := int(fields["used"]) - sum(map(int, bought.values()))) > 0:
             undated[fields["name"]] = used
     return undated
@@ -215,117 +210,19 @@ def write_alert(writes: Any, alert: Alert) -> None:
             writes.zrem(index, alert.id)
 
 
-def read_snapshot(redis: Any) -> Snapshot:
-    """Read the whole ledger in short steps, each account at one moment.
-
-    Grants and receipts are read last, so that no slot or charge in the snapshot lacks its own.
-    """
-    accounts, purchases, coverage = [], [], []
-    hashes = _read_by_account(redis, _slots_oldest_first(redis), [ACCOUNT, PURCHASES, COVERAGE])
-    for slot, (fields, bought, grids) in hashes:
-        accounts.append(parse_account(slot, fields))
-        purchases += parse_purchases(slot, bought)
-        for grid, digits in grids.items():
-            packed = int(digits[::-1], 2).to_bytes((len(digits) + 7) // 8, "little")
-            coverage.append(CoverageRow(slot, grid, packed.hex()))
-    slots = {account.slot for account in accounts}
-    return Snapshot(
-        accounts=accounts,
-        slot_grants=read_slot_grants(redis),
-        purchases=purchases,
-        registrations=read_registrations(redis),
-        receipts=[receipt for receipt in _read_receipts(redis) if receipt.slot in slots],
-        coverage=coverage,
-        restores=read_restores(redis),
-        noise_secret=redis.get(NOISE_SECRET),
-        changes=parse_changes(redis.lrange(CHANGES, 0, -1))[::-1],
-        alerts=read_alerts(redis, redis.zrange(ALERTS_BY_TIME, 0, -1)),
-    )
-
-
-def ledger_keys(redis: Any, snapshot: Snapshot) -> set[str]:
-    """Return the ledger's keys, with those that a charge to the snapshot's accounts could add."""
-    prefixes = PURCHASES, COVERAGE, RESERVATIONS
-    keys = {f"{prefix}{account.slot}" for account in snapshot.accounts for prefix in prefixes}
-    keys |= {DAILY_TOTALS, f"{MONTH_TOTALS}{month_of(today())}"}
-    return {VERSION, *keys, *redis.scan_iter("encoderguard:*", _READS_AT_ONCE)}
-
-
-def write_snapshot(writes: Any, snapshot: Snapshot) -> None:
-    """Queue the commands that store a snapshot in an empty ledger, in the transaction `writes`."""
-    writes.set(VERSION, FORMAT_VERSION)
-    for account in snapshot.accounts:
-        writes.hset(f"{ACCOUNT}{account.slot}", mapping=account_fields(account))
-        writes.hset(SLOTS_BY_NAME, account.name, account.slot)
-        if account.key_hash:
-            writes.hset(SLOTS_BY_KEY, account.key_hash, account.slot)
-    for grant in snapshot.slot_grants:
-        writes.rpush(SLOT_GRANTS, json.dumps(grant)).sadd(TAKEN_SLOTS, grant.slot)
-    _write_purchases(writes, snapshot.purchases)
-    for served in snapshot.registrations:
-        writes.hset(REGISTRATIONS, served.id, json.dumps(served))
-    for slot, key, request, free_repeats, expires_at in snapshot.receipts:
-        name = f"{RECEIPT}{slot}:{key}"
-        writes.hset(name, mapping={"request": request, "free_repeats": free_repeats})
-        writes.expireat(name, int(expires_at))
-    for slot, grid, buckets in snapshot.coverage:
-        digits = "".join(f"{byte:08b}"[::-1] for byte in bytes.fromhex(buckets))
-        writes.hset(f"{COVERAGE}{slot}", grid, digits)
-    for restore in snapshot.restores:
-        writes.rpush(RESTORES, json.dumps(restore))
-    if snapshot.noise_secret:
-        writes.set(NOISE_SECRET, snapshot.noise_secret)
-    for change in snapshot.changes:
-        write_change(writes, change)
-    for alert in snapshot.alerts:
-        write_alert(writes, alert)
-
-
-def _write_purchases(writes: Any, purchases: Sequence[Purchase]) -> None:
-    """Queue the commands that store purchases, with their totals by month and by day."""
-    by_slot: dict[int, dict[str, int]] = defaultdict(dict)
-    by_month: dict[str, Counter[int]] = defaultdict(Counter)
-    by_day: Counter[str] = Counter()
-    for slot, day, model, registration, images in purchases:
-        by_slot[slot][purchase_field(day, model, registration)] = images
-        by_month[month_of(day)][slot] += images
-        by_day[daily_total_field(day, model)] += images
-    for slot, fields in by_slot.items():
-        writes.hset(f"{PURCHASES}{slot}", mapping=fields)
-    for month, totals in by_month.items():
-        writes.zadd(f"{MONTH_TOTALS}{month}", totals)
-    if by_day:
-        writes.hset(DAILY_TOTALS, mapping=by_day)
-
-
-def _slots_oldest_first(redis: Any) -> list[int]:
+def slots_oldest_first(redis: Any) -> list[int]:
     """Return the slots under which accounts are stored, in the order in which they were opened."""
     held = set(map(int, redis.hvals(SLOTS_BY_NAME)))
     return list(dict.fromkeys(each.slot for each in read_slot_grants(redis) if each.slot in held))
 
 
-def _read_by_account(
+def read_by_account(
     redis: Any, slots: Sequence[int], prefixes: Sequence[str]
 ) -> Iterator[tuple[int, list[Any]]]:
     """Yield each slot with its account's hash under each prefix, all read at one moment."""
-    for start in range(0, len(slots), _READS_AT_ONCE):
-        some, reads = slots[start : start + _READS_AT_ONCE], redis.pipeline()
+    for start in range(0, len(slots), READS_AT_ONCE):
+        some, reads = slots[start : start + READS_AT_ONCE], redis.pipeline()
         for name in (f"{prefix}{slot}" for slot in some for prefix in prefixes):
             reads.hgetall(name)
         replies = iter(reads.execute())
         yield from ((slot, [next(replies) for _ in prefixes]) for slot in some)
-
-
-def _read_receipts(redis: Any) -> Iterator[ReceiptRow]:
-    names = sorted(set(redis.scan_iter(f"{RECEIPT}*", _READS_AT_ONCE)))
-    for start in range(0, len(names), _READS_AT_ONCE):
-        some, reads = names[start : start + _READS_AT_ONCE], redis.pipeline()
-        for name in some:
-            reads.hmget(name, "request", "free_repeats").ttl(name)
-        replies, now = reads.execute(), time.time()
-        for name, (request, repeats), seconds in zip(
-            some, replies[::2], replies[1::2], strict=True
-        ):
-            slot, _, key = name.removeprefix(RECEIPT).partition(":")
-            if request:  # It may have expired since the scan.
-                yield ReceiptRow(int(slot), key, request, int(repeats), now + seconds)

@@ -13,7 +13,7 @@ from service.ledger.errors import (
     RateLimitedError,
     ReusedKeyError,
 )
-from service.ledger.interface import FREE_REPEATS, RATE_SECONDS, Lease
+from service.ledger.leases import FREE_REPEATS, RATE_SECONDS, Lease
 from service.ledger.sqlite_rows import USED_IN_MONTH
 
 _BY_KEY = "slot = ? AND name = ?"

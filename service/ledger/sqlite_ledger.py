@@ -16,7 +16,8 @@ from encoderguard.storage.database.connections import open_sqlite
 from service.ledger import sqlite_charges, sqlite_rows
 from service.ledger.account import Account
 from service.ledger.errors import LedgerUnavailableError
-from service.ledger.interface import SQLITE_FILE, Lease, Ledger
+from service.ledger.interface import SQLITE_FILE, Ledger
+from service.ledger.leases import Lease
 from service.ledger.pages import Page
 from service.ledger.period import Period
 from service.ledger.rows import (

@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from service.ledger.holders import Trace, find_holders
-from service.ledger.interface import Lease, Receipt
+from service.ledger.leases import Lease, Receipt
 from service.ledger.period import Period
 from service.ledger.rows import ServedRegistration
 

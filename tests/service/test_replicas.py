@@ -14,7 +14,7 @@ import pytest
 
 from encoderguard import EmbeddingsClient, load_encoder
 from service.ledger.errors import BudgetReservedError
-from service.ledger.interface import Lease
+from service.ledger.leases import Lease
 from tests.harness.processes import server, wait_until
 from tests.harness.samples import random_images
 from tests.harness.service import as_base64, metric, service_in_thread, status_from

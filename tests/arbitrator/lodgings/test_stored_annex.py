@@ -9,7 +9,7 @@ import pytest
 from arbitrator.lodgings.schemas import Lodging
 from arbitrator.verdicts.verdict import Verdict
 from service.ledger import open_ledger
-from service.ledger.interface import Lease
+from service.ledger.leases import Lease
 from service.ledger.rows import ServedRegistration
 from tests.harness.arbitration import FIXTURES
 from tests.harness.reports import section_text

@@ -6,7 +6,7 @@ import pytest
 
 from encoderguard import EncoderGuardError
 from encoderguard.api.keys import hash_key
-from service.ledger.interface import Lease
+from service.ledger.leases import Lease
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from redis import Redis
 from arbitrator.storage.registry import Registry
 from service.ledger import open_ledger
 from service.ledger.errors import AccountGoneError
-from service.ledger.interface import Lease
+from service.ledger.leases import Lease
 from tests.harness.arbitration import FIXTURES
 from tests.harness.ledgers import (
     RECEIPT,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from redis import Redis
 
-from service.ledger import interface, open_ledger
+from service.ledger import open_ledger
 from service.ledger.account import MAX_BUDGET
 from service.ledger.errors import (
     BudgetReservedError,
@@ -16,7 +16,7 @@ from service.ledger.errors import (
     RateLimitedError,
     ReusedKeyError,
 )
-from service.ledger.interface import FREE_REPEATS, Lease, Receipt
+from service.ledger.leases import FREE_REPEATS, Lease, Receipt
 from tests.harness.processes import redis_server
 
 RECEIPT = Receipt("k", "body")
@@ -157,7 +157,7 @@ def test_a_refusal_a_release_or_another_account_leaves_no_receipt(ledger, custom
     ("receipt", "lifetime"), [(RECEIPT, "RECEIPT_SECONDS"), (RETRY, "KEYLESS_RECEIPT_SECONDS")]
 )
 def test_a_receipt_expires(customer, monkeypatch, receipt, lifetime):
-    monkeypatch.setattr(interface, lifetime, -1)
+    monkeypatch.setattr(f"service.ledger.leases.{lifetime}", -1)
     for _ in range(2):
         customer.charge(1, receipt)
     assert customer.used == 2

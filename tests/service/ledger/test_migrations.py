@@ -11,7 +11,7 @@ import redis
 from encoderguard import EncoderGuardError
 from service.ledger import open_ledger
 from service.ledger.account import Account
-from service.ledger.interface import Lease, Receipt
+from service.ledger.leases import Lease, Receipt
 from tests.harness.ledgers import (
     assert_is_the_frozen_ledger,
     assert_is_the_frozen_ledger_with_alerts,

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from service.ledger.errors import BudgetReservedError, OverBudgetError
-from service.ledger.interface import Lease, Receipt
+from service.ledger.leases import Lease, Receipt
 from service.ledger.period import Period, today
 from service.ledger.usage import UsageRow, usage_by_account, usage_csv
 from tests.harness.arbitration import FIXTURES
