@@ -68,7 +68,7 @@ def check_webhook_secret(secret: str) -> None:
 
 def derive_webhook_secret(ledger: Ledger) -> str:
     """Return a signing secret that stays the same for a ledger, and tells nothing of its own."""
-    derived = hmac.digest(ledger.noise_secret().encode(), b"webhook signing secret", "sha256")
+    derived = hmac.digest(ledger.secret().encode(), b"webhook signing secret", "sha256")
     return _SECRET_PREFIX + base64.b64encode(derived).decode()
 
 

@@ -140,10 +140,11 @@ class Ledger(ABC):
         """Mark some of a grid's `size` buckets as filled by an account, and return its total."""
 
     @abstractmethod
-    def noise_secret(self) -> str:
-        """Return the ledger's secret, drawn once, so that replicas and restarts add equal noise.
+    def secret(self) -> str:
+        """Return the ledger's secret, which is drawn once and shared by replicas and restarts.
 
-        The salts of lodged lists and the webhook's default secret are derived from it too.
+        The defences' noise, the salts of lodged lists and the webhook's default secret are derived
+        from it. Its stored names mention only the noise.
         """
 
     @abstractmethod

@@ -40,13 +40,13 @@ from service.ledger.redis_rows import (
     DAILY_TOTALS,
     FORMAT_VERSION,
     MONTH_TOTALS,
-    NOISE_SECRET,
     OUTCOME,
     PURCHASES,
     RECEIPT,
     REGISTRATIONS,
     REPLICAS,
     RESERVATIONS,
+    SECRET,
     SLOT_GRANTS,
     SLOTS_BY_KEY,
     SLOTS_BY_NAME,
@@ -286,10 +286,10 @@ class RedisLedger(Ledger):
         return int(self._run_script(redis_scripts.FILL_BUCKETS, keys, [grid, size, *set(buckets)]))
 
     @override
-    def noise_secret(self) -> str:
+    def secret(self) -> str:
         with self._connection() as connection:
-            connection.setnx(NOISE_SECRET, secrets.token_hex(32))
-            return str(connection.get(NOISE_SECRET))
+            connection.setnx(SECRET, secrets.token_hex(32))
+            return str(connection.get(SECRET))
 
     @override
     def reserve(self, lease: Lease) -> None:

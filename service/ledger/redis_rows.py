@@ -36,7 +36,7 @@ COVERAGE = "encoderguard:coverage:"
 REGISTRATIONS = "encoderguard:registrations"
 REPLICAS = "encoderguard:replicas"
 RESTORES = "encoderguard:restores"
-NOISE_SECRET = "encoderguard:noise_secret"
+SECRET = "encoderguard:noise_secret"  # `Ledger.secret`, which keys more than the noise.
 WRITE_CHECK = "encoderguard:write_check"
 
 # Totals of the purchases, which each charge keeps up, for the quotas and the reports.

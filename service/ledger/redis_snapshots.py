@@ -16,13 +16,13 @@ from service.ledger.redis_rows import (
     DAILY_TOTALS,
     FORMAT_VERSION,
     MONTH_TOTALS,
-    NOISE_SECRET,
     PURCHASES,
     READS_AT_ONCE,
     RECEIPT,
     REGISTRATIONS,
     RESERVATIONS,
     RESTORES,
+    SECRET,
     SLOT_GRANTS,
     SLOTS_BY_KEY,
     SLOTS_BY_NAME,
@@ -56,7 +56,7 @@ def read_snapshot(redis: Any) -> Snapshot:
         receipts=[receipt for receipt in _read_receipts(redis) if receipt.slot in slots],
         coverage=coverage,
         restores=redis_rows.read_restores(redis),
-        noise_secret=redis.get(NOISE_SECRET),
+        noise_secret=redis.get(SECRET),
         changes=redis_rows.parse_changes(redis.lrange(CHANGES, 0, -1))[::-1],
         alerts=redis_rows.read_alerts(redis, redis.zrange(ALERTS_BY_TIME, 0, -1)),
     )
@@ -93,7 +93,7 @@ def write_snapshot(writes: Any, snapshot: Snapshot) -> None:
     for restore in snapshot.restores:
         writes.rpush(RESTORES, json.dumps(restore))
     if snapshot.noise_secret:
-        writes.set(NOISE_SECRET, snapshot.noise_secret)
+        writes.set(SECRET, snapshot.noise_secret)
     for change in snapshot.changes:
         redis_rows.write_change(writes, change)
     for alert in snapshot.alerts:

@@ -148,6 +148,7 @@ class Snapshot(Record):
     coverage: list[CoverageRow]
     restores: list[Restore]
     noise_secret: str | None
+    """What `Ledger.secret` returns, or None if it has not been drawn yet."""
     changes: list[Change] = Field(default_factory=list)
     """The log of changes, oldest first."""
     alerts: list[Alert] = Field(default_factory=list)

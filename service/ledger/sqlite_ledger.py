@@ -255,7 +255,7 @@ class SqliteLedger(Ledger):
         return bits.bit_count()
 
     @override
-    def noise_secret(self) -> str:
+    def secret(self) -> str:
         with self._transaction() as database:
             drawn = secrets.token_hex(32)
             database.execute("INSERT OR IGNORE INTO secrets VALUES ('noise', ?)", (drawn,))

@@ -55,7 +55,7 @@ def assert_is_the_frozen_ledger(ledger):
     assert [each.drawn_below for each in ledger.slot_grants()] == [None, 100_000, 1000]
     assert [each[:2] for each in ledger.registrations()] == [("registration_1", 1000)]
     assert ledger.restores()[0] == (1.0, 2.0)
-    assert ledger.noise_secret() == "5a" * 32
+    assert ledger.secret() == "5a" * 32
     assert ledger.fill_buckets(2000, "grid", 12, [3, 4, 11]) == 4
     ledger.commit(Lease(2000, 4, 30, RECEIPT))
     assert ledger.account("acme").used == 4

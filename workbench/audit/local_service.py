@@ -44,7 +44,7 @@ class _SeededLedger(SqliteLedger):
         self._seed = seed
 
     @override
-    def noise_secret(self) -> str:
+    def secret(self) -> str:
         return f"audit {self._seed}"
 
 

@@ -59,7 +59,7 @@ def lodge_list(client: ArbitratorClient, ledger: Ledger, out: Path, *, force: bo
             "This ledger has never served a registration, and a lodging cannot be withdrawn. Check "
             "--state or --redis. If this is the right ledger, add --force."
         )
-    earlier, tree = client.list_lodgings(), SlotTree(ledger.noise_secret())
+    earlier, tree = client.list_lodgings(), SlotTree(ledger.secret())
     roots = set(_each_list(tree, grants))
     if earlier and earlier[-1].root not in roots and not force:
         raise EncoderGuardError(
@@ -78,7 +78,7 @@ def prove_slots(
     ledger: Ledger, slots: Collection[int], roots: Sequence[str]
 ) -> dict[int, list[SlotProof | None]]:
     """Return each slot's proofs, one for each root. A list that is not this ledger's gets None."""
-    tree, wanted = SlotTree(ledger.noise_secret()), set(roots)
+    tree, wanted = SlotTree(ledger.secret()), set(roots)
     found: dict[str, dict[int, SlotProof]] = {}
     for root in _each_list(tree, _listed_grants(ledger)):
         if root in wanted:

@@ -32,7 +32,7 @@ class DefenceContext:
 
         It includes the position, so that two stacked defences add independent noise.
         """
-        secret = f"{self.ledger.noise_secret()}:{self.position}"
+        secret = f"{self.ledger.secret()}:{self.position}"
         return canonical_hash([secret, self.scope]) if self.scope else secret
 
     def require_made_for(self, subject: str, identity: str, dimension: int, command: str) -> None:

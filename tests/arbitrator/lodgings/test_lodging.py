@@ -89,7 +89,7 @@ def test_a_lodged_name_is_proven_and_nobody_else_is_disclosed(cli, owner, arbitr
     assert "Answers for 200 images, on 1 day" in annex_text()
     assert "The arbitrator has not seen, checked or signed it" in annex_text()
     assert not files_holding(BYSTANDER, Path("case"))
-    assert not files_holding(owner.ledger.noise_secret(), Path("case"))
+    assert not files_holding(owner.ledger.secret(), Path("case"))
     assert not files_holding(BYSTANDER, arbitrator.state)
     assert not files_holding("{{7*7}}", arbitrator.state)
 

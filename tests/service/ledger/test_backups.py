@@ -40,7 +40,7 @@ def fill(ledger):
     ledger.give_slot_below(ledger.account("acme"), 1000)
     ledger.commit(Lease(2000, 4, 30, RECEIPT, "m", "registration_1"))
     ledger.fill_buckets(2000, "grid", 12, [0, 3, 11])
-    ledger.noise_secret()
+    ledger.secret()
     return key
 
 
@@ -49,7 +49,7 @@ def assert_holds_the_same(restored, ledger):
     assert restored.slot_grants() == ledger.slot_grants()
     assert restored.purchases(2000) == ledger.purchases(2000)
     assert restored.registrations() == ledger.registrations()
-    assert restored.noise_secret() == ledger.noise_secret()
+    assert restored.secret() == ledger.secret()
     assert restored.fill_buckets(2000, "grid", 12, [3, 4, 11]) == 4
     restored.commit(Lease(2000, 4, 30, RECEIPT))
     assert restored.account("acme").used == 4
@@ -214,7 +214,7 @@ def test_a_restore_into_redis_may_take_longer_than_one_call(tmp_path):
             return snapshot.model_copy(update={"noise_secret": "restored"})
 
         ledger.replace(change)
-        assert ledger.noise_secret() == "restored"
+        assert ledger.secret() == "restored"
 
 
 def test_mistakes_are_refused_and_change_nothing(cli):
