@@ -88,24 +88,15 @@ class _Posterior:
         similarities = (self._fixed_products + _products(marked, candidates)).astype(float)
         squares = self._fixed_squares + _squared_lengths(marked)
         squares = np.maximum(squares, _MIN_SQUARED_LENGTH).astype(float)
-        lengths = np.ones_like(similarities)
         if self._metric == "cosine":
-            lengths = np.sqrt(squares[: len(candidates), None] * squares[candidates])
-            similarities /= lengths
+            similarities /= self._searches.length_products(squares)
         elif self._metric == "distance":
             similarities -= squares[candidates] / 2
         is_missing = np.isinf(self._searches.similarities)
         searches = replace(self._searches, similarities=np.where(is_missing, -np.inf, similarities))
 
-        surprises, images = searches.surprises(self._noise), len(marked)
-        pairs = searches.by_query_and_result((surprises / lengths).astype(np.float32), images)
         # First the gradient for each marked answer, and from that the gradient for each sign.
-        by_answer = pairs @ marked + pairs.T @ marked
-        if self._metric == "cosine":
-            weighted = searches.by_query_and_result(surprises * similarities, images)
-            by_answer -= ((weighted.sum(axis=0) + weighted.sum(axis=1)) / squares)[:, None] * marked
-        elif self._metric == "distance":
-            by_answer -= pairs.sum(axis=0)[:, None] * marked
+        by_answer = searches.gradients(marked, squares, self._metric, self._noise)
         gradient = self.amplitudes * (self._features.T @ by_answer)[self._entries] / self._noise
         return searches.loss(self._noise) + float(signs @ signs) / 2, signs - gradient
 

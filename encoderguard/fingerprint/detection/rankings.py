@@ -24,6 +24,7 @@ _MAX_RESULTS = 100
 _MAX_RESULTS_IN_ALL, _MIN_RESULTS = 80_000, 10  # Of very many searches, fewer results are read.
 _TRIAL_SEARCHES = 300  # The noise and the metric are fitted on so many.
 _ROWS_PER_BLOCK = 512
+_MIN_SQUARED_LENGTH = 1e-12  # An answer of zero has no cosine.
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,30 @@ class Searches:
         surprises[:, :results] += self.is_result
         return surprises
 
-    def by_query_and_result(self, values: Floats, images: int) -> sparse.csr_array:
+    def gradients(self, answers: Floats, squares: Floats, metric: _Metric, noise: float) -> Floats:
+        """Return the log-likelihood's N×d gradient for the answers, multiplied by the noise.
+
+        `answers` may hold only the coordinates whose gradient is wanted. `squares` are the N
+        squared lengths of the whole answers, and must be positive.
+        """
+        surprises, images = self.surprises(noise), len(answers)
+        weights = surprises / self.length_products(squares) if metric == "cosine" else surprises
+        pairs = self._by_query_and_result(weights.astype(answers.dtype), images)
+        gradients: Floats = pairs @ answers + pairs.T @ answers
+        if metric == "cosine":
+            cosines = np.where(np.isinf(self.similarities), 0, self.similarities)
+            weighted = self._by_query_and_result(surprises * cosines, images)
+            along_answers = (weighted.sum(axis=0) + weighted.sum(axis=1)) / squares
+            gradients -= along_answers[:, None] * answers
+        elif metric == "distance":
+            gradients -= pairs.sum(axis=0)[:, None] * answers
+        return gradients
+
+    def length_products(self, squares: Floats) -> Floats:
+        """Return each query's length times its candidates', as Q×C, from N squared lengths."""
+        return np.sqrt(squares[: len(self.candidates), None] * squares[self.candidates])
+
+    def _by_query_and_result(self, values: Floats, images: int) -> sparse.csr_array:
         """Return Q×C values of the candidates as an images × images matrix, by query and result."""
         starts = np.minimum(np.arange(images + 1), len(values)) * values.shape[1]
         parts = values.ravel(), self.candidates.ravel(), starts
@@ -123,16 +147,9 @@ class RankingModel:
 
     def gradients(self) -> Floats:
         """Return how each of the N×d answers should move to explain the rankings better."""
-        searches, rows = self.searches(), _points(self.answers, self.metric)
-        pairs = searches.by_query_and_result(searches.surprises(self.noise), len(rows))
-        pairs = pairs + pairs.T
-        gradients: Floats = pairs @ rows
-        if self.metric == "distance":
-            gradients -= pairs.sum(axis=1)[:, None] * rows
-        if self.metric == "cosine":
-            gradients -= np.sum(gradients * rows, axis=1, keepdims=True) * rows
-            gradients /= np.maximum(np.linalg.norm(self.answers, axis=1, keepdims=True), 1e-6)
-        return gradients
+        answers = self.answers.astype(float)
+        squares = np.maximum(np.square(answers).sum(axis=1), _MIN_SQUARED_LENGTH)
+        return self.searches().gradients(answers, squares, self.metric, self.noise)
 
 
 def _points(answers: Floats, metric: _Metric) -> Floats:
