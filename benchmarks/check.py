@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any, get_args
@@ -15,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from arbitrator.schemas import FingerprintCommitment
+from benchmarks import servers
 from benchmarks.tiny import noise_images, save_tiny
 from encoderguard import ImageSet, load_encoder
 from encoderguard.arrays import Floats
@@ -66,7 +66,7 @@ def resellers_outputs(answers: Floats, kind: OutputKind) -> NDArray[Any]:
 
 def timed_check(folder: Path, encoder: str, kind: OutputKind) -> tuple[float, dict[str, Any]]:
     """Run the command in a new process, and return its seconds and its result."""
-    command = [sys.executable, "-P", "-m", "workbench", "check", "--kind", kind, "--json"]
+    command = [*servers.COMMAND, "check", "--kind", kind, "--json"]
     command += [str(folder / "registration.json"), str(folder / "outputs.npy")]
     command += ["--encoder", encoder, "--images", str(folder / "images.npy")]
     command += ["--cache", str(folder), "--device", "cpu"]

@@ -6,21 +6,16 @@ python -m benchmarks.console [--accounts 100000] [--buyers 1000] [--store sqlite
 import argparse
 import random
 import shutil
-import socket
 import statistics
-import subprocess
 import tempfile
-import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx
 import psutil
-import redis
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks import servers
@@ -70,25 +65,6 @@ def fill_ledger(ledger: Ledger, accounts: int, buyers: int) -> None:
         ],
     }
     ledger.replace(lambda snapshot: snapshot.model_copy(update=rows))
-
-
-@contextmanager
-def _redis_server(folder: str) -> Iterator[str]:
-    """Run a Redis that writes every change to disk, as the manual advises, and yield its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", folder]
-    command += ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None:
-                with suppress(redis.ConnectionError), redis.Redis("127.0.0.1", port) as client:
-                    client.ping()
-                    break
-                time.sleep(0.1)
-            yield f"redis://127.0.0.1:{port}/0"
-        finally:
-            process.kill()
 
 
 def _pages(accounts: int) -> dict[str, tuple[str, str]]:
@@ -173,7 +149,7 @@ def _time_console(server: servers.Server, accounts: int, loads: int) -> dict[str
 def measure(store: str, accounts: int, buyers: int, loads: int) -> dict[str, list[Load]]:
     """Fill a new ledger in a store, and return the cost of each load of each page."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        url = stack.enter_context(_redis_server(folder)) if store == "redis" else None
+        url = stack.enter_context(servers.redis_server(folder)) if store == "redis" else None
         show_notice(f"Filling the ledger in {store}.")
         fill_ledger(open_ledger(Path(folder), url), accounts, buyers)
         options = ["--redis", url] if url else ["--state", folder]

@@ -27,18 +27,18 @@ from encoderguard.terminal.output import format_p_value
 MODEL = "google/siglip-base-patch16-224"
 THIEF = "customer-c"
 
-_PROGRAM = [sys.executable, "-P", "-m", "workbench"]
-
 
 def run(*arguments: object) -> dict[str, Any]:
     """Run a command, and return the JSON that it prints."""
-    return dict(json.loads(subprocess.check_output([*_PROGRAM, *map(str, arguments), "--json"])))
+    return dict(
+        json.loads(subprocess.check_output([*servers.COMMAND, *map(str, arguments), "--json"]))
+    )
 
 
 @contextmanager
 def serving(*arguments: object) -> Iterator[str]:
     """Run one of the servers on a free port, and yield its URL."""
-    command = [*_PROGRAM, *map(str, arguments), "--port", "0", "--json"]
+    command = [*servers.COMMAND, *map(str, arguments), "--port", "0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout

@@ -16,8 +16,12 @@ from pathlib import Path
 
 import httpx
 import psutil
+import redis
 
 from benchmarks.load import Target
+
+COMMAND = [sys.executable, "-P", "-m", "workbench"]
+"""The `encoderguard` command, run by this interpreter."""
 
 _START_SECONDS = 600
 
@@ -119,21 +123,11 @@ def _serve(options: Sequence[object], checkout: Path | None) -> Iterator[Server]
     The code is that of `checkout`, or else the installed one.
     """
     variables = {"PYTHONPATH": str(checkout.absolute())} if checkout else {}
-    program = ["-P", "-m", "workbench"]
     with tempfile.TemporaryDirectory() as state:
         # The checkout makes its own ledger, since an earlier release cannot open a later one's.
-        create = [
-            *program,
-            "keys",
-            "create",
-            "benchmark",
-            "--budget",
-            str(10**12),
-            "--state",
-            state,
-        ]
-        key = subprocess.check_output([sys.executable, *create], env=_environment(variables))
-        command = [sys.executable, *program, "serve", "--state", state]
+        create = ["keys", "create", "benchmark", "--budget", str(10**12), "--state", state]
+        key = subprocess.check_output([*COMMAND, *create], env=_environment(variables))
+        command = [*COMMAND, "serve", "--state", state]
         headers = {"Authorization": f"Bearer {key.decode().strip()}"}
         with _running([*command, *options], "/readyz", headers, variables) as server:
             yield server
@@ -142,7 +136,7 @@ def _serve(options: Sequence[object], checkout: Path | None) -> Iterator[Server]
 def console(*options: object) -> AbstractContextManager[Server]:
     """Run `console` with an admin key."""
     key = secrets.token_hex(24)
-    command = [sys.executable, "-P", "-m", "workbench", "console", *options]
+    command = [*COMMAND, "console", *options]
     headers = {"Authorization": f"Bearer {key}"}
     return _running(command, "/readyz", headers, {"ENCODERGUARD_ADMIN_KEY": key})
 
@@ -171,6 +165,29 @@ def instant_upstream() -> AbstractContextManager[Server]:
     return _running([sys.executable, "-m", "benchmarks.instant_upstream"], "/health", {}, {})
 
 
+@contextmanager
+def redis_server(folder: str) -> Iterator[str]:
+    """Run a Redis that writes every change to disk, as the manual advises, and yield its URL."""
+    port = _free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", folder]
+    command += ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with suppress(redis.ConnectionError), redis.Redis("127.0.0.1", port) as client:
+                    client.ping()
+                    break
+                time.sleep(0.1)
+            yield f"redis://127.0.0.1:{port}/0"
+        finally:
+            process.kill()
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
     """Return a child's variables, without the user's settings, which could name a real ledger."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("ENCODERGUARD_")}
@@ -184,8 +201,7 @@ def _running(
     headers: dict[str, str],
     variables: Mapping[str, str],
 ) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = _free_port()
     command = [*map(str, arguments), "--port", str(port)]
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=_environment(variables))
