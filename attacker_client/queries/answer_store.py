@@ -11,6 +11,7 @@ from encoderguard.api.routes import RemoteFormat, Route
 from encoderguard.api.schemas import ModelCard
 from encoderguard.arrays import Floats, Pixels
 from encoderguard.errors import EncoderGuardError, reported_as
+from encoderguard.reports.wording import counted
 from encoderguard.storage.files import atomic_write
 from encoderguard.storage.records import Frozen, Record, optional_field
 
@@ -146,7 +147,8 @@ class AnswerStore:
                 raise EncoderGuardError(
                     f"{self._folder} holds answers from {_describe_model(*earlier)}, and the "
                     f"server now answers with {_describe_model(*now)}. They do not mix, so the "
-                    f"last {len(answers)} answer(s) were dropped. Choose another --out."
+                    f"last batch of {counted(len(answers), 'answer')} was dropped. "
+                    "Choose another --out."
                 )
         elif answering_model != self._index.answering_model:
             self._index = self._index.model_copy(update={"answering_model": answering_model})

@@ -250,7 +250,7 @@ def test_an_option_that_cannot_be_obeyed_is_refused(cli, check, shop, other_bund
         assert f"{option[0]} is for a suspect" in cli.refusal(*check(shop.bought, *option))
     assert "is for an --encoder" in cli.refusal(*check(shop.bought, "--upstream-model", "m"))
     assert "no adapter" in cli.refusal(*check(shop.bought, "--emma", "emma"))
-    assert "0 shadow(s)" in cli.refusal(*check(shop.bought, "--shadow", other_bundle))
+    assert "0 shadows" in cli.refusal(*check(shop.bought, "--shadow", other_bundle))
     assert "at least 20 images" in cli.refusal(*check(other_bundle, images="sample[:5]"))
 
 

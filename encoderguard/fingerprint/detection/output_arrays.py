@@ -16,6 +16,7 @@ from encoderguard.fingerprint.detection.output_recognition import (
     rows_with_repeats,
 )
 from encoderguard.fingerprint.detection.probabilities import as_probabilities, sum_to_one
+from encoderguard.reports.wording import counted
 
 _MAX_LABELS = 5_000
 _SCORES_BY_CLASS = (
@@ -63,7 +64,7 @@ def _require_rows(array: NDArray[Any], kind: OutputKind, images: int, name: str)
         )
     if len(array) < MIN_ROWS:
         raise DataError(
-            f"{name} has {len(array)} row(s), and at least {MIN_ROWS} are needed. "
+            f"{name} has {counted(len(array), 'row')}, and at least {MIN_ROWS} are needed. "
             "A few hundred give the test its power."
         )
     if array.size > MAX_DIMENSION * len(array):
@@ -89,8 +90,8 @@ def _require_finite(rows: NDArray[Any], name: str) -> None:
         is_finite = np.isfinite(rows.astype(np.float32, copy=False)).all(axis=1)
     if not is_finite.all():
         raise DataError(
-            f"{name} has NaN or infinite values in {np.sum(~is_finite):,} row(s), such as row "
-            f"{is_finite.argmin()}. Get those outputs again."
+            f"{name} has NaN or infinite values in {counted(int(np.sum(~is_finite)), 'row')}, "
+            f"such as row {is_finite.argmin()}. Get those outputs again."
         )
 
 

@@ -18,6 +18,7 @@ from encoderguard.fingerprint.detection.output_kinds import OutputKind
 from encoderguard.fingerprint.detection.probabilities import as_probabilities
 from encoderguard.fingerprint.detection.searches import searched_images, sign_of_best_first
 from encoderguard.images.file_names import FileNames
+from encoderguard.reports.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -264,6 +265,6 @@ class OutputTable:
     def _warn_of_unknown(self, names: Iterable[str]) -> None:
         if unknown := [name for name in dict.fromkeys(names) if name and name not in self._files]:
             logger.warning(
-                f"{len(unknown):,} name(s) in {self._name}, such as {unknown[0]}, are not among "
-                "the images, and are left out."
+                f"{counted(len(unknown), 'name')} in {self._name}, such as {unknown[0]}, could "
+                "not be found among the images, and will be left out."
             )

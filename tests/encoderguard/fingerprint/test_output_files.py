@@ -99,7 +99,7 @@ def test_the_first_images_may_not_skip_one(tmp_path):
 def test_rows_for_other_images_are_left_out_with_a_warning(tmp_path, caplog):
     path = write(tmp_path / "a.csv", {"file": NAMES, "v": VECTORS.tolist()})
     assert np.allclose(load_outputs(path, "embeddings", NAMES[:30], 30).values, VECTORS[:30])
-    assert "10 name(s)" in caplog.text
+    assert "10 names" in caplog.text
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])

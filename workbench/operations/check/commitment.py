@@ -18,6 +18,7 @@ from encoderguard.errors import EncoderError, EncoderGuardError, require_same_id
 from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.sample import Sample
 from encoderguard.images.image_set import ImageSet
+from encoderguard.reports.wording import counted
 from encoderguard.storage.records import optional_field
 from workbench.operations.check.cache import Cache, CachedImages, LazyEncoder
 from workbench.operations.upstream_api import UpstreamApi
@@ -108,8 +109,8 @@ class ShadowPanel:
             if backbone.identity not in self._identities:
                 raise EncoderGuardError(
                     f"--shadow {backbone.name} is none of the registration's "
-                    f"{len(self._identities)} shadow(s). The panel was fixed by `register`, and "
-                    "--shadow only says where one of its backbones is now."
+                    f"{counted(len(self._identities), 'shadow')}. The panel was fixed by "
+                    "`register`, and --shadow only says where one of its backbones is now."
                 )
             self._places[backbone.identity] = backbone
 
