@@ -1,8 +1,6 @@
 """The `check` command, which looks for a registration's mark in a suspect, in private."""
 
 import logging
-import os
-import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -11,36 +9,19 @@ import typer
 
 from arbitrator.schemas import DEFAULT_MAX_QUERIES
 from encoderguard.api.routes import RemoteFormat, Route
-from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import run_with_progress
 from service.settings import DEFAULT_CACHE
+from workbench.cli.api_arguments import (
+    SUSPECT_KEY_VARIABLE,
+    UPSTREAM_KEY_VARIABLE,
+    is_api,
+    is_given_as_option,
+)
 from workbench.cli.shared_options import DryRun, Kind, NamingRedis, NamingState, server_option
 
 logger = logging.getLogger(__name__)
-
-_SUSPECT_KEY = "ENCODERGUARD_SUSPECT_KEY"
-_UPSTREAM_KEY = "ENCODERGUARD_UPSTREAM_KEY"
-
-
-def _is_api(model: str, subject: str, api_options: dict[str, object]) -> bool:
-    """Return whether an argument is a URL. If it is not, refuse the options that are for one."""
-    if re.match(r"https?://", model.strip(), re.IGNORECASE):
-        return True
-    if re.fullmatch(r"(?!hf:)[\w.-]+:\d+(/.*)?", model) and not Path(model).exists():
-        raise EncoderGuardError(f"If {model} is an API, write it as http://{model}.")
-    if given := [option for option, value in api_options.items() if value]:
-        raise EncoderGuardError(
-            f"{given[0]} is for {subject} that is an API. "
-            "Write its address as http(s)://HOST[:PORT]."
-        )
-    return False
-
-
-def _is_typed(key: str | None, variable: str) -> bool:
-    """Return whether a key was given as an option. Its variable may be set for another command."""
-    return key not in (None, os.environ.get(variable))
 
 
 def check(
@@ -81,7 +62,9 @@ def check(
     ] = None,
     suspect_key: Annotated[
         str | None,
-        typer.Option(envvar=_SUSPECT_KEY, metavar="KEY", help="Your key at the suspect's API."),
+        typer.Option(
+            envvar=SUSPECT_KEY_VARIABLE, metavar="KEY", help="Your key at the suspect's API."
+        ),
     ] = None,
     suspect_model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model to ask the suspect's API for.")
@@ -100,7 +83,9 @@ def check(
     dry_run: DryRun = False,
     upstream_key: Annotated[
         str | None,
-        typer.Option(envvar=_UPSTREAM_KEY, metavar="KEY", help="Your key at --encoder's URL."),
+        typer.Option(
+            envvar=UPSTREAM_KEY_VARIABLE, metavar="KEY", help="Your key at --encoder's URL."
+        ),
     ] = None,
     upstream_model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model to ask --encoder's URL for.")
@@ -127,19 +112,19 @@ def check(
         --encoder encoder --images photos --state state/service
     """
     suspect_options: dict[str, object] = {
-        "--suspect-key": _is_typed(suspect_key, _SUSPECT_KEY),
+        "--suspect-key": is_given_as_option(suspect_key, SUSPECT_KEY_VARIABLE),
         "--suspect-model": suspect_model,
         "--suspect-format": suspect_format,
         "--max-queries": max_queries,
         "--dry-run": dry_run,
     }
     upstream_options: dict[str, object] = {
-        "--upstream-key": _is_typed(upstream_key, _UPSTREAM_KEY),
+        "--upstream-key": is_given_as_option(upstream_key, UPSTREAM_KEY_VARIABLE),
         "--upstream-model": upstream_model,
         "--upstream-format": upstream_format,
     }
-    is_suspect_api = _is_api(suspect, "a suspect", suspect_options)
-    is_own_api = _is_api(encoder, "an --encoder", upstream_options)
+    is_suspect_api = is_api(suspect, "a suspect", suspect_options)
+    is_own_api = is_api(encoder, "an --encoder", upstream_options)
 
     from workbench.cli.check_text import check_fields, describe_check, warnings_of
     from workbench.operations.check.checker import Checker, Model, describe_exposure

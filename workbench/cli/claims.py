@@ -1,6 +1,5 @@
 """The `claim` command, and `verify`, which checks what an arbitrator has signed."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +13,7 @@ from encoderguard.reports.wording import exact_time
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import showing_progress
+from workbench.cli.api_arguments import SUSPECT_KEY_VARIABLE, is_url
 from workbench.cli.shared_options import ArbitratorUrl, DryRun, Kind, NamingRedis, NamingState
 from workbench.cli.verdict_text import (
     describe_annex,
@@ -26,7 +26,7 @@ from workbench.cli.verdict_text import (
 def _as_api(suspect: str, kind: OutputKind, **fields: Any) -> RemoteSuspect | None:
     """Describe a suspect that is a URL as an API, or return None if it is no URL."""
     given = {name: value for name, value in fields.items() if value is not None}
-    if re.match(r"https?://", suspect.strip(), re.IGNORECASE):
+    if is_url(suspect):
         if kind not in ("embeddings", "scores"):
             raise EncoderGuardError(
                 f"The arbitrator can ask an API for embeddings or scores, and not for {kind}. "
@@ -64,7 +64,7 @@ def claim(
     kind: Kind = "embeddings",
     suspect_key: Annotated[
         str | None,
-        typer.Option(envvar="ENCODERGUARD_SUSPECT_KEY", help="Your key at the suspect's API."),
+        typer.Option(envvar=SUSPECT_KEY_VARIABLE, help="Your key at the suspect's API."),
     ] = None,
     suspect_model: Annotated[
         str | None, typer.Option(help="The model to ask the suspect's API for.")

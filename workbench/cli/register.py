@@ -1,7 +1,5 @@
 """The `register` command."""
 
-import os
-import re
 import shlex
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,6 +15,7 @@ from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_SLOTS, QualityL
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from encoderguard.terminal.progress import run_with_progress
+from workbench.cli.api_arguments import UPSTREAM_KEY_VARIABLE, is_api, is_given_as_option
 from workbench.cli.register_text import describe_registration
 from workbench.cli.shared_options import (
     INFERENCE_DEFAULTS,
@@ -27,7 +26,6 @@ from workbench.cli.shared_options import (
 )
 
 _DEFAULT_LIMITS = QualityLimits()
-_UPSTREAM_KEY_VARIABLE = "ENCODERGUARD_UPSTREAM_KEY"
 
 
 def register(
@@ -61,7 +59,7 @@ def register(
     ] = None,
     upstream_key: Annotated[
         str | None,
-        typer.Option(envvar=_UPSTREAM_KEY_VARIABLE, metavar="KEY", help="Your key at the URL."),
+        typer.Option(envvar=UPSTREAM_KEY_VARIABLE, metavar="KEY", help="Your key at the URL."),
     ] = None,
     texts: Annotated[
         Path | None,
@@ -155,15 +153,13 @@ def register(
         raise EncoderGuardError(
             "--views and --reference-* are for --members. `enrol` fixed its own."
         )
-    is_url = re.match(r"https?://", encoder.strip(), re.IGNORECASE)
-    if re.fullmatch(r"(?!hf:)[\w.-]+:\d+(/.*)?", encoder) and not Path(encoder).exists():
-        raise EncoderGuardError(f"If {encoder} is your API, write it as http://{encoder}.")
-    # The variable may be set for a gateway, and says nothing about this command.
-    has_own_key = upstream_key not in (None, os.environ.get(_UPSTREAM_KEY_VARIABLE))
-    if (upstream_format or upstream_model or has_own_key) and not is_url:
-        raise EncoderGuardError(
-            "--upstream-* are for an API. Write its address as http(s)://HOST[:PORT]."
-        )
+    has_own_key = is_given_as_option(upstream_key, UPSTREAM_KEY_VARIABLE)
+    upstream_options = {
+        "--upstream-key": has_own_key,
+        "--upstream-model": upstream_model,
+        "--upstream-format": upstream_format,
+    }
+    is_url = is_api(encoder, "an ENCODER", upstream_options)
     form = upstream_format or "encoderguard"
     with (
         UpstreamApi(encoder, form, upstream_model, upstream_key)
