@@ -9,6 +9,7 @@ from arbitrator.schemas import Claim, Enrolment, Registration, now
 from arbitrator.storage.databases import Rows
 from arbitrator.storage.restores import RestoreRecord
 from arbitrator.verdicts.verdict import Restore
+from encoderguard.reports.wording import counted, exact_time
 
 _OPEN_CLAIM_ERROR = (
     "The arbitrator was restored from a backup that was made while this claim was open. "
@@ -26,7 +27,7 @@ def amend_for_restore(rows: Rows, replaced: Sequence[Rows], made_at: datetime) -
     _record_restore(rows, same, Restore(backup_made_at=made_at, restored_at=now()))
     rotated, ended = _keep_newest_keys(rows, same), _end_open_claims_on_apis(rows)
     sentences = [
-        f"The arbitrator is back at {made_at:%Y-%m-%d %H:%M:%S %Z}. Any later party, upload, "
+        f"The arbitrator is back at {exact_time(made_at)}. Any later party, upload, "
         "enrolment, registration, lodging or claim is lost, and any upload that was deleted since "
         "is back.",
         "A lost enrolment or registration must be made again, and gets a new split or key. "
@@ -41,8 +42,8 @@ def amend_for_restore(rows: Rows, replaced: Sequence[Rows], made_at: datetime) -
     )
     if ended:
         sentences.append(
-            f"{ended} open claim(s) against an API ended as failed, since a backup holds no key "
-            "to an API. Submitting such a claim again resumes it."
+            f"{counted(ended, 'open claim')} against an API ended as failed, since a backup holds "
+            "no key to an API. Submitting such a claim again resumes it."
         )
     return [
         *sentences,
@@ -112,6 +113,6 @@ def _describe_known_losses(rows: Rows, replaced: Sequence[Rows]) -> list[str]:
             lost[entry["party"]][entry["kind"]] += 1
     return [
         f"The party {party} has lost at least "
-        f"{', '.join(f'{counts[kind]} {kind}(s)' for kind in kinds if counts[kind])}."
+        f"{', '.join(counted(counts[kind], kind) for kind in kinds if counts[kind])}."
         for party, counts in sorted(lost.items())
     ]

@@ -106,5 +106,5 @@ def list_changes(query: Annotated[ChangesQuery, Query()], ledger: SendersLedger)
     """List who changed what, newest first."""
     account = None if query.account is None else ledger.account(query.account).name
     page = ledger.changes(account, query.offset, query.limit)
-    changes = list(map(ChangeBody.of, page.items))
+    changes = [ChangeBody(**change.public_fields()) for change in page.items]
     return ChangePage(changes=changes, offset=query.offset, total=page.total)

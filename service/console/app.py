@@ -15,9 +15,9 @@ from service.console import account_routes, alert_routes, usage_routes
 from service.console.admins import Admins
 from service.console.dependencies import NO_BODY, NO_QUERY, Sender
 from service.console.webhook import Webhook
-from service.ledger.account import format_time
 from service.ledger.errors import AccountExistsError, NoAccountError
 from service.ledger.interface import Ledger
+from service.ledger.period import iso_time
 
 _API = "/admin/v1"
 _STATIC = Path(__file__).with_name("static")
@@ -65,7 +65,7 @@ def create_app(ledger: Ledger, admins: Admins, webhook: Webhook | None = None) -
     async def log_in(sender: Sender) -> dict[str, str]:
         """Exchange an admin key for a `token` that stands for it until `expires_at`."""
         token, expires_at = admins.open_session(sender)
-        return {"token": token, "admin": sender.name, "expires_at": format_time(expires_at)}
+        return {"token": token, "admin": sender.name, "expires_at": iso_time(expires_at)}
 
     @app.delete(f"{_API}/session", status_code=204, dependencies=[NO_QUERY])
     async def log_out(sender: Sender) -> None:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from encoderguard.api.routes import Route
-from service.ledger.account import MAX_BUDGET, format_time
-from service.ledger.period import Period
-from service.ledger.rows import Alert, Change
+from service.ledger.account import MAX_BUDGET
+from service.ledger.period import Period, iso_time
+from service.ledger.rows import Alert
 
 MAX_PAGE_SIZE = 1000
 _MAX_OFFSET = 10**9
@@ -131,7 +131,7 @@ class AlertBody(BaseModel):
         """Return the body for a stored alert."""
         fields = alert._asdict() | {"figures": json.loads(alert.figures)}
         for name in ("time", "closed_at", "delivered_at"):
-            fields[name] = None if fields[name] is None else format_time(fields[name])
+            fields[name] = None if fields[name] is None else iso_time(fields[name])
         return cls(**fields)
 
 
@@ -143,12 +143,6 @@ class ChangeBody(BaseModel):
     account: str
     action: str
     details: dict[str, Any]
-
-    @classmethod
-    def of(cls, change: Change) -> Self:
-        """Return the body for a stored change."""
-        converted = {"time": format_time(change.time), "details": json.loads(change.details)}
-        return cls(**change._asdict() | converted)
 
 
 class _Page(BaseModel):

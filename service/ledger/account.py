@@ -1,11 +1,11 @@
 """A customer's account, and the values that its limits may take."""
 
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from typing import Any, Self, TypedDict
 
 from encoderguard.api.routes import Route
 from encoderguard.errors import EncoderGuardError
+from service.ledger.period import iso_time
 from service.ledger.rows import AccountRow
 
 MAX_BUDGET = 10**15  # Exact in a double, which is all that Redis's scripts and JSON readers have.
@@ -59,7 +59,7 @@ class Account:
 
     def public_fields(self) -> dict[str, Any]:
         """Return the account as `keys list --json` and the admin API give it."""
-        opened_at = None if self.opened_at is None else format_time(self.opened_at)
+        opened_at = None if self.opened_at is None else iso_time(self.opened_at)
         return asdict(self) | {"remaining": self.remaining, "opened_at": opened_at}
 
 
@@ -84,8 +84,3 @@ def check_settings(settings: AccountSettings) -> None:
             raise EncoderGuardError(
                 f"{limit} is from {least} to {MAX_BUDGET:,} {unit}, not {images:,}."
             )
-
-
-def format_time(seconds: float) -> str:
-    """Write a stored time in ISO 8601, to the second and in UTC."""
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"

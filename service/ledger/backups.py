@@ -14,8 +14,9 @@ from pathlib import Path
 from encoderguard.errors import EncoderGuardError, reported_as
 from encoderguard.storage.backups import Backup, new_backup
 from service.ledger import command_line_actor, has_ledger, open_ledger
-from service.ledger.account import AccountSettings, format_time
+from service.ledger.account import AccountSettings
 from service.ledger.interface import SQLITE_FILE
+from service.ledger.period import iso_time
 from service.ledger.rows import AccountRow, Change, Restore, Snapshot
 
 logger = logging.getLogger(__name__)
@@ -164,7 +165,7 @@ def _settings(account: AccountRow) -> AccountSettings:
 def _restore_changes(saved: Snapshot, replaced: Snapshot, restore: Restore) -> Iterator[Change]:
     """Yield the log's entry for a restore, and one for each account whose settings it reverts."""
     entry = partial(Change, restore.restored_at, command_line_actor())
-    yield entry("", "restore", json.dumps({"backed_up_at": format_time(restore.backed_up_at)}))
+    yield entry("", "restore", json.dumps({"backed_up_at": iso_time(restore.backed_up_at)}))
     later = _by_identity(replaced)
     for identity, account in _by_identity(saved).items():
         if _settings(later.get(identity, account)) != _settings(account):

@@ -1,4 +1,4 @@
-"""The range of days that a usage report covers. Days and months are those of UTC."""
+"""The ledger's days, months and times, all in UTC, and the range of days that a report covers."""
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -7,6 +7,11 @@ from typing import Self
 from encoderguard.errors import EncoderGuardError
 
 _MAX_QUOTED_LENGTH = 40
+
+
+def iso_time(seconds: float) -> str:
+    """Write a time in seconds since 1970 as ISO 8601, to the second and in UTC."""
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def today() -> str:

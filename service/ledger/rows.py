@@ -4,12 +4,14 @@ A row's fields are the columns of its SQLite table. A backup stores their values
 a new field goes last and has a default. Times are seconds since 1970.
 """
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from encoderguard.api.routes import Route
 from encoderguard.storage.records import Record
+from service.ledger.period import iso_time
 
 UNKNOWN_REGISTRATION = ""
 """Stands for whatever a ledger served before it kept records, until the time of its migration."""
@@ -112,6 +114,10 @@ class Change(NamedTuple):
     `restore`."""
     details: str
     """A JSON object with the values that were set."""
+
+    def public_fields(self) -> dict[str, Any]:
+        """Return the entry as `keys log --json` and the admin API give it."""
+        return self._asdict() | {"time": iso_time(self.time), "details": json.loads(self.details)}
 
 
 class Alert(NamedTuple):

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from service.ledger.account import Account, format_time
+from service.ledger.account import Account
 from service.ledger.interface import Ledger
-from service.ledger.period import Period
+from service.ledger.period import Period, iso_time
 from service.ledger.rows import UNKNOWN_REGISTRATION
 
 # A spreadsheet may read a cell as a formula, a number or a date unless it starts with a letter.
@@ -72,7 +72,7 @@ def describe_missing_usage(ledger: Ledger, period: Period, undated: Mapping[str,
             "and are in no row. The JSON report lists them by account."
         )
     for restore in ledger.restores():
-        start, end = map(format_time, restore)
+        start, end = map(iso_time, restore)
         if start[:10] <= period.last_day and period.first_day <= end[:10]:
             warnings.append(f"A restore lost any purchases from {start} to {end}.")
     return warnings

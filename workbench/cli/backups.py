@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from encoderguard.reports.wording import exact_time
 from encoderguard.terminal import options
 from encoderguard.terminal.output import show
 from service.settings import DEFAULT_STATE
@@ -81,7 +82,7 @@ def restore(
     }
     if ledger:
         fields |= {"accounts": ledger.accounts, "lost": ledger.losses and asdict(ledger.losses)}
-    servers, made_at = " and the ".join(manifest.servers), f"{manifest.made_at:%Y-%m-%d %H:%M:%S}"
+    servers, made_at = " and the ".join(manifest.servers), exact_time(manifest.made_at)
     place = "Redis" if redis else stores.state
-    text = [f"Restored the {servers} in {place}, as of {made_at} UTC.", *restored.notes]
+    text = [f"Restored the {servers} in {place}, as of {made_at}.", *restored.notes]
     show(fields, text, as_json=as_json)

@@ -1,6 +1,5 @@
 """The `keys` commands that report on accounts: their usage, and who changed them."""
 
-import json
 import logging
 from typing import Annotated
 
@@ -10,8 +9,7 @@ from encoderguard.errors import EncoderGuardError
 from encoderguard.terminal.options import AsJson
 from encoderguard.terminal.output import show, table
 from service.ledger import open_existing_ledger
-from service.ledger.account import format_time
-from service.ledger.period import Period
+from service.ledger.period import Period, iso_time
 from service.ledger.usage import describe_missing_usage, undated_usage, usage_by_account, usage_csv
 from service.settings import DEFAULT_STATE
 from workbench.cli.shared_options import Redis, State
@@ -83,11 +81,8 @@ def log(
     """
     ledger = open_existing_ledger(state, redis)
     page = ledger.changes(None if account is None else ledger.account(account).name, 0, last)
-    changes = [
-        each._asdict() | {"time": format_time(each.time), "details": json.loads(each.details)}
-        for each in page.items
-    ]
-    cells = [[format_time(each.time), *each[1:]] for each in page.items]
+    changes = [each.public_fields() for each in page.items]
+    cells = [[iso_time(each.time), *each[1:]] for each in page.items]
     listing = table(["Time", "By", "Account", "Action", "Details"], cells)
     text = [listing, f"{len(cells):,} of {page.total:,} changes."]
     show({"changes": changes, "total": page.total}, text, as_json=as_json)

@@ -23,8 +23,10 @@ commands = new_command_group("Manage the service's accounts, keys, limits and us
 Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="The account's name.")]
 
 
-def _open_to_change(state: Path, redis: str | None) -> Ledger:
-    return open_ledger(state, redis).acting_as(command_line_actor())
+def _open_to_change(state: Path, redis: str | None, *, must_exist: bool = False) -> Ledger:
+    """Open the ledger so that its log of changes names the user who runs the command."""
+    ledger = open_existing_ledger(state, redis) if must_exist else open_ledger(state, redis)
+    return ledger.acting_as(command_line_actor())
 
 
 def _format_limit(images: int | None) -> str:
@@ -162,7 +164,7 @@ def set_limits(
         settings["rate_limit"] = _parse_limit("--rate-limit", rate_limit)
     if not settings:
         raise EncoderGuardError("Give the limit to set: --budget, --monthly or --rate-limit.")
-    ledger = open_existing_ledger(state, redis).acting_as(command_line_actor())
+    ledger = _open_to_change(state, redis, must_exist=True)
     ledger.update(account, **settings)
     after = ledger.account(account)
     show(after.public_fields(), [_table([after])], as_json=as_json)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from arbitrator.storage.backups import back_up_arbitrator, has_arbitrator, restore_arbitrator
 from encoderguard.errors import EncoderGuardError
+from encoderguard.reports.wording import counted, listed
 from encoderguard.storage.backups import Backup, Manifest, Server, new_backup
 from encoderguard.storage.files import check_output_file
 from service.ledger import has_ledger
@@ -95,12 +96,13 @@ def _describe_losses(ledger: RestoredLedger) -> Iterator[str]:
         return
     if losses.accounts:
         yield (
-            f"Lost {len(losses.accounts):,} account(s), whose slots will not be given again: "
-            f"{_listed(losses.accounts)}."
+            f"Lost {counted(len(losses.accounts), 'account')}, whose slots will not be given "
+            f"again: {_listed(losses.accounts)}."
         )
     if losses.charges:
         charges = [f"{name} ({images:,})" for name, images in losses.charges.items()]
-        yield f"Lost the charges for {sum(losses.charges.values()):,} image(s): {_listed(charges)}."
+        total = counted(sum(losses.charges.values()), "image")
+        yield f"Lost the charges for {total}: {_listed(charges)}."
     if losses.changed_limits:
         yield f"Lost later changes to the limits of: {_listed(losses.changed_limits)}."
     if losses.kept_keys:
@@ -117,6 +119,4 @@ def _describe_losses(ledger: RestoredLedger) -> Iterator[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_LISTED_NAMES
-    rest = f", and {more:,} more" if more > 0 else ""
-    return ", ".join(names[:_MAX_LISTED_NAMES]) + rest
+    return listed(names, _MAX_LISTED_NAMES)

@@ -120,7 +120,7 @@ def test_a_forced_restore_keeps_what_it_replaces_and_a_services_ledger(state, da
 
     said = restore(file, state, database, force=True)
     assert rows_of(state, database)["entries"] == backed_up
-    assert "The party owner has lost at least 1 claim(s)." in said
+    assert "The party owner has lost at least 1 claim." in said
     (aside,) = state.glob("replaced-*")
     assert str(aside) in said[-1]
     assert rows_of(aside) == before
