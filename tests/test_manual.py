@@ -1,102 +1,141 @@
-"""The manual's examples, run as they are written but for ports and sizes, and its links."""
+"""The manual's links and commands, and whether a test runs each of its recipes.
 
-import json
-import os
+A block's language says how it is tested:
+
+- `bash` and `python` blocks are run, most of them by `test_manual_recipes.py`.
+- `sh` blocks cannot run in a test. Each of their commands must have a reason in `NOT_RUN`.
+- Every `encoderguard` command and flag must exist, in blocks of either kind.
+"""
+
 import re
-import shutil
-import signal
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from sklearn.datasets import load_sample_image
+import typer
 
-from encoderguard import load_images
-from service.ledger import open_ledger
-from service.model_options import read_models
-from tests.harness.processes import free_port, running, server, unavailable
-from tests.harness.samples import encode, write_files
-from tests.harness.two_towers import published_siglip
+from tests.harness.manual_recipes import RECIPES
+from workbench.cli import commands
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+NOT_RUN = {
+    "takes minutes or hours": r"encoderguard reproduce |python -m benchmarks\.\w+",
+    "prepares a benchmark": r"encoderguard import hf:.* --out benchmark/\w+$",
+    "installs packages": r"make (demo|test)\b|(\S+/)?pip (un)?install |python -m venv ",
+    "needs Docker": r"(KEY=\$\()?docker compose |curl .*\$KEY.*:8000/v1/usage$",
+    "is a line of a crontab": r"\d+ \d+ \* \* \* ",
+    "needs a third party's server": r"encoderguard (check|claim) \S+ https://\S*example",
+    "needs a worker that crashed during a job": r"encoderguard arbitrator hand-over ",
+}
+"""The only reasons for which a command may be in an `sh` block, and how such a command starts."""
+
+RUN_BY_OTHER_TESTS = {
+    ("README.md", "bash"): "tests/test_manual_recipes.py",
+    ("README.md", "python"): "tests/test_manual_recipes.py",
+    ("docs/architecture.md", "python"): "tests/test_manual_recipes.py",
+    ("docs/checking.md", "bash"): "tests/workbench/test_check.py",
+    ("docs/checking.md", "python"): "tests/workbench/test_check.py",
+    ("docs/console.md", "python"): "tests/service/console/test_webhook.py",
+    ("docs/embedding-api.md", "python"): "tests/test_manual_recipes.py",
+    ("docs/formats.md", "python"): "tests/test_manual_recipes.py",
+    ("docs/library.md", "python"): "tests/encoderguard/fingerprint/test_library.py",
+}
+"""The blocks that `RECIPES` does not cover, and the file whose test runs all of them."""
 
 
 def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.slow
-def test_the_readmes_recipes_and_a_claim_with_curl(tmp_path, bundle):
-    if not shutil.which("curl"):
-        unavailable("curl is not installed.")
-    recipes = examples("README.md", "bash")
-    assert len(recipes) == 3
-    script = "\n".join([*recipes, *examples("docs/arbitrator-api.md", "bash")])
-    images = load_images("sample[:600]")
-    files = {f"{images.labels[n]}/{n}.jpg": encode(each, "JPEG") for n, each in enumerate(images)}
-    write_files(tmp_path / "my photos", files)
-    smaller = {
-        "8000": free_port(),
-        "8001": free_port(),
-        "IMAGES=sample": "IMAGES='my photos'",
-        "hf:timm/resnet18.a1_in1k --input-size 64": f"{bundle} --input-size 28",
-        "--budgets 500,2000": "--budgets 40 --effort 0.02",
-        "--budget 1500": "--budget 600 --epochs 20 --batch-size 32",
-    }
-    assert all(old in script for old in smaller)
-    script = re.sub("|".join(map(re.escape, smaller)), lambda old: str(smaller[old[0]]), script)
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    with running(["bash", "-ec", script], cwd=tmp_path, env=env, process_group=0) as shell:
-        try:
-            assert shell.wait(900) == 0
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
-    embedding, audit, verdict, leak = (
-        json.loads((tmp_path / name).read_text())
-        for name in ("embedding.json", "audit/audit.json", "case/verdict.json", "claim.json")
-    )
-    assert len(embedding["data"][0]["embedding"]) == 128
-    assert [each["defence"] for each in audit["trials"]] == ["none", "noise", "emma", "coverage"]
-    assert verdict["verdict"] == "stolen"
-    (acme,) = open_ledger(tmp_path / "state/service").accounts()
-    assert [each["slot"] for each in verdict["traced"]] == [acme.slot]
-    assert leak["status"] == "done"
-    assert leak["result"]["match"] is not None
-
-
-def test_the_python_example(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (example,) = examples("README.md", "python")
-    exec(example, {})
-    accuracy, cka = capsys.readouterr().out.splitlines()
-    assert accuracy.startswith("Accuracy(linear_probe=")
-    assert float(cka) == pytest.approx(1)
-
-
-@pytest.mark.slow
-def test_the_recipe_fills_a_vector_store_and_searches_it_by_text(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("ENCODERGUARD_KEY", open_ledger(tmp_path).create("acme"))
-    photos = {name: load_sample_image(name) for name in ("china.jpg", "flower.jpg")}
-    photos |= {f"{n}.jpg": image for n, image in enumerate(load_images("sample[:4]"))}
-    write_files(tmp_path / "photos", {name: encode(each, "JPEG") for name, each in photos.items()})
-    (recipe,) = examples("docs/embedding-api.md", "python")
-    flags = ["--encoder", f"hf:{published_siglip()}", "--engine", "torch", "--state", "."]
-    with server("serve", *flags) as service:
-        exec(recipe.replace("http://127.0.0.1:8000", service.url), {})
-    assert capsys.readouterr().out.split()[0] == "flower.jpg"
-
-
-def test_the_example_of_a_config_is_valid(tmp_path):
-    (example,) = examples("docs/serving.md", "toml")
-    (tmp_path / "models.toml").write_text(example)
-    assert [each.name for each in read_models(tmp_path / "models.toml", {})] == [
-        "search",
-        "products",
+def all_examples(language):
+    return [
+        (page.relative_to(ROOT).as_posix(), block)
+        for page in PAGES
+        for block in examples(page, language)
     ]
+
+
+def commands_in(block):
+    """Split a shell block at line ends and at `;`, `&` and `|`, and drop its comments."""
+    uncommented = re.sub(r"(^|\s)#.*", "", block.replace("\\\n", " "), flags=re.MULTILINE)
+    return [each.strip() for each in re.split(r"[\n;&|]", uncommented) if each.strip()]
+
+
+def unknown_words(line):
+    """Return the commands and flags of an `encoderguard` line that the product does not have."""
+    if not (found := re.search(r"(?:^|[\s(])encoderguard ([^)]*)", line)):
+        return []
+    command, words = typer.main.get_command(commands), found[1].split()
+    while subcommands := getattr(command, "commands", None):
+        name = words.pop(0) if words else "no command"
+        if name not in subcommands:
+            return [name]
+        command = subcommands[name]
+    flags = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+    given = [word.split("=")[0] for word in words if word.startswith("--")]
+    return [flag for flag in given if flag not in {*flags, "--help"}]
+
+
+def test_every_block_has_a_language_that_says_how_it_is_tested():
+    for page in PAGES:
+        fences = re.findall(r"^(.*(?:```|~~~).*)$", page.read_text(), re.MULTILINE)
+        allowed = {f"```{each}" for each in ("bash", "sh", "python", "text", "json", "toml")}
+        assert set(fences[::2]) <= allowed, page
+
+
+def test_no_command_hides_in_a_block_of_output():
+    command = r"^\W*(encoderguard|curl|python|pip|make|docker) [\w-]"
+    assert [page for page, block in all_examples("text") if re.search(command, block, re.M)] == []
+
+
+def test_every_bash_and_python_block_has_a_test_that_runs_it():
+    found = {(page, kind) for kind in ("bash", "python") for page, _ in all_examples(kind)}
+    assert found == {*RUN_BY_OTHER_TESTS, *((f"docs/{page}.md", "bash") for page in RECIPES)}
+    for (page, language), file in RUN_BY_OTHER_TESTS.items():
+        assert f'examples("{page}", "{language}")' in (ROOT / file).read_text()
+
+
+def test_every_command_that_is_not_run_has_a_reason():
+    unexplained = [
+        f"{page}: {line}"
+        for page, block in all_examples("sh")
+        for line in commands_in(block)
+        if not any(re.match(start, line) for start in NOT_RUN.values())
+    ]
+    assert unexplained == []
+
+
+@pytest.mark.slow
+def test_every_command_flag_benchmark_and_make_target_exists():
+    unknown = []
+    for page, block in [*all_examples("sh"), *all_examples("bash")]:
+        for line in commands_in(block):
+            unknown += [f"{page}: {word}" for word in unknown_words(line)]
+        for name in re.findall(r"-m benchmarks\.(\w+)", block):
+            assert (ROOT / f"benchmarks/{name}.py").exists()
+        for target in re.findall(r"^make ([\w-]+)", block, re.MULTILINE):
+            assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+    assert unknown == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "unknown"),
+    [
+        ("KEY=$(encoderguard keys create acme --budget 1)", []),
+        ("encoderguard keys open acme", ["open"]),
+        ("17 3 * * * encoderguard lodge --budget=1", ["--budget"]),
+    ],
+)
+def test_a_wrong_command_or_flag_is_noticed(line, unknown):
+    assert unknown_words(line) == unknown
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = {each.name for each in (ROOT / "docs").glob("*.md")} - {"README.md"}
+    assert {name for name in pages if f"]({name}" not in index} == set()
 
 
 def anchors_of(page):
