@@ -23,7 +23,7 @@ from encoderguard.fingerprint.mark import Mark
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, QualityLimits
 from encoderguard.progress import Progress, silent
 from encoderguard.storage.temporary import temporary_folder
-from workbench.operations.upstream_api import UpstreamApi
+from workbench.operations.model_api import ModelApi
 
 _IMAGES = 640  # The fewest that give a basis of full size.
 _STRENGTH = 1e-6
@@ -64,7 +64,7 @@ def in_first_version(mark: Mark) -> Mark:
 
 def upstream_mark(upstream: Server, *, embedding_only: bool = False) -> Mark:
     """Make a mark for a running server in Infinity's format, as `register URL` would."""
-    with UpstreamApi(upstream.target().url, "infinity", None, upstream.key) as api:
+    with ModelApi(upstream.target().url, "infinity", None, upstream.key) as api:
         answers = api.embed(identifying_images())
     of_api = {"identifying_answers": answers, "from_api": True}
     mark = _mark_like(answers, secrets.token_hex(32), embedding_only=embedding_only)

@@ -128,8 +128,8 @@ def check(
 
     from workbench.cli.check_text import check_fields, describe_check, warnings_of
     from workbench.operations.check.checker import Checker, Model, describe_exposure
+    from workbench.operations.model_api import ModelApi
     from workbench.operations.naming import OwnersLedger, name_if_possible
-    from workbench.operations.upstream_api import UpstreamApi
 
     ledger = OwnersLedger.open(state, redis) if state or redis else None
     with ExitStack() as stack:
@@ -138,10 +138,10 @@ def check(
         if is_suspect_api:
             route: Route = "classify" if kind == "scores" else "embeddings"
             access = suspect_format or "encoderguard", suspect_model, suspect_key
-            rival = stack.enter_context(UpstreamApi(suspect, *access, route=route, role="suspect"))
+            rival = stack.enter_context(ModelApi(suspect, *access, route=route, role="suspect"))
         if is_own_api:
             access = upstream_format or "encoderguard", upstream_model, upstream_key
-            own = stack.enter_context(UpstreamApi(encoder, *access))
+            own = stack.enter_context(ModelApi(encoder, *access))
         run = stack.enter_context(run_with_progress(device=device, skip_unreadable=skip_unreadable))
         checker = Checker(
             registration,
@@ -153,7 +153,7 @@ def check(
             cache=cache,
         )
         most = max_queries or DEFAULT_MAX_QUERIES
-        if dry_run and isinstance(rival, UpstreamApi):
+        if dry_run and isinstance(rival, ModelApi):
             count = checker.images_to_show(rival, kind, most)
             show({"images": count}, describe_exposure(count, rival), as_json=as_json)
             return

@@ -130,8 +130,8 @@ def register(
     """
     from arbitrator.client import ArbitratorClient
     from encoderguard.classifiers.head import find_head
+    from workbench.operations.model_api import ModelApi
     from workbench.operations.registration import register_encoder
-    from workbench.operations.upstream_api import UpstreamApi
 
     settings = InferenceSettings(
         views=views, references=reference_count, reference_epochs=reference_epochs
@@ -162,7 +162,7 @@ def register(
     is_url = is_api(encoder, "an ENCODER", upstream_options)
     form = upstream_format or "encoderguard"
     with (
-        UpstreamApi(encoder, form, upstream_model, upstream_key)
+        ModelApi(encoder, form, upstream_model, upstream_key)
         if is_url
         else nullcontext(encoder) as model,
         ArbitratorClient(url, key) as client,

@@ -10,11 +10,11 @@ from encoderguard.fingerprint.draft import FingerprintDraft
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.preprocessing import Preprocessing, fitting_input_size
 from encoderguard.progress import Progress, as_stage
-from workbench.operations.upstream_api import UpstreamApi
+from workbench.operations.model_api import ModelApi
 
 
 def answer_probes(
-    model: Encoder | UpstreamApi,
+    model: Encoder | ModelApi,
     images: ImageSet,
     draft: FingerprintDraft | None,
     progress: Progress,

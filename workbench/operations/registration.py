@@ -43,10 +43,10 @@ from encoderguard.storage.files import check_output_file
 from encoderguard.storage.records import canonical_hash, optional_field
 from encoderguard.storage.temporary import temporary_folder
 from workbench.operations.enrolment import TRAINING_SET_FILE, read_enrolment
+from workbench.operations.model_api import ModelApi
 from workbench.operations.pending import Pending, reporting_unknown_entry
 from workbench.operations.probe_answers import answer_probes
 from workbench.operations.text_queries import read_texts
-from workbench.operations.upstream_api import UpstreamApi
 
 logger = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ class RegistrationFile(Registration):
 
 def register_encoder(
     client: ArbitratorClient,
-    encoder: str | Path | Encoder | UpstreamApi,
+    encoder: str | Path | Encoder | ModelApi,
     out: Path,
     *,
     enrolment: Path | None = None,
@@ -141,7 +141,7 @@ def register_encoder(
     If an earlier run got its key and then failed, that registration is finished, and only `limits`
     and `texts` may differ. `finish` names its file, if that does not lie beside `out`.
     """
-    is_api = isinstance(encoder, UpstreamApi)
+    is_api = isinstance(encoder, ModelApi)
     answers_only = answers_only or is_api
     _refuse_conflicts(is_api=is_api, answers_only=answers_only, data=data, emma=emma, texts=texts)
     _refuse_fingerprint_options(limits, shadows, embedding_only=embedding_only)
@@ -222,11 +222,11 @@ def register_encoder(
         if draft and pending.basis:
             draft = replace(draft, basis=pending.basis)
         if not issued:
-            committed: Encoder | UpstreamApi | ProbeAnswers = model
+            committed: Encoder | ModelApi | ProbeAnswers = model
             if answers_only and probes:
                 probes, committed = answer_probes(model, probes, draft, run.progress)
                 _require_same_model(model, identifying, _UNSTEADY_MODEL_ADVICE)
-            assert not isinstance(committed, UpstreamApi)
+            assert not isinstance(committed, ModelApi)
             basis = draft.basis if draft else None
             request = client.upload_commitment(
                 committed,
@@ -316,7 +316,7 @@ def _require_known(client: ArbitratorClient, issued: IssuedRegistration) -> None
             client.post("/v1/exposures", claim, schemas.Exposure)
 
 
-def _identifying_answers(model: Encoder | UpstreamApi) -> Floats:
+def _identifying_answers(model: Encoder | ModelApi) -> Floats:
     """Return the model's 3×d identifying answers, or refuse it before it is given long work."""
     answers = np.array(model.embed(identifying_images()))
     require_informative(answers, model.name)
@@ -328,7 +328,7 @@ def _identifying_answers(model: Encoder | UpstreamApi) -> Floats:
     return answers
 
 
-def _require_same_model(model: Encoder | UpstreamApi, earlier: Floats | None, advice: str) -> None:
+def _require_same_model(model: Encoder | ModelApi, earlier: Floats | None, advice: str) -> None:
     """Refuse a model that no longer gives the `earlier` identifying answers, if there are any."""
     if earlier is None:
         return

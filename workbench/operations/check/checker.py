@@ -38,11 +38,11 @@ from workbench.operations.check.commitment import (
     committed_adapter,
     require_committed_encoder,
 )
-from workbench.operations.upstream_api import UpstreamApi
+from workbench.operations.model_api import ModelApi
 
 logger = logging.getLogger(__name__)
 
-Model = str | Path | UpstreamApi
+Model = str | Path | ModelApi
 """An ENCODER argument, or an API."""
 
 
@@ -105,7 +105,7 @@ class Checker:
         self.images, store = images, Cache(cache)
         self._cached = CachedImages(images, store, run.progress)
         self._encoder = (
-            encoder if isinstance(encoder, UpstreamApi) else LazyEncoder(encoder, store, run.device)
+            encoder if isinstance(encoder, ModelApi) else LazyEncoder(encoder, store, run.device)
         )
         require_committed_encoder(mark, self._encoder, store)
         self._panel = ShadowPanel(self._registration, shadows, store, run.device)
@@ -117,7 +117,7 @@ class Checker:
         max_queries: int = DEFAULT_MAX_QUERIES,
     ) -> CheckResult:
         """Read a file of outputs, an ENCODER, or an API's answers to at most so many images."""
-        if not isinstance(suspect, UpstreamApi) and is_output_file(suspect):
+        if not isinstance(suspect, ModelApi) and is_output_file(suspect):
             path, names = Path(suspect).expanduser(), self.images.paths()
             return self.read(*load_some_outputs(path, kind, names, len(self.images)))
         count = self.images_to_show(suspect, kind, max_queries)
@@ -130,11 +130,11 @@ class Checker:
         if kind not in ("embeddings", "scores"):
             raise EncoderGuardError(
                 f"--kind is {kind}, which is read only from a .npy, Parquet, CSV or TSV file, and "
-                f"{suspect.name if isinstance(suspect, UpstreamApi) else suspect} is none. "
+                f"{suspect.name if isinstance(suspect, ModelApi) else suspect} is none. "
                 f"Save the {kind} in such a file."
             )
         count = len(self.images)
-        if isinstance(suspect, UpstreamApi):
+        if isinstance(suspect, ModelApi):
             count = min(count, max_queries)
         if count < MIN_ROWS:
             raise DataError(
@@ -174,7 +174,7 @@ class Checker:
 
     def _outputs_of(self, suspect: Model, kind: OutputKind, images: ImageSet) -> SuspectOutputs:
         progress, device = as_stage(self._run.progress, "Running the suspect"), self._run.device
-        if isinstance(suspect, UpstreamApi):
+        if isinstance(suspect, ModelApi):
             if (suspect.route == "classify") != (kind == "scores"):
                 raise EncoderGuardError(f"{suspect.name} does not give {kind}.")
             logger.info(describe_exposure(len(images), suspect))
@@ -197,7 +197,7 @@ class Checker:
         positions = np.concatenate([positions, further])[:count]
         model, basis, rows = self._encoder, self._mark.basis, self._cached.rows
         of_api = f"API {self._mark.encoder_identity}"
-        identity = of_api if isinstance(model, UpstreamApi) else model.identity
+        identity = of_api if isinstance(model, ModelApi) else model.identity
         embeddings = rows(positions, identity, model.embed, "Embedding")
         require_informative(embeddings, model.name)
         small = None
@@ -215,6 +215,6 @@ class Checker:
         return np.concatenate(list(map(thumbnails, batches)))
 
 
-def describe_exposure(count: int, suspect: UpstreamApi) -> str:
+def describe_exposure(count: int, suspect: ModelApi) -> str:
     """Say how many of the owner's images a check sends to a suspect's API."""
     return f"{count:,} of your images will leave this machine for {suspect.name}."

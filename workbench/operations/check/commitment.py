@@ -21,7 +21,7 @@ from encoderguard.images.image_set import ImageSet
 from encoderguard.reports.wording import counted
 from encoderguard.storage.records import optional_field
 from workbench.operations.check.cache import Cache, CachedImages, LazyEncoder
-from workbench.operations.upstream_api import UpstreamApi
+from workbench.operations.model_api import ModelApi
 
 # How far identifying answers may lie from the registered ones, as a share of a mark's length.
 _MAX_DEVIATION = 0.3
@@ -37,7 +37,7 @@ class MarkedRegistration(Registration):
     mark: Mark | None = optional_field(repr=False)
 
 
-def require_committed_encoder(mark: Mark, model: LazyEncoder | UpstreamApi, cache: Cache) -> None:
+def require_committed_encoder(mark: Mark, model: LazyEncoder | ModelApi, cache: Cache) -> None:
     """Refuse a model other than the registered one: by its weights, or else by its answers."""
     if isinstance(model, LazyEncoder) and not mark.from_api:
         require_same_identity(
@@ -50,7 +50,7 @@ def require_committed_encoder(mark: Mark, model: LazyEncoder | UpstreamApi, cach
             "API. Give the registered ENCODER as --encoder."
         )
     images = ImageSet.from_array(identifying_images())
-    if isinstance(model, UpstreamApi):
+    if isinstance(model, ModelApi):
         answers = model.embed(images)
     else:
         rows = np.arange(len(images))

@@ -12,8 +12,8 @@ from encoderguard.errors import ApiError, EncoderError
 from encoderguard.images.decoder import decode_and_inspect, decode_image
 from tests.harness.arbitration import competitor_serving
 from tests.harness.samples import encode, random_images, write_files
-from workbench.operations import upstream_api
-from workbench.operations.upstream_api import UpstreamApi
+from workbench.operations import model_api
+from workbench.operations.model_api import ModelApi
 
 
 class Corners:
@@ -37,7 +37,7 @@ def server(running):
 
 @pytest.fixture
 def api(server):
-    with UpstreamApi(server.url, "jina", "model", None) as api:
+    with ModelApi(server.url, "jina", "model", None) as api:
         yield api
 
 
@@ -55,7 +55,7 @@ def test_requests_shrink_after_a_413_and_the_answers_keep_their_order(server, ap
 
 def test_large_files_go_a_few_at_a_time(server, api, monkeypatch):
     images = random_images(7, 64, 64)
-    monkeypatch.setattr(upstream_api, "_BYTES_PER_REQUEST", 2.5 * images[0].nbytes)
+    monkeypatch.setattr(model_api, "_BYTES_PER_REQUEST", 2.5 * images[0].nbytes)
     api.embed(images)
     assert sizes_of_requests(server) == [3, 3, 1]
 

@@ -25,7 +25,7 @@ _BYTES_PER_REQUEST = 8 << 20
 _WRONG_KEY_STATUSES = (401, 403)
 
 
-class UpstreamApi:
+class ModelApi:
     """An API that embeds any number of images or texts as an `Encoder` does. Use it in `with`.
 
     With the `route` "classify", the answers to images are class probabilities. `role` begins the
