@@ -84,5 +84,5 @@ def log(
     changes = [each.public_fields() for each in page.items]
     cells = [[iso_time(each.time), *each[1:]] for each in page.items]
     listing = table(["Time", "By", "Account", "Action", "Details"], cells)
-    text = [listing, f"{len(cells):,} of {page.total:,} changes."]
-    show({"changes": changes, "total": page.total}, text, as_json=as_json)
+    count = f"{len(cells):,} of {page.total:,} changes."
+    show({"changes": changes, "total": page.total}, [listing, count], as_json=as_json)
