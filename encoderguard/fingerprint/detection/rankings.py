@@ -130,9 +130,9 @@ class RankingModel:
     def fit(cls, expected: Floats, rankings: Indices) -> Self:
         """Fit the noise for cosine, dot product and distance, and return the likeliest model."""
         results = max(_MIN_RESULTS, min(_MAX_RESULTS, _MAX_RESULTS_IN_ALL // len(rankings)))
-        rankings = rankings[:, :results]
         scaled = expected / max(float(np.sqrt(np.square(expected, dtype=float).mean())), TINY)
         scaled /= np.sqrt(expected.shape[1])
+        rankings = _without_zero_answers(rankings[:, :results], scaled)
         models = []
         for metric in get_args(_Metric)[: 1 if has_unit_length(expected) else None]:
             trial = Searches.of(_points(scaled, metric), rankings[:_TRIAL_SEARCHES], metric)
@@ -150,6 +150,15 @@ class RankingModel:
         answers = self.answers.astype(float)
         squares = np.maximum(np.square(answers).sum(axis=1), _MIN_SQUARED_LENGTH)
         return self.searches().gradients(answers, squares, self.metric, self.noise)
+
+
+def _without_zero_answers(rankings: Indices, answers: Floats) -> Indices:
+    """Mark as missing each result whose own answer is zero, or whose query's is.
+
+    Nothing can be expected of such an image, and its misfit would pass for noise in every search.
+    """
+    is_zero = np.square(answers).sum(axis=1) < _MIN_SQUARED_LENGTH
+    return np.where(is_zero[rankings] | is_zero[: len(rankings), None], -1, rankings)
 
 
 def _points(answers: Floats, metric: _Metric) -> Floats:
