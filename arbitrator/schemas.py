@@ -249,7 +249,7 @@ class Registration(Entry, RegistrationRequest):
     """The identities of the shadow panel's backbones, in the order of `shadows`."""
     probes_sha256: str | None = optional_field()
     tests: list[str]
-    """The names of the tests that decide a claim on this registration."""
+    """The names of the tests that a claim on this registration runs."""
     basis_sha256: str | None = optional_field()
     """The hash of the fingerprint's basis, if there is a fingerprint."""
     number: int | None = optional_field()

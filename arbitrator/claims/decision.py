@@ -34,7 +34,7 @@ def reach_verdict(
     """
     enrolment = records.get(Enrolment, registration.enrolment) if registration.enrolment else None
     counts = records.count_tries()
-    decision, log10_p = decide(findings.tests.values(), registration.level)
+    decision, log10_p = decide(findings.deciding.values(), registration.level)
     if findings.outputs and decision == "stolen":
         decision = "derived"  # To build search or a classifier on bought answers is no theft.
     log10_p_all_tries = bonferroni(log10_p, counts.tries)

@@ -9,7 +9,7 @@ from arbitrator.claims.selection import select_for_api
 from arbitrator.claims.suspect_answers import query_remote_suspect, run_uploaded_suspect
 from arbitrator.context import Context
 from arbitrator.dataset_inference.inference import InferenceInputs, run_blind_check, run_tests
-from arbitrator.dataset_inference.outcomes import InferenceOutcome
+from arbitrator.dataset_inference.outcomes import InferenceOutcome, deciding_tests
 from arbitrator.dataset_inference.references import References
 from arbitrator.schemas import Claim, Dataset, Registration, RemoteSuspect
 from arbitrator.verdicts.verdict import Findings, OwnSplit
@@ -55,7 +55,7 @@ def examine_suspect(
         outputs = SuspectOutputs("embeddings", probes.suspect)
         shown = ShownOutputs(probes.committed, probes.rows, outputs)
         tests[TEST_NAME], traced, tracing = run_fingerprint_test(
-            context, party, registration, shown, len(registration.tests), progress
+            context, party, registration, shown, len(deciding_tests(registration.tests)), progress
         )
     if ENROLLED in inputs:
         tests |= run_tests(inputs[ENROLLED], registration.tests)

@@ -45,7 +45,7 @@ def run_fingerprint_test(
 ) -> tuple[FingerprintOutcome, list[TracedSlot], Tracing]:
     """Test a suspect's outputs for the mark, and trace the slots behind it.
 
-    `tests` is the number of the claim's tests, which share the registration's level equally.
+    `tests` is the number of tests that decide the claim, which share its level equally.
     """
     commitment = registration.fingerprint
     assert commitment

@@ -8,17 +8,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from arbitrator.dataset_inference.calibration import (
+    MIN_IMAGES_PER_PREDICTOR,
+    residuals,
+    standardised_mean,
+    whitening_matrix,
+)
 from arbitrator.dataset_inference.outcomes import InferenceOutcome
 from arbitrator.dataset_inference.significance import build_outcome, normal_scores
 from encoderguard.arrays import Floats, Indices
 from encoderguard.embeddings import unit_rows
 
 _SUBSPACE_DIMENSIONS = (16, 32, 64)
+LENGTH_SCORES = len(_SUBSPACE_DIMENSIONS)
+"""How many of the consistency scores, at their end, are the plain image's whitened length."""
 _IMAGES_PER_BLOCK = 256
-_MIN_IMAGES_PER_PREDICTOR = 10
-# Scores come from float32 embeddings. Residuals, and shares of variance, below these are rounding.
-_MIN_RESIDUAL_SPREAD = 1e-5
-_MIN_VARIANCE_SHARE = 1e-7
 _TINY = 1e-12
 
 
@@ -36,13 +40,6 @@ def steadiness(centred: Floats) -> Floats:
     return np.column_stack(
         [pairs / (count * (count - 1)), (plain * total).sum(axis=1) / count, np.log(length + _TINY)]
     )
-
-
-def _whitening(covariance: Floats) -> Floats:
-    """Return a d×k matrix that whitens, with its columns from the most variance to the least."""
-    variances, directions = np.linalg.eigh(covariance)
-    kept = np.flatnonzero(variances > max(variances[-1], 0) * _MIN_VARIANCE_SHARE)[::-1]
-    return np.asarray(directions[:, kept] / np.sqrt(variances[kept]))
 
 
 def consistency_scores(embeddings: Floats) -> Floats:
@@ -74,10 +71,10 @@ def consistency_scores(embeddings: Floats) -> Floats:
             # Whitening would magnify single precision's rounding, which differs between CPUs.
             exact = rows.astype(np.float64)
             covariance += exact.T @ exact
-    whitening = _whitening(total)
+    whitening = whitening_matrix(total)
     steady = whitening @ np.linalg.eigh(whitening.T @ between @ whitening)[1][:, ::-1]
     steady = (steady[:, : max(_SUBSPACE_DIMENSIONS)] * len(embeddings) ** 0.5).astype(np.float32)
-    principal = _whitening(plain)[:, : max(_SUBSPACE_DIMENSIONS)] * len(embeddings) ** 0.5
+    principal = whitening_matrix(plain)[:, : max(_SUBSPACE_DIMENSIONS)] * len(embeddings) ** 0.5
 
     scores = []
     for block in blocks():
@@ -89,11 +86,6 @@ def consistency_scores(embeddings: Floats) -> Floats:
     return np.concatenate(scores)
 
 
-def _residuals(scores: Floats, predictors: Floats) -> Floats:
-    predictors = np.column_stack([np.ones(len(scores)), predictors])
-    return np.asarray(scores - predictors @ np.linalg.lstsq(predictors, scores)[0])
-
-
 def calibrate(scores: Floats, reference_scores: Floats) -> Floats:
     """Return for each image the part of the suspect's scores that the references do not explain.
 
@@ -102,16 +94,12 @@ def calibrate(scores: Floats, reference_scores: Floats) -> Floats:
     each score is regressed only on the references' scores of the same kind.
     """
     predictors = reference_scores.reshape(len(scores), -1)
-    if len(scores) >= _MIN_IMAGES_PER_PREDICTOR * predictors.shape[1]:
-        residuals = _residuals(scores, predictors)
-    else:
-        kinds = range(scores.shape[1])
-        residuals = np.column_stack(
-            [_residuals(scores[:, s], reference_scores[..., s]) for s in kinds]
-        )
-    spreads = residuals.std(axis=0)
-    standardised = residuals / np.where(spreads > _MIN_RESIDUAL_SPREAD, spreads, np.inf)
-    return np.asarray(standardised.mean(axis=1))
+    if len(scores) >= MIN_IMAGES_PER_PREDICTOR * predictors.shape[1]:
+        return standardised_mean(residuals(scores, predictors))
+    kinds = range(scores.shape[1])
+    return standardised_mean(
+        np.column_stack([residuals(scores[:, s], reference_scores[..., s]) for s in kinds])
+    )
 
 
 def consistency_test(calibrated: Floats, members: Indices, held_out: Indices) -> InferenceOutcome:

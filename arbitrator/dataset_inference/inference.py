@@ -2,13 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 from arbitrator.dataset_inference.blind_check import blind_check, surface_features
+from arbitrator.dataset_inference.calibrated_density import (
+    calibrate_density,
+    calibrated_density_test,
+    density_scores,
+)
+from arbitrator.dataset_inference.combination import CombinedTest
 from arbitrator.dataset_inference.consistency import calibrate, consistency_scores, consistency_test
 from arbitrator.dataset_inference.density import density_test
 from arbitrator.dataset_inference.observation import Embedder, Observation, observe
 from arbitrator.dataset_inference.outcomes import (
+    CALIBRATED_DENSITY,
+    COMBINED,
     BlindCheck,
     Inference,
     InferenceOutcome,
@@ -17,6 +26,7 @@ from arbitrator.dataset_inference.outcomes import (
 from arbitrator.dataset_inference.pool import Pool
 from arbitrator.dataset_inference.references import References, score_references, train_references
 from arbitrator.dataset_inference.views import Views
+from encoderguard.arrays import Floats
 from encoderguard.embeddings import require_informative
 from encoderguard.errors import EncoderError
 from encoderguard.images.image_set import ImageSet
@@ -36,6 +46,16 @@ class InferenceInputs:
     references: References
     seed: int
 
+    @cached_property
+    def consistency(self) -> Floats:
+        """Each image's calibrated consistency, which does not depend on the split."""
+        return calibrate(consistency_scores(self.suspect.views), self.references.scores)
+
+    @cached_property
+    def density(self) -> Floats:
+        """Each image's calibrated density, which does not depend on the split."""
+        return calibrate_density(density_scores(self.suspect.views), self.references)
+
 
 def _density(inputs: InferenceInputs) -> InferenceOutcome:
     pool, plain = inputs.pool, inputs.suspect.plain
@@ -45,13 +65,25 @@ def _density(inputs: InferenceInputs) -> InferenceOutcome:
 
 
 def _consistency(inputs: InferenceInputs) -> InferenceOutcome:
-    calibrated = calibrate(consistency_scores(inputs.suspect.views), inputs.references.scores)
-    return consistency_test(calibrated, inputs.pool.members, inputs.pool.held_out)
+    return consistency_test(inputs.consistency, inputs.pool.members, inputs.pool.held_out)
 
 
+def _calibrated_density(inputs: InferenceInputs) -> InferenceOutcome:
+    return calibrated_density_test(inputs.density, inputs.pool.members, inputs.pool.held_out)
+
+
+def _combined(inputs: InferenceInputs) -> InferenceOutcome:
+    pool, seed = inputs.pool, derive_seed(inputs.seed, "permutations")
+    test = CombinedTest(inputs.consistency, inputs.density, len(pool.members), seed)
+    return test.run(pool.members, pool.held_out)
+
+
+# An enrolment stores its tests' names, so a name must keep its meaning for good.
 TESTS: dict[str, Callable[[InferenceInputs], InferenceOutcome]] = {
     "density": _density,
+    CALIBRATED_DENSITY: _calibrated_density,
     "consistency": _consistency,
+    COMBINED: _combined,
 }
 
 

@@ -1,5 +1,6 @@
 """The settings and results of dataset inference."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import Field
@@ -9,6 +10,17 @@ from encoderguard.storage.records import Frozen, optional_field
 MAX_VIEWS = 64
 MAX_REFERENCES = 8
 MAX_REFERENCE_EPOCHS = 200
+
+COMBINED, CALIBRATED_DENSITY = "combined", "density-calibrated"
+_REPLACED_BY_COMBINED = ("density", "consistency", CALIBRATED_DENSITY)
+
+
+def deciding_tests(names: Collection[str]) -> list[str]:
+    """Return those of a claim's tests that decide its verdict, and share its level.
+
+    Where the combined test is run, it alone speaks for dataset inference.
+    """
+    return [name for name in names if COMBINED not in names or name not in _REPLACED_BY_COMBINED]
 
 
 class InferenceSettings(Frozen):
@@ -22,7 +34,9 @@ class InferenceSettings(Frozen):
 
 
 class Significance(Frozen):
-    """The result of a one-sided test, whose p is small where members score higher.
+    """The result of a test, whose p is small where members score higher.
+
+    The p of `density-calibrated` is two-sided, and so is also small where they score lower.
 
     `p` may underflow to 0, and `log10_p` cannot.
     """
@@ -56,6 +70,11 @@ class InferenceOutcome(Significance):
     """Welch's test, for comparison with Dziedzic et al. (2022), if another method decides."""
     histogram: Histogram | None = optional_field()
     """The members' scores as `first`, and the held-out images' scores as `second`."""
+
+    @property
+    def welchs_test(self) -> Significance | None:
+        """Welch's test, whether or not it decides. The combined test has none."""
+        return self if self.method == "welch" else self.welch
 
 
 class FeatureSeparation(Frozen):

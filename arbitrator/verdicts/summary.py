@@ -29,8 +29,8 @@ class Summary:
         """Find which of the verdict's tests would have decided it alone."""
         decisive = {
             name
-            for name, test in verdict.tests.items()
-            if bonferroni(test.log10_p, len(verdict.tests)) <= math.log10(verdict.level)
+            for name, test in verdict.deciding.items()
+            if bonferroni(test.log10_p, len(verdict.deciding)) <= math.log10(verdict.level)
         }
         return cls(verdict, TEST_NAME in decisive, bool(decisive - {TEST_NAME}))
 
@@ -64,7 +64,7 @@ class Summary:
         return min(self._stated_by_test(tries))[0]
 
     def _stated_by_test(self, tries: int) -> list[tuple[float, str]]:
-        tests = self.verdict.tests
+        tests = self.verdict.deciding
         return [
             (
                 max(

@@ -15,6 +15,7 @@ from arbitrator.dataset_inference.outcomes import (
     Inference,
     InferenceOutcome,
     InferenceSettings,
+    deciding_tests,
 )
 from encoderguard.api.routes import RemoteFormat
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome, TracedSlot, Tracing
@@ -144,7 +145,7 @@ class Findings(Record):
     newest_version = 3
 
     tests: dict[str, InferenceOutcome | FingerprintOutcome]
-    """The outcomes that decide the verdict, by the name of their test."""
+    """The outcomes on the arbitrator's own key and split, by the name of their test."""
     traced: list[TracedSlot] | None = optional_field()
     """The slots whose part of the mark was found. An `inconclusive` verdict keeps none."""
     tracing: Tracing | None = optional_field()
@@ -162,6 +163,11 @@ class Findings(Record):
     """A bundle's identity, or the hash of an API's answers or of a file's outputs."""
     suspect_architecture: str | None = optional_field()
     remote: RemoteAnswers | None = optional_field()
+
+    @property
+    def deciding(self) -> dict[str, InferenceOutcome | FingerprintOutcome]:
+        """The outcomes that decide the verdict, by the name of their test."""
+        return {name: self.tests[name] for name in deciding_tests(self.tests)}
 
     @property
     def fingerprint(self) -> FingerprintOutcome | None:
@@ -183,7 +189,7 @@ class _DecisionFields(Record):
     unverified: Literal[True] | None = optional_field()
     """Present if the evidence is a file from the claimant, who could have forged it."""
     p: float
-    """The smallest p of any test, multiplied by the number of tests."""
+    """The smallest p of the deciding tests, multiplied by their number."""
     log10_p: float
     level: float
     counts: Counts | None = optional_field()

@@ -18,7 +18,7 @@ from encoderguard.training.checkpoint import Checkpoint, recipe_hash
 from encoderguard.training.loop import Schedule, TrainingRun, fit
 from encoderguard.training.losses import info_nce
 
-_TEMPERATURE = 0.2
+DEFAULT_TEMPERATURE = 0.2
 _PROJECTION_WIDTH = 128
 
 
@@ -59,7 +59,13 @@ def train_simclr(
     return encoder
 
 
-def fit_simclr(encoder: TorchEncoder, images: ImageSet, training: TrainingRun) -> None:
+def fit_simclr(
+    encoder: TorchEncoder,
+    images: ImageSet,
+    training: TrainingRun,
+    *,
+    temperature: float = DEFAULT_TEMPERATURE,
+) -> None:
     """Train the encoder's network in place with SimCLR, from whatever weights it has."""
     spec, network, device = encoder.spec, encoder.network, encoder.device
     pixels = spec.preprocessing.prepare_all(images, training.progress)
@@ -71,9 +77,11 @@ def fit_simclr(encoder: TorchEncoder, images: ImageSet, training: TrainingRun) -
         originals = to_tensor(pixels[batch], device)
         views = augment(torch.cat([originals, originals]), generator)
         first, second = model(normalise(views, spec.preprocessing)).chunk(2)
-        return info_nce(first, second, _TEMPERATURE)
+        return info_nce(first, second, temperature)
 
-    fit(model, batch_loss, len(pixels), recipe_hash("simclr", spec, pixels), training)
+    # Stored checkpoints of the default temperature know the loss by its name alone.
+    loss = "simclr" if temperature == DEFAULT_TEMPERATURE else f"simclr at {temperature}"
+    fit(model, batch_loss, len(pixels), recipe_hash(loss, spec, pixels), training)
 
 
 def _projection(width: int) -> nn.Module:

@@ -45,7 +45,11 @@ def test_a_claim_gives_the_same_full_verdict_twice(
     assert verdict == json.loads(Path("verdict/verdict.json").read_text())
     assert verdict["verdict"] == "inconclusive"
     assert verdict["level"] == 0.01
-    assert verdict["tests"].keys() == {"fingerprint", "density", "consistency"}
+    tests = verdict["tests"]
+    assert [*tests] == ["fingerprint", "density", "density-calibrated", "consistency", "combined"]
+    assert verdict["p"] == pytest.approx(
+        min(1, 2 * tests["fingerprint"]["p"], 2 * tests["combined"]["p"])
+    )
     assert verdict["suspect_identity"] == load_encoder(other_bundle).identity
     assert verdict["encoder_identity"] == registered["encoder_identity"]
     assert verdict["enrolled_at"] < verdict["registered_at"] < verdict["decided_at"]

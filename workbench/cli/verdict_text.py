@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from arbitrator.dataset_inference.outcomes import Inference, InferenceOutcome
+from arbitrator.dataset_inference.outcomes import COMBINED, Inference, InferenceOutcome
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.fingerprint.detection.outcomes import FingerprintOutcome
 from encoderguard.similarity.scores import Similarity
@@ -38,7 +38,7 @@ def _tests_table(tests: Mapping[str, InferenceOutcome]) -> Table:
         [
             name,
             format_p_value(test.log10_p),
-            format_p_value((test.welch or test).log10_p),
+            format_p_value(test.welchs_test.log10_p) if test.welchs_test else format_number(None),
             format_number(test.effect_size),
             f"{test.members:,}",
         ]
@@ -103,7 +103,10 @@ def describe_verdict(verdict: Verdict, naming: "Naming | None") -> list[str | Ta
     if verdict.fingerprint:
         parts += [_fingerprint_table(verdict.fingerprint), ""]
     if verdict.inference:
-        parts += [_tests_table(verdict.inference), ""]
+        parts.append(_tests_table(verdict.inference))
+        if COMBINED in verdict.inference:
+            parts.append(f"Of these tests, only `{COMBINED}` counts towards the verdict.")
+        parts.append("")
     if split := verdict.own_split:
         parts += [f"Your own split, {split.status}:", *describe_inference(split), ""]
     if verdict.similarity:

@@ -5,13 +5,19 @@ from pathlib import Path
 
 from rich.table import Table
 
+from arbitrator.dataset_inference.outcomes import COMBINED
 from arbitrator.verdicts.verdict import Verdict
 from encoderguard.defences.utility import Utility
 from encoderguard.fingerprint.settings import NEIGHBOURS, MarkCost
 from encoderguard.storage.records import Frozen, Record, optional_field
 from encoderguard.terminal.output import format_number, format_p_value, table
 
-_TEST_ORDER = ["density", "consistency", "fingerprint"]
+_TEST_TITLES = {
+    "density": "Density p",
+    "consistency": "Consistency p",
+    COMBINED: "Dataset inference p",
+    "fingerprint": "Fingerprint p",
+}
 
 
 class Suspect(Frozen):
@@ -79,7 +85,7 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
         "EMMA on": summary.emma_thief,
         "Independent": summary.independent,
     }
-    tests = sorted(summary.leaked.verdict.tests, key=_TEST_ORDER.index)
+    tests = [test for test in _TEST_TITLES if test in summary.leaked.verdict.deciding]
     rows = [
         [
             name,
@@ -94,7 +100,7 @@ def describe(summary: Summary, out: Path) -> list[str | Table]:
         if suspect and (similarity := suspect.verdict.similarity)
     ]
     header = ["Suspect", "Probe %", "Cosine", "MI", "CKA"]
-    header += [*(f"{test.title()} p" for test in tests), "Verdict"]
+    header += [*(_TEST_TITLES[test] for test in tests), "Verdict"]
     return [
         f"The owner trained on {summary.members:,} images. The thief bought "
         f"{summary.queries:,} answers{', and was cut off' if summary.cut_off else ''}.",
@@ -137,7 +143,7 @@ def _describe_traced_accounts(summary: Summary) -> Iterator[str]:
 def _describe_wrong_verdicts(summary: Summary) -> Iterator[str]:
     """State the threshold, and each verdict that differs from what the demo knows to be true."""
     level = summary.leaked.verdict.level
-    share = level / len(summary.leaked.verdict.tests)
+    share = level / len(summary.leaked.verdict.deciding)
     yield f"`stolen` takes p ≤ {share:.2g} in any test. Leaked weights carry no mark."
     if summary.leaked.verdict.verdict != "stolen":
         yield "Dataset inference missed the leaked weights: it needs more images or effort."

@@ -52,6 +52,8 @@ EXPERIMENTS = {
     "thieves": Experiment("Stronger thieves, on a pretrained backbone", "thieves:thieves"),
     "new-key": Experiment("Search across a change of key", "new_key:new_key"),
     "innocents": Experiment("False verdicts of the fingerprint", "innocents:innocents"),
+    "density": Experiment("The density tests on small victims", "density:density"),
+    "density-sign": Experiment("Whether members are likelier or less likely", "density:sign"),
     "power": Experiment("Dataset inference on unmarked copies", "inference:power"),
     "laundering": Experiment("Dataset inference on laundered copies", "inference:laundering"),
     "false-accusations": Experiment(

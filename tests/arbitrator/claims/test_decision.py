@@ -5,7 +5,7 @@ import math
 import pytest
 
 from arbitrator.claims.decision import decide
-from arbitrator.dataset_inference.outcomes import InferenceOutcome
+from arbitrator.dataset_inference.outcomes import InferenceOutcome, deciding_tests
 
 
 def outcome(p):
@@ -27,3 +27,16 @@ def test_the_verdict_corrects_for_the_number_of_tests(p_values, level, verdict, 
     decision, log10_p = decide(map(outcome, p_values), level)
     assert decision == verdict
     assert log10_p == pytest.approx(math.log10(corrected))
+
+
+@pytest.mark.parametrize(
+    ("run", "deciding"),
+    [
+        ("fingerprint density consistency", "fingerprint density consistency"),
+        ("fingerprint density density-calibrated consistency combined", "fingerprint combined"),
+        ("density density-calibrated consistency combined", "combined"),
+        ("", ""),
+    ],
+)
+def test_the_combined_test_replaces_its_parts_only_where_it_is_run(run, deciding):
+    assert deciding_tests(run.split()) == deciding.split()

@@ -168,6 +168,19 @@ def test_the_chance_is_corrected_and_never_understated(first_page, tests, words)
     assert words in first_page(decided("registration-3", **tests))
 
 
+def test_beside_the_combined_test_no_other_test_of_images_counts(first_page):
+    verdict = decided("registration-3", mark=-4, images=-40)
+    combined = verdict.tests["density"].model_copy(
+        update={"log10_p": -1, "method": "normal_scores"}
+    )
+    verdict = verdict.model_copy(update={"tests": verdict.tests | {"combined": combined}})
+    assert "would be at most 1 in 5,000." in first_page(verdict)
+    assert "also shows signs" not in first_page(verdict)
+    appendix = section_text(render_report(verdict), "appendix")
+    assert "corrected for 2 tests" in appendix
+    assert "Only the combined test counts" in appendix
+
+
 @pytest.mark.parametrize(
     ("chance", "words"),
     [(0.05, "20"), (0.03, "33"), (0.001, "1,000"), (1 / 999_999, "990,000"), (4e-7, "2.5 million")],

@@ -8,7 +8,10 @@ from encoderguard import (
     load_images,
     train_simclr,
 )
+from encoderguard.progress import silent
 from encoderguard.training.checkpoint import Checkpoint
+from encoderguard.training.loop import TrainingRun
+from encoderguard.training.simclr import fit_simclr
 
 IMAGES = load_images("sample[:33]")
 SCHEDULE = Schedule(epochs=4, batch_size=16)
@@ -43,6 +46,18 @@ def test_another_runs_checkpoint_is_neither_used_nor_lost(tmp_path):
     forced = Checkpoint.in_folder(tmp_path, force=True)
     restarted = train_simclr(others, SCHEDULE, device="cpu", checkpoint=forced)
     assert restarted.identity == train_simclr(others, SCHEDULE, device="cpu").identity
+
+
+def test_the_temperature_changes_the_weights_and_the_checkpoint(tmp_path):
+    def train(checkpoint=None, **options):
+        encoder = train_simclr(IMAGES, Schedule(0), device="cpu")
+        fit_simclr(encoder, IMAGES, TrainingRun(SCHEDULE, 0, silent, checkpoint), **options)
+        return encoder.embed(IMAGES).tobytes()
+
+    assert train() == train(temperature=0.2) != train(temperature=0.5)
+    interrupt(Checkpoint.in_folder(tmp_path))
+    with pytest.raises(EncoderGuardError, match="other data or settings"):
+        train(Checkpoint.in_folder(tmp_path), temperature=0.5)
 
 
 def test_training_beats_no_training(bundle):

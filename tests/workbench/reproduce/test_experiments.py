@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.step_trial import one_of_each_kind
 from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.datasets import TITLES, DatasetLoader, DatasetPart
 from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import PRESETS
 from workbench.reproduce.runner import declare
 from workbench.reproduce.steps.arbitration import EnrolStep
-from workbench.reproduce.steps.base import in_dependency_order
+from workbench.reproduce.steps.base import StepContext, StepRecord, in_dependency_order
 from workbench.reproduce.steps.checks import CheckStep
 from workbench.reproduce.steps.purchases import StealStep
 from workbench.reproduce.steps.rivals import FrozenCopyStep, ProbabilitiesStep
@@ -43,6 +44,27 @@ def test_with_every_dataset_only_imagenet_and_cub_are_left_out(name, preset):
     assert all(cell in cells for each in design.trends for group in each.groups for cell in group)
     assert design.trends
     assert design.plots
+
+
+def test_a_trial_has_every_class_of_step_and_few_steps():
+    setup = ExperimentSetup(PRESETS["paper"], FullSizeDatasets(TITLES))
+    steps = in_dependency_order(s for name in EXPERIMENTS for s in declare(name, setup).steps())
+    trial = one_of_each_kind(steps)
+    assert set(map(type, trial)) == set(map(type, steps))
+    assert len(trial) < len(steps) / 10
+
+
+def test_a_claim_on_an_earlier_enrolment_has_no_figure_for_a_later_test(tmp_path):
+    setup = ExperimentSetup(PRESETS["cpu"], FullSizeDatasets(TITLES))
+    claim = setup.claim("cifar10", setup.victim("cifar10"))
+    context = StepContext(tmp_path, 0, "cpu", None)
+    record = StepRecord(title="", machine="", seconds=1, figures={"consistency": -3})
+    claim.folder(context).mkdir(parents=True)
+    (claim.folder(context) / "step.json").write_bytes(record.to_bytes())
+    assert claim.figure("consistency", context) == -3
+    assert claim.figure("combined", context) is None
+    with pytest.raises(KeyError):
+        claim.figure("misspelt", context)
 
 
 def test_a_cell_is_labelled_for_any_stand_in_that_it_depends_on():

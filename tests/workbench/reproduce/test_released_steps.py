@@ -20,8 +20,8 @@ from workbench.reproduce.runner import declare
 from workbench.reproduce.steps.base import StepContext, in_dependency_order
 
 SCALES = PRESETS | {"trial": replace(PRESETS["cpu"], fraction=0.01)}
-# These measure the second version of the mark, so the release's steps must not stand in for theirs.
-REDESIGNED = {"fingerprint", "innocents"}
+# These measure a mark or tests that the release lacks, so its steps must not stand in for theirs.
+REDESIGNED = {"fingerprint", "innocents", "false-accusations"}
 
 
 def describe_steps(experiment, preset):

@@ -24,10 +24,12 @@ from workbench.reproduce.steps.arbitration import DefaultRegisterStep
 from workbench.reproduce.steps.base import in_dependency_order
 from workbench.reproduce.steps.checks import AccuracyStep, CheckStep, FileClaimStep, RecallStep
 from workbench.reproduce.steps.innocents import FreshKeysStep
+from workbench.reproduce.steps.mixture import SmallMixtureStep
 from workbench.reproduce.steps.models import ClassifierStep, EmmaStep, EvaluateStep, TrainStep
 from workbench.reproduce.steps.purchases import CustomerCostStep, StealStep
 from workbench.reproduce.steps.rivals import CleanedStep, ProbabilitiesStep, TrainedCopyStep
 from workbench.reproduce.steps.vectors import EmbedStep
+from workbench.reproduce.steps.victims import VariedVictimStep
 
 
 @pytest.fixture
@@ -156,3 +158,20 @@ def test_a_failing_step_names_itself_and_its_log(run, setup):
     step = TrainStep(setup.last_images("cifar10", 20), setup.train_options(1, "abacus"))
     with pytest.raises(EncoderGuardError, match=r'"training an encoder on .*abacus.*step\.log'):
         run(step)
+
+
+@pytest.mark.slow
+def test_a_varied_victim_trains_on_its_members_alone_with_its_own_settings(run, tmp_path):
+    datasets = DatasetLoader({"cifar10": "sample[:200]"}, tmp_path / "data")
+    setup = ExperimentSetup(replace(PRESETS["cpu"], fraction=0.01), datasets)
+    supervised = VariedVictimStep(
+        setup.enrolment("cifar10"), setup.train_options(6_000), "supervised", dimension=24
+    )
+    simclr = VariedVictimStep(supervised.enrolment, setup.train_options(1), temperature=0.5)
+    context = run(mixture := SmallMixtureStep(supervised), simclr)
+    pool, is_member = supervised.pool_and_members(context)
+    allowed = load_images(supervised.enrolment.training_set(context))
+    assert pool.select(np.flatnonzero(is_member)).hashes() == allowed.hashes()
+    assert load_encoder(supervised.bundle(context)).spec.dimension == 24
+    assert load_encoder(simclr.bundle(context)).spec.dimension == 128
+    assert mixture.figure("statistic", context) > 2

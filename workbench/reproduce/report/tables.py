@@ -16,7 +16,7 @@ def fill_cell(cell: Cell, contexts: Sequence[StepContext]) -> Entry:
     """Read a cell's figure for each seed, from its finished step."""
     step = cell.step_to_run
     return Entry(
-        values=[step.result(each).figures[cell.figure] for each in contexts] if step else [],
+        values=[step.figure(cell.figure, each) for each in contexts] if step else [],
         paper=cell.paper,
         form=cell.form,
         substituted=cell.substitutions,

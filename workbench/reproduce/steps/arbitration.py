@@ -14,7 +14,12 @@ from typing import Any
 from typing_extensions import override
 
 from arbitrator.client import ArbitratorClient
-from arbitrator.dataset_inference.outcomes import InferenceOutcome, InferenceSettings
+from arbitrator.dataset_inference.outcomes import (
+    CALIBRATED_DENSITY,
+    COMBINED,
+    InferenceOutcome,
+    InferenceSettings,
+)
 from arbitrator.storage.registry import Registry
 from encoderguard.encoders.encoder import Encoder
 from workbench.operations.claims import file_claim
@@ -167,8 +172,9 @@ class DefaultRegisterStep(RegisterStep):
 class ClaimStep(Step):
     """Files a claim against a suspect.
 
-    Its figures are log10 of p under each test's name and under `verdict`, the similarity scores,
-    and how many guilty and innocent accounts the verdict names.
+    Its figures are log10 of p under each test's name and under `verdict`, `TEST statistic`
+    for dataset inference, the similarity scores, and how many guilty and innocent accounts the
+    verdict names.
     """
 
     title_format = "claiming, after {suspect.title}"
@@ -180,6 +186,13 @@ class ClaimStep(Step):
     suspect: ModelStep
     guilty_accounts: int = 1
     """How many accounts bought the answers that the suspect was trained on."""
+
+    @override
+    def figure(self, name: str, context: StepContext) -> float | None:
+        """Return a figure, or None for a test that is newer than the stored enrolment."""
+        if name in (CALIBRATED_DENSITY, COMBINED):
+            return self.result(context).figures.get(name)
+        return super().figure(name, context)
 
     @override
     def run(self, context: StepContext) -> Figures:
@@ -195,6 +208,7 @@ class ClaimStep(Step):
         return {
             "fingerprint": None,  # An encoder that cannot be marked is registered without one.
             **{name: test.log10_p for name, test in verdict.tests.items()},
+            **{f"{name} statistic": test.statistic for name, test in verdict.inference.items()},
             **verdict.similarity.model_dump(exclude={"notes"}),
             "density gap": gap,
             "verdict": verdict.log10_p,

@@ -113,6 +113,10 @@ class Step(Described, ABC):
         """Read the record of a step that is done."""
         return self.cached(context).result()
 
+    def figure(self, name: str, context: StepContext) -> float | None:
+        """Return one figure of a step that is done."""
+        return self.result(context).figures[name]
+
     def cached(self, context: StepContext) -> CachedStep[StepRecord]:
         """Return the step for one seed, in the form that `run_steps` takes."""
         return CachedStep(

@@ -12,11 +12,17 @@ from PIL import Image
 from typing_extensions import override
 
 from arbitrator.claims.decision import decide
+from arbitrator.dataset_inference.calibrated_density import (
+    calibrate_density,
+    calibrated_density_test,
+    density_scores,
+)
+from arbitrator.dataset_inference.combination import CombinedTest
 from arbitrator.dataset_inference.consistency import calibrate, consistency_scores, consistency_test
 from arbitrator.dataset_inference.density import density_test
 from arbitrator.dataset_inference.duplicates import duplicate_groups
 from arbitrator.dataset_inference.observation import Observation, observe
-from arbitrator.dataset_inference.outcomes import InferenceSettings
+from arbitrator.dataset_inference.outcomes import CALIBRATED_DENSITY, COMBINED, InferenceSettings
 from arbitrator.dataset_inference.references import References, score_references, train_references
 from arbitrator.dataset_inference.split import draw_split
 from arbitrator.dataset_inference.views import Views
@@ -24,13 +30,16 @@ from encoderguard.arrays import Pixels
 from encoderguard.encoders.loader import load_encoder
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import reopen_images
+from encoderguard.seeds import derive_seed
 from encoderguard.storage.files import atomic_write
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
 from workbench.reproduce.steps.models import ModelStep, TrainingSetStep
 
 LEVELS = (0.01, 0.05)
-TESTS = ("density", "consistency", "verdict")
+EARLIER_VERDICT = "earlier verdict"
+"""The verdict on an enrolment that has only the tests `density` and `consistency`."""
+TESTS = ("density", CALIBRATED_DENSITY, "consistency", COMBINED, EARLIER_VERDICT)
 
 
 def _jpeg(image: Pixels, quality: int) -> Pixels:
@@ -66,21 +75,28 @@ class Splits:
     def count_accusations(
         self, suspect: Observation, references: References, phrase: str, splits: int
     ) -> dict[str, list[int]]:
-        """Count, for each test and for the verdict, the splits whose p reaches each of `LEVELS`.
+        """Count, for each of `TESTS`, the splits whose p reaches each of `LEVELS`.
 
         The splits are drawn from a secret that `phrase` decides.
         """
         calibrated = calibrate(consistency_scores(suspect.views), references.scores)
+        densities = calibrate_density(density_scores(suspect.views), references)
+        combined = CombinedTest(calibrated, densities, len(densities) // 2, derive_seed(0, phrase))
         logs = []
         for number in range(splits):
             secret = reproducible_secret(phrase).for_enrolment("owner", number, "pool")
             split = draw_split(self._groups, secret)
             members, held_out = np.array(split.members), np.array(split.held_out)
+            density = density_test(suspect.plain[members], suspect.plain[held_out], seed=number)
+            consistency = consistency_test(calibrated, members, held_out)
             tests = [
-                density_test(suspect.plain[members], suspect.plain[held_out], seed=number),
-                consistency_test(calibrated, members, held_out),
+                density,
+                calibrated_density_test(densities, members, held_out),
+                consistency,
+                combined.run(members, held_out),
             ]
-            logs.append([*(test.log10_p for test in tests), decide(tests, LEVELS[0])[1]])
+            earlier = decide([density, consistency], LEVELS[0])[1]
+            logs.append([*(test.log10_p for test in tests), earlier])
         counts = (np.array(logs)[..., None] <= np.log10(LEVELS)).sum(axis=0)
         return dict(zip(TESTS, counts.tolist(), strict=True))
 
@@ -132,7 +148,7 @@ class FreshSplitsStep(Step):
     """
 
     title_format = "testing an independent encoder on {splits:,} splits"
-    description_format = "Accused(pool={pool}, suspect={suspect}, splits={splits})"
+    description_format = "Accused(pool={pool}, suspect={suspect}, splits={splits}, tests=4)"
 
     pool: PoolStep
     suspect: ModelStep
