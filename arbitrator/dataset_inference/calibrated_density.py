@@ -21,6 +21,7 @@ from encoderguard.embeddings import unit_rows
 
 _MAX_DIMENSION, _IMAGES_PER_DIMENSION = 64, 16
 _CONTENT_DIMENSION = 32
+_MAX_REFERENCE_DIMENSION = 1024  # The time of PCA grows with the cube of the dimension.
 _TINY = 1e-12
 
 
@@ -48,11 +49,12 @@ def calibrate_density(scores: Floats, references: References) -> Floats:
     """Return for each image the part of its N×s density scores that the references do not explain.
 
     The predictors are the references' own Mahalanobis distances, their other scores, and what one
-    of them sees in the image. A small pool takes only the first of these.
+    of them sees in the image. A small pool takes as many as it can bear, in that order.
     """
     images, by_reference = len(scores), references.scores
     kinds = (by_reference[..., -LENGTH_SCORES:], by_reference[..., :-LENGTH_SCORES])
-    content = unit_rows(whitened_components(references.embeddings, _CONTENT_DIMENSION))
+    embeddings = references.embeddings[:, :_MAX_REFERENCE_DIMENSION]
+    content = unit_rows(whitened_components(embeddings, _CONTENT_DIMENSION))
     # The last references are the trained ones, which explain the most.
     predictors = np.column_stack([*(each[:, ::-1].reshape(images, -1) for each in kinds), content])
     return standardised_mean(residuals(scores, predictors[:, : images // MIN_IMAGES_PER_PREDICTOR]))

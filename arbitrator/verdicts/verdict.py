@@ -189,7 +189,10 @@ class _DecisionFields(Record):
     unverified: Literal[True] | None = optional_field()
     """Present if the evidence is a file from the claimant, who could have forged it."""
     p: float
-    """The smallest p of the deciding tests, multiplied by their number."""
+    """The smallest p of the deciding tests, multiplied by their number.
+
+    If `tests` has `combined`, only that and `fingerprint` decide. Otherwise every test does.
+    """
     log10_p: float
     level: float
     counts: Counts | None = optional_field()

@@ -50,6 +50,10 @@ def _tests_table(tests: Mapping[str, InferenceOutcome]) -> Table:
 def describe_inference(inference: Inference) -> list[str | Table]:
     """Return a table of the dataset-inference tests, and the finding of the blind check."""
     parts: list[str | Table] = [_tests_table(inference.tests)]
+    if COMBINED in inference.tests:
+        parts.append(
+            f"The p to go by is that of `{COMBINED}`, which allows for trying several tests."
+        )
     if check := inference.blind_check:
         finding = (
             "can be told apart without the suspect (p = {}), so these p-values show nothing."

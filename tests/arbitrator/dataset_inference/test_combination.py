@@ -1,5 +1,6 @@
 """The combined test, on synthetic scores."""
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -54,6 +55,20 @@ def test_members_that_are_less_steady_are_no_evidence():
     consistency, density = scores(0)
     consistency[MEMBERS] -= 1
     assert run(consistency, density).p > 0.05
+
+
+def test_an_encoder_that_was_trained_on_the_held_out_images_is_not_accused():
+    consistency, density = scores(-0.75)
+    consistency[HELD_OUT] += 0.3
+    density[HELD_OUT] -= 0.5
+    assert run(consistency, density).p > 0.5
+
+
+def test_below_the_permutations_reach_p_is_not_too_small():
+    consistency, density = scores(-0.75, 40)
+    test = CombinedTest(consistency, density, 20, seed=0)
+    order = np.argsort(-consistency)
+    assert 1 / math.comb(40, 20) < test.run(order[:20], order[20:]).p < 1e-5
 
 
 def test_two_weak_signs_together_beat_the_better_of_them():

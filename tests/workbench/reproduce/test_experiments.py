@@ -54,7 +54,7 @@ def test_a_trial_has_every_class_of_step_and_few_steps():
     assert len(trial) < len(steps) / 10
 
 
-def test_a_claim_on_an_earlier_enrolment_has_no_figure_for_a_later_test(tmp_path):
+def test_a_claim_on_an_earlier_enrolment_has_no_figure_for_a_later_test(tmp_path, caplog):
     setup = ExperimentSetup(PRESETS["cpu"], FullSizeDatasets(TITLES))
     claim = setup.claim("cifar10", setup.victim("cifar10"))
     context = StepContext(tmp_path, 0, "cpu", None)
@@ -63,6 +63,8 @@ def test_a_claim_on_an_earlier_enrolment_has_no_figure_for_a_later_test(tmp_path
     (claim.folder(context) / "step.json").write_bytes(record.to_bytes())
     assert claim.figure("consistency", context) == -3
     assert claim.figure("combined", context) is None
+    assert claim.figure("density-calibrated statistic", context) is None
+    assert caplog.text.count("choose another --out") == 1
     with pytest.raises(KeyError):
         claim.figure("misspelt", context)
 

@@ -96,7 +96,7 @@ def false_accusations(setup: ExperimentSetup) -> Design:
     training = setup.train_options(_EPOCHS)
     tables: dict[float, list[Table]] = {level: [] for level in LEVELS}
     header = ["Independent encoder", *(each.removesuffix(" p") for each in P_COLUMNS)]
-    header.append("Earlier verdict")
+    header.append("Paper's or consistency")
     others = setup.last_images("cifar10", size)
     counts: dict[str, Cell] = {}
     for title, count in {"A plain pool": size, "Each picture five times": size // 4}.items():
@@ -127,12 +127,12 @@ def false_accusations(setup: ExperimentSetup) -> Design:
             splits,
             level,
         )
-        for column in ("Calibrated density", "Combined", "Earlier verdict")
+        for column in ("Calibrated density", "Combined", "Paper's or consistency")
         for level in LEVELS
     ]
     scale = [
         f"A cell counts among {splits:,} fresh splits of a pool of {size:,} CIFAR-10 images.",
-        "The combined test gives the verdict. The earlier verdict is that on an enrolment which "
+        "The combined test gives the verdict. The last column is the verdict on an enrolment that "
         "has only the paper's density test and the consistency test.",
     ]
     plot = Bars("verdicts", counts, f"False verdicts at {LEVELS[0]}")

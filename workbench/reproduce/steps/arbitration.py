@@ -4,10 +4,12 @@ An enrolment or a registration keeps the arbitrator's state in its folder, and t
 starts from a copy of that state.
 """
 
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +35,17 @@ from workbench.reproduce.steps.servers import Server
 from workbench.reproduce.steps.vectors import caching_encoder
 from workbench.runtime.servers import start_arbitrator
 
+logger = logging.getLogger(__name__)
+
 _STATE_FOLDER, _PARTY = "arbitrator", "owner"
+
+
+@cache
+def _warn_of_earlier_enrolment(out: Path) -> None:
+    logger.warning(
+        f"An enrolment in {out} is from before the calibrated density and combined tests, so "
+        "their cells are empty. To measure them, choose another --out."
+    )
 
 
 def _owner_client(server: Server) -> ArbitratorClient:
@@ -190,8 +202,10 @@ class ClaimStep(Step):
     @override
     def figure(self, name: str, context: StepContext) -> float | None:
         """Return a figure, or None for a test that is newer than the stored enrolment."""
-        if name in (CALIBRATED_DENSITY, COMBINED):
-            return self.result(context).figures.get(name)
+        is_later_test = name.startswith((CALIBRATED_DENSITY, COMBINED))
+        if is_later_test and COMBINED not in self.result(context).figures:
+            _warn_of_earlier_enrolment(context.out)
+            return None
         return super().figure(name, context)
 
     @override

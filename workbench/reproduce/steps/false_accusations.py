@@ -37,9 +37,9 @@ from workbench.reproduce.steps.base import Figures, Step, StepContext, reproduci
 from workbench.reproduce.steps.models import ModelStep, TrainingSetStep
 
 LEVELS = (0.01, 0.05)
-EARLIER_VERDICT = "earlier verdict"
+TWO_TEST_VERDICT = "two-test verdict"
 """The verdict on an enrolment that has only the tests `density` and `consistency`."""
-TESTS = ("density", CALIBRATED_DENSITY, "consistency", COMBINED, EARLIER_VERDICT)
+TESTS = ("density", CALIBRATED_DENSITY, "consistency", COMBINED, TWO_TEST_VERDICT)
 
 
 def _jpeg(image: Pixels, quality: int) -> Pixels:
@@ -95,8 +95,8 @@ class Splits:
                 consistency,
                 combined.run(members, held_out),
             ]
-            earlier = decide([density, consistency], LEVELS[0])[1]
-            logs.append([*(test.log10_p for test in tests), earlier])
+            two_tests = decide([density, consistency], LEVELS[0])[1]
+            logs.append([*(test.log10_p for test in tests), two_tests])
         counts = (np.array(logs)[..., None] <= np.log10(LEVELS)).sum(axis=0)
         return dict(zip(TESTS, counts.tolist(), strict=True))
 
