@@ -33,7 +33,7 @@ def _table(setup: ExperimentSetup, victim: str, suspects: Mapping[str, ModelStep
         name: [
             Cell(claim, "cosine", form=2),
             *(p_cell(claim, test) for test in P_COLUMNS.values()),
-            Cell(claim, "matches", form=0, summary="total", out_of=1),
+            Cell(claim, "matches", form=0),
         ]
         for name, claim in claims.items()
     }
