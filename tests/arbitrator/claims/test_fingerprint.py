@@ -148,7 +148,7 @@ def test_an_api_is_traced_within_the_slots_and_convicted_beyond_them(
 
 
 @pytest.mark.slow
-def test_with_an_enrolment_all_three_tests_share_the_level(
+def test_with_an_enrolment_the_fingerprint_and_the_combined_test_share_the_level(
     cli, party, registered, bundle, competitor, monkeypatch
 ):
     shutil.copy("enrolment/enrolment.json", "alone.json")  # Without its training set.
@@ -158,7 +158,7 @@ def test_with_an_enrolment_all_three_tests_share_the_level(
     api = [competitor.url, "--suspect-format", "infinity", *party.options]
     verdict = cli.json("claim", "r.json", *api)
     assert verdict["log10_p"] == pytest.approx(
-        verdict["tests"]["fingerprint"]["log10_p"] + math.log10(3)
+        verdict["tests"]["fingerprint"]["log10_p"] + math.log10(2)
     )
     assert verdict["verdict"] == "stolen"
 

@@ -231,7 +231,7 @@ def test_the_report_renders_in_a_browser_offline_and_escapes_markup(
         assert "the model that the claimant deposited" in page.inner_text("#match")
         assert "could not be told apart" in page.inner_text("#blind-check")
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 8
+        assert len(widths) == 12
         assert min(widths) > 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert text.count(MARKUP) == 2
