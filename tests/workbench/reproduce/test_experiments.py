@@ -11,8 +11,10 @@ from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import PRESETS
 from workbench.reproduce.runner import declare
 from workbench.reproduce.steps.arbitration import EnrolStep
+from workbench.reproduce.steps.audit import AuditStep
 from workbench.reproduce.steps.base import StepContext, StepRecord, in_dependency_order
 from workbench.reproduce.steps.checks import CheckStep
+from workbench.reproduce.steps.models import EmmaStep
 from workbench.reproduce.steps.purchases import StealStep
 from workbench.reproduce.steps.rivals import FrozenCopyStep, ProbabilitiesStep
 
@@ -52,6 +54,15 @@ def test_a_trial_has_every_class_of_step_and_few_steps():
     trial = one_of_each_kind(steps)
     assert set(map(type, trial)) == set(map(type, steps))
     assert len(trial) < len(steps) / 10
+
+
+@pytest.mark.parametrize(("fraction", "limit"), [(1, None), (0.01, 25)])
+@pytest.mark.parametrize("name", ["emma-5", "defences", "transfer"])
+def test_only_a_trial_gives_an_adapter_a_limit_that_40_images_can_meet(name, fraction, limit):
+    setup = ExperimentSetup(replace(PRESETS["paper"], fraction=fraction), FullSizeDatasets(TITLES))
+    steps = in_dependency_order(declare(name, setup).steps())
+    fitted = [step for step in steps if isinstance(step, AuditStep | EmmaStep)]
+    assert {step.options.get("max_drop") for step in fitted} == {limit}
 
 
 def test_a_claim_on_an_earlier_enrolment_has_no_figure_for_a_later_test(tmp_path, caplog):
