@@ -23,6 +23,8 @@ from workbench.reproduce.presets import PRESETS, PresetName
 from workbench.reproduce.runner import RunSettings, declare, run_for_each_seed
 from workbench.reproduce.steps.base import Step, in_dependency_order
 
+_MAX_DROP = 25  # A trial judges an adapter on as few as 40 images, of 2.5 points each.
+
 
 def _kind(step: Step) -> tuple[type, ...]:
     """Return a step's class, and its victim's, since an encoder and a classifier differ so much."""
@@ -50,7 +52,8 @@ def main(
 ) -> None:
     """Run the steps, and print each one's seconds. The same command goes on after a failure."""
     loader = DatasetLoader(parse_data_options(data), out / "data")
-    setup = ExperimentSetup(replace(PRESETS[preset], fraction=fraction), loader)
+    scaled = replace(PRESETS[preset], fraction=fraction, encoder_max_drop=_MAX_DROP)
+    setup = ExperimentSetup(scaled, loader)
     declared = (step for name in EXPERIMENTS for step in declare(name, setup).steps())
     steps, settings = (
         one_of_each_kind(in_dependency_order(declared)),

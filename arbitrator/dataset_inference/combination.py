@@ -33,7 +33,7 @@ def _counted(statistics: Floats) -> Floats:
     Members that are likelier and also less steady do not count. That is how an encoder looks that
     was trained on the held-out images.
     """
-    counted = statistics - _HANDICAPS
+    counted: Floats = statistics - _HANDICAPS
     is_reversed = statistics[..., 0] < _MIN_CONSISTENCY_IF_LIKELIER
     counted[..., -1] = np.where(is_reversed, -np.inf, counted[..., -1])
     return counted

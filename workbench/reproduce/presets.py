@@ -37,6 +37,8 @@ class Preset:
     """The budget of a data-free thief, who invents the images."""
     fraction: float = 1
     """The factor by which a trial run multiplies all images, queries and epochs."""
+    encoder_max_drop: float | None = None
+    """The points that an encoder's defences may cost a customer. None leaves the usual limit."""
 
     def images(self, count: int) -> int:
         """Scale a number of images by the fraction, but not to below 200."""

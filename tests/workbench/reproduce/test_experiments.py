@@ -56,10 +56,11 @@ def test_a_trial_has_every_class_of_step_and_few_steps():
     assert len(trial) < len(steps) / 10
 
 
-@pytest.mark.parametrize(("fraction", "limit"), [(1, None), (0.01, 25)])
+@pytest.mark.parametrize("limit", [None, 25])
 @pytest.mark.parametrize("name", ["emma-5", "defences", "transfer"])
-def test_only_a_trial_gives_an_adapter_a_limit_that_40_images_can_meet(name, fraction, limit):
-    setup = ExperimentSetup(replace(PRESETS["paper"], fraction=fraction), FullSizeDatasets(TITLES))
+def test_every_adapter_is_fitted_to_the_presets_limit(name, limit):
+    preset = replace(PRESETS["paper"], encoder_max_drop=limit)
+    setup = ExperimentSetup(preset, FullSizeDatasets(TITLES))
     steps = in_dependency_order(declare(name, setup).steps())
     fitted = [step for step in steps if isinstance(step, AuditStep | EmmaStep)]
     assert {step.options.get("max_drop") for step in fitted} == {limit}

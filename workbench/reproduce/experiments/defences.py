@@ -18,8 +18,6 @@ _INPUT_SIZE, _OWNER_IMAGES, _TEST_IMAGES = 128, 24_000, 6_000
 _USUAL_EPOCHS = 30
 _CUSTOMER_LOSS = 3
 """The points of accuracy that a defence may cost a customer."""
-_TRIAL_LOSS = 25
-"""The same in a trial run. It judges an adapter on as few as 40 images, of 2.5 points each."""
 _THIEF_LOSS = 12
 """The points of accuracy that the paper's defence costs a thief."""
 
@@ -31,10 +29,6 @@ def _victim(setup: ExperimentSetup) -> ModelStep:
 
 def _budget(setup: ExperimentSetup) -> int:
     return setup.preset.queries(setup.preset.audited_queries)
-
-
-def _is_trial(setup: ExperimentSetup) -> bool:
-    return setup.preset.fraction < 1
 
 
 def _thief_and_owner_images(setup: ExperimentSetup, dataset: str) -> tuple[ImageSlice, ImageSlice]:
@@ -62,8 +56,8 @@ def _audit(
         effort=preset.effort(),
         thief_effort=preset.copy_epochs and preset.effort(preset.copy_epochs / _USUAL_EPOCHS),
     )
-    if _is_trial(setup):
-        options["max_drop"] = _TRIAL_LOSS
+    if preset.encoder_max_drop:
+        options["max_drop"] = preset.encoder_max_drop
     queries, owned = _thief_and_owner_images(setup, dataset)
     tested = setup.test_images(dataset, _TEST_IMAGES)
     return AuditStep(_victim(setup), queries, owned, tested, options)
@@ -76,7 +70,7 @@ def _thieves_of(defence: str) -> list[str]:
 
 def _scale_notes(setup: ExperimentSetup) -> list[str]:
     pretrained = f"The victim is an ImageNet ResNet-18, at {_INPUT_SIZE} pixels."
-    loss = _TRIAL_LOSS if _is_trial(setup) else _CUSTOMER_LOSS
+    loss = setup.preset.encoder_max_drop or _CUSTOMER_LOSS
     return [
         setup.describe_victim() if setup.preset.name == "paper" else pretrained,
         f"A thief has {_budget(setup):,} queries from the dataset that it is tested on, and trains "
@@ -179,8 +173,8 @@ def transfer(setup: ExperimentSetup) -> Design:
     epochs = preset.repeats(preset.copy_epochs or 12)
     options = StealOptions(attack=_CONT_STEAL, architecture="resnet10t", epochs=epochs)
     fitting = EmmaOptions(effort=preset.effort())
-    if _is_trial(setup):
-        fitting["max_drop"] = _TRIAL_LOSS
+    if preset.encoder_max_drop:
+        fitting["max_drop"] = preset.encoder_max_drop
     before, after = (
         Cell(setup.linear_probe(StealStep(served, queries, options), "cifar10"), "linear_probe")
         for served in (victim, EmmaStep(victim, owned, fitting))
