@@ -22,7 +22,7 @@ _LEVEL, _HALF_LEVEL = 0.01, 0.005
 _UNMARKED = "The thief trains with `mse` on unmarked answers."
 _DECIDING = (
     f"The combined p decides. At the level {_LEVEL} it must reach {_HALF_LEVEL}, since the "
-    "fingerprint test takes the other half."
+    "fingerprint test takes the other half. Matches is 1 for the registered encoder itself."
 )
 _POOL_SIZE, _SPLITS, _EPOCHS = 1_000, 1_000, 60
 
@@ -66,7 +66,7 @@ def power(setup: ExperimentSetup) -> Design:
             cells = table.cells("Calibrated density p", [row])
             expected.append(trends.significant(statement, cells, _LEVEL))
         for least in convicted_from[victim]:
-            statement = f"{title}: every copy from {_row(setup, title, least)} is convicted"
+            statement = f"{title}: every copy from {_row(setup, title, least)} or more is convicted"
             larger = [_row(setup, title, count) for count in own if count >= least]
             cells = table.cells("Combined p", larger)
             expected.append(trends.significant(statement, cells, _HALF_LEVEL))
@@ -122,7 +122,7 @@ def false_accusations(setup: ExperimentSetup) -> Design:
         counts |= {f"{title}: {name}": cell for name, cell in column.items()}
     expected = [
         trends.within_level(
-            f"{column}: false verdicts stay within the level {level}",
+            f"{column}: false verdicts are consistent with the level {level}",
             [cell for table in tables[level] for cell in table.cells(column)],
             splits,
             level,
@@ -131,7 +131,10 @@ def false_accusations(setup: ExperimentSetup) -> Design:
         for level in LEVELS
     ]
     scale = [
-        f"A cell counts among {splits:,} fresh splits of a pool of {size:,} CIFAR-10 images.",
+        f"A cell counts among {splits:,} fresh splits of a pool. The plain pool has {size:,} "
+        f"CIFAR-10 images, and the other has {size // 4:,} pictures.",
+        "A count is consistent with a level unless that rate would reach it less than once in a "
+        "thousand runs.",
         "The combined test gives the verdict. The last column is the verdict on an enrolment that "
         "has only the paper's density test and the consistency test.",
     ]
