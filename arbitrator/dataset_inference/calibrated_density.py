@@ -49,7 +49,7 @@ def calibrate_density(scores: Floats, references: References) -> Floats:
     """Return for each image the part of its N×s density scores that the references do not explain.
 
     The predictors are the references' own Mahalanobis distances, their other scores, and what one
-    of them sees in the image. A small pool takes as many as it can bear, in that order.
+    of them sees in the image. A small pool takes only as many as its size allows, in order.
     """
     images, by_reference = len(scores), references.scores
     kinds = (by_reference[..., -LENGTH_SCORES:], by_reference[..., :-LENGTH_SCORES])

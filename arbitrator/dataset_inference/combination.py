@@ -68,7 +68,7 @@ class CombinedTest:
         statistic, scores = float(statistics.max()), self._scores[:, statistics.argmax()]
         deciding = to_significance("normal_scores", statistic, self._log_p(statistic))
         outcome = build_outcome(scores[members], scores[held_out], deciding)
-        return outcome.model_copy(update={"welch": None})  # It would not allow for the choice.
+        return outcome.model_copy(update={"welch": None})  # Welch's test fits only one score.
 
     def _log_p(self, statistic: float) -> float:
         """Return log p, which is exact down to 0.001, and a sum of normal tails below that."""
