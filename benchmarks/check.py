@@ -27,7 +27,7 @@ from encoderguard.fingerprint.sample import Sample
 from encoderguard.fingerprint.settings import DEFAULT_SLOTS, QualityLimits
 from encoderguard.progress import silent
 from encoderguard.storage.temporary import temporary_folder
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 
 _SLOT = 7
 _CLASSES = 100

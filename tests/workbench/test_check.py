@@ -26,12 +26,12 @@ from service.settings import UpstreamSettings
 from tests.harness.adapters import adapter_for
 from tests.harness.arbitration import FIXTURES, competitor_serving
 from tests.harness.marks import mark_for, marked, sample_of
-from tests.harness.processes import server
+from tests.harness.processes import redis_server, server
 from tests.harness.samples import encode, pixels_of, untrained, write_files
 from tests.harness.service import models_in_thread, service_in_thread
 from tests.test_manual import examples
 from workbench.operations.check import Checker
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 
 pytestmark = pytest.mark.slow
 
@@ -168,6 +168,16 @@ def test_without_the_right_ledger_nobody_is_named(cli, check, shop):
     open_ledger(Path("another")).create("innocent")
     assert "no record of serving" in cli.text(*check(shop.bought, "--state", "another"))
     assert "no ledger" in cli.refusal(*check(shop.bought, "--state", "nowhere"))
+
+
+def test_an_account_is_named_from_a_ledger_in_redis(cli, check, shop, tmp_path):
+    with redis_server(tmp_path) as redis:
+        ledger = open_ledger(tmp_path, redis.url)
+        with service_in_thread(shop.encoder, ledger, mark=shop.mark, batch_size=64) as service:
+            ledger.create("other")
+            with EmbeddingsClient(service.url, ledger.create("initech")) as client:
+                bought = client.embed(pixels_of(load_images("sample[:200]")))
+        assert accounts(cli.json(*check(bought, "--redis", redis.url))) == ["initech"]
 
 
 def test_no_slot_is_listed_unless_the_common_mark_reaches_the_level(cli, check, shop):

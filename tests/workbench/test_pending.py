@@ -22,7 +22,7 @@ from tests.harness.disks import contents_of, files_limited_to, limit_files_to
 from tests.harness.processes import ENCODERGUARD, running, server
 from tests.harness.relay import relay
 from workbench.operations.pending import PendingRecord
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 
 OUT, PENDING = Path("out/registration.json"), Path("out/registration.json.pending")
 NO_LIMIT = 1 << 40

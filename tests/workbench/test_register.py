@@ -18,7 +18,7 @@ from tests.harness.marks import marked, sample_of
 from tests.harness.processes import server
 from tests.harness.samples import linear_onnx_bundle, pixels_of
 from tests.harness.two_towers import two_tower_folder
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 from workbench.operations.text_queries import MAX_TEXTS, read_texts
 
 API = "http://127.0.0.1:1"  # These commands are refused before they send anything.
@@ -70,6 +70,13 @@ def two_towers(tmp_path_factory):
 )
 def test_options_that_do_not_go_together_are_refused(cli, arguments, cause):
     assert cause in cli.refusal("register", *arguments, "--url", API, "--key", "k", "--out", "r")
+
+
+def test_the_refusal_of_an_existing_file_says_that_force_would_lose_its_key(cli):
+    Path("r").write_text("earlier")
+    options = ["--data", "d", "--url", API, "--key", "k", "--out", "r"]
+    assert "cannot be fetched again" in cli.refusal("register", "bundle", *options)
+    assert Path("r").read_text() == "earlier"
 
 
 def test_a_file_of_texts_reads_the_same_however_it_was_saved(tmp_path):

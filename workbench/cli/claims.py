@@ -105,7 +105,7 @@ def claim(
     from workbench.operations import claims
     from workbench.operations.annex.writing import annex_after_claim
     from workbench.operations.naming import OwnersLedger, name_after_claim
-    from workbench.operations.registration import RegistrationFile
+    from workbench.operations.registration_file import RegistrationFile
 
     api = _as_api(
         suspect, kind, model=suspect_model, format=suspect_format, max_queries=max_queries

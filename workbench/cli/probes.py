@@ -32,7 +32,7 @@ def probes(
     """
     from arbitrator.client import ArbitratorClient
     from workbench.operations.probes import save_probes
-    from workbench.operations.registration import RegistrationFile
+    from workbench.operations.registration_file import RegistrationFile
 
     registered = RegistrationFile.read(registration)
     with ArbitratorClient(url, key) as client:

@@ -9,7 +9,7 @@ from encoderguard.reports.wording import counted
 if TYPE_CHECKING:
     from encoderguard.fingerprint.basis import Basis
     from encoderguard.fingerprint.outlook import Outlook
-    from workbench.operations.registration import RegistrationFile
+    from workbench.operations.registration_file import RegistrationFile
 
 _FEW_IMAGES = 1000
 _FEW_TEXTS = 100

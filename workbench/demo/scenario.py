@@ -37,7 +37,7 @@ from workbench.demo.datasets import POOL_SIZE, DemoImages
 from workbench.demo.summary import Accounts, EmmaCost, Summary, Suspect
 from workbench.operations.defences import FittedAdapter, fit_emma
 from workbench.operations.encoders import TrainedEncoder, train_encoder
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 from workbench.runtime.processes import Children
 from workbench.runtime.servers import start_arbitrator, start_service
 

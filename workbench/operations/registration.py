@@ -1,4 +1,4 @@
-"""Registering an encoder or an API with an arbitrator, and the file that the owner keeps."""
+"""Registering an encoder or an API with an arbitrator."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,10 +6,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
 
 from arbitrator import schemas
 from arbitrator.client import ArbitratorClient, ProbeAnswers
@@ -33,19 +31,18 @@ from encoderguard.errors import DataError, EncoderError, EncoderGuardError
 from encoderguard.fingerprint.basis_fit import UnmarkableError
 from encoderguard.fingerprint.detection.outcomes import DetectionSettings
 from encoderguard.fingerprint.draft import FingerprintDraft
-from encoderguard.fingerprint.mark import Mark
-from encoderguard.fingerprint.outlook import Outlook, relative_strength
-from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_PROBES, MarkCost, QualityLimits
+from encoderguard.fingerprint.settings import DEFAULT_SLOTS, MAX_PROBES, QualityLimits
 from encoderguard.images.image_set import ImageSet
 from encoderguard.images.loader import load_images, reopen_images
 from encoderguard.run_options import RunOptions
 from encoderguard.storage.files import check_output_file
-from encoderguard.storage.records import canonical_hash, optional_field
+from encoderguard.storage.records import canonical_hash
 from encoderguard.storage.temporary import temporary_folder
 from workbench.operations.enrolment import TRAINING_SET_FILE, read_enrolment
 from workbench.operations.model_api import ModelApi
 from workbench.operations.pending import Pending, reporting_unknown_entry
 from workbench.operations.probe_answers import answer_probes
+from workbench.operations.registration_file import RegistrationFile
 from workbench.operations.text_queries import read_texts
 
 logger = logging.getLogger(__name__)
@@ -55,55 +52,6 @@ _OTHER_MODEL_ADVICE = (
     "Serve the earlier model to finish, or delete the .pending file to give it up."
 )
 _UNSTEADY_MODEL_ADVICE = "Register it while it serves one model, and adds no random noise."
-
-
-class RegistrationFile(Registration):
-    """The owner's copy of a registration.
-
-    With a mark it is a secret: whoever reads it can remove the mark, or forge any slot's mark.
-    """
-
-    cost: MarkCost | None = optional_field()
-    shadow_sources: list[str] | None = optional_field()
-    """Where `check` finds the shadow panel's backbones: `hf:` names or absolute paths, in order."""
-    mark: Mark | None = optional_field(repr=False)
-    outlook: Outlook | None = Field(default=None, exclude=True)
-    """What the mark can be expected to prove. It is known at registration, and is not stored."""
-
-    @classmethod
-    def of(
-        cls,
-        issued: IssuedRegistration,
-        draft: FingerprintDraft | None,
-        shadows: Sequence[str | Path] = (),
-        probes: int = MAX_PROBES,
-    ) -> Self:
-        """Complete the fingerprint's draft, if there is one, with the key that was issued.
-
-        `shadows` are the ENCODER arguments from which the committed backbones were loaded.
-        `probes` is the number of probes, which matters if it is below that of the draft's images.
-        """
-        fields = {name: value for name, value in issued if name != "key"}
-        fields["shadow_sources"] = list(map(_from_any_folder, shadows)) or None
-        if not (draft and issued.key and issued.fingerprint):
-            return cls(**fields)
-        # The arbitrator may know only the answers' hash, and `serve` checks an encoder's weights.
-        identity = draft.encoder_identity or issued.encoder_identity
-        mark, marked = draft.mark(
-            issued.key, identity, issued.adapter_identity, issued.fingerprint.slots
-        )
-        strength = relative_strength(mark.strength, draft.sample.embeddings)
-        outlook = Outlook.of(strength, min(probes, len(draft.sample)), issued.level)
-        return cls(**fields, cost=draft.cost(marked), mark=mark, outlook=outlook)
-
-    def public_fields(self) -> dict[str, Any]:
-        """Return the fields that are safe to print: all but the mark, of which only its kind."""
-        fields = self.model_dump(mode="json", exclude={"mark"})
-        if basis := self.mark and self.mark.basis:
-            fields |= {"basis_version": basis.format_version, "needs_images": basis.needs_images}
-        if self.outlook:
-            fields["outlook"] = self.outlook.model_dump()
-        return fields
 
 
 def register_encoder(
@@ -145,6 +93,11 @@ def register_encoder(
     answers_only = answers_only or is_api
     _refuse_conflicts(is_api=is_api, answers_only=answers_only, data=data, emma=emma, texts=texts)
     _refuse_fingerprint_options(limits, shadows, embedding_only=embedding_only)
+    if out.is_file() and not run.force:
+        raise EncoderGuardError(
+            f"{out} exists. Choose another --out. --force would replace it, and the key in an "
+            "earlier registration's file cannot be fetched again."
+        )
     check_output_file(out, force=run.force)
     queries = read_texts(texts, run.seed) if texts else None
     enrolled = read_enrolment(enrolment) if enrolment else None
@@ -298,12 +251,6 @@ def _load_shadow_panel(sources: Sequence[str | Path]) -> list[Encoder]:
                 f"The shadows {earlier.name} and {backbone.name} are the same encoder. Drop one."
             )
     return list(panel.values())
-
-
-def _from_any_folder(encoder: str | Path) -> str:
-    """Return an ENCODER argument that names the same encoder whatever the current folder is."""
-    name = str(encoder)
-    return name if name.startswith("hf:") else str(Path(name).expanduser().resolve())
 
 
 def _require_known(client: ArbitratorClient, issued: IssuedRegistration) -> None:

@@ -36,7 +36,7 @@ from tests.harness.arbitrator_backups import restore
 from tests.harness.marks import marked, sample_of
 from tests.harness.processes import server
 from tests.harness.service import service_in_thread
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 
 PROBES = "sample[:600]"
 NOTE = "Only answers were committed, and no weights."

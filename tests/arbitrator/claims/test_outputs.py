@@ -45,7 +45,7 @@ from tests.harness.processes import server
 from tests.harness.samples import pixels_of
 from tests.harness.service import service_in_thread
 from workbench.operations.probes import PROBE_NAMES
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 
 PROBES = "sample[:600]"
 STORED = FIXTURES / "registration-7"

@@ -21,7 +21,7 @@ from tests.harness.ledgers import buy
 from tests.harness.marks import marked, sample_of
 from tests.harness.processes import postgresql_server, redis_server, server
 from tests.harness.reports import section_text
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 
 PROBES, SLOT = "sample[:200]", 7
 RIVAL, BYSTANDER = "<b>rival</b> & {{7*7}}", "bystander"

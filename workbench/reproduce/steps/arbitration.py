@@ -26,7 +26,8 @@ from arbitrator.storage.registry import Registry
 from encoderguard.encoders.encoder import Encoder
 from workbench.operations.claims import file_claim
 from workbench.operations.enrolment import TRAINING_SET_FILE, enrol_images
-from workbench.operations.registration import RegistrationFile, register_encoder
+from workbench.operations.registration import register_encoder
+from workbench.operations.registration_file import RegistrationFile
 from workbench.reproduce.datasets import ImageSlice
 from workbench.reproduce.steps.base import Figures, Step, StepContext, reproducible_secret
 from workbench.reproduce.steps.models import ModelStep, ServableStep, TrainingSetStep

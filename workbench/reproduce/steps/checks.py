@@ -19,7 +19,7 @@ from encoderguard.fingerprint.sample import Sample
 from encoderguard.storage.files import atomic_write
 from workbench.operations.check import Checker
 from workbench.operations.claims import file_claim
-from workbench.operations.registration import RegistrationFile
+from workbench.operations.registration_file import RegistrationFile
 from workbench.reproduce.description import Described
 from workbench.reproduce.products import Form, Product, in_form, search
 from workbench.reproduce.steps.arbitration import RegisterStep
