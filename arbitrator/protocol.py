@@ -99,7 +99,7 @@ class Arbitrator:
             (dataset,) = records.require_datasets(request)
         hashes = self._uploads.hashes(dataset.id)
         groups = [hashes[first] for first in duplicate_groups(self._uploads.images(dataset.id))]
-        _require_enough_images(len(set(groups)), "dataset")
+        _require_enough_images(len(set(groups)), "dataset", counted_once="near duplicates")
         with self._registry.records(party) as records:
             number = records.count(schemas.Enrolment) + 1
             _require_within_limit(number, self._limits.max_enrolments, "enrolments")
@@ -149,7 +149,7 @@ class Arbitrator:
             if request.enrolment:
                 tests += records.get(schemas.Enrolment, request.enrolment).tests
         if probes:
-            _require_enough_images(probes.distinct_images, "probes")
+            _require_enough_images(probes.distinct_images, "probes", counted_once="exact copies")
         registration = schemas.Registration(
             format_version=_format_version(request, basis),
             id=new_id(schemas.Registration),
@@ -412,11 +412,11 @@ def _require_within_limit(count: int, limit: int, what: str) -> None:
         raise ApiError(403, f"too_many_{what}", message)
 
 
-def _require_enough_images(images: int, param: str) -> None:
+def _require_enough_images(images: int, param: str, *, counted_once: str) -> None:
     if images < MIN_IMAGES:
         message = (
             f"The tests need at least {MIN_IMAGES} distinct images, and these are {images}, "
-            "counting near duplicates once. A few thousand give the tests their power."
+            f"counting {counted_once} once. A few thousand give the tests their power."
         )
         raise ApiError(400, "pool_too_small", message, param=param)
 

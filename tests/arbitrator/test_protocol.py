@@ -177,7 +177,7 @@ def test_mistakes_at_the_command_line_are_explained(cli, party, arbitrator, bund
     nowhere = f"http://127.0.0.1:{free_port()}"
     assert "key is wrong" in cli.refusal(*enrol, "--url", arbitrator.url, "--key", "wrong")
     assert "Cannot reach" in cli.refusal(*enrol, "--url", nowhere, "--key", party.key)
-    assert "at least 40 distinct" in cli.refusal(
+    assert "at least 40 distinct images, and these are 9, counting near" in cli.refusal(
         "enrol", "sample[:9]", "--out", "e", *party.options
     )
     not_one = bundle / "encoder.json"
@@ -254,7 +254,7 @@ def test_without_an_enrolment_or_a_fingerprint_only_a_match_can_be_found(cli, pa
         ([], "either --enrolment or"),
         (["--members", "sample[:50]"], "both --members and --held-out"),
         (["--members", "sample[:50]", "--held-out", "sample[40:90]"], "overlap"),
-        (["--data", "sample[:9]"], "at least 40"),
+        (["--data", "sample[:9]"], "at least 40 distinct images, and these are 9, counting exact"),
         (["--data", "sample[:90]", "--views", 2], "are for --members"),
     ]:
         assert cause in cli.refusal(*register, *options)
