@@ -142,11 +142,14 @@ def curves_plot(
 
 
 def trade_off_plot(
-    curves: Mapping[str, Sequence[tuple[float, float]]], axis_labels: tuple[str, str]
+    curves: Mapping[str, Sequence[tuple[float, float]]],
+    axis_labels: tuple[str, str],
+    title: str = "",
 ) -> str:
     """Plot named curves, each through (x, y) points of its own."""
 
     def draw(axes: Axes) -> None:
+        axes.set_title(title, fontsize="medium")
         for points, style in zip(curves.values(), styles(curves), strict=True):
             axes.plot(*zip(*sorted(points), strict=True), linewidth=1.4, markersize=5, **style)
 

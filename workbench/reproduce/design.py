@@ -123,6 +123,7 @@ class TradeOff:
     name: str
     series: Mapping[str, Sequence[tuple[Cell, Cell]]]
     axis_labels: tuple[str, str]
+    title: str
 
 
 Plot: TypeAlias = Curves | Bars | TradeOff

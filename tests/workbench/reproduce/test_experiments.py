@@ -9,6 +9,7 @@ from workbench.reproduce.catalogue import EXPERIMENTS
 from workbench.reproduce.datasets import TITLES, DatasetLoader, DatasetPart
 from workbench.reproduce.experiments.setup import ExperimentSetup
 from workbench.reproduce.presets import PRESETS
+from workbench.reproduce.report.plots import caption_of
 from workbench.reproduce.runner import declare
 from workbench.reproduce.steps.arbitration import EnrolStep
 from workbench.reproduce.steps.audit import AuditStep
@@ -46,6 +47,12 @@ def test_with_every_dataset_only_imagenet_and_cub_are_left_out(name, preset):
     assert all(cell in cells for each in design.trends for group in each.groups for cell in group)
     assert design.trends
     assert design.plots
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_no_two_plots_of_a_page_have_the_same_caption(name):
+    plots = declare(name, ExperimentSetup(PRESETS["cpu"], FullSizeDatasets(TITLES))).plots
+    assert len({caption_of(plot) for plot in plots}) == len(plots)
 
 
 def test_a_trial_has_every_class_of_step_and_few_steps():

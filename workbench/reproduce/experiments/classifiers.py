@@ -135,15 +135,16 @@ def _trade_offs(
     for name in _FITTED_DEFENCES:
         trials[name] = {f"{name} at {drop}": cells(name, drop) for drop in _DROPS}
     rows = {label: row for each in trials.values() for label, row in each.items()}
+    title = f"{TITLES[dataset]}, with {TITLES[queries]} queries"
     plots = [
         TradeOff(
             f"{dataset}-{queries}-{cost}",
             {name: [(row[n], row[-1]) for row in each.values()] for name, each in trials.items()},
             (label, COPY_ACCURACY_LABEL),
+            title,
         )
         for n, (cost, label) in enumerate(COST_LABELS.items())
     ]
-    title = f"{TITLES[dataset]}, with {TITLES[queries]} queries"
     header = ["Answers, and the limit", "Loss", "ℓ1", "KnockoffNets"]
     return audit, Table(title, header, rows), plots
 

@@ -8,6 +8,14 @@ from workbench.reproduce.report.tables import fill_cell
 from workbench.reproduce.steps.base import StepContext
 
 
+def caption_of(plot: Plot) -> str:
+    """Return the text that stands for a plot on its page."""
+    if isinstance(plot, Bars):
+        return plot.axis_label
+    axes = " against ".join(reversed(plot.axis_labels))
+    return axes if isinstance(plot, Curves) else f"{plot.title}: {axes}"
+
+
 def draw_plot(plot: Plot, contexts: Sequence[StepContext]) -> tuple[str, bytes] | None:
     """Return a plot's caption and its SVG, or None if all of its cells were left out.
 
@@ -37,13 +45,12 @@ def draw_plot(plot: Plot, contexts: Sequence[StepContext]) -> tuple[str, bytes] 
     if isinstance(plot, Bars):
         bars = {name: each[0] for name, each in pairs.items()}
         drawn = paired_plots.bars_plot(bars, plot.axis_label, note, is_p)
-        return plot.axis_label, plots.svg_bytes(drawn)
-    if isinstance(plot, Curves):
+    elif isinstance(plot, Curves):
         drawn = paired_plots.lines_plot(plot.x_values, pairs, plot.axis_labels, note, is_p)
     else:
         curves = {
             name: [(ours_and_paper(x)[0] or 0.0, ours_and_paper(y)[0] or 0.0) for x, y in points]
             for name, points in plot.series.items()
         }
-        drawn = plots.trade_off_plot(curves, plot.axis_labels)
-    return " against ".join(reversed(plot.axis_labels)), plots.svg_bytes(drawn)
+        drawn = plots.trade_off_plot(curves, plot.axis_labels, plot.title)
+    return caption_of(plot), plots.svg_bytes(drawn)
