@@ -9,7 +9,7 @@ from workbench.reproduce.steps.base import StepContext
 
 
 def caption_of(plot: Plot) -> str:
-    """Return the text that stands for a plot on its page."""
+    """Return a plot's caption: the labels of its axes, after its title if it has one."""
     if isinstance(plot, Bars):
         return plot.axis_label
     axes = " against ".join(reversed(plot.axis_labels))
